@@ -1,0 +1,104 @@
+"""Atomic writes, and the versioned archive that holds surrogates, priors and posteriors.
+
+An archive is a NumPy `.npz` file. Its `header` entry is JSON; the other entries are the numeric
+arrays that the header refers to. Nothing in it is ever executed.
+"""
+
+import json
+import os
+import secrets
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from uqpop.errors import UqpopError
+from uqpop.version import __version__
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Record: TypeAlias = dict[str, Any]  # JSON values and numeric arrays, nested at will
+Loaded = TypeVar("Loaded")
+
+ARCHIVE_VERSION = 1
+_ARRAY = "$array"
+_DAMAGE = (
+    ArithmeticError,
+    AttributeError,
+    EOFError,
+    LookupError,
+    OSError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+@contextmanager
+def atomic_path(path: PathLike) -> Iterator[Path]:
+    """A scratch path with the same suffix, which replaces `path` if the block succeeds."""
+    target = Path(os.path.realpath(path))
+    scratch = target.with_name(f".{secrets.token_hex(8)}.partial{target.suffix}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+            if target.is_file():
+                scratch.chmod(target.stat().st_mode)
+            scratch.replace(target)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise UqpopError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def write_archive(path: PathLike, kind: str, record: Record) -> None:
+    """Save `record` as an archive of this `kind`, such as "surrogate"."""
+    arrays: dict[str, Any] = {}
+
+    def set_aside(value: object) -> object:
+        if isinstance(value, np.generic):
+            return value.item()
+        if not isinstance(value, np.ndarray):
+            raise TypeError(f"An archive cannot hold a {type(value).__name__}.")
+        key = f"array{len(arrays)}"
+        arrays[key] = value
+        return {_ARRAY: key}
+
+    header = {"format": ARCHIVE_VERSION, "uqpop": __version__, "kind": kind, "record": record}
+    text = json.dumps(header, default=set_aside)
+    with atomic_path(path) as scratch, scratch.open("wb") as file:
+        np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+
+
+def read_archive(path: PathLike, builders: Mapping[str, Callable[[Record], Loaded]]) -> Loaded:
+    """The object in an archive, made by the builder for its kind."""
+    try:
+        file = Path(path).open("rb")  # noqa: SIM115 - closed below; failing to open is not damage
+    except OSError as error:
+        raise UqpopError(f"Cannot read {path}: {error.strerror}.") from error
+    try:
+        with file, np.lib.npyio.NpzFile(file, allow_pickle=False) as entries:
+            header = json.loads(
+                entries["header"].tobytes(),
+                object_hook=lambda item: entries[item[_ARRAY]] if _ARRAY in item else item,
+            )
+        if header["format"] > ARCHIVE_VERSION:
+            raise UqpopError(
+                f"{path} has format {header['format']}, from uqpop {header['uqpop']}; this release "
+                f"reads up to format {ARCHIVE_VERSION}. Upgrade uqpop."
+            )
+        if header["kind"] not in builders:
+            raise UqpopError(f"{path} holds a {header['kind']}, not a {' or '.join(builders)}.")
+        return builders[header["kind"]](header["record"])
+    except _DAMAGE as error:
+        raise UqpopError(
+            f"{path} is damaged or is not a uqpop file ({error}). Restore it or save it again."
+        ) from error

@@ -1,0 +1,3 @@
+"""The release number, recorded in every file that uqpop saves."""
+
+__version__ = "0.1.0"
