@@ -18,7 +18,9 @@ class Model:
     `function` takes one keyword per parameter and condition and returns `{output: value}`. With
     `vectorized=True` it takes and returns equal-length arrays. `initial` maps a parameter, or a
     tuple of them, to its distribution. `conditions` does the same for inputs that are known for
-    each individual, such as a dose, and so are never inferred.
+    each individual, such as a dose, and so are never inferred. `units` labels inputs and outputs
+    in pictures. `parallel=False` keeps every run in the calling process. `version` is text that
+    changes whenever the function's results do, so that stored runs are not reused.
     """
 
     def __init__(
@@ -27,8 +29,13 @@ class Model:
         initial: Mapping[Any, Any] | Initial,
         vectorized: bool = False,
         conditions: Mapping[Any, Any] | Initial | None = None,
+        *,
+        units: Mapping[str, str] | None = None,
+        parallel: bool = True,
+        version: str | None = None,
     ) -> None:
         self.function, self.vectorized = function, vectorized
+        self.units, self.parallel, self.version = dict(units or {}), parallel, version
         self.initial = Initial(initial)
         self.conditions = Initial(conditions or {})
         self.inputs = Initial(self.initial.laws | self.conditions.laws)
