@@ -1,7 +1,10 @@
-"""Models, and the distributions of their inputs."""
+"""Models, the distributions of their inputs, and their runs."""
 
 from uqpop.models.initial import SCORE_LIMIT, Initial
 from uqpop.models.layout import Layout
 from uqpop.models.model import Model
+from uqpop.models.program import Program
+from uqpop.models.remote import UMBridge
+from uqpop.models.runner import Runs, run_points
 
-__all__ = ["SCORE_LIMIT", "Initial", "Layout", "Model"]
+__all__ = ["SCORE_LIMIT", "Initial", "Layout", "Model", "Program", "Runs", "UMBridge", "run_points"]
