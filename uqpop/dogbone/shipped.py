@@ -1,0 +1,22 @@
+"""The files that come with the package: the geometry and the trained surrogate."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from uqpop.surrogate import Surrogate
+
+# A wheel carries `meshes` and `surrogates` in this folder; a checkout keeps them at its root.
+_HERE = Path(__file__).resolve().parent
+_ROOT = _HERE if (_HERE / "meshes").is_dir() else _HERE.parents[1]
+
+GEOMETRY = _ROOT / "meshes" / "dogbone.geo"
+SURROGATE = _ROOT / "surrogates" / "dogbone.npz"
+
+
+def surrogate() -> "Surrogate":
+    """The surrogate of `model()` at full resolution. It needs neither dolfinx nor gmsh."""
+    from uqpop.files import read_archive
+    from uqpop.surrogate import Surrogate
+
+    return read_archive(SURROGATE, {"surrogate": Surrogate.from_record})
