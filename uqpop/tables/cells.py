@@ -1,0 +1,200 @@
+"""The wanted columns of any table file, in blocks of rows, before their text becomes numbers."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from itertools import chain, islice, zip_longest
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from uqpop.arrays import BoolArray, IntArray
+from uqpop.errors import UqpopError, unknown_name
+from uqpop.files import PathLike
+from uqpop.tables.dialect import EXCEL, FORMULA_START, PARQUET, Dialect, suffix_of
+from uqpop.tables.header import Names, Row, extent, is_comment, is_unit, plain_unit
+from uqpop.tables.numbers import MISSING, DecimalMark, looks_numeric, matches
+from uqpop.tables.sources import rows_of, settle
+
+# About 30 MB of Python strings at a time.
+CELLS_PER_BLOCK = 2**19
+# A row below the data with such a label summarises them, and would pass for an individual.
+_SUMMARY = r"((grand |sub)?totals?|sum|mean|average|median|std\.? ?dev\.?|st\.?dev\.?):?"
+
+
+@dataclass(frozen=True)
+class Block:
+    """Rows of a table: their numbers in the file, their cells, and any row's fault by number."""
+
+    rows: IntArray
+    columns: dict[str, pa.Array]
+    faults: dict[int, str] = field(default_factory=dict)
+
+
+class Source:
+    """An open table: where each wanted column is, its unit, and how to read its cells.
+
+    With `every`, the columns that were not asked for are kept too.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        dialect: Dialect,
+        required: Collection[str],
+        optional: Collection[str],
+        every: bool,
+    ) -> None:
+        self.path, self.suffix = path, suffix_of(path)
+        names = Names([*required, *optional])
+        self.dialect = dialect if self.suffix in PARQUET else settle(path, dialect, names)
+        # Where semicolons separate cells, 1.234 is as likely to mean 1234.
+        usual = None if self.dialect.separator == ";" else "."
+        self.decimal = DecimalMark(dialect.decimal, dialect.decimal is not None, usual)
+        self.header, below, self.start = self._top()
+        self.places: dict[str, int] = {}
+        self.units: dict[str, str] = {}
+        self._locate(names, every)
+        self._require(required, optional, every)
+        if self._are_units(below):
+            self.start += 1
+            stated = {name: below[at] for name, at in self.places.items() if at < len(below)}
+            self.units |= {name: plain_unit(unit) for name, unit in stated.items() if unit}
+
+    def _top(self) -> tuple[Row, Row, int]:
+        """The header, the first filled row below it, and the number of rows above that one."""
+        if self.suffix in PARQUET:
+            with _parquet(self.path) as file:
+                return [name.strip() for name in file.schema_arrow.names], [], 0
+        start = self.dialect.header or 1
+        with closing(rows_of(self.path, self.dialect)) as rows:
+            header = self._text(next(islice(rows, start - 1, None))).to_pylist()
+            for row in rows:
+                if any(below := [cell.strip() for cell in row]):
+                    return header, below, start
+                start += 1
+        return header, [], start
+
+    def _locate(self, names: Names, every: bool) -> None:
+        for place, cell in enumerate(self.header):
+            name, unit = names.meaning(cell)
+            if name and name != cell and name in self.header:
+                name = None  # another column has the exact name
+            if not (name := name or (cell if every else None)):
+                continue
+            if name in self.places:
+                raise UqpopError(
+                    f'{self.path}: columns {self.places[name] + 1} and {place + 1} are both '
+                    f'"{name}". Rename one of them.'
+                )
+            self.places[name] = place
+            if unit and name != cell:
+                self.units[name] = plain_unit(unit)
+
+    def _require(self, required: Collection[str], optional: Collection[str], every: bool) -> None:
+        found = {*self.places, *(name.partition("[")[0] for name in self.places)}
+        absent = [name for name in required if name not in found]
+        if optional and not (every or required or found):
+            absent = list(optional)
+        if absent:
+            error = unknown_name(absent[0], [cell for cell in self.header if cell], "column")
+            raise UqpopError(f"{self.path}: {error}")
+
+    def _are_units(self, row: Row) -> bool:
+        filled = [cell for cell in row if cell.lower() not in MISSING]
+        ours = [row[at] for at in self.places.values() if at < len(row) and row[at] in filled]
+        if not ours or any(looks_numeric(cell) for cell in filled):
+            return False
+        labelled = row[0].lower().strip(":") in ("unit", "units")
+        return labelled or all(map(is_unit, ours))
+
+    def require_units(self, expected: Mapping[str, str]) -> None:
+        """Refuse a column whose stated unit is not the expected one."""
+        for name, unit in self.units.items():
+            wanted = plain_unit(expected.get(name) or expected.get(name.partition("[")[0], ""))
+            if unit and wanted and unit != wanted:
+                raise UqpopError(
+                    f'{self.path}: column "{name}" is in {unit}, but {wanted} is expected. uqpop '
+                    "does not convert units: convert the column, or spell the two alike."
+                )
+
+    def blocks(self) -> Iterator[Block]:
+        """The rows below the header. There is always one block, even if it is empty."""
+        size = max(1, CELLS_PER_BLOCK // len(self.header))
+        if self.suffix in PARQUET:
+            yield from self._parquet_blocks(size)
+            return
+        with closing(rows_of(self.path, self.dialect)) as rows:
+            body, first = islice(rows, self.start, None), self.start + 1
+            while (batch := list(islice(body, size))) or first == self.start + 1:
+                yield self._block(batch, first)
+                first += size
+
+    def _text(self, cells: Sequence[str]) -> pa.Array:
+        text = pc.utf8_trim_whitespace(pa.array(cells, pa.large_string()))
+        if self.suffix in EXCEL or not pc.any(pc.starts_with(text, "'")).as_py():
+            return text
+        return pc.replace_substring_regex(text, f"^'({FORMULA_START})", r"\1")
+
+    def _block(self, batch: list[Sequence[str]], first: int) -> Block:
+        width, faults = len(self.header), {}
+        for index in np.flatnonzero(np.fromiter(map(len, batch), int) != width):
+            row = [cell.strip() for cell in batch[index]]
+            batch[index] = [] if is_comment(row) else row[:width]
+            if batch[index] and extent(row) > width and self.suffix not in EXCEL:
+                faults[first + int(index)] = (
+                    f"it has {extent(row)} cells, but the header has {width}. Put quotation marks "
+                    f"around any cell that holds {self.dialect.separator!r}."
+                )
+        columns = zip_longest(*chain([self.header], batch), fillvalue="")
+        cells = [self._text(column[1:]) for column in columns]
+        keep = ~_all_equal(cells, [""] * width) & ~_all_equal(cells, self.header)
+        for index in np.flatnonzero(matches(cells[0], _SUMMARY)):
+            faults[first + int(index)] = (
+                f'"{cells[0][index]}" looks like a summary of other rows. Delete or rename it.'
+            )
+        kept = {name: cells[place].filter(keep) for name, place in self.places.items()}
+        return Block(first + np.flatnonzero(keep), kept, faults)
+
+    def _parquet_blocks(self, size: int) -> Iterator[Block]:
+        with _parquet(self.path) as file:
+            schema, first = file.schema_arrow, 1
+            typed = {name: schema.names[place] for name, place in self.places.items()}
+            batches = file.iter_batches(size, columns=list(typed.values()))
+            if not file.metadata.num_rows:
+                batches = [pa.RecordBatch.from_pylist([], schema)]
+            for batch in batches:
+                columns = {name: _simplified(batch[typed[name]]) for name in typed}
+                yield Block(first + np.arange(len(batch)), columns)
+                first += len(batch)
+
+
+def _all_equal(columns: Sequence[pa.Array], row: Row) -> BoolArray:
+    """Where the table has exactly this row."""
+    same = np.ones(len(columns[0]), bool)
+    for cells, value in zip(columns, row, strict=True):
+        same &= pc.equal(cells, value).to_numpy(zero_copy_only=False)
+        if not same.any():
+            break
+    return same
+
+
+def _simplified(column: pa.Array) -> pa.Array:
+    """A Parquet column as numbers or as text."""
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+        return column
+    return pc.utf8_trim_whitespace(column.cast(pa.large_string())).fill_null("")
+
+
+@contextmanager
+def _parquet(path: PathLike) -> Iterator[Any]:
+    from pyarrow.parquet import ParquetFile
+
+    try:
+        with open(path, "rb") as file:
+            yield ParquetFile(file, pre_buffer=False, buffer_size=2**20)
+    except (OSError, UnicodeError, pa.ArrowException) as error:
+        cause = getattr(error, "strerror", None) or str(error).rstrip(".")
+        raise UqpopError(f"Cannot read {path} as Parquet: {cause}.") from error
