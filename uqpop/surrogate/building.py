@@ -1,0 +1,212 @@
+"""From runs to a surrogate: the steps that `fit` and `train` share."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from uqpop.arrays import BoolArray, FloatArray, IntArray, Seed, generator
+from uqpop.errors import UqpopError, require_count, require_known
+from uqpop.files import Record
+from uqpop.models import Initial, Layout
+from uqpop.surrogate.accuracy import measure_accuracy, relative_errors, root_mean_square
+from uqpop.surrogate.axes import MOST_DEGREE
+from uqpop.surrogate.gaussian_process import MOST_PROCESS_RUNS
+from uqpop.surrogate.region import Domain, failed_regions, quantiles
+from uqpop.surrogate.response import Response, column_spreads, learn
+from uqpop.surrogate.selection import Selector, Settings, held_out, make_folds, one_sign
+from uqpop.surrogate.surrogate import History, Surrogate
+
+if TYPE_CHECKING:
+    from uqpop.models.runner import Runs
+
+METHODS = ("auto", "least_squares", "omp", "lars", "bcs", "gaussian_process", "projection")
+TRANSFORMS = ("auto", "none", "log")
+# With fewer runs, holding one out leaves too few to say anything about the error.
+LEAST_RUNS = 4
+MOST_RUNS, MOST_INPUTS = 100_000, 100
+# Runs × output columns: 0.8 GB, of which fitting holds a few copies.
+MOST_VALUES = 100_000_000
+# A grid's error between its levels shows only when a whole level is held out.
+MOST_GRID_LEVELS, LEVELS_HELD_OUT = 12, 3
+
+
+def read_settings(method: str, transform: str, order: int | None, inputs: Initial) -> Settings:
+    """The options that `fit` and `train` share, checked."""
+    require_known([method], METHODS, "method")
+    require_known([transform], TRANSFORMS, "transform")
+    require_count(len(inputs), "The number of inputs", 1, MOST_INPUTS)
+    highest = MOST_DEGREE if order is None else require_count(order, "order", 0, MOST_DEGREE)
+    return Settings(method, transform, highest)
+
+
+def require_size(runs: int, width: int, settings: Settings) -> None:
+    """Refuse more runs than the method, or memory, allows."""
+    most = MOST_PROCESS_RUNS if settings.method == "gaussian_process" else MOST_RUNS
+    require_count(runs, "The number of runs", LEAST_RUNS, most)
+    if runs * width > MOST_VALUES:
+        raise UqpopError(
+            f"{runs:,} runs of {width:,} output values pass the limit of {MOST_VALUES:,} in all. "
+            "Use fewer runs, or keep fewer points of the field."
+        )
+
+
+class Builder:
+    """Fits every output of a set of runs, and measures the error on held-out ones."""
+
+    def __init__(
+        self,
+        initial: Initial,
+        conditions: Initial,
+        units: Mapping[str, str],
+        settings: Settings,
+        coarse: Surrogate | None,
+        seed: Seed,
+    ) -> None:
+        self.initial, self.conditions, self.units = initial, conditions, units
+        self.inputs = Initial(initial.laws | conditions.laws)
+        self.settings, self.coarse = settings, coarse
+        self.seed = int(generator(seed).integers(2**62))
+        self.selector = Selector(self.inputs, settings)
+        self.trained = self.inputs.low, self.inputs.high
+        if coarse is not None:
+            _require_same_inputs(coarse, self.inputs)
+
+    def build(self, runs: "Runs", focused: BoolArray | None = None) -> Surrogate:
+        """The surrogate of these runs, of which the `focused` ones were drawn from a prior."""
+        good, groups = self._usable(runs)
+        points, values = runs.points[good], runs.values[good]
+        folds = make_folds(groups, generator(self.seed))
+        rows = np.concatenate(folds)
+        predicted, between = np.empty((len(rows), runs.layout.width)), np.zeros(runs.layout.width)
+        responses, levels = {}, _grid_levels(points, self.inputs)
+        for name, span in runs.layout.spans.items():
+            output, coarse = values[:, span], self._coarse_response(name, runs.layout)
+            if self.settings.transform == "log" and not one_sign(output):
+                raise UqpopError(f'"{name}" reaches or crosses zero, so it has no logarithm.')
+            recipe, predicted[:, span] = self.selector.select(points, output, coarse, folds)
+            responses[name] = learn(recipe, points, output, coarse)
+            for grid in levels:
+                misses = [held_out(recipe, points, output, coarse, at) - output[at] for at in grid]
+                between[span] = np.maximum(between[span], root_mean_square(np.vstack(misses)))
+        return self.finish(runs, responses, good[rows], predicted, focused, between)
+
+    def finish(
+        self,
+        runs: "Runs",
+        responses: dict[str, Response],
+        rows: IntArray,
+        predicted: FloatArray,
+        focused: BoolArray | None = None,
+        least_error: FloatArray | float = 0.0,
+        spreads: FloatArray | None = None,
+    ) -> Surrogate:
+        """The surrogate with these responses, whose held-out predictions of `rows` are given."""
+        failed = np.isin(np.arange(len(runs.points)), list(runs.errors))
+        focused = np.zeros_like(failed) if focused is None else focused
+        actual, layout = runs.values[rows], runs.layout
+        if spreads is None:
+            spreads = column_spreads(runs.values[~failed & ~focused])
+        errors = {
+            part: root_mean_square((predicted - actual)[focused[rows] == part])
+            for part in np.unique(focused[rows]).tolist()
+        }
+        rmse = np.maximum(np.max(list(errors.values()), axis=0), least_error) * (spreads > 0)
+        history = History(
+            runs.points,
+            dict(runs.errors),
+            relative_errors(rmse, spreads, layout),
+            relative_errors(errors[True], spreads, layout) if True in errors else None,
+            self._provenance(),
+        )
+        accuracy = measure_accuracy(rows, actual, predicted, rmse, layout)
+        domain = self._domain(runs.points, failed)
+        return Surrogate(
+            self.initial, self.conditions, self.units, layout, responses, accuracy, domain, history
+        )
+
+    def _usable(self, runs: "Runs") -> tuple[IntArray, IntArray]:
+        """The rows to fit, and a label for each that rows at the same point share."""
+        good = np.delete(np.arange(len(runs.points)), list(runs.errors))
+        _, first, groups = np.unique(
+            runs.points[good], axis=0, return_index=True, return_inverse=True
+        )
+        if self.inputs.discrete.all():
+            groups = np.arange(len(good))  # here a new draw does often repeat an old point
+        elif len(first) < len(good):
+            new = (runs.values[good] != runs.values[good[first[groups]]]).any(axis=1)
+            new[first] = True
+            good, groups = good[new], groups[new]
+        if (count := len(set(groups.tolist()))) < LEAST_RUNS:
+            cause = f" The first failure: {next(iter(runs.errors.values()))}" if runs.errors else ""
+            raise UqpopError(
+                f"A surrogate needs at least {LEAST_RUNS} good runs at different points, and "
+                f"{len(runs.points)} runs gave {count}.{cause}"
+            )
+        return good, groups
+
+    def _coarse_response(self, name: str, layout: Layout) -> Response | None:
+        if self.coarse is None:
+            return None
+        if self.coarse.layout.shapes.get(name) != layout.shapes[name]:
+            raise UqpopError(
+                f'The coarse model needs an output "{name}" of shape {layout.shapes[name]}, like '
+                f"the fine one. It has {self.coarse.layout.shapes}."
+            )
+        return self.coarse.responses[name]
+
+    def _domain(self, points: FloatArray, failed: BoolArray) -> Domain:
+        regions = failed_regions(quantiles(self.inputs, points), failed) if failed.any() else []
+        low, high = self.trained
+        if self.coarse is not None:
+            other = self.coarse.domain
+            low, high = np.maximum(low, other.low), np.minimum(high, other.high)
+            regions += other.regions
+        return Domain(self.inputs, low, high, regions)
+
+    def _provenance(self) -> Record:
+        packages = ("uqpop", "numpy", "scipy", "chaospy", "scikit-learn")
+        return {
+            **vars(self.settings),
+            "versions": {name: version(name) for name in packages},
+            "coarse": self.coarse and self.coarse.provenance | {"runs": self.coarse.runs},
+        }
+
+
+def with_provenance(surrogate: Surrogate, **entries: Any) -> Surrogate:
+    """The same surrogate, with more on record about how it was made."""
+    history = replace(surrogate.history, provenance=surrogate.provenance | entries)
+    parts = surrogate.layout, surrogate.responses, surrogate.accuracy, surrogate.domain, history
+    return Surrogate(surrogate.initial, surrogate.conditions, surrogate.units, *parts)
+
+
+def grid_inputs(points: FloatArray) -> BoolArray:
+    """Which inputs the runs take at only a few levels, each of them several times."""
+    levels = np.array([len(np.unique(column)) for column in points.T])
+    return (levels <= MOST_GRID_LEVELS) & (2 * levels <= len(points))
+
+
+def _grid_levels(points: FloatArray, inputs: Initial) -> list[list[IntArray]]:
+    """For each continuous input on a grid, the rows of a few levels, inner ones if it has any."""
+    grids = []
+    for column in points.T[grid_inputs(points) & ~inputs.discrete]:
+        levels = np.unique(column)
+        levels = levels[1:-1] if len(levels) > 2 else levels
+        chosen = np.unique(np.linspace(0, len(levels) - 1, LEVELS_HELD_OUT).round().astype(int))
+        grids.append([np.flatnonzero(column == level) for level in levels[chosen]])
+    return grids
+
+
+def _require_same_inputs(coarse: Surrogate, inputs: Initial) -> None:
+    if not isinstance(coarse, Surrogate):
+        raise UqpopError(f"coarse must be a Surrogate of the cheaper model, not {coarse!r}.")
+    probe = np.outer([-2.0, 0.3, 2.0], np.ones(len(inputs)))
+    if coarse.inputs.names != inputs.names or not np.allclose(
+        coarse.inputs.from_scores(probe), inputs.from_scores(probe), rtol=1e-12, atol=0
+    ):
+        raise UqpopError(
+            "The coarse model must have the fine one's inputs, in the same order and with the "
+            "same distributions."
+        )

@@ -1,0 +1,90 @@
+"""Whether runs that someone else designed cover the initial distribution.
+
+Held-out runs say nothing about a region that no run visits, so a large one is refused.
+"""
+
+import numpy as np
+from scipy import special, stats
+from scipy.spatial import KDTree
+
+from uqpop.arrays import FloatArray, generator, sobol_normal
+from uqpop.errors import UqpopError
+from uqpop.models import Initial
+from uqpop.surrogate.building import grid_inputs
+from uqpop.surrogate.region import quantiles
+
+# An unvisited share of the initial distribution above this is refused; a smaller end is cut off.
+LARGE_GAP = 0.1
+# A gap counts only if random runs would leave it less often than this.
+GAP_LEVEL = 1e-4
+# Inputs whose ranks correlate more than this leave two corners empty.
+STRONG_CORRELATION = 0.6
+MOST_RUNS_COMPARED, PROBES = 2000, 512
+_REMEDY = "Add runs there, or narrow `initial` to what the runs cover."
+
+
+def trained_range(inputs: Initial, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The lowest and highest value of each input that these runs vouch for."""
+    cube, grid = quantiles(inputs, points), grid_inputs(points)
+    low, high = inputs.low.copy(), inputs.high.copy()
+    # A stretch that random runs would miss with probability GAP_LEVEL, at an end and anywhere.
+    at_end, anywhere = (
+        1 - (GAP_LEVEL / len(inputs) / tries) ** (1 / len(points)) for tries in (2, len(points))
+    )
+    for column, name in enumerate(inputs.names):
+        values, ranks = np.sort(points[:, column]), np.sort(cube[:, column])
+        seen = f'The runs have "{name}" only from {values[0]:.6g} to {values[-1]:.6g}'
+        if values[0] == values[-1]:
+            raise UqpopError(f'Every run has "{name}" = {values[0]:.6g}. Vary it, or leave it out.')
+        ends = np.array([ranks[0], 1 - ranks[-1]])
+        if inputs.discrete[column]:  # a rank is the middle of its value's step
+            ends = _discrete_ends(inputs, points, column)
+        ends[ends < at_end] = 0.0
+        if ends.sum() > LARGE_GAP:
+            raise UqpopError(
+                f"{seen}, which leaves {ends.sum():.0%} of its distribution unvisited. {_REMEDY}"
+            )
+        low[column] = values[0] if ends[0] else low[column]
+        high[column] = values[-1] if ends[1] else high[column]
+        widest = int(np.diff(ranks).argmax())
+        gap = ranks[widest + 1] - ranks[widest]
+        if gap > max(anywhere, LARGE_GAP) and not (grid[column] or inputs.discrete[column]):
+            raise UqpopError(
+                f'No run has "{name}" between {values[widest]:.6g} and {values[widest + 1]:.6g}, '
+                f"which is {gap:.0%} of its distribution. {_REMEDY}"
+            )
+    if len(inputs) > 1:
+        _require_no_holes(inputs, cube[generator(0).permutation(len(cube))[:MOST_RUNS_COMPARED]])
+    return low, high
+
+
+def _discrete_ends(inputs: Initial, points: FloatArray, column: int) -> FloatArray:
+    sample = inputs.from_scores(sobol_normal(4096, len(inputs), generator(0)))[:, column]
+    values = points[:, column]
+    return np.array([np.mean(sample < values.min()), np.mean(sample > values.max())])
+
+
+def _require_no_holes(inputs: Initial, cube: FloatArray) -> None:
+    """Compare the runs with the same values shuffled, which fill the cube as well as they can."""
+    correlation = np.triu(np.corrcoef(stats.rankdata(cube, axis=0).T), 1)
+    first, second = np.unravel_index(np.abs(correlation).argmax(), correlation.shape)
+    strongest = correlation[first, second]
+    chance = -special.ndtri(GAP_LEVEL / len(inputs) ** 2) / np.sqrt(max(1, len(cube) - 3))
+    if abs(strongest) > max(STRONG_CORRELATION, np.tanh(chance)):
+        raise UqpopError(
+            f'In the runs "{inputs.names[first]}" and "{inputs.names[second]}" move together (rank '
+            f"correlation {strongest:.2f}) more than `initial` says, so much of it is unvisited. "
+            "Add runs that vary them separately, or give their joint distribution."
+        )
+    rng = generator(0)
+    probes = np.take_along_axis(cube, rng.integers(len(cube), size=(PROBES, len(inputs))), axis=0)
+    probes += rng.normal(scale=1e-3, size=probes.shape)
+    usual = [KDTree(rng.permuted(cube, axis=0)).query(probes)[0].max() for _ in range(8)]
+    distances = KDTree(cube).query(probes)[0]
+    if (share := np.mean(distances > max(usual))) > LARGE_GAP:
+        farthest = inputs.from_scores(special.ndtri(probes[[distances.argmax()]].clip(1e-3, 0.999)))
+        where = ", ".join(f"{n} = {x:.4g}" for n, x in zip(inputs.names, farthest[0], strict=True))
+        raise UqpopError(
+            f"The runs leave at least {share:.0%} of the initial distribution unvisited, around "
+            f"{where}. {_REMEDY}"
+        )

@@ -1,0 +1,122 @@
+"""A surrogate from a table of runs that are already made."""
+
+import re
+from collections.abc import Mapping
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from uqpop.arrays import FloatArray, Seed
+from uqpop.errors import UqpopError, quoted
+from uqpop.models import Initial, Layout, Model
+from uqpop.surrogate.building import Builder, read_settings, require_size, with_provenance
+from uqpop.surrogate.coverage import trained_range
+from uqpop.surrogate.surrogate import Surrogate
+
+# A value written with few digits may pass its bound by this share of the runs' range.
+ROUNDED_BOUND = 1e-3
+_ELEMENT = re.compile(r"(.+)\[(\d+(?:, ?\d+)*)\]")
+
+
+def fit(
+    table: pd.DataFrame,
+    initial: Mapping[Any, Any] | Initial,
+    *,
+    conditions: Mapping[Any, Any] | Initial | None = None,
+    method: str = "auto",
+    transform: str = "auto",
+    order: int | None = None,
+    coarse: Surrogate | None = None,
+    units: Mapping[str, str] | None = None,
+    seed: Seed = None,
+) -> Surrogate:
+    """The surrogate of the runs in `table`, one row each.
+
+    Every column that is not named in `initial` or `conditions` is an output, and the columns
+    `u[0]`, `u[1]`, ... form a curve `u`. A row with an empty or infinite output is a failed run.
+    `method` is "auto", "least_squares", "omp", "lars", "bcs" or "gaussian_process"; `transform` is
+    "auto", "none" or "log"; `order` caps the total degree. `coarse` is the surrogate of a cheaper
+    version of the model, which these runs then correct. `seed` deals the runs into folds.
+    """
+    from uqpop.models.runner import Runs
+
+    model = Model(dict, initial, conditions=conditions, units=units)
+    settings = read_settings(method, transform, order, model.inputs)
+    if method == "projection":
+        raise UqpopError('Projection needs runs at its own nodes: use train(method="projection").')
+    if not isinstance(table, pd.DataFrame):
+        raise UqpopError(f"The runs must be a pandas DataFrame, not a {type(table).__name__}.")
+    layout, outputs = _outputs(table, model.inputs.names)
+    require_size(len(table), layout.width, settings)
+    points, values = _numbers(table, list(model.inputs.names)), _numbers(table, outputs)
+    _require_inside(points, model.inputs, table.index)
+    finite, errors = np.isfinite(values), {}
+    if len(empty := np.flatnonzero(~finite.any(axis=0))):
+        raise UqpopError(f'The column "{outputs[empty[0]]}" has no finite value. Leave it out.')
+    for row in np.flatnonzero(~finite.all(axis=1)).tolist():
+        column = int(finite[row].argmin())
+        errors[row] = f'Row {table.index[row]}: "{outputs[column]}" is {values[row, column]}.'
+    builder = Builder(model.initial, model.conditions, model.units, settings, coarse, seed)
+    builder.trained = trained_range(model.inputs, points)
+    return with_provenance(builder.build(Runs(points, values, errors, layout, 0)), source="table")
+
+
+def _outputs(table: pd.DataFrame, inputs: tuple[str, ...]) -> tuple[Layout, list[Any]]:
+    """The outputs' layout, and the table's columns in its order."""
+    if table.columns.has_duplicates:
+        twice = table.columns[table.columns.duplicated()]
+        raise UqpopError(f"The table has more than one column named {quoted(twice)}.")
+    if missing := [name for name in inputs if name not in table.columns]:
+        raise UqpopError(
+            f"The table has no column for {quoted(missing)}. It has {quoted(table.columns)}."
+        )
+    elements: dict[str, dict[tuple[int, ...], Any]] = {}
+    for column in table.columns.drop(list(inputs)):
+        match = _ELEMENT.fullmatch(str(column))
+        name = match[1] if match else str(column)
+        index = tuple(map(int, match[2].split(","))) if match else ()
+        elements.setdefault(name, {})[index] = column
+    if not elements:
+        raise UqpopError("The table has only inputs. Add a column for each output.")
+    shapes = {}
+    for name, found in elements.items():
+        shapes[name] = tuple(max(along) + 1 for along in zip(*found, strict=False))
+        if len({len(index) for index in found}) > 1 or len(found) != prod(shapes[name]):
+            raise UqpopError(
+                f'The columns of "{name}" must count from {name}[0] without gaps, but they are '
+                f"{quoted(found.values())}."
+            )
+    return Layout(shapes), [found[i] for found in elements.values() for i in sorted(found)]
+
+
+def _numbers(table: pd.DataFrame, columns: list[Any]) -> FloatArray:
+    part = table[columns]
+    for name, kind in part.dtypes.items():
+        if kind.kind in "fiub":
+            continue
+        cells = part[name].astype(object)
+        part = part.assign(**{str(name): pd.to_numeric(cells, errors="coerce")})
+        if kind.kind == "c" or (wrong := (part[name].isna() & cells.notna()).to_numpy()).any():
+            row = 0 if kind.kind == "c" else int(wrong.argmax())
+            raise UqpopError(
+                f'Row {table.index[row]}: "{name}" is {cells.iloc[row]!r}, not a real number. '
+                "Leave the cell empty if the run failed, or drop the column if it is no output."
+            )
+    return part.to_numpy(float, copy=True, na_value=np.nan)
+
+
+def _require_inside(points: FloatArray, inputs: Initial, index: pd.Index) -> None:
+    for values, name, low, high in zip(
+        points.T, inputs.names, inputs.low, inputs.high, strict=True
+    ):
+        finite = np.isfinite(values)
+        slack = ROUNDED_BOUND * np.ptp(values) if finite.all() else 0.0
+        inside = finite & (values >= low - slack) & (values <= high + slack)
+        if not inside.all():
+            row = int(inside.argmin())
+            raise UqpopError(
+                f'Row {index[row]}: "{name}" is {values[row]:.6g}, outside its distribution\'s '
+                f"range, {low:.6g} to {high:.6g}. Check its units, widen it or drop the row."
+            )

@@ -1,0 +1,98 @@
+"""Fit an expansion to scattered runs, growing its basis where the runs show a need."""
+
+import numpy as np
+from scipy import linalg
+
+from uqpop.arrays import FloatArray, IntArray, generator
+from uqpop.surrogate import solvers
+from uqpop.surrogate.axes import Coordinates
+from uqpop.surrogate.expansion import Expansion, basis_matrix, tabulate
+from uqpop.surrogate.indices import graded, grown
+
+SPARSE_SOLVERS = {
+    "omp": solvers.matching_pursuit,
+    "lars": solvers.least_angle,
+    "bcs": solvers.compressive_sensing,
+}
+# Terms are chosen on at most this many runs, and then fitted to all of them.
+MOST_RUNS_SEARCHED = 1200
+# Candidate terms in one round: enough for every pair of 50 inputs.
+MOST_CANDIDATES = 1400
+MOST_ROUNDS = 8
+# A round that lowers the log of the squared error by less than this has found nothing new.
+LEAST_PROGRESS = 0.1
+# The best of m useless terms lowers runs × log(squared residual) by up to 2 log m.
+COST_PER_LOG_RANK = 1.5
+
+
+def fit_expansion(
+    method: str, coordinates: Coordinates, points: FloatArray, targets: FloatArray, order: int
+) -> Expansion:
+    """The expansion of `targets`, shape (runs, modes), up to total degree `order`."""
+    t = coordinates(points)
+    rows = np.sort(generator(0).permutation(len(t))[:MOST_RUNS_SEARCHED])
+    # An input seen at m values determines no polynomial of degree m.
+    levels = 1 + np.count_nonzero(np.diff(np.sort(t[rows], axis=0), axis=0), axis=0)
+    degrees = tuple(
+        int(min(axis.degree, order, count - 1))
+        for axis, count in zip(coordinates.axes, levels, strict=True)
+    )
+    tables = tabulate(coordinates, t[rows], degrees)
+    if method == "least_squares":
+        indices, coefficients = _total_order(tables, targets[rows], degrees, order)
+    else:
+        indices, coefficients = _sparse(method, tables, targets[rows], degrees, order)
+    if len(rows) < len(t):
+        coefficients = _refit(coordinates, indices, t, targets)
+    return Expansion(coordinates, indices, coefficients)
+
+
+def _total_order(
+    tables: list[FloatArray], targets: FloatArray, degrees: tuple[int, ...], order: int
+) -> tuple[IntArray, FloatArray]:
+    """Every term up to the total order with the least leave-one-out error."""
+    most = min(solvers.MOST_TERMS, int(solvers.MOST_TERMS_PER_RUN * len(targets)))
+    indices, grades = graded(degrees, order, most)
+    ends = np.r_[np.diff(grades) > 0, True]
+    solution = solvers.least_squares(basis_matrix(tables, indices), targets, ends)
+    return indices[solution.terms], solution.coefficients
+
+
+def _sparse(
+    method: str, tables: list[FloatArray], targets: FloatArray, degrees: tuple[int, ...], order: int
+) -> tuple[IntArray, FloatArray]:
+    """Solve, grow the candidates around the terms that were kept, and solve again.
+
+    Matching pursuit is the quickest solver, so it finds the neighbourhood for the others.
+    """
+    most = min(MOST_CANDIDATES, max(4 * len(targets), 6 * len(degrees), 60))
+    start, grades = graded(degrees, order, most, 1)
+    pool, ranks = start, np.searchsorted(grades, grades, side="right")
+    for name in dict.fromkeys(["omp", method]):
+        least, misses = np.inf, 0
+        for _ in range(MOST_ROUNDS if name == "omp" else 2):
+            costs = COST_PER_LOG_RANK * np.log(ranks)
+            solution = SPARSE_SOLVERS[name](basis_matrix(tables, pool), targets, costs)
+            misses = 0 if solution.score < least - LEAST_PROGRESS else misses + 1
+            active = pool[solution.terms]
+            if solution.score < least:
+                least, best = solution.score, (active, solution.coefficients)
+            if misses == 2 or least < np.log(solvers.EXACT) + 8:
+                break
+            sizes = np.linalg.norm(solution.coefficients, axis=1)
+            pool = grown(active, sizes, start, degrees, order, most)
+            ranks = np.arange(1, len(pool) + 1)
+    return best
+
+
+def _refit(
+    coordinates: Coordinates, indices: IntArray, t: FloatArray, targets: FloatArray
+) -> FloatArray:
+    """Least squares on all the runs, by QR in blocks so that memory stays bounded."""
+    terms, block = len(indices), 4096
+    triangle = np.empty((0, terms + targets.shape[1]))
+    for start in range(0, len(t), block):
+        tables = tabulate(coordinates, t[start : start + block], indices.max(axis=0).tolist())
+        rows = np.hstack([basis_matrix(tables, indices).T, targets[start : start + block]])
+        triangle = np.linalg.qr(np.vstack([triangle, rows]), mode="r")
+    return linalg.lstsq(triangle[:terms, :terms], triangle[:terms, terms:])[0]

@@ -1,0 +1,113 @@
+"""An output's moments and Sobol indices under the initial distribution.
+
+A plain orthonormal expansion gives them exactly, from its coefficients. Any other response is
+sampled, by quasi-Monte Carlo: its own coefficients describe a logarithm or a kernel instead.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from uqpop.arrays import BoolArray, FloatArray, generator, sobol_normal
+from uqpop.models import Initial
+from uqpop.surrogate.expansion import Expansion
+from uqpop.surrogate.response import Response, column_scales
+
+MOMENT_SAMPLES, INDEX_SAMPLES = 2**16, 2**14
+# Fields get fewer samples, down to this many, to stay within about this many values.
+LEAST_SAMPLES, MOST_SAMPLED_VALUES = 2**11, 2**27
+# A field's indices are sampled on this many of its columns.
+INDEX_COLUMNS = 256
+# If one sample in tens of thousands holds this share of the variance, the sum has not settled.
+DOMINANT_SAMPLE = 0.1
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Each column's mean and standard deviation; not `settled` if the tails are too heavy."""
+
+    mean: FloatArray
+    sd: FloatArray
+    settled: bool = True
+
+
+@dataclass(frozen=True)
+class Indices:
+    """Shares of the variance by block of inputs. A curve's columns count by their variance."""
+
+    first: FloatArray  # shape (blocks,)
+    total: FloatArray
+    second: FloatArray  # shape (blocks, blocks), zero on the diagonal
+
+
+def _spectral(response: Response) -> Expansion | None:
+    core = response.core
+    plain = response.transform == "none" and isinstance(core, Expansion)
+    return core if plain and isinstance(core, Expansion) and core.coordinates.orthonormal else None
+
+
+def moments(response: Response, inputs: Initial) -> Moments:
+    """The mean and standard deviation of each column."""
+    if (core := _spectral(response)) is not None:
+        root = np.linalg.qr(core.coefficients[1:], mode="r")
+        mean = response.offset + core.coefficients[0] @ response.modes
+        return Moments(mean, np.hypot.reduce(root @ response.modes, axis=0, initial=0.0))
+    width = len(response.offset)
+    count = int(np.clip(MOST_SAMPLED_VALUES >> width.bit_length(), LEAST_SAMPLES, MOMENT_SAMPLES))
+    points = inputs.from_scores(sobol_normal(count, len(inputs), generator(0)))
+    mean, sd, settled = np.empty(width), np.empty(width), True
+    for start in range(0, width, step := 2**22 // count):
+        span = slice(start, start + step)
+        values = response(points, span)
+        mean[span] = values.mean(axis=0)
+        values -= mean[span]
+        largest = np.abs(values).max(axis=0)
+        squares = ((values / np.where(largest > 0, largest, 1.0)) ** 2).sum(axis=0)
+        sd[span] = largest * np.sqrt(squares / count)
+        settled &= bool(np.all((squares * DOMINANT_SAMPLE > 1) | (largest == 0)))
+    return Moments(mean, sd, settled)
+
+
+def indices(response: Response, inputs: Initial) -> Indices:
+    """First-order, total and second-order indices; all zero for a constant output."""
+    if (core := _spectral(response)) is None:
+        columns = np.sort(generator(0).permutation(len(response.offset))[:INDEX_COLUMNS])
+        return _sampled_indices(response.restricted(columns), inputs)
+    modes = response.modes / (np.abs(response.modes).max() or 1.0)
+    variances = ((core.coefficients[1:] @ (modes @ modes.T)) * core.coefficients[1:]).sum(axis=1)
+    shares = variances / (variances.sum() or 1.0)
+    involved: BoolArray = np.column_stack(
+        [core.indices[1:, block.columns].any(axis=1) for block in inputs.blocks]
+    )
+    count = involved.sum(axis=1)
+    second = (involved.T * (shares * (count == 2))) @ involved
+    np.fill_diagonal(second, 0.0)
+    return Indices((shares * (count == 1)) @ involved, shares @ involved, second)
+
+
+def _sampled_indices(response: Response, inputs: Initial) -> Indices:
+    """Pick-freeze estimates (Saltelli, 2002; Jansen, 1999), from samples A and B both ways."""
+    width, blocks = len(response.offset), len(inputs.blocks)
+    count = int(np.clip(2**22 >> (width * blocks).bit_length(), LEAST_SAMPLES, INDEX_SAMPLES))
+    halves = np.hsplit(sobol_normal(count, 2 * len(inputs), generator(0)), 2)
+    a, b = (inputs.from_scores(scores) for scores in halves)
+    base, donor = np.vstack([a, b]), np.vstack([b, a])
+    values = response(base)
+    if not np.isfinite(column_scales(values)).any():
+        return Indices(np.zeros(blocks), np.zeros(blocks), np.zeros((blocks, blocks)))
+    centre = values.mean(axis=0)
+    size = np.abs(values - centre).max()
+    plain = ((values - centre) / size).ravel()
+    changes = np.empty((blocks, len(plain)))
+    for change, block in zip(changes, inputs.blocks, strict=True):
+        mixed = base.copy()
+        mixed[:, block.columns] = donor[:, block.columns]
+        change[:] = ((response(mixed) - values) / size).ravel()
+    variance, half = plain @ plain, len(plain) // 2
+    swapped = np.roll(changes, half, axis=1)
+    total = (changes**2).sum(axis=1) / 2 / variance
+    # Products of differences vanish with the effect, so small indices stay precise.
+    first = np.clip(-(changes * swapped).sum(axis=1) / 2 / variance, 0, total)
+    second = (changes @ swapped.T / variance).clip(0, np.minimum.outer(total, total))
+    np.fill_diagonal(second, 0.0)
+    return Indices(first, total, second)

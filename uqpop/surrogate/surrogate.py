@@ -1,0 +1,300 @@
+"""The surrogate: a model that is cheap to evaluate, and knows its own error and limits."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from uqpop.arrays import BoolArray, FloatArray, IntArray
+from uqpop.display import ByName, Printable, number
+from uqpop.errors import UqpopError, require_known
+from uqpop.files import PathLike, Record, write_archive
+from uqpop.models import Initial, Layout, Model
+from uqpop.surrogate import export, sensitivity
+from uqpop.surrogate.accuracy import Accuracy
+from uqpop.surrogate.region import Domain, FailedRegion
+from uqpop.surrogate.response import ALL, Columns, Response
+
+# Points are taken in blocks of this many, so that working memory does not grow with them.
+BLOCK_POINTS, GRADIENT_POINTS = 2**16, 2**11
+# An input with a smaller total index changes the output's spread by under 0.5% if it is fixed.
+FIXABLE = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """How a surrogate was made, and how well it did."""
+
+    points: FloatArray  # of every run, shape (runs, inputs)
+    errors: dict[int, str]  # why each failed run failed, by its row
+    error: dict[str, float]
+    focus_error: dict[str, float] | None
+    provenance: Record
+
+
+class Surrogate(Printable, Model):
+    """A fitted stand-in for a model, made by `train` or `fit`.
+
+    `error[output]` is the RMSE on held-out runs over the output's standard deviation. Moments and
+    Sobol indices are under the initial distribution of the parameters and conditions.
+    """
+
+    def __init__(
+        self,
+        initial: Initial,
+        conditions: Initial,
+        units: Mapping[str, str],
+        layout: Layout,
+        responses: dict[str, Response],
+        accuracy: Accuracy,
+        domain: Domain,
+        history: History,
+    ) -> None:
+        super().__init__(self._outputs, initial, True, conditions, units=units, parallel=False)
+        self.layout, self.responses, self.accuracy = layout, responses, accuracy
+        self.domain, self.history, self.provenance = domain, history, history.provenance
+        self.runs, self.error = len(history.points), ByName(history.error)
+        self.focus_error = history.focus_error and ByName(history.focus_error)
+        self.converged: bool | None = self.provenance.get("converged")
+        self._owners = np.repeat(
+            np.arange(len(responses)), [len(r.offset) for r in responses.values()]
+        )
+        self._parts = list(zip(responses.values(), layout.spans.values(), strict=True))
+
+    def _outputs(self, **inputs: Any) -> dict[str, Any]:
+        return self(**inputs)
+
+    def __call__(self, **inputs: Any) -> dict[str, Any]:
+        """`{output: value}` at these inputs, which must lie where the surrogate was trained."""
+        with np.errstate(all="ignore"):
+            outputs = super().__call__(**inputs)
+        columns = np.broadcast_arrays(*(np.asarray(inputs[n], float) for n in self.inputs.names))
+        self.domain.require_inside(np.stack(columns, axis=-1).reshape(-1, len(columns)))
+        return outputs
+
+    def evaluate(self, points: FloatArray, columns: IntArray | None = None) -> FloatArray:
+        """These columns (all by default) at `points`, shape (points, columns). Nothing is checked."""
+        if columns is None and len(self._parts) == 1 and len(points) <= BLOCK_POINTS:
+            return self._parts[0][0](points)
+        return self._gather(Response.__call__, points, columns, BLOCK_POINTS, ())
+
+    def gradient(self, points: FloatArray, columns: IntArray | None = None) -> FloatArray:
+        """The derivatives of `evaluate` by the inputs, shape (points, columns, inputs)."""
+        return self._gather(Response.gradient, points, columns, GRADIENT_POINTS, points.shape[1:])
+
+    def _gather(
+        self,
+        compute: Callable[[Response, FloatArray, Columns], FloatArray],
+        points: FloatArray,
+        columns: IntArray | None,
+        block: int,
+        trailing: tuple[int, ...],
+    ) -> FloatArray:
+        width = self.layout.width if columns is None else len(columns)
+        result = np.empty((len(points), width, *trailing), order="F")
+        for response, source, target in self._route(columns):
+            for start in range(0, len(points), block):
+                rows = slice(start, start + block)
+                result[rows, target] = compute(response, points[rows], source)
+        return result
+
+    def _route(self, columns: IntArray | None) -> list[tuple[Response, Columns, Columns]]:
+        """Each response that is needed, which of its columns, and where in the result they go."""
+        if columns is None:
+            return [(response, ALL, span) for response, span in self._parts]
+        columns = np.asarray(columns, np.intp)
+        owners, routes = self._owners[columns], []
+        for owner in dict.fromkeys(owners.tolist()):
+            (response, span), places = self._parts[owner], np.flatnonzero(owners == owner)
+            target: Columns = slice(places[0], places[0] + 1) if len(places) == 1 else places
+            source: Columns = columns[places] - span.start
+            routes.append((response, source, target))
+        return routes
+
+    def error_covariance(self, columns: IntArray) -> FloatArray:
+        """The covariance of the error on unseen inputs in these columns, in their units."""
+        return self.accuracy.covariance(columns)
+
+    def error_sd(self, columns: IntArray) -> FloatArray:
+        """The root of that covariance's diagonal."""
+        return self.accuracy.sd[columns]
+
+    def trusted(self, points: FloatArray) -> BoolArray:
+        """False where runs failed, or where the runs of a table did not reach."""
+        return self.domain.trusted(points)
+
+    @cached_property
+    def _moments(self) -> dict[str, sensitivity.Moments]:
+        return {name: sensitivity.moments(r, self.inputs) for name, r in self.responses.items()}
+
+    def _refusals(self) -> dict[str, str]:
+        return {
+            name: f'The tails of "{name}" are too heavy for its moments to be found; it may have '
+            "no variance. Use quantiles of its samples, or take its logarithm as the output."
+            for name, moments in self._moments.items()
+            if not moments.settled
+        }
+
+    def _moment(self, which: str) -> ByName[Any]:
+        values = np.concatenate([getattr(moments, which) for moments in self._moments.values()])
+        found, refusals = self.layout.split(values), self._refusals()
+        return ByName({name: found[name] for name in found if name not in refusals}, refusals)
+
+    @property
+    def mean(self) -> ByName[Any]:
+        """Each output's mean, in its own shape."""
+        return self._moment("mean")
+
+    @property
+    def sd(self) -> ByName[Any]:
+        """Each output's standard deviation, in its own shape."""
+        return self._moment("sd")
+
+    def _response(self, output: str) -> tuple[str, Response]:
+        """The output that this name or column belongs to, and the response of just that."""
+        if output in self.responses:
+            return output, self.responses[output]
+        ((response, source, _),) = self._route(self.layout.locate([output]))
+        return output.rpartition("[")[0], response.restricted(source)
+
+    def _indices(self, output: str) -> tuple[list[str], sensitivity.Indices]:
+        name, response = self._response(output)
+        if name in (refusals := self._refusals()):
+            raise UqpopError(refusals[name])
+        labels = [", ".join(block.names) for block in self.inputs.blocks]
+        return labels, sensitivity.indices(response, self.inputs)
+
+    def sobol(self, output: str) -> pd.DataFrame:
+        """The `first` and `total` Sobol indices of an output or one of its columns, by input.
+
+        Inputs with a joint distribution share one row, such as "a, b": the variance cannot be
+        divided between dependent inputs without an arbitrary choice.
+        """
+        labels, found = self._indices(output)
+        columns = {"first": found.first, "total": found.total}
+        return pd.DataFrame(columns, index=pd.Index(labels, name="parameter"))
+
+    def interactions(self, output: str) -> pd.Series:
+        """The second-order Sobol index of each pair of inputs, largest first."""
+        labels, found = self._indices(output)
+        pairs = pd.MultiIndex.from_tuples(list(combinations(labels, 2)), names=["one", "other"])
+        values = found.second[np.triu_indices(len(labels), 1)]
+        return pd.Series(values, pairs, name="second").sort_values(ascending=False, kind="stable")
+
+    def screen(self, threshold: float = FIXABLE) -> list[str]:
+        """The inputs that can all be fixed at once, least important first.
+
+        In every output their total indices, and the surrogate's own squared error, sum to less
+        than `threshold`.
+        """
+        if not isinstance(threshold, float | int) or not 0 < threshold < 1:
+            raise UqpopError(f"threshold must be a share between 0 and 1, not {threshold!r}.")
+        totals = np.array([self._indices(name)[1].total for name in self.responses])
+        ranked = np.argsort(totals.max(axis=0), kind="stable")
+        lost = totals[:, ranked].cumsum(axis=1) + np.square(list(self.error.values()))[:, None]
+        fixable = ranked[lost.max(axis=0) < threshold]
+        return [name for block in fixable for name in self.inputs.blocks[block].names]
+
+    def to_chaospy(
+        self,
+        output: str,
+        centre: Mapping[str, float] | None = None,
+        scale: Mapping[str, float] | None = None,
+    ) -> Any:
+        """An output as a chaospy polynomial in q0, q1, ...: the inputs, in order.
+
+        With `centre` and `scale` by input, the variables are (input − centre) / scale instead.
+        """
+        (name, response), names = self._response(output), self.inputs.names
+        require_known([*(centre or {}), *(scale or {})], names, "parameter")
+        centres = np.array([(centre or {}).get(n, 0.0) for n in names], float)
+        scales = np.array([(scale or {}).get(n, 1.0) for n in names], float)
+        polynomial = export.to_chaospy(response, self.inputs, self.error[name], centres, scales)
+        shape = self.layout.shapes.get(output)
+        return polynomial.reshape(shape) if shape else polynomial[0]
+
+    @property
+    def failures(self) -> pd.DataFrame:
+        """The failed runs: their inputs, and the `error` text of each."""
+        rows = list(self.history.errors)
+        table = pd.DataFrame(self.history.points[rows], rows, list(self.inputs.names))
+        table.insert(table.shape[1], "error", list(self.history.errors.values()), True)
+        return table
+
+    def held_out(self, output: str) -> pd.DataFrame:
+        """The `actual` and `predicted` values of held-out runs, by `run` and `column`.
+
+        At most 1,000 runs and 64 columns of each output are kept.
+        """
+        kept, wanted = self.accuracy, self.layout.locate([output])
+        places = np.flatnonzero(np.isin(kept.columns, wanted))
+        names = np.array(list(self.layout.columns))[kept.columns[places]]
+        return pd.DataFrame(
+            {name: getattr(kept, name)[:, places].ravel() for name in ("actual", "predicted")},
+            pd.MultiIndex.from_product([kept.rows, names], names=["run", "column"]),
+        ).sort_index(level="run", sort_remaining=False)
+
+    def _display(self) -> tuple[str, Sequence[Sequence[str]], Sequence[str]]:
+        rows = [["output", "error", "method", "transform", "terms", "modes"]]
+        for name, response in self.responses.items():
+            terms, modes = map(str, response.core.coefficients.shape)
+            error = f"{self.error[name]:.2g}"
+            rows.append([name, error, response.method, response.transform, terms, modes])
+        notes = ["The error is the RMSE on held-out runs over the output's standard deviation."]
+        if self.focus_error:
+            notes.append(
+                f"Where the focus lies it is {max(self.focus_error.values()):.2g} or less."
+            )
+        if self.converged is False:
+            tolerance = number(self.provenance["tolerance"])
+            notes.append(f"The budget ran out before the tolerance of {tolerance} was met.")
+        if errors := self.history.errors:
+            notes.append(f"{len(errors):,} runs failed. The first: {next(iter(errors.values()))}")
+        notes += [f"Not trusted: {self.domain.describe(r)}." for r in self.domain.regions]
+        return f"Surrogate from {self.runs:,} runs", rows, notes
+
+    def save(self, path: PathLike) -> None:
+        """Write one versioned file, which `uqpop.load` reads."""
+        write_archive(path, "surrogate", self.to_record())
+
+    def to_record(self) -> Record:
+        """What `from_record` needs to rebuild this surrogate."""
+        return {
+            "initial": self.initial.to_record(),
+            "conditions": self.conditions.to_record(),
+            "units": list(self.units.items()),
+            "outputs": [
+                {"name": name, "shape": self.layout.shapes[name], "response": response.to_record()}
+                for name, response in self.responses.items()
+            ],
+            "accuracy": _entries(self.accuracy),
+            "low": self.domain.low,
+            "high": self.domain.high,
+            "failed_regions": [_entries(region) for region in self.domain.regions],
+            "history": _entries(self.history) | {"errors": list(self.history.errors.items())},
+        }
+
+    @classmethod
+    def from_record(cls, record: Record) -> "Surrogate":
+        """The surrogate that `to_record` described."""
+        initial, conditions = (Initial.from_record(record[k]) for k in ("initial", "conditions"))
+        inputs, outputs = Initial(initial.laws | conditions.laws), record["outputs"]
+        regions = [FailedRegion(**region) for region in record["failed_regions"]]
+        return cls(
+            initial,
+            conditions,
+            dict(record["units"]),
+            Layout({output["name"]: output["shape"] for output in outputs}),
+            {out["name"]: Response.from_record(out["response"], inputs) for out in outputs},
+            Accuracy(**record["accuracy"]),
+            Domain(inputs, record["low"], record["high"], regions),
+            History(**record["history"] | {"errors": dict(record["history"]["errors"])}),
+        )
+
+
+def _entries(instance: Any) -> Record:
+    return {field.name: getattr(instance, field.name) for field in fields(instance)}

@@ -1,0 +1,207 @@
+"""Run a model on a design that grows until its surrogate is good enough."""
+
+import warnings
+from collections.abc import Iterator
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from uqpop.arrays import BoolArray, FloatArray, Seed, generator, sobol_normal
+from uqpop.errors import UqpopError, quoted, require_count
+from uqpop.files import PathLike
+from uqpop.models import Initial, Model
+from uqpop.surrogate.building import (
+    LEAST_RUNS,
+    MOST_RUNS,
+    MOST_VALUES,
+    Builder,
+    read_settings,
+    require_size,
+    with_provenance,
+)
+from uqpop.surrogate.projection import projections
+from uqpop.surrogate.surrogate import Surrogate
+
+if TYPE_CHECKING:
+    from uqpop.models.runner import Runs
+
+TOLERANCE = 1e-4
+# The error is an estimate, so training goes on until it is under this share of the tolerance.
+SAFETY = 0.5
+FIRST_RUNS, GROWTH = 32, 1.5
+BUDGET_PER_INPUT, LEAST_BUDGET, MOST_BUDGET = 64, 256, 2048
+# One failure cannot show whether it was chance or the edge of a region; this many runs can.
+RUNS_AFTER_A_FAILURE = 128
+FOCUS_DRAWS = 16_384
+
+
+def train(
+    model: Model,
+    runs: int | None = None,
+    store: PathLike | None = None,
+    *,
+    tolerance: float = TOLERANCE,
+    budget: int | None = None,
+    method: str = "auto",
+    transform: str = "auto",
+    order: int | None = None,
+    focus: Any = None,
+    coarse: Model | None = None,
+    seed: Seed = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: bool | None = None,
+) -> Surrogate:
+    """The surrogate of `model`, from `runs` runs on a scrambled Sobol design.
+
+    Without `runs`, it adds runs until each output's relative error is within `tolerance` or the
+    `budget` is spent (64 runs per input, from 256 to 2,048); `converged` says which, and a miss
+    is also a warning. `store` is a folder that keeps finished runs. `focus` is a prior: most runs
+    go where it has its mass, and the tolerance applies there. `coarse` is a cheaper version of the
+    model, or its surrogate, which these runs correct. `method`, `transform` and `order` are as in
+    `fit`, and `method` may also be "projection". The last three options go to `run_points`.
+    """
+    if not isinstance(model, Model):
+        raise UqpopError(f"train needs a uqpop.Model, not {model!r}. For a table of runs, use fit.")
+    settings = read_settings(method, transform, order, model.inputs)
+    most = _most_runs(runs, budget, tolerance, len(model.inputs))
+    require_size(most, 1, settings)
+    if method == "projection" and (focus is not None or coarse is not None or transform == "log"):
+        raise UqpopError("Projection has fixed nodes, and takes no focus, coarse or transform.")
+    options: dict[str, Any] = {"workers": workers, "scheduler": scheduler, "progress": progress}
+    number = seed if isinstance(seed, int) else None
+    rng = generator(seed)
+    design = _Design(model.inputs, focus, model.initial.names, rng)
+    if isinstance(coarse, Model) and not isinstance(coarse, Surrogate):
+        # Its own design, so that the fine runs also meet the coarse surrogate's error.
+        coarse = train(coarse, None, store, tolerance=tolerance, seed=design.seed + 1, **options)
+    builder = Builder(model.initial, model.conditions, model.units, settings, coarse, rng)
+    runner = _Runner(model, store, options)
+    if method == "projection":
+        attempts = projections(builder, runner, design.spread, most, runs is None and order is None)
+    else:
+        attempts = _regressions(builder, runner, design, most, runs is None)
+    for surrogate in attempts:
+        errors = surrogate.focus_error or surrogate.error
+        failures_understood = not surrogate.history.errors or surrogate.runs >= RUNS_AFTER_A_FAILURE
+        if max(errors.values()) <= SAFETY * tolerance and failures_understood:
+            break
+    missed = [name for name, error in errors.items() if error > tolerance]
+    if missed and runs is None:
+        warnings.warn(
+            f"After {surrogate.runs:,} runs the error of {quoted(missed)} is up to "
+            f"{max(errors.values()):.2g}, above the tolerance of {tolerance:.2g}. Inference allows "
+            "for it. To lower it, raise budget; with a store, no run is repeated.",
+            stacklevel=2,
+        )
+    name = getattr(model.function, "__name__", type(model.function).__name__)
+    record = {"source": name, "model_version": model.version, "seed": number, "budget": most}
+    goal = {"tolerance": float(tolerance), "converged": not missed} if runs is None else {}
+    return with_provenance(surrogate, **record, **goal)
+
+
+def _most_runs(runs: int | None, budget: int | None, tolerance: float, inputs: int) -> int:
+    if isinstance(tolerance, bool) or not isinstance(tolerance, Real) or not 0 < tolerance < np.inf:
+        raise UqpopError(f"tolerance must be a positive number, not {tolerance!r}.")
+    if runs is not None and budget is not None:
+        raise UqpopError("Give runs, for exactly that many, or budget, for at most that many.")
+    if runs is not None:
+        return require_count(runs, "runs", LEAST_RUNS, MOST_RUNS)
+    if budget is not None:
+        return require_count(budget, "budget", LEAST_RUNS, MOST_RUNS)
+    return default_budget(inputs)
+
+
+def default_budget(inputs: int) -> int:
+    """The most runs that `train` makes, unless told otherwise, for this many inputs."""
+    return min(max(BUDGET_PER_INPUT * inputs, LEAST_BUDGET), MOST_BUDGET)
+
+
+class _Design:
+    """An endless, repeatable list of points: a longer design starts with every shorter one."""
+
+    def __init__(
+        self, inputs: Initial, focus: Any, parameters: tuple[str, ...], rng: np.random.Generator
+    ) -> None:
+        self.inputs, self.seed = inputs, int(rng.integers(2**62))
+        self.draws = None if focus is None else self._draw(focus, parameters)
+
+    def _draw(self, focus: Any, parameters: tuple[str, ...]) -> FloatArray:
+        if not callable(getattr(focus, "sample", None)):
+            raise UqpopError(f"focus must be a prior or a posterior, not {focus!r}.")
+        table = focus.sample(FOCUS_DRAWS, seed=self.seed)
+        if missing := [name for name in parameters if name not in table]:
+            raise UqpopError(f"The focus has no parameter {quoted(missing)}.")
+        draws = table[list(parameters)].drop_duplicates().to_numpy(float)
+        low, high = self.inputs.low[: len(parameters)], self.inputs.high[: len(parameters)]
+        if (outside := ~((draws >= low) & (draws <= high)).all(axis=0)).any():
+            raise UqpopError(
+                f'The focus takes "{parameters[outside.argmax()]}" outside the model\'s range.'
+            )
+        return draws[generator(self.seed).permutation(len(draws))]
+
+    def spread(self, count: int) -> FloatArray:
+        """The first `count` points that fill the initial distribution."""
+        return self.inputs.from_scores(sobol_normal(count, len(self.inputs), generator(self.seed)))
+
+    def first(self, count: int) -> tuple[FloatArray, BoolArray]:
+        """The first `count` points, and which of them come from the focus."""
+        if self.draws is None:
+            return self.spread(count), np.zeros(count, bool)
+        # Half of the first points and three quarters of the rest; the others keep the whole
+        # range fitted, since a prior is itself computed over all of it.
+        place = np.arange(count)
+        focused = place % np.where(place < FIRST_RUNS, 2, 4) > 0
+        focused &= np.cumsum(focused) <= len(self.draws)
+        points, spread = np.empty((count, len(self.inputs))), self.spread(count)
+        points[~focused], points[focused] = spread[: np.sum(~focused)], spread[: focused.sum()]
+        points[focused, : self.draws.shape[1]] = self.draws[: focused.sum()]
+        return points, focused
+
+
+class _Runner:
+    """Runs the model at the points it has not been run at yet."""
+
+    def __init__(self, model: Model, store: PathLike | None, options: dict[str, Any]) -> None:
+        self.model, self.store, self.options = model, store, options
+        self.results: dict[bytes, FloatArray | str] = {}
+
+    def __call__(self, points: FloatArray) -> "Runs":
+        from uqpop.models.runner import Runs, run_points
+
+        keys = [point.tobytes() for point in points]
+        new = {key: row for row, key in enumerate(keys) if key not in self.results}
+        if new:
+            # With one earlier success in it, a batch of failures is not refused as a broken model.
+            old = [r for r, k in enumerate(keys) if isinstance(self.results.get(k), np.ndarray)]
+            rows = [*new.values(), *old[:0]]
+            done = run_points(self.model, points[rows], store=self.store, **self.options)
+            self.layout = done.layout
+            for row, key in enumerate(new):
+                self.results[key] = done.errors.get(row, done.values[row])
+        found = [self.results[key] for key in keys]
+        failed = np.full(self.layout.width, np.nan)
+        values = np.array([failed if isinstance(result, str) else result for result in found])
+        errors = {row: result for row, result in enumerate(found) if isinstance(result, str)}
+        return Runs(points, values, errors, self.layout, 0)
+
+
+def _regressions(
+    builder: Builder, runner: _Runner, design: _Design, most: int, adaptive: bool
+) -> Iterator[Surrogate]:
+    """Surrogates from ever more runs, up to `most`; or from `most` at once."""
+    # A coarse model leaves the fine runs little to explain, so they start from fewer.
+    count = FIRST_RUNS // 4 if builder.coarse else max(FIRST_RUNS, 2 * len(builder.inputs))
+    while True:
+        count = min(count, most) if adaptive else most
+        points, focused = design.first(count)
+        runs = runner(points)
+        if adaptive:
+            most = min(most, MOST_VALUES // runs.layout.width)
+        require_size(count, runs.layout.width, builder.settings)
+        if count >= most or count - len(runs.errors) >= 2 * LEAST_RUNS:
+            yield builder.build(runs, focused)
+        if count >= most:
+            return
+        count = int(count * GROWTH)
