@@ -10,7 +10,6 @@ import resource
 import sys
 
 import uqpop as uq
-from uqpop.errors import require_known
 
 TOLERANCE = 0.002
 MOST_GIGABYTES = 4.0
@@ -19,8 +18,7 @@ MOST_GIGABYTES = 4.0
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("table")
-    table = uq.read_table(parser.parse_args().table)
-    require_known(["E", "nu", "axial", "lateral"], list(table.columns), "column")
+    table = uq.read_table(parser.parse_args().table, ["E", "nu", "axial", "lateral"])
 
     ours = uq.dogbone.model()(E=table["E"], nu=table["nu"])
     errors = {name: (ours[name] / table[name] - 1).abs().max(skipna=False) for name in ours}

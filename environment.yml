@@ -1,0 +1,18 @@
+# What pip cannot supply: the finite-element libraries, and the compiled packages that must share
+# their BLAS. `./run` adds uqpop and its other dependencies with pip.
+name: uqpop
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - fenics-dolfinx=0.11
+  - petsc4py
+  - python-gmsh
+  - matplotlib-base
+  - numba
+  - numpy>=2
+  - pandas
+  - scikit-learn
+  - scipy
+  - pip
