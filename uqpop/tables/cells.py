@@ -1,5 +1,6 @@
 """The wanted columns of any table file, in blocks of rows, before their text becomes numbers."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -57,6 +58,10 @@ class Source:
         self.places: dict[str, int] = {}
         self.units: dict[str, str] = {}
         self._locate(names, every)
+        if not every:  # as asked, so that the file's order of columns changes nothing
+            rank = {name: index for index, name in enumerate(names.wanted)}
+            order = sorted(self.places, key=lambda name: _position(name, rank))
+            self.places = {name: self.places[name] for name in order}
         self._require(required, optional, every)
         if self._are_units(below):
             self.start += 1
@@ -86,7 +91,7 @@ class Source:
                 continue
             if name in self.places:
                 raise UqpopError(
-                    f'{self.path}: columns {self.places[name] + 1} and {place + 1} are both '
+                    f"{self.path}: columns {self.places[name] + 1} and {place + 1} are both "
                     f'"{name}". Rename one of them.'
                 )
             self.places[name] = place
@@ -103,9 +108,9 @@ class Source:
             raise UqpopError(f"{self.path}: {error}")
 
     def _are_units(self, row: Row) -> bool:
-        filled = [cell for cell in row if cell.lower() not in MISSING]
-        ours = [row[at] for at in self.places.values() if at < len(row) and row[at] in filled]
-        if not ours or any(looks_numeric(cell) for cell in filled):
+        cells = [row[at] for at in self.places.values() if at < len(row)]
+        ours = [cell for cell in cells if cell == "-" or cell.lower() not in MISSING]
+        if not ours or any(map(looks_numeric, row)):
             return False
         labelled = row[0].lower().strip(":") in ("unit", "units")
         return labelled or all(map(is_unit, ours))
@@ -140,13 +145,16 @@ class Source:
 
     def _block(self, batch: list[Sequence[str]], first: int) -> Block:
         width, faults = len(self.header), {}
+        needed = max(self.places.values(), default=0) + 1
         for index in np.flatnonzero(np.fromiter(map(len, batch), int) != width):
             row = [cell.strip() for cell in batch[index]]
             batch[index] = [] if is_comment(row) else row[:width]
-            if batch[index] and extent(row) > width and self.suffix not in EXCEL:
+            # With a cell too many or too few, values may sit in the wrong columns.
+            shifted = extent(row) > width or len(row) < needed
+            if shifted and any(batch[index]) and self.suffix not in EXCEL:
                 faults[first + int(index)] = (
-                    f"it has {extent(row)} cells, but the header has {width}. Put quotation marks "
-                    f"around any cell that holds {self.dialect.separator!r}."
+                    f"the header has {width} cells, but this row has {len(row)}. Give it as many, "
+                    f"with quotation marks around any that holds {self.dialect.separator!r}."
                 )
         columns = zip_longest(*chain([self.header], batch), fillvalue="")
         cells = [self._text(column[1:]) for column in columns]
@@ -169,6 +177,14 @@ class Source:
                 columns = {name: _simplified(batch[typed[name]]) for name in typed}
                 yield Block(first + np.arange(len(batch)), columns)
                 first += len(batch)
+
+
+def _position(name: str, rank: Mapping[str, int]) -> tuple[int, ...]:
+    """Where a column, or a curve and then the place in it, comes among the wanted ones."""
+    if name in rank:
+        return (rank[name],)
+    curve, _, index = name.rpartition("[")
+    return rank[curve], *map(int, re.findall(r"\d+", index))
 
 
 def _all_equal(columns: Sequence[pa.Array], row: Row) -> BoolArray:

@@ -95,11 +95,10 @@ def _is_title(upper: Row, lower: Row) -> bool:
 
 def _header_by_shape(rows: Sequence[Row]) -> int | None:
     """The first fullest row of words above the data, unless a gap sets it off as a title."""
-    extents = Counter(extent(row) for row in rows if any(row))
+    with_numbers = [row for row in rows if any(map(looks_numeric, row))]
+    extents = Counter(map(extent, with_numbers or filter(any, rows)))
     if not extents:
         return None
-    below_words = [row for row in rows if any(map(looks_numeric, row))]
-    extents = Counter(map(extent, below_words)) or extents
     usual = max(extents, key=lambda width: (extents[width], width))
     full = [i for i, row in enumerate(rows) if extent(row) >= usual and not is_comment(row)]
     best = None
@@ -110,7 +109,7 @@ def _header_by_shape(rows: Sequence[Row]) -> int | None:
                 break
         elif best is None or len(cells) > sum(map(bool, rows[best])):
             best = index
-        elif not below_words:
+        elif not with_numbers:
             break
         elif not any(rows[best + 1]) and not all(map(is_unit, cells)):
             best = index
