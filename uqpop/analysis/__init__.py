@@ -1,0 +1,1 @@
+"""Questions asked of models, priors and posteriors: validation, closed forms and design."""
