@@ -10,14 +10,14 @@ from uqpop.arrays import FloatArray, IntArray
 from uqpop.files import Record
 from uqpop.models import Initial
 from uqpop.surrogate.axes import Coordinates
-from uqpop.surrogate.indices import distinct
+from uqpop.surrogate.nested import NestedSum
 
 # Below this many linear factors in a batch, the cost is the number of NumPy calls, not the work.
 FEW_FACTORS = 30_000
 # Numbers in the working tables of one block of points: about what a core's own cache holds.
 BLOCK_NUMBERS = 2**17
-# A matrix product does about this many multiplications in the time of one elementwise product.
-MATRIX_ADVANTAGE = 12
+# With more modes or fewer points, one matrix of terms is quicker than a nested sum per mode.
+MOST_NESTED_MODES, LEAST_NESTED_POINTS = 3, 512
 
 
 def tabulate(coordinates: Coordinates, t: FloatArray, degrees: Sequence[int]) -> list[FloatArray]:
@@ -38,29 +38,6 @@ def basis_matrix(tables: Sequence[FloatArray], indices: IntArray) -> FloatArray:
     return matrix
 
 
-class _Products:
-    """The distinct terms in some of the inputs, each one product away from an earlier term."""
-
-    def __init__(self, indices: IntArray, first_input: int) -> None:
-        self.steps: list[tuple[int, int, int]] = []  # the earlier term, the input, the degree
-        known: dict[tuple[int, int, int], int] = {}
-        self.rows = np.zeros(len(indices), np.intp)
-        for term, column in zip(*np.nonzero(indices), strict=True):
-            step = (int(self.rows[term]), first_input + int(column), int(indices[term, column]))
-            if step not in known:
-                self.steps.append(step)
-                known[step] = len(self.steps)
-            self.rows[term] = known[step]
-        self.size = len(self.steps) + 1
-
-    def fill(self, tables: list[FloatArray], space: FloatArray) -> FloatArray:
-        """The terms' values, written into `space`, whose first row holds ones."""
-        rows = list(space)
-        for row, (earlier, column, degree) in zip(rows[1:], self.steps, strict=True):
-            np.multiply(rows[earlier], tables[column][degree], row)
-        return space
-
-
 @dataclass(frozen=True, eq=False)
 class Expansion:
     """Σ coefficients[term] × Π p[indices[term, input]], with the constant term first."""
@@ -72,7 +49,7 @@ class Expansion:
     def __call__(self, points: FloatArray) -> FloatArray:
         """The values at `points`, shape (points, modes)."""
         if len(points) * self._factor_count > FEW_FACTORS:
-            return self._in_blocks(points)
+            return self._many(points, self.coefficients)
         columns, roots, slopes, coefficients = self._factors
         factors = self.coordinates.unscaled(points).take(columns, axis=1)
         factors *= slopes
@@ -104,39 +81,27 @@ class Expansion:
         return columns, roots, slopes, coefficients
 
     @cached_property
-    def _split(self) -> tuple[_Products, _Products, FloatArray]:
-        """The sum as leftᵀ C right over two groups of inputs, so that BLAS does most of it."""
-        inputs, modes = self.indices.shape[1], self.coefficients.shape[1]
+    def _nested(self) -> NestedSum:
+        return NestedSum(self.coordinates, self.indices)
 
-        def work(cut: int) -> float:
-            left, right = (len(distinct(part)) for part in np.hsplit(self.indices, [cut]))
-            return left + right + right * modes * (1 + left / MATRIX_ADVANTAGE)
+    def combined(self, points: FloatArray, mix: FloatArray) -> FloatArray:
+        """`self(points) @ mix`, without computing more modes than `mix` has columns."""
+        if mix.shape[1] >= len(mix) or len(points) * self._factor_count <= FEW_FACTORS:
+            return self(points) @ mix
+        return self._many(points, self.coefficients @ mix)
 
-        cut = min(range(1, inputs + 1), key=work)
-        left, right = _Products(self.indices[:, :cut], 0), _Products(self.indices[:, cut:], cut)
-        matrix = np.zeros((modes, right.size, left.size))
-        matrix[:, right.rows, left.rows] = self.coefficients.T
-        return left, right, matrix.reshape(-1, left.size)
-
-    def _in_blocks(self, points: FloatArray) -> FloatArray:
-        left, right, matrix = self._split
-        values = np.empty((self.coefficients.shape[1], len(points)))
-        size = int(np.clip(BLOCK_NUMBERS // (left.size + right.size + len(matrix)), 2048, 8192))
-        size = min(size, len(points))
-        lefts, rights = np.ones((left.size, size)), np.ones((right.size, size))
-        sums = np.empty((len(matrix), size))
+    def _many(self, points: FloatArray, coefficients: FloatArray) -> FloatArray:
+        if coefficients.shape[1] <= MOST_NESTED_MODES and len(points) >= LEAST_NESTED_POINTS:
+            unscaled = self.coordinates.unscaled(points)
+            sums = [self._nested(unscaled, mode) for mode in coefficients.T]
+            return sums[0][:, None] if len(sums) == 1 else np.array(sums).T
+        values = np.empty((len(points), coefficients.shape[1]))
+        size = max(LEAST_NESTED_POINTS, BLOCK_NUMBERS // len(self.indices))
         for start in range(0, len(points), size):
-            block = np.asfortranarray(points[start : start + size])
-            count = len(block)
-            tables = tabulate(self.coordinates, self.coordinates(block), self._degrees)
-            np.matmul(matrix, left.fill(tables, lefts[:, :count]), out=sums[:, :count])
-            np.einsum(
-                "mrp,rp->mp",
-                sums.reshape(-1, right.size, size)[:, :, :count],
-                right.fill(tables, rights[:, :count]),
-                out=values[:, start : start + count],
-            )
-        return values.T
+            t = self.coordinates(points[start : start + size])
+            matrix = basis_matrix(tabulate(self.coordinates, t, self._degrees), self.indices)
+            values[start : start + size] = matrix.T @ coefficients
+        return values
 
     def gradient(self, points: FloatArray) -> FloatArray:
         """The derivatives by the inputs, shape (points, modes, inputs)."""

@@ -40,6 +40,10 @@ class GaussianProcess:
             values[start : start + block] = (1 + r + r * r / 3) * np.exp(-r) @ self.coefficients
         return values
 
+    def combined(self, points: FloatArray, mix: FloatArray) -> FloatArray:
+        """`self(points) @ mix`."""
+        return self(points) @ mix
+
     def gradient(self, points: FloatArray) -> FloatArray:
         """The derivatives by the inputs, shape (points, modes, inputs)."""
         scaled = self.coordinates(points) / self.lengths

@@ -65,7 +65,7 @@ def _sparse(
 
     Matching pursuit is the quickest solver, so it finds the neighbourhood for the others.
     """
-    most = min(MOST_CANDIDATES, max(4 * len(targets), 6 * len(degrees), 60))
+    most = min(MOST_CANDIDATES, max(4 * len(targets), len(degrees) * (len(degrees) + 6) // 2, 60))
     start, grades = graded(degrees, order, most, 1)
     pool, ranks = start, np.searchsorted(grades, grades, side="right")
     for name in dict.fromkeys(["omp", method]):
@@ -77,7 +77,9 @@ def _sparse(
             active = pool[solution.terms]
             if solution.score < least:
                 least, best = solution.score, (active, solution.coefficients)
-            if misses == 2 or least < np.log(solvers.EXACT) + 8:
+            if solution.exact:
+                return active, solution.coefficients
+            if misses == 2:
                 break
             sizes = np.linalg.norm(solution.coefficients, axis=1)
             pool = grown(active, sizes, start, degrees, order, most)

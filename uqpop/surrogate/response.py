@@ -71,7 +71,7 @@ class Response:
     def _inner(self, points: FloatArray, columns: Columns) -> FloatArray:
         if self._folded is not None:
             return self._folded(points)
-        z = self.core(points) @ self.modes[:, columns]
+        z = self.core.combined(points, self.modes[:, columns])
         z += self.offset[columns]
         return z
 

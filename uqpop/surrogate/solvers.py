@@ -19,8 +19,10 @@ MOST_TERMS = 500
 MOST_TERMS_PER_RUN = 0.85
 # A term with less than this share of its squared norm outside the span of others adds only noise.
 DEPENDENT = 1e-11
-# A relative mean square error that is rounding alone.
-EXACT = 1e-26
+# A relative mean square error that is little more than rounding.
+EXACT = 1e-22
+# No simulator is good to this share of its spread, so smaller terms would only slow evaluation.
+SMALLEST_COEFFICIENT = 1e-8
 # LARS follows one target at a time; this many leading modes take turns to name terms.
 LARS_MODES = 3
 BCS_SWEEPS = 25
@@ -33,6 +35,7 @@ class Solution:
     terms: IntArray
     coefficients: FloatArray  # shape (chosen terms, modes)
     score: float
+    exact: bool = False
 
 
 class _Path:
@@ -53,7 +56,7 @@ class _Path:
         self.scores: list[float] = []
         self.trace = self.spent = self.squares = 0.0
         self.best = 0
-        self.finished = False
+        self.finished = self.exact = False
 
     def add(self, term: int) -> bool:
         """Add a term, unless it depends on the earlier ones."""
@@ -84,7 +87,8 @@ class _Path:
         self.scores.append(np.log(max(error, EXACT) * (1 + self.trace)) + self.spent)
         if self.scores[-1] < self.scores[self.best]:
             self.best = len(self.terms) - 1
-        self.finished = len(self.terms) == self.most or error < EXACT
+        self.exact = error < EXACT
+        self.finished = self.exact or len(self.terms) == self.most
 
     @property
     def stalled(self) -> bool:
@@ -92,12 +96,13 @@ class _Path:
         return self.finished or len(self.terms) > 12 + 1.25 * self.best
 
     def solution(self, last: int) -> Solution:
-        """The fit on the terms up to position `last`, without those that are rounding alone."""
+        """The fit on the terms up to position `last`, without those too small to matter."""
         coefficients = self.inverse[: last + 1, : last + 1].T @ self.projections[: last + 1]
-        kept = (coefficients**2).sum(axis=1) > EXACT / 100
+        kept = np.linalg.norm(coefficients, axis=1) > SMALLEST_COEFFICIENT
         kept[0] = True
         terms = np.array(self.terms[: last + 1])
-        return Solution(terms[kept], coefficients[kept], self.scores[last])
+        exact = self.exact and last + 1 == len(self.terms)
+        return Solution(terms[kept], coefficients[kept], self.scores[last], exact)
 
 
 def least_squares(matrix: FloatArray, targets: FloatArray, ends: BoolArray) -> Solution:
