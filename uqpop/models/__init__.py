@@ -1,6 +1,7 @@
 """Models, the distributions of their inputs, and their runs."""
 
-from uqpop.models.initial import SCORE_LIMIT, Initial
+from uqpop.models.initial import Initial
+from uqpop.models.laws import SCORE_LIMIT
 from uqpop.models.layout import Layout
 from uqpop.models.model import Model
 from uqpop.models.program import Program

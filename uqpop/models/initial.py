@@ -9,10 +9,7 @@ import numpy as np
 from uqpop.arrays import FloatArray
 from uqpop.errors import UqpopError, quoted
 from uqpop.files import Record
-from uqpop.models.laws import Law, as_law, law_from_record
-
-# Beyond 8 standard deviations a probability rounds to 1, so no search or sampler goes further.
-SCORE_LIMIT = 8.0
+from uqpop.models.laws import SCORE_LIMIT, Law, as_law, law_from_record
 
 
 @dataclass(frozen=True)
@@ -42,18 +39,18 @@ class Initial:
         self.blocks: list[Block] = []
         for key, distribution in distributions.items():
             names = key if isinstance(key, tuple) else (key,)
-            law = as_law(distribution, quoted(names))
-            if law.dimension != len(names):
-                raise UqpopError(f"The distribution of {quoted(names)} has {law.dimension} values.")
-            start = len(self.names)
-            self.blocks.append(Block(names, law, slice(start, start + len(names))))
-            self.names += names
+            for law in _checked_law(names, distribution).factors():
+                columns = slice(len(self.names), len(self.names) + law.dimension)
+                self.names += names[: law.dimension]
+                self.blocks.append(Block(self.names[columns], law, columns))
+                names = names[law.dimension :]
         for name in self.names:
-            if not isinstance(name, str) or self.names.count(name) > 1:
+            if not isinstance(name, str) or not name.strip() or self.names.count(name) > 1:
                 raise UqpopError(f"Each name must be text and appear once; check {name!r}.")
         self.low = np.array([end for block in self.blocks for end in block.law.low])
         self.high = np.array([end for block in self.blocks for end in block.law.high])
         self.discrete = np.array([b.law.discrete for b in self.blocks for _ in b.names], bool)
+        self.integer = np.array([b.law.integer for b in self.blocks for _ in b.names], bool)
         self.uniform = np.array([b.law.uniform for b in self.blocks for _ in b.names], bool)
 
     def __len__(self) -> int:
@@ -86,3 +83,22 @@ class Initial:
     def from_record(cls, record: list[Record]) -> "Initial":
         """The distribution that `to_record` described."""
         return cls({tuple(block["names"]): law_from_record(block) for block in record})
+
+
+def _checked_law(names: tuple[str, ...], distribution: Any) -> Law:
+    label = quoted(names)
+    law = as_law(distribution, label)
+    if law.dimension != len(names):
+        raise UqpopError(
+            f"The distribution of {label} describes {law.dimension} quantities, not {len(names)}. "
+            "Give a joint distribution a tuple with one name for each."
+        )
+    if law is not distribution:
+        with np.errstate(all="ignore"):
+            ends = law.from_scores(SCORE_LIMIT * np.outer([-1.0, 1.0], np.ones(len(names))))
+        if not np.isfinite(ends).all():
+            raise UqpopError(
+                f"The distribution of {label} reaches values too large to compute with. Narrow it; "
+                "a lognormal's spread, for one, is that of the logarithm."
+            )
+    return law
