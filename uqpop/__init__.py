@@ -17,6 +17,7 @@ _HOMES = {
     "train": "uqpop.surrogate",
     "Posterior": "uqpop.inference",
     "Prior": "uqpop.inference",
+    "Unknown": "uqpop.inference",
     "load": "uqpop.inference",
     "population_prior": "uqpop.inference",
     "standard_prior": "uqpop.inference",

@@ -1,0 +1,47 @@
+"""From readings to a checked posterior: which prior to answer under, or whether to refuse."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from uqpop.inference.background import Background
+from uqpop.inference.likelihood import Likelihood
+from uqpop.inference.methods import Solution, solve
+from uqpop.inference.refusals import IMPOSSIBLE, misfit_refusal, require_in_range, trusted_part
+from uqpop.inference.typicality import ATYPICAL, p_value
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A posterior's samples, and the verdict on its data."""
+
+    solution: Solution
+    p_value: float
+    atypical: bool
+    untrusted: float  # the share left out because the model is unknown there
+
+
+def answer(
+    background: Background,
+    likelihood: Likelihood,
+    method: str,
+    check: bool,
+    rng: np.random.Generator,
+) -> Answer:
+    """The posterior under the prior; under the initial distribution if the data are atypical."""
+    if check:
+        require_in_range(background, likelihood)
+    usualness = p_value(background, likelihood)
+    atypical = check and usualness < ATYPICAL
+    solution = solve(background.standard if atypical else background, likelihood, method, rng)
+    refusal = misfit_refusal(likelihood, solution) if check else None
+    if refusal and background.ratio and not atypical:
+        # Nothing in the population fits; something in the initial range may.
+        usualness, atypical = min(usualness, IMPOSSIBLE), True
+        solution = solve(background.standard, likelihood, method, rng)
+        refusal = misfit_refusal(likelihood, solution)
+    if refusal:
+        raise refusal
+    settings = likelihood.sites.settings
+    cloud, untrusted = trusted_part(solution.samples, solution.cloud, settings, "posterior")
+    return Answer(replace(solution, cloud=cloud), usualness, atypical, untrusted)

@@ -1,0 +1,154 @@
+"""The outputs under a prior or a posterior, with the model's error and any noise added."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from uqpop.arrays import FloatArray, IntArray, sobol_normal
+from uqpop.errors import UqpopError
+from uqpop.inference.likelihood import Likelihood
+from uqpop.inference.methods import Solution
+from uqpop.inference.model_error import ModelError, square_root
+from uqpop.inference.noise import noise_by_name, owners
+from uqpop.inference.readings import Sites
+from uqpop.inference.refusals import trusted_part
+from uqpop.inference.summary import Summary
+from uqpop.models import Initial, Layout, Model
+from uqpop.population.samples import Samples
+from uqpop.sampling.target import Cloud
+from uqpop.sampling.weights import resample
+
+# A wide prediction uses fewer samples, down to the least, to stay within this many numbers.
+ROOM, LEAST_SAMPLES, MOST_COLUMNS = 2**23, 1000, 250_000
+# Past this many columns the error is drawn column by column, which is right for each alone.
+MOST_CORRELATED = 2000
+MOST_QUASI_RANDOM = 32
+
+
+class Prediction(Summary):
+    """The distribution of a model's outputs, or of new measurements of them."""
+
+    def __init__(
+        self, model: Model, layout: Layout, values: FloatArray, weights: FloatArray, title: str
+    ) -> None:
+        self.model, self.layout, self._values, self.weights = model, layout, values, weights
+        self.title = title
+
+    @property
+    def values(self) -> FloatArray:
+        return self._values
+
+    def _display(self) -> tuple[str, Sequence[Sequence[str]], Sequence[str]]:
+        return self.title, self._table(), []
+
+
+def predict(
+    solution: Solution,
+    likelihood: Likelihood | None,
+    error: ModelError,
+    outputs: Sequence[str] | str | None,
+    noise: Any,
+    setting: FloatArray,
+    rng: np.random.Generator,
+) -> Prediction:
+    """These outputs at one setting. `likelihood` holds the data that `solution` has seen."""
+    model = error.model
+    names = list(model.layout.shapes) if outputs is None else outputs
+    names = list(dict.fromkeys([names] if isinstance(names, str) else names))
+    columns = model.layout.locate(names)
+    if not 0 < len(columns) <= MOST_COLUMNS:
+        raise UqpopError(
+            f"A prediction takes 1 to {MOST_COLUMNS:,} columns, not {len(columns):,}. Choose them "
+            "with outputs=."
+        )
+    cloud = trusted_part(solution.samples, solution.cloud, setting[None], "distribution")[0]
+    solution = _within_room(Solution(solution.samples, cloud, solution.method), len(columns), rng)
+    sites = Sites(columns, np.tile(setting, (len(columns), 1)))
+    values = sites.at(solution.samples) + error.mean(sites)
+    draw = _Scores(solution, rng)
+    if error.sd(sites).any():
+        values += _error(sites, error, solution, likelihood, draw)
+    if noise is not None:
+        _add_noise(values, columns, noise_by_name(model, noise), solution, likelihood, draw)
+    layout = Layout({name: model.layout.shapes.get(name, ()) for name in names})
+    title = "Predicted outputs" if noise is None else "Predicted measurements"
+    return Prediction(model, layout, values, solution.cloud.weights, title)
+
+
+def _within_room(solution: Solution, width: int, rng: np.random.Generator) -> Solution:
+    count = max(LEAST_SAMPLES, ROOM // width)
+    if len(solution.samples) <= count:
+        return solution
+    cloud = Cloud.of_initial(solution.cloud.scores[resample(solution.cloud.weights, count, rng)])
+    return Solution(Samples(solution.samples.model, cloud.scores), cloud, solution.method)
+
+
+class _Scores:
+    """Fresh columns of normal scores for a solution's samples; quasi-random while they are few."""
+
+    def __init__(self, solution: Solution, rng: np.random.Generator) -> None:
+        self.count, self.used = solution.cloud.scores.shape
+        self.used += 1  # a mixture's draws take one more Sobol dimension than they have
+        self.rng = rng
+
+    def __call__(self, columns: int) -> FloatArray:
+        first, self.used = self.used, self.used + columns
+        if self.used > MOST_QUASI_RANDOM:
+            return self.rng.standard_normal((self.count, columns))
+        return sobol_normal(self.count, self.used, self.rng)[:, first:]
+
+
+def _error(
+    sites: Sites,
+    error: ModelError,
+    solution: Solution,
+    likelihood: Likelihood | None,
+    draw: _Scores,
+) -> FloatArray:
+    """Draws of the error at `sites`, given what the readings showed of it at theirs."""
+    if len(sites) > MOST_CORRELATED:
+        return error.sd(sites) * draw(len(sites))
+    if likelihood is None or (likelihood.covariance is None and not likelihood.loadings.size):
+        root = square_root(error.covariance(sites))
+        return draw(root.shape[1]) @ root.T
+    seen, count = likelihood.sites, len(sites)
+    both = Sites(np.r_[sites.columns, seen.columns], np.vstack([sites.settings, seen.settings]))
+    joint = error.covariance(both)
+    if likelihood.covariance is None:
+        shown, spread = likelihood.sampled_error(solution.extra), joint[count:, count:]
+    else:
+        shown = likelihood.means - likelihood.bias - seen.at(solution.samples)
+        spread = likelihood.covariance
+    scale = np.where(np.diag(spread) > 0, np.sqrt(np.diag(spread)), 1.0)
+    inverse = np.linalg.pinv(spread / np.outer(scale, scale), 1e-10, hermitian=True)
+    gain = (joint[:count, count:] / scale) @ inverse / scale
+    root = square_root(joint[:count, :count] - gain @ joint[count:, :count])
+    return np.nan_to_num(shown) @ gain.T + draw(root.shape[1]) @ root.T
+
+
+def _add_noise(
+    values: FloatArray,
+    columns: IntArray,
+    entries: dict[str, Any],
+    solution: Solution,
+    likelihood: Likelihood | None,
+    draw: _Scores,
+) -> None:
+    """Turn `values` into readings. A noise level that was inferred keeps what was learned."""
+    learned = likelihood.unknowns if likelihood else Initial({})
+    inferred = learned.from_scores(solution.extra[:, : len(learned)])
+    owner = owners(solution.samples.model, entries)[columns]
+    for position, (name, (own, noise)) in enumerate(entries.items()):
+        if (mine := owner == position).any():
+            unknowns = np.empty((len(values), 0))
+            for unknown, law in noise.unknowns(name).items():
+                known = unknown in learned.names
+                new = (
+                    inferred[:, [learned.names.index(unknown)]]
+                    if known
+                    else law.from_scores(draw(1))
+                )
+                unknowns = np.hstack([unknowns, new])
+            kind = noise.at(columns[mine] - own[0])
+            values[:, mine] = kind.draw(values[:, mine], unknowns, draw(int(mine.sum())))

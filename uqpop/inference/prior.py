@@ -1,0 +1,232 @@
+"""Priors and posteriors. A posterior is a prior that has seen data."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from uqpop.arrays import FloatArray, Seed, generator
+from uqpop.display import ByName
+from uqpop.files import PathLike
+from uqpop.inference import storage
+from uqpop.inference.answer import Answer, answer
+from uqpop.inference.background import Background
+from uqpop.inference.likelihood import Likelihood
+from uqpop.inference.methods import Solution, solve
+from uqpop.inference.prediction import Prediction, predict
+from uqpop.inference.readings import Readings, read
+from uqpop.inference.summary import Summary
+from uqpop.inference.typicality import p_value
+from uqpop.models import Layout, Model
+from uqpop.population.check import Check
+from uqpop.population.samples import one_setting
+
+
+class Prior(Summary):
+    """A distribution of a model's parameters, made by `population_prior` or `standard_prior`.
+
+    `check` shows how well a population prior reproduces its population; otherwise it is None.
+    """
+
+    likelihood: Likelihood | None = None
+
+    def __init__(self, background: Background, check: Check | None) -> None:
+        self.background, self.check = background, check
+        self.solution = Solution(background.samples, background.cloud, "reweight")
+        self.layout = Layout(dict.fromkeys(self.model.initial.names, ()))
+        self.weights = background.cloud.weights
+
+    @property
+    def model(self) -> Model:
+        """The model whose parameters these are."""
+        return self.background.model
+
+    @property
+    def values(self) -> FloatArray:
+        return self.solution.samples.values
+
+    @property
+    def kl(self) -> float:
+        """The Kullback-Leibler divergence from the initial distribution, in nats."""
+        return self.solution.cloud.kl
+
+    @property
+    def effective_size(self) -> float:
+        """The number of independent samples that the weighted ones are worth."""
+        return self.solution.cloud.effective_size
+
+    @cached_property
+    def monte_carlo_error(self) -> ByName[float]:
+        """The standard error of each mean, in its units. It errs high with few parameters."""
+        efficiency = self.solution.cloud.efficiency
+        return self._by_name(
+            lambda values, weights: float(
+                np.linalg.norm(weights * (values - weights @ values)) / np.sqrt(efficiency)
+            )
+        )
+
+    def infer(
+        self,
+        data: Mapping[str, Any],
+        noise: Mapping[str, Any],
+        method: str = "auto",
+        *,
+        conditions: Mapping[str, Any] | None = None,
+        check: bool = True,
+        seed: Seed = None,
+    ) -> "Posterior":
+        """The posterior of one individual.
+
+        `data` maps an output to a value or a list of repeats, and `noise` maps it to a standard
+        deviation or a noise model. A condition has one value, or one for each repeat. With
+        `check=False`, Bayes' rule is applied even to data that are atypical or cannot be fitted.
+        """
+        earlier = self.likelihood.readings if self.likelihood else ()
+        readings = read(self.model, data, noise, self._completed(conditions))
+        likelihood = Likelihood((*earlier, *readings), self.background.error)
+        result = answer(self.background, likelihood, method, check, generator(seed))
+        return Posterior(self.background, self.check, likelihood, result, len(earlier))
+
+    def predict(
+        self,
+        noise: Mapping[str, Any] | None = None,
+        *,
+        outputs: Sequence[str] | str | None = None,
+        conditions: Mapping[str, Any] | None = None,
+        seed: Seed = None,
+    ) -> Prediction:
+        """The distribution of the outputs; with `noise`, of a new measurement of them."""
+        setting = one_setting(self.model, self._completed(conditions))
+        error = self.background.error
+        return predict(
+            self.solution, self.likelihood, error, outputs, noise, setting, generator(seed)
+        )
+
+    def _completed(self, conditions: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+        """The conditions given, and those that all of this individual's readings had in common."""
+        if not self.likelihood or not (conditions is None or hasattr(conditions, "keys")):
+            return conditions
+        settings = zip(self.model.conditions.names, self.likelihood.sites.settings.T, strict=True)
+        shared = {name: values[0] for name, values in settings if np.ptp(values) == 0}
+        return shared | dict({} if conditions is None else conditions)
+
+    def save(self, path: PathLike) -> None:
+        """Write one versioned file for `uq.load`."""
+        storage.save(path, "prior", self.background, {"check": self.check})
+
+    def _display(self) -> tuple[str, Sequence[Sequence[str]], Sequence[str]]:
+        if not self.check:
+            return "Standard prior", self._table(), []
+        notes = [f"KL from the initial distribution {self.kl:.3f}.", self.check.verdict]
+        return "Population prior", self._table(), notes
+
+
+class Posterior(Prior):
+    """An individual's parameters, given its data.
+
+    `p_value` says how usual all its data are under the first prior. Below 0.001 `status` is
+    "atypical", and every figure is that of ordinary Bayes.
+    """
+
+    likelihood: Likelihood
+
+    def __init__(
+        self,
+        background: Background,
+        check: Check | None,
+        likelihood: Likelihood,
+        answer: Answer,
+        earlier: int,
+    ) -> None:
+        super().__init__(background, check)
+        self.likelihood, self.answer = likelihood, answer
+        self._earlier = earlier  # the groups of readings that the prior had already seen
+        self.solution, self.weights = answer.solution, answer.solution.cloud.weights
+        self.layout = Layout(dict.fromkeys((*self.names, *likelihood.unknowns.names), ()))
+        self.method, self.p_value = answer.solution.method, answer.p_value
+        self.status = "atypical" if answer.atypical else "ok"
+
+    @cached_property
+    def values(self) -> FloatArray:
+        unknowns, parameters = self.likelihood.unknowns, self.solution.samples.values
+        if not len(unknowns):
+            return parameters
+        return np.hstack(
+            [parameters, unknowns.from_scores(self.solution.extra[:, : len(unknowns)])]
+        )
+
+    @cached_property
+    def prior(self) -> Prior:
+        """The prior before any of this individual's data."""
+        return Prior(self.background, self.check)
+
+    @property
+    def _basis(self) -> Background:
+        return self.background.standard if self.answer.atypical else self.background
+
+    @cached_property
+    def standard(self) -> "Posterior":
+        """What ordinary Bayes makes of the same data."""
+        if self._basis.ratio is None:
+            return self
+        standard = self.background.standard
+        solution = solve(standard, self.likelihood, "auto", generator(None))
+        result = Answer(solution, p_value(standard, self.likelihood), False, 0.0)
+        return Posterior(standard, None, self.likelihood, result, self._earlier)
+
+    @property
+    def total_log_evidence(self) -> float:
+        """The log density of all this individual's data under the first prior."""
+        return self.solution.cloud.log_evidence
+
+    @cached_property
+    def log_evidence(self) -> float:
+        """log C̃: the log density of the latest data, given any earlier ones."""
+        earlier: Sequence[Readings] = self.likelihood.readings[: self._earlier]
+        if not earlier:
+            return self.total_log_evidence
+        before = solve(self._basis, Likelihood(earlier, self._basis.error), "auto", generator(None))
+        return self.total_log_evidence - before.cloud.log_evidence
+
+    @property
+    def log_evidence_error(self) -> float:
+        """The Monte Carlo standard error of `total_log_evidence`."""
+        return self.solution.cloud.log_evidence_error
+
+    @property
+    def information_gain(self) -> float:
+        """(KL − standard KL) / standard KL: 0.9 means 90% more than ordinary Bayes learns."""
+        return relative_gain(self.kl, self.standard.kl)
+
+    def save(self, path: PathLike) -> None:
+        parts = {
+            "check": self.check,
+            "readings": self.likelihood.readings,
+            "answer": self.answer,
+            "earlier": self._earlier,
+        }
+        storage.save(path, "posterior", self.background, parts)
+
+    def _display(self) -> tuple[str, Sequence[Sequence[str]], Sequence[str]]:
+        gain = f"; information gain {self.information_gain:.1%}" if self._basis.ratio else ""
+        errors = [self.monte_carlo_error[name] / (self.sd[name] or 1) for name in self.names]
+        notes = [
+            f"Log evidence {self.log_evidence:.3f}; KL {self.kl:.3f}{gain}; p-value "
+            f"{self.p_value:.2g}.",
+            f"Monte Carlo error {max(errors):.2g} sd ({self.method}, {self.effective_size:,.0f} "
+            "effective samples).",
+        ]
+        if self.answer.atypical:
+            notes.append("Atypical: these data are unlike the prior's, so this is ordinary Bayes.")
+        if self.answer.untrusted:
+            notes.append(f"{self.answer.untrusted:.1%} is left out, where the model's runs failed.")
+        title = "Population posterior" if self._basis.ratio else "Standard posterior"
+        return title, self._table(), notes
+
+
+def relative_gain(kl: float, standard_kl: float) -> float:
+    """Equation 29 of White and others (2024); infinite if only the population taught anything."""
+    if standard_kl <= 1e-12:
+        return np.inf if kl > 1e-12 else 0.0
+    return (kl - standard_kl) / standard_kl

@@ -1,0 +1,115 @@
+"""An individual's data, checked and grouped by their noise."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from uqpop.arrays import FloatArray, IntArray
+from uqpop.errors import UqpopError, quoted
+from uqpop.inference.noise import Noise, noise_by_name, owners
+from uqpop.models import Model
+from uqpop.population.samples import Samples, condition_values
+
+MOST_READINGS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Sites:
+    """Places where a model is read: an output column at one setting of the conditions."""
+
+    columns: IntArray  # (sites,)
+    settings: FloatArray  # (sites, conditions)
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+    @classmethod
+    def distinct(cls, groups: Sequence["Sites"]) -> tuple["Sites", list[IntArray]]:
+        """The different sites among these groups, and where each group's are among them."""
+        rows = np.vstack([np.column_stack([group.columns, group.settings]) for group in groups])
+        unique, index = np.unique(rows, axis=0, return_inverse=True)
+        ends = np.cumsum([len(group) for group in groups])
+        return cls(unique[:, 0].astype(np.intp), unique[:, 1:]), np.split(index, ends[:-1])
+
+    def at(self, samples: Samples) -> FloatArray:
+        """The model's outputs here, shape (samples, sites)."""
+        if (self.settings == self.settings[0]).all():
+            return samples.outputs(self.columns, self.settings[0])
+        outputs = np.empty((len(samples), len(self)), order="F")
+        settings, index = np.unique(self.settings, axis=0, return_inverse=True)
+        for position, setting in enumerate(settings):
+            outputs[:, index == position] = samples.outputs(
+                self.columns[index == position], setting
+            )
+        return outputs
+
+
+@dataclass(frozen=True)
+class Readings:
+    """Readings that share one noise model, which was given under `name`."""
+
+    name: str
+    sites: Sites  # one per value
+    values: FloatArray
+    noise: Noise
+
+
+def read(
+    model: Model, data: Mapping[str, Any], noise: Any, conditions: Mapping[str, Any] | None
+) -> tuple[Readings, ...]:
+    """The arguments of `infer` as groups of readings."""
+    if not hasattr(data, "items") or not len(data):
+        raise UqpopError(f"data must map at least one output to its measured value, not {data!r}.")
+    settings = condition_values(model, conditions)
+    parts = [_entry(model, name, given, settings) for name, given in data.items()]
+    columns, rows, values = (np.concatenate(part) for part in zip(*parts, strict=True))
+    if len(values) > MOST_READINGS:
+        raise UqpopError(f"There are {len(values):,} readings; the limit is {MOST_READINGS:,}.")
+    entries = noise_by_name(model, noise)
+    owner = owners(model, entries)[columns]
+    if (owner < 0).any():
+        names = list(model.layout.columns)
+        bare = dict.fromkeys(names[column] for column in columns[owner < 0])
+        raise UqpopError(f"No noise is given for {quoted(bare)}. Add its standard deviation.")
+    groups = []
+    for position, (name, (own, kind)) in enumerate(entries.items()):
+        if (mine := owner == position).any():
+            sites = Sites(columns[mine], rows[mine])
+            groups.append(Readings(name, sites, values[mine], kind.at(columns[mine] - own[0])))
+    return tuple(groups)
+
+
+def _entry(
+    model: Model, name: str, given: Any, settings: list[FloatArray]
+) -> tuple[IntArray, FloatArray, FloatArray]:
+    """The column, conditions and value of each reading under one name of the data."""
+    columns, shape = model.layout.locate([name]), model.layout.shapes.get(name, ())
+    try:
+        values = np.array(given, float)
+    except (TypeError, ValueError):
+        raise UqpopError(f'The data for "{name}" must be numbers, not {given!r}.') from None
+    if shape not in (values.shape, values.shape[1:]):
+        wanted = f"an array of shape {shape}" if shape else "a number"
+        raise UqpopError(
+            f'The data for "{name}" must be {wanted} or a list of repeats, not of shape '
+            f"{values.shape}."
+        )
+    values = values.reshape(-1, len(columns))
+    # Along a curve NaN marks a point that was not measured; on its own it is a mistake.
+    measured = ~np.isnan(values) if shape else np.ones(values.shape, bool)
+    if not (measured.any() and np.isfinite(values[measured]).all()):
+        raise UqpopError(f'The data for "{name}" must be finite numbers, not {given!r}.')
+    rows = np.empty((len(values), len(settings)))
+    for position, (condition, value) in enumerate(
+        zip(model.conditions.names, settings, strict=True)
+    ):
+        if len(value) not in (1, len(values)):
+            raise UqpopError(
+                f'The condition "{condition}" has {len(value)} values, but "{name}" has '
+                f"{len(values)} readings. Give one value, or one for each reading."
+            )
+        rows[:, position] = value
+    repeat, point = np.nonzero(measured)
+    return columns[point], rows[repeat], values[measured]

@@ -1,0 +1,132 @@
+"""Data that the model cannot produce, and regions where a surrogate cannot answer."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from uqpop.arrays import FloatArray
+from uqpop.errors import UqpopError, quoted
+from uqpop.inference.background import Background
+from uqpop.inference.likelihood import Likelihood
+from uqpop.inference.methods import Solution
+from uqpop.models import SCORE_LIMIT
+from uqpop.population.reach import extreme, widen
+from uqpop.population.samples import Probe, Samples
+from uqpop.sampling.target import Cloud
+
+# Data are refused when even the best parameters would give such a misfit less often than this.
+IMPOSSIBLE = 1e-6
+IMPOSSIBLE_SDS = float(-special.ndtri(IMPOSSIBLE / 2))
+# Each site's range takes a pass over the samples, so only this many are screened before sampling.
+MOST_SCREENED = 16
+BEST_SAMPLES = 64
+# Up to this share of a distribution may be left out for lying where a surrogate's runs failed.
+MOST_UNTRUSTED = 0.1
+
+
+def require_in_range(background: Background, likelihood: Likelihood) -> None:
+    """Refuse, before any sampling, readings that disagree or lie far outside an output's range."""
+    repeats = likelihood.count - len(likelihood.normal) - sum(len(p) for _, p in likelihood.others)
+    if repeats and special.chdtrc(repeats, likelihood.scatter) < IMPOSSIBLE:
+        raise UqpopError(
+            f"Repeats of {_names(likelihood)} scatter {np.sqrt(likelihood.scatter / repeats):.3g} "
+            "times as much as their noise allows. Raise the noise, or infer it with uq.Unknown."
+        )
+    sites, initial = likelihood.sites, background.initial
+    sds = np.hypot(likelihood.sds, likelihood.error.sd(sites)[likelihood.normal])
+    screened = zip(likelihood.normal[:MOST_SCREENED], likelihood.means, sds, strict=False)
+    for site, mean, sd in screened:
+        probe = Probe(background.model, sites.columns[[site]], sites.settings[site])
+        value, slack = mean - likelihood.bias[site], IMPOSSIBLE_SDS * sd
+        low, high = _range(background, probe, searched=False)
+        if not low - slack <= value <= high + slack:
+            low, high = _range(background, probe, searched=True)
+        if not low - slack <= value <= high + slack:
+            raise UqpopError(
+                f'The model cannot produce "{probe.labels[0]}" = {mean:.4g}: it gives {low:.4g} to '
+                f"{high:.4g}, and the noise is {sd:.3g}. {widen(probe, initial)}"
+            )
+
+
+def _range(background: Background, probe: Probe, searched: bool) -> tuple[float, float]:
+    """The range of one output over the initial samples, or as far as a search extends it."""
+
+    def find() -> tuple[float, float]:
+        outputs = probe.at(background.initial)
+        if np.isnan(outputs).all():
+            raise UqpopError(
+                f'The model gives no finite "{probe.labels[0]}" over the initial range.'
+            )
+        if searched:
+            return extreme(probe, background.initial, -1), extreme(probe, background.initial, 1)
+        return float(np.nanmin(outputs)), float(np.nanmax(outputs))
+
+    key = "range", searched, probe.columns.tobytes(), probe.setting.tobytes()
+    return background.standard.remember(key, find)
+
+
+def misfit_refusal(likelihood: Likelihood, solution: Solution) -> UqpopError | None:
+    """The refusal that a posterior earns if none of its samples fits the data."""
+    cloud, model = solution.cloud, solution.samples.model
+    if solution.method == "reweight":
+        rows = np.argmax(cloud.weights, keepdims=True)
+        if _plausible(likelihood, solution, rows)[0]:
+            return None
+    rows = np.flatnonzero(cloud.weights)
+    rows = rows[:: 1 + len(rows) // (BEST_SAMPLES * 64)]
+    plausible, misfit = _plausible(likelihood, solution, rows)
+    if not plausible:
+        return UqpopError(
+            f"The model cannot produce these data for {_names(likelihood)}: the best fit misses them "
+            f"by {np.sqrt(misfit / likelihood.count):.3g} times their noise. Check the units, raise "
+            "the noise, or widen the initial ranges."
+        )
+    at_limit = cloud.weights @ (np.abs(cloud.scores) > SCORE_LIMIT - 0.5)
+    if at_limit.max() > 0.01:
+        names = (*model.initial.names, *likelihood.unknowns.names)
+        name = names[at_limit.argmax()] if at_limit.argmax() < len(names) else "the model's error"
+        return UqpopError(
+            f'These data need "{name}" at or past the very end of its initial distribution. Widen '
+            "it, or check the units."
+        )
+    return None
+
+
+def _plausible(likelihood: Likelihood, solution: Solution, rows: FloatArray) -> tuple[bool, float]:
+    if solution.samples.remembered and len(likelihood.sites) <= MOST_SCREENED:
+        misfits = likelihood.misfit(
+            likelihood.sites.at(solution.samples)[rows], solution.extra[rows]
+        )
+    else:
+        samples = Samples(solution.samples.model, solution.samples.scores[rows])
+        misfits = likelihood.over(likelihood.misfit, samples, solution.extra[rows])
+    return bool(special.chdtrc(likelihood.count, misfits.min()) >= IMPOSSIBLE), float(misfits.min())
+
+
+def _names(likelihood: Likelihood) -> str:
+    return quoted(dict.fromkeys(group.name for group in likelihood.readings))
+
+
+def trusted_part(
+    samples: Samples, cloud: Cloud, settings: FloatArray, what: str
+) -> tuple[Cloud, float]:
+    """The cloud without its samples where the model is unknown, and their share of it."""
+    trusted = np.ones(len(samples), bool)
+    for setting in np.unique(settings, axis=0) if settings.size else settings[:1]:
+        trusted &= samples.model.trusted(samples.points(setting))
+    if trusted.all():
+        return cloud, 0.0
+    share = float(cloud.weights[~trusted].sum())
+    if share > MOST_UNTRUSTED:
+        centre = cloud.weights[~trusted] @ samples.values[~trusted] / share
+        names = samples.model.initial.names
+        place = ", ".join(
+            f"{name} = {value:.4g}" for name, value in zip(names, centre, strict=True)
+        )
+        raise UqpopError(
+            f"{share:.0%} of the {what} lies where the model's runs failed or are missing, around "
+            f"{place}. Make the model run there and train again, or narrow the initial range."
+        )
+    part = cloud.reweighted(np.where(trusted, 0.0, -np.inf))
+    return replace(part, log_evidence_error=cloud.log_evidence_error), share

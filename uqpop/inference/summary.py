@@ -1,0 +1,115 @@
+"""What priors, posteriors and predictions all offer: moments, intervals and samples by name."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from uqpop.arrays import FloatArray, Seed, generator
+from uqpop.display import MOST_ROWS_SHOWN, ByName, Printable, number
+from uqpop.errors import UqpopError, require_count
+from uqpop.models import Layout
+from uqpop.sampling.weights import quantiles, resample
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MOST_SAMPLED_NUMBERS = 200_000_000
+# A summary leaves out undefined values while they hold no more than this share of the weight.
+MOST_UNDEFINED = 0.001
+
+
+class Summary(Printable):
+    """A distribution of named quantities, held as weighted samples.
+
+    `values` has shape (samples, columns), in the order of `names`, and `weights` sum to 1.
+    """
+
+    layout: Layout
+    weights: FloatArray
+
+    @property
+    def values(self) -> FloatArray:
+        """The samples in the user's units."""
+        raise NotImplementedError
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The quantities; a curve has one name per point."""
+        return tuple(self.layout.columns)
+
+    @cached_property
+    def _undefined(self) -> FloatArray:
+        missing = np.isnan(self.values)
+        return self.weights @ missing if missing.any() else np.zeros(self.layout.width)
+
+    def _by_name(self, compute: Callable[[FloatArray, FloatArray], Any]) -> ByName[Any]:
+        """`compute(values, weights)` for each column, and as arrays for each whole curve."""
+        results, refusals = {}, {}
+        for name, column, share in zip(self.names, self.values.T, self._undefined, strict=True):
+            if share > MOST_UNDEFINED:
+                refusals[name] = (
+                    f'The model gives no finite "{name}" for {share:.1%} of this distribution, so it '
+                    "has no summary. Cap the output in the model, or narrow the initial range."
+                )
+            elif (missing := np.isnan(column)).any():
+                results[name] = compute(column[~missing], self.weights[~missing] / (1 - share))
+            else:
+                results[name] = compute(column, self.weights)
+        for name, shape in self.layout.shapes.items():
+            points = self.names[self.layout.spans[name]] if shape else ()
+            if refused := [point for point in points if point in refusals]:
+                refusals[name] = refusals[refused[0]]
+            elif points:
+                parts = np.array([results[point] for point in points]).T
+                whole = parts.reshape(parts.shape[:-1] + shape)
+                results[name] = tuple(whole) if parts.ndim > 1 else whole
+        return ByName(results, refusals)
+
+    @cached_property
+    def mean(self) -> ByName[Any]:
+        """Each quantity's mean."""
+        return self._by_name(lambda values, weights: float(weights @ values))
+
+    @cached_property
+    def sd(self) -> ByName[Any]:
+        """Each quantity's standard deviation."""
+
+        def sd(values: FloatArray, weights: FloatArray) -> float:
+            deviations = values - values[weights.argmax()]
+            return float(np.sqrt(weights @ (deviations - weights @ deviations) ** 2))
+
+        return self._by_name(sd)
+
+    def interval(self, level: float = 0.9) -> ByName[Any]:
+        """Each quantity's central interval of this probability, as (low, high)."""
+        levels = np.array([1 - require_probability(level, "level"), 1 + level]) / 2
+        return self._by_name(lambda *column: tuple(quantiles(*column, levels).tolist()))
+
+    def sample(self, n: int = 1000, seed: Seed = None) -> "pd.DataFrame":
+        """`n` equally weighted samples, one per row."""
+        import pandas as pd
+
+        count = require_count(n, "n", 1, MOST_SAMPLED_NUMBERS // self.layout.width)
+        rows = resample(self.weights, count, generator(seed))
+        return pd.DataFrame(self.values[rows], columns=list(self.names))
+
+    def _table(self) -> Sequence[Sequence[str]]:
+        rows, intervals = [["", "mean", "sd", "5%", "95%"]], self.interval(0.9)
+        for position, name in enumerate(self.names):
+            if name not in intervals or position > MOST_ROWS_SHOWN:
+                rows.append([name, "undefined", "", "", ""])
+                continue
+            sd = self.sd[name]
+            low, high = (number(end, sd) for end in intervals[name])
+            rows.append([name, number(self.mean[name], sd), number(sd), low, high])
+        return rows
+
+
+def require_probability(value: Any, name: str) -> float:
+    """`value` if it lies strictly between 0 and 1, or a refusal naming the argument."""
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise UqpopError(f"{name} must lie between 0 and 1, such as 0.9, not {value!r}.")
+    return float(value)

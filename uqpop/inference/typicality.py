@@ -1,0 +1,134 @@
+"""The prior-predictive p-value: how usual an individual's data are under a prior."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from uqpop.arrays import FloatArray, IntArray, generator
+from uqpop.inference.background import Background
+from uqpop.inference.likelihood import BATCH, Likelihood
+from uqpop.population.samples import Samples
+from uqpop.sampling.mixture import Mixture
+from uqpop.sampling.mixture_fit import fit_mixture
+from uqpop.sampling.weights import resample
+
+# Below this p-value an individual is answered under the initial distribution. One ordinary
+# individual in a thousand then gets a wider interval than it needed.
+ATYPICAL = 0.001
+REPLICATES, FITTED = 16384, 4096
+MOST_DIRECTIONS, MOST_COMPONENTS = 12, 8
+
+
+def p_value(background: Background, likelihood: Likelihood) -> float:
+    """For one site, the two-sided tail probability; for more, that of a lower density."""
+    if len(likelihood.sites) > 1:
+        return _by_density(background, likelihood)
+    below = predictive_quantile(background, likelihood)
+    tail = 2 * min(below, 1 - below)
+    # A value between two peaks is in neither tail.
+    if tail >= ATYPICAL and _is_lonely(background, likelihood):
+        return min(tail, _by_density(background, likelihood))
+    return tail
+
+
+def predictive_quantile(background: Background, likelihood: Likelihood) -> float:
+    """The probability, under the prior, of a lower mean reading at the likelihood's one site."""
+    outputs, weights = likelihood.sites.at(background.samples), background.cloud.weights
+    if likelihood.others:
+        rng, extra = generator(None), background.extra_scores(likelihood.extra_count)
+        simulated = likelihood.over(
+            lambda *given: likelihood.simulate(*given, rng), background.samples, extra
+        )
+        lower = (simulated[:, 0] < likelihood.site_means()[0]).astype(float)
+    else:
+        lower = special.ndtr(likelihood.residuals(outputs, outputs[:, :0])[:, 0])
+    if not (defined := np.isfinite(outputs[:, 0])).all():
+        lower, weights = lower[defined], weights[defined]
+    return float(np.clip(weights @ lower / weights.sum(), 0, 1)) if weights.any() else 0.0
+
+
+def _is_lonely(background: Background, likelihood: Likelihood) -> bool:
+    """Whether the prior has little mass near the reading, on the scale of its own spread."""
+    sites = likelihood.sites
+    ordered = background.remember(
+        ("ordered", sites.columns.tobytes(), sites.settings.tobytes()),
+        lambda: np.sort(_replicates(background, likelihood)[0][:, 0]),
+    )
+    reach = (ordered[-len(ordered) // 10] - ordered[len(ordered) // 10]) / 50
+    centre = likelihood.site_means()[0] - likelihood.bias[0]
+    low, high = np.searchsorted(ordered, [centre - reach, centre + reach], side="right")
+    return bool(reach > 0 and high - low < ATYPICAL * len(ordered))
+
+
+def _replicates(background: Background, likelihood: Likelihood) -> tuple[FloatArray, IntArray]:
+    """The finite outputs at the sites for equally weighted samples, and those samples' rows."""
+    count = int(np.clip(BATCH // likelihood.count, FITTED, REPLICATES))
+    rows = background.remember(
+        ("rows", count), lambda: resample(background.cloud.weights, count, generator(None))
+    )
+    if len(likelihood.sites) * len(background.samples) <= BATCH:
+        outputs = likelihood.sites.at(background.samples)[rows]
+    else:
+        outputs = likelihood.sites.at(Samples(background.model, background.samples.scores[rows]))
+    defined = np.isfinite(outputs).all(axis=1)
+    return outputs[defined], rows[defined]
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A mixture for a prior's noise-free outputs, along the directions in which they vary."""
+
+    centre: FloatArray
+    directions: FloatArray  # (sites, directions)
+    mixture: Mixture
+
+    @classmethod
+    def of_outputs(cls, outputs: FloatArray) -> "Outline | None":
+        """The outline of equally weighted outputs, or None if they are few or do not vary."""
+        outputs = outputs[:FITTED]
+        if len(outputs) < FITTED // 40 or not np.ptp(outputs, axis=0).any():
+            return None
+        centre = outputs.mean(axis=0)
+        scale = np.where(np.ptp(outputs, axis=0) > 0, outputs.std(axis=0), np.inf)
+        _, sizes, axes = np.linalg.svd((outputs - centre)[:512] / scale, full_matrices=False)
+        kept = min(MOST_DIRECTIONS, max(1, int((sizes > 1e-6 * sizes[0]).sum())))
+        directions = axes[:kept].T / scale[:, None]
+        return cls(
+            centre, directions, fit_mixture((outputs - centre) @ directions, MOST_COMPONENTS)
+        )
+
+
+def outline(background: Background, likelihood: Likelihood) -> Outline | None:
+    """The prior's outline at the likelihood's sites."""
+    sites = likelihood.sites
+    return background.remember(
+        ("outline", sites.columns.tobytes(), sites.settings.tobytes()),
+        lambda: Outline.of_outputs(_replicates(background, likelihood)[0]),
+    )
+
+
+def _by_density(background: Background, likelihood: Likelihood) -> float:
+    """The share of simulated individuals whose data a smooth predictive density finds less usual.
+
+    Since it is a rank, it is a valid p-value however rough that density is.
+    """
+    outputs, rows = _replicates(background, likelihood)
+    if (shape := outline(background, likelihood)) is None:
+        return float(len(outputs) > 0)
+    extra = background.extra_scores(likelihood.extra_count)[rows]
+    simulated = likelihood.simulate(outputs, extra, generator(None)) - likelihood.bias
+    noise = ((simulated - outputs) @ shape.directions)[:FITTED]
+    noise = noise[np.linalg.norm(noise, axis=1) <= 5 * np.median(np.linalg.norm(noise, axis=1))]
+    mixture = shape.mixture.blurred(noise.T @ noise / len(noise))
+    seen = likelihood.site_means() - likelihood.bias
+    with np.errstate(all="ignore"):
+        levels = mixture.log_density(
+            (np.vstack([seen, simulated]) - shape.centre) @ shape.directions
+        )
+    if rarer := int((levels[1:] <= levels[0]).sum()):
+        return rarer / len(simulated)
+    # Past every replicate, the mixture's own tails say how far past.
+    depths = np.nan_to_num(2 * (mixture.log_peaks - levels[0]), nan=np.inf).clip(0)
+    tail = mixture.weights @ special.chdtrc(shape.directions.shape[1], depths)
+    return float(min(tail, 1 / len(simulated)))

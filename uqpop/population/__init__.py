@@ -1,0 +1,1 @@
+"""Data-consistent inversion: the ratio r that turns the initial distribution into a prior."""

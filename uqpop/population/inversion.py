@@ -1,0 +1,103 @@
+"""From a description of a population to a checked ratio."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from uqpop.arrays import FloatArray
+from uqpop.errors import UqpopError, quoted, require_known
+from uqpop.population.check import Check, misplaced_mass
+from uqpop.population.description import Description
+from uqpop.population.directions import independent_outputs
+from uqpop.population.joint import joint_ratio
+from uqpop.population.kde import kde_ratio
+from uqpop.population.ratio import Updated
+from uqpop.population.reach import within_range
+from uqpop.population.samples import Samples
+from uqpop.population.single import single_ratio
+from uqpop.sampling.weights import quantiles, resample
+
+ESTIMATORS = ("auto", "kde")
+# Misplacing more than this can move a mean by more than a tenth of a standard deviation.
+MOST_MISPLACED = 0.1
+SHOWN_DRAWS = 4096
+
+
+def invert(
+    description: Description, initial: Samples, estimator: str, rng: np.random.Generator
+) -> tuple[Updated, Check]:
+    """The updated density, with its ratio normalised, and its check."""
+    require_known([estimator], ESTIMATORS, "estimator")
+    inside = within_range(description, initial)
+    if description.is_table:
+        description = replace(description, rows=description.rows[inside])
+    kept = independent_outputs(description, initial)
+    used, mean_ratio = description.subset(kept), None
+    if estimator == "auto" and len(kept) > 1:
+        updated, draws, unreachable, misplaced = joint_ratio(used, initial, rng)
+    else:
+        if estimator == "auto":
+            updated, draws, unreachable = single_ratio(used, initial, rng)
+        else:
+            updated, unreachable = kde_ratio(used, initial), 1 - float(inside.mean())
+            draws = used.rows[np.isfinite(used.rows).all(axis=1)]
+            mean_ratio = float(np.exp(updated.cloud.log_evidence))
+        count = len(draws) if estimator == "kde" and used.is_table else np.inf
+        misplaced = misplaced_mass(used.probe.at(updated.samples), updated.cloud, draws, count)
+    if not updated.cloud.effective_size or (estimator == "auto" and misplaced > MOST_MISPLACED):
+        raise UqpopError(
+            f"No prior was found that reproduces the population's {quoted(used.probe.labels)}: the "
+            f"best misplaces {misplaced:.0%} of it. Use fewer outputs, narrow the initial range, or "
+            "raise samples=."
+        )
+    _require_agreement(description, kept, updated)
+    outputs = used.probe.at(updated.samples)
+    if len(kept) == 1:
+        levels = (np.arange(SHOWN_DRAWS) + 0.5) / SHOWN_DRAWS
+        shown = quantiles(outputs[:, 0], updated.cloud.weights, levels)[:, None]
+        draws = np.sort(draws, axis=0)[(levels * len(draws)).astype(int)]
+    else:
+        shown = outputs[resample(updated.cloud.weights, SHOWN_DRAWS, rng)]
+    check = Check(
+        tuple(used.probe.labels),
+        draws[:SHOWN_DRAWS],
+        shown,
+        used.probe.at(initial)[:SHOWN_DRAWS],
+        misplaced,
+        unreachable,
+        updated.cloud.effective_size,
+        estimator,
+        mean_ratio,
+    )
+    return updated.normalised(), check
+
+
+def _require_agreement(description: Description, kept: list[int], updated: Updated) -> None:
+    """Refuse a population whose other outputs do not follow from those that were inverted."""
+    for position, label in enumerate(description.probe.labels):
+        if position in kept:
+            continue
+        seen = description.rows[:, position]
+        seen = np.sort(seen[np.isfinite(seen)])
+        given = description.probe.subset([position]).at(updated.samples)[:, 0]
+        blur = np.sqrt(description.noise[position, position])
+        blur += description.probe.model.error_sd(description.probe.columns[[position]])[0]
+        levels = np.linspace(0.05, 0.95, 19)
+        cuts = quantiles(given, updated.cloud.weights, levels)
+        blur += 1e-9 * np.abs(cuts).max()
+        gap = max(
+            (levels - _below(seen, cuts + 2 * blur)).max(),
+            (_below(seen, cuts - 2 * blur) - levels).max(),
+        )
+        # Kolmogorov's bound at the 0.1% level allows for the size of a table.
+        if gap > MOST_MISPLACED / 2 + 1.95 / np.sqrt(len(seen)):
+            inverted = quoted(description.probe.subset(kept).labels)
+            raise UqpopError(
+                f'In the model "{label}" follows from {inverted}, which puts 90% of it between '
+                f"{cuts[0]:.4g} and {cuts[-1]:.4g}; the population has {np.quantile(seen, 0.05):.4g} "
+                f"to {np.quantile(seen, 0.95):.4g}. Check the model, or leave one of them out."
+            )
+
+
+def _below(ordered: FloatArray, cuts: FloatArray) -> FloatArray:
+    return np.searchsorted(ordered, cuts, side="right") / len(ordered)

@@ -1,0 +1,183 @@
+"""The ratio for one output, which gives sorted samples their observed mass."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from uqpop.arrays import FloatArray
+from uqpop.errors import UqpopError
+from uqpop.population.atoms import WithAtoms, find_atoms, locate, split_off
+from uqpop.population.description import DRAWS, LEAST_ROWS, Description
+from uqpop.population.flattening import Flattening
+from uqpop.population.marginal import Curve, Marginal
+from uqpop.population.matching import match
+from uqpop.population.observed import Observed, observe
+from uqpop.population.ratio import Ratio, Term, Updated, whitening
+from uqpop.population.reach import MOST_UNREACHABLE, extreme, widen, witnesses
+from uqpop.population.samples import Probe, Samples
+from uqpop.sampling.weights import normalise
+
+# This much observed mass between two neighbouring samples is a hole. More samples will fill it,
+# unless the model cannot produce those values.
+HOLE = 0.002
+MOST_ROUNDS = 6
+
+
+def single_ratio(
+    description: Description, initial: Samples, rng: np.random.Generator
+) -> tuple[Updated, FloatArray, float]:
+    """The updated density; draws of the observed one within reach; and the share out of reach."""
+    probe = description.probe
+    predicted = probe.at(initial)[:, 0]
+    predicted = predicted[np.isfinite(predicted)]
+    atoms, predicted_shares = find_atoms(predicted)
+    if not len(atoms):
+        return _continuous(description, predicted, atoms, initial, rng)
+
+    shares, rest = split_off(description, atoms, predicted_shares)
+    between = predicted[~locate(atoms, predicted)[1]]
+    remainder = max(0.0, 1 - shares.sum())
+    if len(between) < LEAST_ROWS * 100 and len(rest.rows) > MOST_UNREACHABLE * len(
+        description.rows
+    ):
+        raise UqpopError(
+            f'The model gives only {len(atoms)} separate values of "{probe.labels[0]}", and '
+            f"{remainder:.0%} of the population has others. Describe it by those values."
+        )
+    # The rest is fitted as if it were everyone, and then scaled to its share.
+    ratio = Ratio(probe, *whitening(predicted[:, None]))
+    log_rest, draws, unreachable = np.zeros(1), between[:, None], 0.0
+    curve: Curve | None = Curve(np.zeros(1), log_rest + np.log(len(initial) / max(1, len(between))))
+    if len(rest.rows) >= LEAST_ROWS and len(between) >= LEAST_ROWS * 100:
+        updated, draws, unreachable = _continuous(rest, between, atoms, initial, rng)
+        ratio, curve = updated.ratio, _as_curve(updated.normalised().ratio)
+    with np.errstate(divide="ignore"):
+        if curve and remainder > 1e-9 and len(between):
+            curve = replace(curve, values=curve.values + np.log(remainder))
+        else:
+            curve = None
+        log_atoms = np.log(shares / predicted_shares * len(initial) / len(predicted))
+    ratio = replace(ratio, terms=(Term(WithAtoms(atoms, log_atoms, curve)),))
+    updated = Updated.by_weighting(ratio, initial)
+    if updated.is_thin(initial):
+        updated = Updated.by_sampling(ratio, initial, rng)
+    at_atoms = np.repeat(atoms, np.round(shares * DRAWS).astype(int))
+    levels = (np.arange(DRAWS - len(at_atoms)) + 0.5) / max(1, DRAWS - len(at_atoms))
+    others = np.quantile(draws, levels) if curve and len(levels) else []
+    return updated, np.r_[at_atoms, others][:, None], remainder * unreachable
+
+
+def _as_curve(ratio: Ratio) -> Curve:
+    factor = ratio.terms[0].factor
+    curve = factor.rest if isinstance(factor, WithAtoms) else factor
+    assert isinstance(curve, Curve)
+    return replace(curve, values=curve.values + ratio.offset)
+
+
+def _continuous(
+    description: Description,
+    predicted: FloatArray,
+    atoms: FloatArray,
+    initial: Samples,
+    rng: np.random.Generator,
+) -> tuple[Updated, FloatArray, float]:
+    """`single_ratio` for a population that has no mass at `atoms`."""
+    probe = description.probe
+    flattening = None if description.marginals else Flattening.of_samples(predicted[:, None])
+    observed = observe(description, flattening, rng)
+    fitter = _Fitter(probe, observed, atoms, _span(probe, initial, predicted, observed))
+    updated, holes = fitter.fit(Updated.by_weighting(fitter.blank, initial))
+    for _ in range(MOST_ROUNDS):
+        missed = fitter.mass(holes).sum()
+        if not missed and not updated.is_thin(initial):
+            break
+        was_thin = updated.is_thin(initial)
+        updated, holes = fitter.fit(Updated.by_sampling(updated.ratio, initial, rng))
+        if not was_thin and fitter.mass(holes).sum() > 0.8 * missed:
+            break
+    if len(holes):
+        _require_few_in(holes, description, initial)
+        updated = fitter.fit(updated, holes)[0]
+    gaps = np.vstack([[-np.inf, fitter.span[0]], holes, [fitter.span[1], np.inf]])
+    reached = ~_inside(gaps, observed.draws[:, 0])
+    return updated, observed.draws[reached], 1 - float(reached.mean())
+
+
+def _span(
+    probe: Probe, initial: Samples, predicted: FloatArray, observed: Observed
+) -> tuple[float, float]:
+    """The model's range, sought past the samples only where the population goes."""
+    low, high = float(predicted.min()), float(predicted.max())
+    if (observed.draws < low).mean() > HOLE / 10:
+        low = extreme(probe, initial, -1)
+    if (observed.draws > high).mean() > HOLE / 10:
+        high = extreme(probe, initial, 1)
+    return low, high
+
+
+def _inside(intervals: FloatArray, values: FloatArray) -> FloatArray:
+    """Whether each value is in one of the rising `intervals`, of shape (intervals, 2)."""
+    return np.searchsorted(intervals.ravel(), values) % 2 == 1
+
+
+def _require_few_in(holes: FloatArray, description: Description, initial: Samples) -> None:
+    rows, slack = witnesses(description)
+    wide = holes[holes[:, 1] - holes[:, 0] > 2 * slack[0]] + [slack[0], -slack[0]]
+    if (share := _inside(wide, rows[:, 0]).mean()) > MOST_UNREACHABLE:
+        low, high = holes[np.diff(holes).argmax()]
+        raise UqpopError(
+            f'{share:.0%} of the population\'s "{description.probe.labels[0]}" lies where the model '
+            f"gives no values, such as between {low:.4g} and {high:.4g}. "
+            + widen(description.probe, initial)
+        )
+
+
+class _Fitter:
+    """Fits the observed density times a smooth factor, which stands for 1 / predicted."""
+
+    def __init__(
+        self, probe: Probe, observed: Observed, atoms: FloatArray, span: tuple[float, float]
+    ) -> None:
+        assert observed.marginal
+        self.marginal: Marginal = observed.marginal
+        self.density, self.atoms, self.span = self.marginal.density(), atoms, span
+        self.blank = Ratio(probe, *whitening(observed.draws[::16]))
+
+    def mass(self, intervals: FloatArray) -> FloatArray:
+        """The observed mass in each interval."""
+        return np.diff(self.marginal.cdf(intervals))[:, 0]
+
+    def fit(self, base: Updated, gaps: FloatArray | None = None) -> tuple[Updated, FloatArray]:
+        """The same samples under a ratio fitted to them, and the holes between them.
+
+        The mass in a hole goes to the samples beside it, unless `gaps` says that it is lost.
+        """
+        outputs = base.ratio.probe.at(base.samples)[:, 0]
+        usable = (base.cloud.weights > 0) & (outputs >= self.density.knots[0])
+        usable &= outputs <= self.density.knots[-1]
+        if len(self.atoms):
+            usable &= ~locate(self.atoms, outputs)[1]
+        order = np.flatnonzero(usable)
+        order = order[np.argsort(outputs[order])]
+        values = outputs[order]
+        edges = np.r_[min([self.span[0], *values[:1]]), values, max([self.span[1], *values[-1:]])]
+        between = np.diff(self.marginal.cdf(edges))
+        wide = np.flatnonzero(between > HOLE)
+        curve = self.density
+        if len(values):
+            if gaps is not None:
+                between[wide] = 0
+            cumulative = np.r_[0, np.cumsum(between)[:-2] + between[1:-1] / 2, between.sum()]
+            log_weights = np.log(base.cloud.weights[order]) - base.cloud.log_tilt[order]
+            log_weights += curve.log_density(values[:, None])
+            log_weights -= normalise(log_weights)[1]
+            factor = match(values, log_weights, cumulative, efficiency=base.cloud.efficiency)
+            inner = (factor.knots > curve.knots[0]) & (factor.knots < curve.knots[-1])
+            knots = np.union1d(curve.knots, factor.knots[inner])[:, None]
+            curve = Curve(knots[:, 0], curve.log_density(knots) + factor.log_density(knots), True)
+        nothing = np.full(len(self.atoms), -np.inf)
+        term = Term(WithAtoms(self.atoms, nothing, curve) if len(self.atoms) else curve)
+        log_ratio = np.full(len(outputs), -np.inf)
+        log_ratio[order] = curve.log_density(values[:, None])
+        holes = np.column_stack([edges[wide], edges[wide + 1]])
+        return base.under(self.blank.extended(term), log_ratio), holes

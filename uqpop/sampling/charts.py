@@ -1,0 +1,114 @@
+"""Coordinates in which a target is nearly normal, so that a sampler can take long steps."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy import special
+
+from uqpop.arrays import BoolArray, FloatArray
+from uqpop.models import SCORE_LIMIT
+from uqpop.sampling.mixture import log_standard_normal
+from uqpop.sampling.newton import LONGEST_STEP, jacobian
+from uqpop.sampling.target import Map
+
+# A direction is thin if the residuals hold it to less than a third of its initial spread.
+THIN = 3.0
+NEWTON_STEPS = 8
+# In units of the residuals' tolerance.
+NEWTON_TOLERANCE = 1e-4
+
+
+class Chart(Protocol):
+    """A change of variables from normal scores. Arrays have shape (points, dimension)."""
+
+    def forward(self, scores: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The coordinates of these scores, and the log Jacobian determinant there."""
+
+    def backward(self, coordinates: FloatArray, origins: FloatArray) -> FloatArray:
+        """The scores at these coordinates, sought from `origins`; NaN where there are none."""
+
+
+@dataclass(frozen=True)
+class Cube:
+    """The marked scores as probabilities. With uniform parameters, a linear model is linear here."""
+
+    marked: BoolArray
+
+    def forward(self, scores: FloatArray) -> tuple[FloatArray, FloatArray]:
+        coordinates = scores.copy()
+        coordinates[:, self.marked] = special.ndtr(scores[:, self.marked])
+        return coordinates, log_standard_normal(scores[:, self.marked])
+
+    def backward(self, coordinates: FloatArray, origins: FloatArray) -> FloatArray:
+        scores = coordinates.copy()
+        scores[:, self.marked] = special.ndtri(coordinates[:, self.marked])
+        return scores
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """The residuals themselves across a thin, curved ridge, and the scores along it.
+
+    Going backward takes Newton's method, which may find another solution or none. A step counts
+    only if the same method leads back (Zappa, Holmes-Cerfon and Goodman, 2018).
+    """
+
+    residuals: Map
+    combinations: FloatArray  # (residuals, thin directions)
+    across: FloatArray  # (thin directions, dimension)
+    along: FloatArray  # (other directions, dimension)
+
+    @classmethod
+    def through(cls, residuals: Map, points: FloatArray) -> "Ridge | None":
+        """The chart that follows the ridge at these points, or None if no direction is thin."""
+        slopes = jacobian(residuals, points, residuals(points)).mean(axis=0)
+        # Dependent residuals are many, and their full set of combinations would be huge.
+        left, sizes, right = np.linalg.svd(slopes, full_matrices=len(slopes) < slopes.shape[1])
+        thin = int((sizes > THIN).sum())
+        return cls(residuals, left[:, :thin], right[:thin], right[thin:]) if thin else None
+
+    def _levels(self, scores: FloatArray) -> FloatArray:
+        with np.errstate(invalid="ignore"):
+            return self.residuals(scores) @ self.combinations
+
+    def forward(self, scores: FloatArray) -> tuple[FloatArray, FloatArray]:
+        levels = self._levels(scores)
+        slopes = jacobian(self._levels, scores, levels, self.across)
+        return np.hstack([levels, scores @ self.along.T]), np.linalg.slogdet(slopes)[1]
+
+    def backward(self, coordinates: FloatArray, origins: FloatArray) -> FloatArray:
+        scores = self._solve(coordinates, origins)
+        found = np.flatnonzero(np.isfinite(scores[:, 0]))
+        if len(found):
+            homes = origins[found]
+            back = self._solve(
+                np.hstack([self._levels(homes), homes @ self.along.T]), scores[found]
+            )
+            scores[found[~(np.abs(back - homes).max(axis=1) < 1e-3)]] = np.nan
+        return scores
+
+    def _solve(self, coordinates: FloatArray, origins: FloatArray) -> FloatArray:
+        thin = len(self.across)
+        scores = origins @ self.across.T @ self.across + coordinates[:, thin:] @ self.along
+        solved, active = np.full(scores.shape, np.nan), np.arange(len(scores))
+        for _ in range(NEWTON_STEPS):
+            active = active[np.abs(scores[active]).max(axis=1) <= SCORE_LIMIT]
+            if not len(active):
+                break
+            levels = self._levels(scores[active])
+            misses = levels - coordinates[active, :thin]
+            worst = np.abs(misses).max(axis=1)
+            done = active[worst < NEWTON_TOLERANCE]
+            solved[done] = scores[done]
+            going = (worst >= NEWTON_TOLERANCE) & np.isfinite(worst)
+            active = active[going]
+            if not len(active):
+                break
+            slopes = jacobian(self._levels, scores[active], levels[going], self.across)
+            regular = np.linalg.slogdet(slopes)[0] != 0
+            active = active[regular]
+            steps = np.linalg.solve(slopes[regular], misses[going][regular, :, None])[:, :, 0]
+            steps /= np.maximum(1, np.abs(steps).max(axis=1, keepdims=True) / LONGEST_STEP)
+            scores[active] -= steps @ self.across
+        return solved

@@ -1,0 +1,83 @@
+"""Metropolis moves for many chains at once, shaped by a mixture fitted to the chains."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from uqpop.arrays import FloatArray
+from uqpop.sampling.charts import Chart, Cube
+from uqpop.sampling.mixture import Mixture, log_standard_normal, shares
+from uqpop.sampling.mixture_fit import fit_mixture
+from uqpop.sampling.target import Target
+
+GOOD_ACCEPTANCE = 0.35
+# This share of proposals ignores the present position, and so can reach another mode.
+LEAP_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Chains:
+    """Where the chains are."""
+
+    scores: FloatArray  # (chains, dimension)
+    terms: FloatArray  # (chains, 2): log ratio and log likelihood
+
+    def log_density(self, power: float) -> FloatArray:
+        """The log of φ × ratio × likelihood^power."""
+        return log_standard_normal(self.scores) + self.terms[:, 0] + power * self.terms[:, 1]
+
+
+def fit_in_cube(target: Target, scores: FloatArray, most: int) -> tuple[Cube, Mixture]:
+    """A mixture for equally weighted `scores`, on scores or on probabilities as fits better."""
+    charts = [Cube(np.zeros_like(target.uniform))]
+    if target.uniform.any():
+        charts.append(Cube(target.uniform))
+
+    def fit(chart: Cube) -> float:
+        coordinates, log_jacobian = chart.forward(scores)
+        return float((fit_mixture(coordinates, 1).log_density(coordinates) + log_jacobian).mean())
+
+    chart = max(charts, key=fit) if len(charts) > 1 else charts[0]
+    return chart, fit_mixture(chart.forward(scores)[0], most, iterations=8)
+
+
+def crank_nicolson(
+    target: Target,
+    power: float,
+    chains: Chains,
+    proposal: tuple[Chart, Mixture],
+    stride: float,
+    rng: np.random.Generator,
+) -> tuple[Chains, float]:
+    """One step of every chain, and the stride to try next.
+
+    The proposal is the preconditioned Crank-Nicolson one (Cotter and others, 2013) within a
+    component of the mixture. It leaves the mixture unchanged, so a good fit is always accepted,
+    whatever the dimension. A stride of 1 is an independent draw.
+    """
+    chart, mixture = proposal
+    count = len(chains.scores)
+    coordinates, log_jacobian = chart.forward(chains.scores)
+    share, log_mixture = shares(mixture.log_parts(coordinates))
+    leaps = rng.random(count) < LEAP_SHARE
+    share[:, leaps] = mixture.weights[:, None]
+    components = (np.cumsum(share, axis=0)[:-1] < rng.random(count)).sum(axis=0)
+    strides = np.where(leaps, 1.0, np.minimum(1, stride * rng.uniform(0.5, 1.5, count)))[:, None]
+    centres = mixture.means[components]
+    proposed = centres + np.sqrt(1 - strides**2) * (coordinates - centres)
+    proposed += strides * mixture.colour(components, rng.standard_normal(coordinates.shape))
+
+    scores = chart.backward(proposed, chains.scores)
+    trial = Chains(scores, target.evaluate(scores))
+    accepted = np.isfinite(trial.terms).all(axis=1)
+    if accepted.any():
+        rows = np.flatnonzero(accepted)
+        after = Chains(scores[rows], trial.terms[rows]).log_density(power)
+        after -= mixture.log_density(proposed[rows]) + chart.forward(scores[rows])[1]
+        before = (chains.log_density(power) - log_mixture - log_jacobian)[rows]
+        accepted[rows] = np.isfinite(after) & (after + rng.exponential(size=len(rows)) > before)
+    moved = Chains(
+        np.where(accepted[:, None], trial.scores, chains.scores),
+        np.where(accepted[:, None], trial.terms, chains.terms),
+    )
+    return moved, min(2.0, stride * float(np.exp(2 * (accepted[~leaps].mean() - GOOD_ACCEPTANCE))))

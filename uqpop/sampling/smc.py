@@ -1,0 +1,141 @@
+"""Tempered sequential Monte Carlo that keeps every state of its chains (Dau and Chopin, 2022)."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from uqpop.arrays import FloatArray
+from uqpop.errors import UqpopError
+from uqpop.sampling.importance import importance_sample
+from uqpop.sampling.moves import Chains
+from uqpop.sampling.target import Cloud, Target
+from uqpop.sampling.walker import Walker
+from uqpop.sampling.weights import effective_size, normalise, resample
+
+CHAINS = 1000
+EXAMPLES = 3000  # the samples to which moves are fitted
+# Each rise in the likelihood's power keeps this share of the effective sample size.
+KEPT_SHARE = 0.5
+# Twenty parameters, each measured to a millionth of its spread, take about 100 stages.
+MOST_STAGES = 300
+# With fewer samples inside a bounded likelihood, they cannot show its shape.
+LEAST_SURVIVORS = 200
+# Independent draws are preferred to the chains while this share of them is effective.
+LEAST_YIELD = 0.125
+MOST_ROUNDS = 24
+
+
+def sequential_monte_carlo(
+    target: Target, start: Cloud, log_likelihood: FloatArray, size: int, rng: np.random.Generator
+) -> Cloud:
+    """Samples of `target` worth about `size` independent ones.
+
+    `start` samples the target without its likelihood, and `log_likelihood` is its value there.
+    """
+    if effective_size(start.weights * np.isfinite(log_likelihood)) < LEAST_SURVIVORS:
+        return _by_way_of_normal(target, start, size, rng)
+    walker = Walker(target, rng)
+    cloud = _temper(walker, start, log_likelihood)
+    examples = cloud.scores[resample(cloud.weights, 2 * EXAMPLES, rng)]
+    independent = importance_sample(target, examples, int(size / LEAST_YIELD), rng)
+    gap = abs(independent.log_evidence - cloud.log_evidence)
+    if independent.effective_size >= size and gap < 0.5 + 4 * cloud.log_evidence_error:
+        return independent
+    return _extend(walker, cloud, size)
+
+
+def _by_way_of_normal(target: Target, start: Cloud, size: int, rng: np.random.Generator) -> Cloud:
+    """Reach a likelihood that is zero at nearly every sample through a normal one around it."""
+
+    def guide(scores: FloatArray) -> FloatArray:
+        with np.errstate(over="ignore"):
+            return -0.5 * np.nan_to_num((target.residuals(scores) ** 2).sum(axis=1), nan=np.inf)
+
+    def approach(scores: FloatArray) -> tuple[FloatArray, FloatArray]:
+        return target.log_terms(scores)[0], guide(scores)
+
+    def arrive(scores: FloatArray) -> tuple[FloatArray, FloatArray]:
+        (log_ratio, log_likelihood), log_guide = target.log_terms(scores), guide(scores)
+        return log_ratio + log_guide, log_likelihood - log_guide.clip(-1e100)
+
+    for stage in replace(target, log_terms=approach), replace(target, log_terms=arrive):
+        log_likelihood = stage.evaluate(start.scores)[:, 1]
+        if effective_size(start.weights * np.isfinite(log_likelihood)) < LEAST_SURVIVORS:
+            raise UqpopError(
+                "Almost no parameter values can produce these data. Check their units and noise, "
+                "and that the model is defined over the initial range."
+            )
+        start = sequential_monte_carlo(stage, start, log_likelihood, size, rng)
+    return start
+
+
+def _temper(walker: Walker, start: Cloud, log_likelihood: FloatArray) -> Cloud:
+    """The states of the chains once the likelihood's power has risen from 0 to 1."""
+    rng = walker.rng
+    pool = Chains(start.scores, np.column_stack([start.log_tilt, log_likelihood]))
+    cloud, power = start, 0.0
+    for _ in range(MOST_STAGES):
+        rise = _rise(cloud.weights, pool.terms[:, 1], 1 - power)
+        power = 1.0 if rise == 1 - power else power + rise
+        cloud = cloud.reweighted(rise * pool.terms[:, 1])
+        rows = resample(cloud.weights, CHAINS, rng)
+        examples = pool.scores[resample(cloud.weights, EXAMPLES, rng)]
+        states = walker.walk(Chains(pool.scores[rows], pool.terms[rows]), power, examples)
+        pool, cloud = _pooled(states, power, cloud)
+        if power == 1:
+            return cloud
+    raise UqpopError(
+        f"Sampling did not reach the data in {MOST_STAGES} stages. The noise is too small for the "
+        "model's precision, or the data are far from anything it can produce."
+    )
+
+
+def _rise(weights: FloatArray, log_likelihood: FloatArray, most: float) -> float:
+    """The largest rise in power, up to `most`, that keeps enough effective samples."""
+    alive = (weights > 0) & np.isfinite(log_likelihood)
+    weights, log_likelihood = weights[alive], log_likelihood[alive]
+    wanted = KEPT_SHARE * effective_size(weights)
+
+    def keeps(rise: float) -> bool:
+        return effective_size(weights * normalise(rise * log_likelihood)[0]) >= wanted
+
+    if keeps(most):
+        return most
+    low, high = np.log(most) - 120, np.log(most)
+    for _ in range(12):
+        middle = (low + high) / 2
+        low, high = (middle, high) if keeps(np.exp(middle)) else (low, middle)
+    return float(np.exp(low))
+
+
+def _pooled(states: list[Chains], power: float, source: Cloud) -> tuple[Chains, Cloud]:
+    """All the states as one cloud, with the evidence of `source`."""
+    scores = np.stack([state.scores for state in states])
+    terms = np.stack([state.terms for state in states])
+    # The chains are independent, so the scatter of their means measures their correlation.
+    watched = np.concatenate([scores, terms[:, :, 1:]], axis=2)
+    inflation = len(states) * watched.mean(axis=0).var(axis=0) / (watched.var(axis=(0, 1)) + 1e-200)
+    pool = Chains(np.concatenate(scores), np.concatenate(terms))
+    count = len(pool.scores)
+    return pool, replace(
+        source,
+        scores=pool.scores,
+        weights=np.full(count, 1 / count),
+        log_tilt=pool.terms[:, 0] + power * pool.terms[:, 1],
+        efficiency=1 / max(1.0, float(inflation.max())),
+    )
+
+
+def _extend(walker: Walker, cloud: Cloud, size: int) -> Cloud:
+    """Run the chains on until their states are worth `size` independent samples."""
+    rng = walker.rng
+    scores = cloud.scores[resample(cloud.weights, CHAINS, rng)]
+    chains, kept = Chains(scores, walker.target.evaluate(scores)), []
+    for _ in range(MOST_ROUNDS):
+        states = walker.walk(chains, 1.0, cloud.scores[resample(cloud.weights, EXAMPLES, rng)])
+        chains = states[-1]
+        kept += states[:: -max(1, len(states) // 4)]
+        cloud = _pooled(kept, 1.0, cloud)[1]
+        if cloud.effective_size >= size:
+            break
+    return cloud

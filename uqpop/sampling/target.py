@@ -1,0 +1,87 @@
+"""What every sampler is given, and what it returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from uqpop.arrays import BoolArray, FloatArray
+from uqpop.models import SCORE_LIMIT
+from uqpop.sampling.mixture import log_standard_normal
+from uqpop.sampling.weights import effective_size, expectation, normalise
+
+Map: TypeAlias = Callable[[FloatArray], FloatArray]
+
+
+@dataclass(frozen=True)
+class Target:
+    """The density φ × ratio × likelihood over normal scores of shape (points, dimension).
+
+    `log_terms` gives the log ratio and log likelihood, each of shape (points,) and never NaN.
+    `residuals` gives the quantities through which they act, shape (points, quantities), each
+    centred on its likely value and divided by its tolerance. `uniform` marks the scores that stand
+    for uniform parameters.
+    """
+
+    log_terms: Callable[[FloatArray], tuple[FloatArray, FloatArray]]
+    residuals: Map
+    uniform: BoolArray
+
+    def evaluate(self, scores: FloatArray) -> FloatArray:
+        """Both terms, shape (points, 2); −∞ past the limit of the scores, where no model is run."""
+        inside = (np.abs(scores) <= SCORE_LIMIT).all(axis=1)
+        terms = np.full((len(scores), 2), -np.inf)
+        if inside.any():
+            terms[inside, 0], terms[inside, 1] = self.log_terms(scores[inside])
+        return terms
+
+    def log_density(self, scores: FloatArray) -> FloatArray:
+        """The log of φ × ratio × likelihood, shape (points,)."""
+        known = np.nan_to_num(scores, nan=np.inf, posinf=np.inf).clip(-1e3, 1e3)
+        return log_standard_normal(known) + self.evaluate(known).sum(axis=1)
+
+
+@dataclass(frozen=True)
+class Cloud:
+    """Weighted samples of a target."""
+
+    scores: FloatArray  # (samples, dimension)
+    weights: FloatArray  # (samples,), summing to 1
+    log_tilt: FloatArray  # log of ratio × likelihood at each sample
+    log_evidence: float = 0.0  # log of the mean of ratio × likelihood under φ
+    log_evidence_error: float = 0.0
+    efficiency: float = 1.0  # below 1 where the samples are correlated
+
+    @classmethod
+    def of_initial(cls, scores: FloatArray) -> "Cloud":
+        """Equally weighted samples of φ itself."""
+        return cls(scores, np.full(len(scores), 1 / len(scores)), np.zeros(len(scores)))
+
+    @property
+    def effective_size(self) -> float:
+        """The number of independent samples that these are worth."""
+        return self.efficiency * effective_size(self.weights)
+
+    @property
+    def kl(self) -> float:
+        """The Kullback-Leibler divergence of the target from φ, in nats."""
+        return max(0.0, expectation(self.log_tilt, self.weights) - self.log_evidence)
+
+    def reweighted(self, log_factor: FloatArray) -> "Cloud":
+        """The same samples, for the target multiplied by a factor of shape (samples,)."""
+        factor, log_scale = normalise(np.where(self.weights > 0, log_factor, -np.inf))
+        weights = self.weights * factor
+        total = float(weights.sum())
+        if total == 0:
+            return Cloud(self.scores, weights, self.log_tilt + log_factor, -np.inf, np.inf)
+        weights /= total
+        change = weights - self.weights
+        return Cloud(
+            self.scores,
+            weights,
+            self.log_tilt + log_factor,
+            self.log_evidence + log_scale + float(np.log(total)),
+            float(np.sqrt(self.log_evidence_error**2 + change @ change / self.efficiency)),
+            self.efficiency,
+        )

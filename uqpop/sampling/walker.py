@@ -1,0 +1,63 @@
+"""Runs chains until they forget where they began, with costlier moves when cheap ones fail."""
+
+import numpy as np
+
+from uqpop.arrays import FloatArray
+from uqpop.sampling.charts import Chart, Ridge
+from uqpop.sampling.mixture import Mixture
+from uqpop.sampling.mixture_fit import fit_mixture
+from uqpop.sampling.moves import Chains, crank_nicolson, fit_in_cube
+from uqpop.sampling.target import Target
+
+LEAST_STEPS, SLOW_STEPS, MOST_STEPS = 4, 14, 40
+# Chains have forgotten their start when no coordinate is more correlated with it than this.
+FORGOTTEN = 0.2
+MOST_COMPONENTS = 8
+NORMAL, MIXTURE, RIDGE = range(3)
+
+
+class Walker:
+    """Moves for one target. It remembers which kind of move, and which strides, were needed."""
+
+    def __init__(self, target: Target, rng: np.random.Generator) -> None:
+        self.target, self.rng = target, rng
+        self.effort = NORMAL
+        self.strides = [1.0, 0.5]  # for the cube and for the ridge
+
+    def walk(self, chains: Chains, power: float, examples: FloatArray) -> list[Chains]:
+        """The states that the chains pass through. Moves are fitted to the scores `examples`."""
+        proposals = self._proposals(examples)
+        start, states = _standardised(chains), []
+        for step in range(MOST_STEPS):
+            kind = step % len(proposals)
+            chains, self.strides[kind] = crank_nicolson(
+                self.target, power, chains, proposals[kind], self.strides[kind], self.rng
+            )
+            states.append(chains)
+            memory = (start * _standardised(chains)).mean(axis=0).max()
+            if len(states) >= LEAST_STEPS and memory < FORGOTTEN:
+                break
+            if len(states) % SLOW_STEPS == 0:
+                self.effort = min(RIDGE, self.effort + 1)
+                proposals = self._proposals(examples)
+        return states
+
+    def _proposals(self, examples: FloatArray) -> list[tuple[Chart, Mixture]]:
+        most = 1 if self.effort == NORMAL else MOST_COMPONENTS
+        proposals: list[tuple[Chart, Mixture]] = [fit_in_cube(self.target, examples, most)]
+        if self.effort == RIDGE:
+            # The slope over a neighbourhood serves more chains than the slope at one point, and
+            # unlike the mean slope it does not vanish on a ring.
+            anchor = examples[self.rng.integers(len(examples))]
+            nearest = np.argsort(((examples - anchor) ** 2).sum(axis=1))[: len(examples) // 4 : 8]
+            if ridge := Ridge.through(self.target.residuals, examples[nearest]):
+                coordinates = ridge.forward(examples)[0]
+                proposals.append((ridge, fit_mixture(coordinates, 2, iterations=8)))
+        return proposals
+
+
+def _standardised(chains: Chains) -> FloatArray:
+    deviations = chains.scores - chains.scores.mean(axis=0)
+    watched = np.column_stack([deviations, deviations**2, chains.terms[:, 1]])
+    watched -= watched.mean(axis=0)
+    return watched / np.maximum(watched.std(axis=0), 1e-100)
