@@ -91,7 +91,7 @@ def _reference(
         share = missed if missed > MOST_UNREACHABLE else unreachable
         raise _out_of_reach(description, initial, share)
     square = scores.shape[1] == draws.shape[1]
-    distinct = len(np.unique(starts[reached])) > 0.6 * reached.sum()
+    distinct = len(np.unique(starts[reached])) > 0.6 * int(reached.sum())
     count = observed.count * reached.sum() / len(observed.draws)
     features = blank.features(draws[reached], scores[reached])
     return Reference(features, count, square, square or distinct), unreachable
