@@ -1,0 +1,138 @@
+"""Finding a study's mistakes before any expensive run, and counting the runs that lie ahead."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from uqpop.errors import UqpopError, quoted, require_known
+from uqpop.inference.methods import METHODS
+from uqpop.models import Model, run_points
+from uqpop.population.inversion import ESTIMATORS
+from uqpop.study import models, online
+from uqpop.study.file import Study
+from uqpop.study.individuals import Fleet, read_fleet
+from uqpop.study.outputs import Vocabulary, curve_of
+from uqpop.study.overview import visible
+from uqpop.study.stages import STAGES, current, require_safe
+from uqpop.study.state import Outcome
+from uqpop.study.tables import read_runs
+from uqpop.surrogate import building, training
+
+MOST_FAULTS_SHOWN = 5
+
+
+def check(study: Study, trial: bool = False) -> Outcome:
+    """What `run` would do, or a refusal that lists every mistake found.
+
+    The model's file is loaded, but only a cheap model is run, and any other once with `trial`.
+    """
+    require_safe(study)
+    stages = {
+        name: current(study, name) is not None for name in STAGES if STAGES[name].wanted(study)
+    }
+    model, vocabulary = _model(study, stages, trial)
+    notes = _require_sound(study, model, vocabulary)
+    if vocabulary.outputs is None:
+        notes.append(
+            "The names of outputs are not checked. List them in model.outputs, or let --trial run "
+            "the model once."
+        )
+    ahead, stored = _runs_ahead(study, model, stages)
+    lines = [f"{study.path.name} has no mistakes that show before a run."]
+    lines += [f"  {name:9} {'up to date' if done else 'to do'}" for name, done in stages.items()]
+    fixed = study.spec.train.runs is not None or stages.get("train", True)
+    count = f"{ahead:,}" if fixed and not stored else f"At most {ahead:,}"
+    if not study.spec.model.cheap:
+        lines.append(
+            f"{count} runs of the model lie ahead"
+            + (f"; {stored:,} are stored." if stored else ".")
+        )
+    summary = {"up_to_date": stages, "runs_ahead": ahead, "runs_stored": stored, "notes": notes}
+    return Outcome(summary, "\n".join([*lines, *notes]))
+
+
+def _model(study: Study, stages: dict[str, bool], trial: bool) -> tuple[Model, Vocabulary]:
+    """The model that the next stage will use, and what is known of its names."""
+    spec = study.spec
+    if not stages.get("validate", True) and not spec.model.cheap:
+        models.full_model(study)
+    if stages.get("train", True):
+        model = models.online_model(study)
+        with study.about("model"):
+            return model, Vocabulary.of(model, spec.units)
+    if spec.model.runs:
+        model = Model(dict, study.initial, conditions=study.conditions)
+        columns = read_runs(study, model.inputs.names).columns.drop(list(model.inputs.names))
+        outputs = list(dict.fromkeys(map(curve_of, columns)))
+        return model, Vocabulary(model.conditions.names, spec.units, outputs)
+    model = models.full_model(study)
+    if trial:
+        centre = model.inputs.from_scores(np.zeros((1, len(model.inputs))))
+        with study.about("model"):
+            model.layout = run_points(model, centre, workers=1, progress=False).layout
+    if trial or spec.model.builtin:
+        return model, Vocabulary.of(model, spec.units)
+    return model, Vocabulary(model.conditions.names, model.units, spec.model.outputs)
+
+
+def _require_sound(study: Study, model: Model, vocabulary: Vocabulary) -> list[str]:
+    """Refuse with the first mistake of every section. Otherwise, notes on the tables."""
+    spec, mistakes, notes = study.spec, [], []
+
+    def attempt(key: str, step: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            with study.about(key):
+                return step(*arguments)
+        except UqpopError as error:
+            mistakes.append(str(error))
+        return None
+
+    if vocabulary.outputs is not None:
+        names = [*model.inputs.names, *vocabulary.outputs]
+        attempt("units", require_known, spec.units, names, "name")
+        attempt("model.outputs", vocabulary.require_outputs, spec.model.outputs or ())
+    if models.needs_training(study):
+        attempt("train", _most_runs, study, model)
+    attempt("infer", require_known, [spec.infer.method], METHODS, "method")
+    attempt("predict", online.predicted_columns, study, vocabulary)
+    if spec.population:
+        estimator = spec.population.estimator or "auto"
+        attempt("population", require_known, [estimator], ESTIMATORS, "estimator")
+        found = attempt("population", online.population, study, vocabulary)
+        if found and spec.population.table:
+            notes.append(f"Population: {len(found[0]):,} rows of {quoted(found[0])}.")
+    if online.has_individuals(study) and (fleet := attempt("noise", read_fleet, study, vocabulary)):
+        notes.append(f"Individuals: {len(fleet):,}, with {quoted(fleet.data)}.")
+        notes += _faults(fleet)
+    if mistakes:
+        raise UqpopError("\n".join(mistakes))
+    return notes
+
+
+def _faults(fleet: Fleet) -> list[str]:
+    """The first rows that could not be read."""
+    faults = fleet.faults[fleet.faults != ""]
+    shown = [f"  {visible(fault)}" for fault in faults.head(MOST_FAULTS_SHOWN)]
+    return [f"Rows that will get no answer: {len(faults):,}.", *shown] if shown else []
+
+
+def _most_runs(study: Study, model: Model) -> int:
+    options = study.spec.train
+    settings = building.read_settings(
+        options.method, options.transform, options.order, model.inputs
+    )
+    tolerance = options.tolerance or training.TOLERANCE
+    most = training._most_runs(options.runs, options.budget, tolerance, len(model.inputs))
+    building.require_size(most, 1, settings)
+    return most
+
+
+def _runs_ahead(study: Study, model: Model, stages: dict[str, bool]) -> tuple[int, int]:
+    """The most runs of the full model that `run` makes, and how many the store already has."""
+    ahead = stored = 0
+    if not stages.get("train", True) and not study.spec.model.runs:
+        ahead = _most_runs(study, model)
+    if study.spec.validation and not stages["validate"]:
+        ahead += study.spec.validation.runs
+    return ahead, stored

@@ -1,0 +1,107 @@
+"""Digests of content, by which a stage knows whether what it was made from has changed."""
+
+import ast
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from uqpop.errors import UqpopError
+
+_READS = re.compile(r"(load\w*|read\w*|genfromtxt|fromfile|open)\(")
+_WRITES = re.compile(r"(write\w*|save\w*|to_csv|dump|unlink|touch)\(|(, |=|open\()'[wax][bt+]*'")
+
+
+def digest(*parts: object) -> str:
+    """A digest of JSON values, in which a `Path` stands for what the file or folder holds."""
+
+    def stand_in(value: object) -> str:
+        return file_digest(value) if isinstance(value, Path) else str(value)
+
+    return hashlib.sha256(json.dumps(parts, default=stand_in).encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    """A digest of a file's bytes, or of all the files in a folder."""
+    try:
+        if path.is_dir():
+            files = (p for p in path.rglob("*") if p.is_file() and "__pycache__" not in p.parts)
+            return digest({file.relative_to(path).as_posix(): file for file in sorted(files)})
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise UqpopError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def python_sources(file: Path) -> dict[Path, ast.Module]:
+    """A Python file and the modules beside it that it imports, however indirectly. None is run."""
+    trees, waiting = {}, [file]
+    while waiting:
+        if (path := waiting.pop()) not in trees:
+            trees[path] = _parse(path)
+            waiting += _imported(trees[path], path, file.parent)
+    return trees
+
+
+def _parse(path: Path) -> ast.Module:
+    try:
+        return ast.parse(path.read_bytes(), path)
+    except OSError as error:
+        raise UqpopError(f"Cannot read {path}: {error.strerror}.") from error
+    except SyntaxError as error:
+        raise UqpopError(f"{path}, line {error.lineno}: SyntaxError: {error.msg}.") from error
+    except ValueError as error:
+        raise UqpopError(f"{path} is not Python source: {error}.") from error
+
+
+def _imported(tree: ast.Module, path: Path, root: Path) -> Iterator[Path]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            start, names = root, [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            start = path.parents[min(node.level, len(path.parents)) - 1] if node.level else root
+            names = [f"{node.module or ''}.{alias.name}" for alias in node.names]
+        else:
+            continue
+        for name in names:
+            place = start
+            for part in filter(None, name.split(".")):
+                place /= part
+                yield from filter(Path.is_file, (place.with_suffix(".py"), place / "__init__.py"))
+
+
+def data_files(trees: Iterable[ast.Module], folders: Iterable[Path]) -> list[Path]:
+    """Files that the code names and evidently reads, and does not write, such as coefficients."""
+    nodes = [node for tree in trees for node in ast.walk(tree)]
+    variables: dict[str, set[str]] = {}
+    for node in nodes:
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                variables[ast.unparse(target)] = _texts(node.value, variables)
+    read: set[str] = set()
+    written: set[str] = set()
+    for node in nodes:
+        if isinstance(node, ast.Call):
+            if _WRITES.search(call := ast.unparse(node)):
+                written |= _texts(node.func, variables) or _texts(
+                    node.args[0] if node.args else node, variables
+                )
+            elif _READS.search(call):
+                read |= _texts(node, variables)
+    paths = {folder / name for folder in folders for name in read - written}
+    return sorted(filter(os.path.isfile, paths))
+
+
+def _texts(node: ast.AST, variables: dict[str, set[str]]) -> set[str]:
+    """The strings in an expression and in its variables, and the paths that / makes of them."""
+    found: set[str] = set()
+    for part in ast.walk(node):
+        if isinstance(part, ast.Constant) and isinstance(part.value, str):
+            found.add(part.value)
+        elif isinstance(part, ast.Name):
+            found |= variables.get(part.id, set())
+        elif isinstance(part, ast.BinOp) and isinstance(part.right, ast.Constant):
+            found |= {f"{start}/{part.right.value!s}" for start in _texts(part.left, variables)}
+    return found

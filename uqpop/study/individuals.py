@@ -1,0 +1,140 @@
+"""A study's individuals, from a table or written out, in one form."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from uqpop.errors import UqpopError, quoted, require_known
+from uqpop.study.file import Study
+from uqpop.study.outputs import Vocabulary, covered, level
+from uqpop.study.schema import Individual, Individuals, NoiseColumn
+from uqpop.study.tables import output_columns, read_section
+
+_FAULT = " fault"  # no header can be called this, since headers lose their spaces
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """Tables with one index, of identifiers. An identifier recurs where a measurement does."""
+
+    data: pd.DataFrame  # a column for each measured column of the model; NaN is not measured
+    noise: pd.DataFrame  # the standard deviation of each value in `data`
+    conditions: pd.DataFrame
+    faults: pd.Series  # why a row could not be read, or ""
+
+    def __len__(self) -> int:
+        return self.data.index.nunique()
+
+
+def read_fleet(study: Study, vocabulary: Vocabulary) -> Fleet:
+    """The individuals of the study."""
+    spec = study.spec
+    with study.about("noise"):
+        vocabulary.require_outputs(spec.noise)
+    if spec.individuals:
+        with study.about("individuals"):
+            return _from_table(study, spec.individuals, vocabulary)
+    if not spec.individual:
+        raise UqpopError(
+            f"{study.path.name} has no one to infer. Add [individuals] with a table, or an "
+            "[[individual]] with its data."
+        )
+    rows: list[tuple[str, dict[str, Any], dict[str, Any], dict[str, float]]] = []
+    for number, entry in enumerate(spec.individual, 1):
+        with study.about(f"individual #{number}"):
+            name = str(number if entry.id is None else entry.id)
+            if any(name == row[0] for row in rows):
+                raise UqpopError(f'The id "{name}" is taken. Repeats go in one list under data.')
+            data, noise = _written_out(entry, spec.noise, vocabulary)
+            rows += [(name, repeat, noise, entry.conditions) for repeat in data]
+    names, *parts = zip(*rows, strict=True)
+    index = pd.Index(names, name="individual")
+    values, levels, conditions = (pd.DataFrame(list(part), index, dtype=float) for part in parts)
+    return Fleet(values, levels, conditions, pd.Series("", index))
+
+
+def require_conditions(given: Mapping[str, float], vocabulary: Vocabulary) -> None:
+    """Refuse unless there is a value for each of the model's conditions, and no other."""
+    require_known(given, vocabulary.conditions, "condition")
+    if missing := [name for name in vocabulary.conditions if name not in given]:
+        raise UqpopError(f"conditions needs a value for {quoted(missing)}.")
+
+
+def _written_out(
+    entry: Individual, shared: Mapping[str, Any], vocabulary: Vocabulary
+) -> tuple[list[dict[str, float]], dict[str, Any]]:
+    """An individual's data, a row for each repeat, and the noise of each column."""
+    vocabulary.require_outputs([*entry.data, *entry.noise])
+    require_conditions(entry.conditions, vocabulary)
+    repeats: dict[str, list[float]] = {}
+    for name, value in entry.data.items():
+        values, columns = value if isinstance(value, list) else [value], vocabulary.columns(name)
+        if columns != [name] and len(values) != len(columns):
+            raise UqpopError(
+                f'"{name}" has {len(columns)} values, not {len(values)}. To give only some, name '
+                f'them, as in "{columns[0]}" = 1.0.'
+            )
+        for column, reading in zip(columns * len(values), values, strict=False):
+            repeats.setdefault(column, []).append(reading)
+    if not repeats:
+        raise UqpopError("data is empty. Give at least one measurement.")
+    noise = {}
+    for name in repeats:
+        found = level(name, entry.noise, vocabulary) or level(name, shared, vocabulary)
+        noise[name] = found.default if isinstance(found, NoiseColumn) else found
+    _require_noise(noise)
+    depth = max(map(len, repeats.values()))
+    return [{n: v[k] for n, v in repeats.items() if k < len(v)} for k in range(depth)], noise
+
+
+def _require_noise(noise: Mapping[str, object]) -> None:
+    if silent := [name for name, value in noise.items() if value is None]:
+        raise UqpopError(
+            f"There are data on {quoted(silent)} but no noise. Add it to [noise]; or, for a table, "
+            "list the outputs to use in outputs."
+        )
+
+
+def _from_table(study: Study, section: Individuals, vocabulary: Vocabulary) -> Fleet:
+    require_known(section.conditions, vocabulary.conditions, "condition")
+    stated = study.spec.noise
+    varying = [name for name in vocabulary.conditions if name not in section.conditions]
+    gauges = {name: item.column for name, item in stated.items() if isinstance(item, NoiseColumn)}
+    units = {column: vocabulary.units.get(name, "") for name, column in gauges.items()}
+    required, optional = output_columns(section, vocabulary, stated)
+    table = read_section(
+        study,
+        section,
+        [*varying, *gauges.values(), *required],
+        [*section.conditions, *optional],
+        units | dict(vocabulary.units),
+        repeats=section.repeats,
+        faults=_FAULT,
+    )
+    if section.identifier is None:
+        table.index = pd.RangeIndex(1, len(table) + 1, name="individual")
+    others = [*vocabulary.conditions, *gauges.values(), _FAULT]
+    data = table[[n for n in table if not covered(n, others) and table[n].notna().any()]]
+    if data.empty:
+        fault = next(filter(None, table[_FAULT]), "Name the file's columns in columns.")
+        raise UqpopError(f"{section.table} has no value of any output. {fault}")
+    vocabulary.require_outputs(data)
+    noise = {name: level(name, stated, vocabulary) for name in data}
+    _require_noise(noise)
+    levels = {name: _per_row(name, item, table) for name, item in noise.items()}
+    conditions = table.reindex(columns=vocabulary.conditions).fillna(section.conditions)
+    return Fleet(data, pd.DataFrame(levels, table.index), conditions, table[_FAULT])
+
+
+def _per_row(column: str, stated: Any, table: pd.DataFrame) -> Any:
+    """A column's noise in each row. A long table may give it for each place on a curve."""
+    if not isinstance(stated, NoiseColumn):
+        return stated
+    placed = stated.column + "".join(column.partition("[")[1:])
+    if placed not in table and stated.column not in table:
+        raise UqpopError(f'The noise of "{column}" needs a column "{placed}".')
+    values = table[placed if placed in table else stated.column]
+    return values.fillna(stated.default or np.nan).to_numpy()

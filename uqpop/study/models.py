@@ -1,0 +1,175 @@
+"""The model that a study names, what it is made from, and its surrogate."""
+
+import ast
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+from uqpop.errors import UqpopError
+from uqpop.files import read_archive
+from uqpop.models import Model
+from uqpop.study.content import data_files, digest, python_sources
+from uqpop.study.file import Study
+from uqpop.study.function import FileFunction, FileModel
+from uqpop.surrogate import Surrogate
+
+# The options that shape a surrogate; the others say only where and how fast it is made.
+FIT_OPTIONS = ("method", "transform", "order")
+TRAIN_OPTIONS = ("runs", "tolerance", "budget", *FIT_OPTIONS)
+_NOT_CONTENT = {"file", "files", "depends", "parallel", "cheap", "keep", "timeout", "surrogate"}
+
+
+def needs_training(study: Study) -> bool:
+    """Whether the study makes a surrogate."""
+    model = study.spec.model
+    return not (model.cheap or model.kind == "surrogate" or model.builtin == "dogbone-surrogate")
+
+
+def model_files(study: Study) -> list[Path]:
+    """The files and folders whose content decides the model's results."""
+    model = study.spec.model
+    names = [*(model.depends or ()), *model.files]
+    if model.file is not None:
+        trees = python_sources(file := study.locate(model.file))
+        guessed = data_files(trees.values(), {study.folder, file.parent})
+        return [*trees, *(guessed if model.depends is None else map(study.locate, names))]
+    if model.builtin:
+        from uqpop.dogbone.shipped import GEOMETRY, SURROGATE
+
+        return [GEOMETRY if model.builtin == "dogbone" else SURROGATE]
+    if model.command is not None:
+        template = model.template or []
+        names += template.values() if isinstance(template, dict) else template
+        names += [
+            w for w in _words(model.command) if w != model.output_file and _is_local(study, w)
+        ]
+    names += filter(None, [model.surrogate, model.runs and model.runs.table])
+    return [study.locate(name) for name in names]
+
+
+def _words(command: str | list[str]) -> list[str]:
+    try:
+        return shlex.split(command) if isinstance(command, str) else command
+    except ValueError as error:
+        raise UqpopError(f"Cannot read the command {command!r}: {error}.") from error
+
+
+def _is_local(study: Study, word: str) -> bool:
+    return os.path.isfile(study.folder / word)
+
+
+def model_digest(study: Study) -> str:
+    """A digest of the model's settings and files. Comments in its Python do not count."""
+    model = study.spec.model
+    with study.about("model"):
+        trees = python_sources(study.locate(model.file)) if model.file is not None else {}
+        files = [ast.unparse(trees[path]) if path in trees else path for path in model_files(study)]
+        # A function's `outputs` only declares what it returns.
+        declared = {"outputs"} if model.kind in ("file", "command") else set()
+        return digest(
+            model.model_dump(exclude=_NOT_CONTENT | declared, exclude_defaults=True), files
+        )
+
+
+def training_digest(study: Study) -> str:
+    """A digest of everything that decides the model used for inference."""
+    spec = study.spec
+    options = spec.train.model_dump(include=set(TRAIN_OPTIONS), exclude_defaults=True)
+    ranges = [
+        [(name, _plain(terms)) for name, terms in part.items()]
+        for part in (spec.initial, spec.conditions)
+    ]
+    return digest(model_digest(study), ranges, spec.units, options, spec.seed)
+
+
+def _plain(terms: dict[str, Any]) -> list[tuple[str, Any]]:
+    """Terms in a form that neither their order nor 1 for 1.0 changes."""
+    return sorted((k, float(v) if isinstance(v, int) else v) for k, v in terms.items())
+
+
+def full_model(study: Study) -> Model:
+    """The model itself, ready to run."""
+    model = study.spec.model
+    options: dict[str, Any] = {
+        "conditions": study.conditions,
+        "units": study.spec.units,
+        "parallel": model.parallel,
+    }
+    with study.about("model"):
+        if model.file is not None:
+            function = FileFunction(study.locate(model.file), model.function, model_digest(study))
+            return FileModel(function, study.initial, model.vectorized, **options)
+        if model.builtin:
+            return _dogbone(study)
+        if model.depends or model.version:
+            options["version"] = digest(model.version, [*map(study.locate, model.depends or ())])
+        if model.command is not None:
+            from uqpop.models import Program
+
+            options |= model.given("timeout", "files", "keep") | {"directory": study.folder}
+            return Program(
+                model.command, model.template, study.initial, model.output_file, **options
+            )
+        if model.url is not None and model.outputs:
+            from uqpop.models import UMBridge
+
+            return UMBridge(
+                model.url, model.name, study.initial, model.outputs, model.config, **options
+            )
+        raise UqpopError(f'A model given by "{model.kind}" cannot be run at new points.')
+
+
+def _dogbone(study: Study) -> Model:
+    from uqpop import dogbone
+
+    model = dogbone.model(**study.spec.model.given("resolution", "outputs"))
+    if not (study.initial or study.conditions or study.spec.units):
+        return model
+    changed = Model(
+        model.function,
+        study.initial or model.initial,
+        True,
+        study.conditions,
+        units=study.spec.units | model.units,
+        parallel=False,
+        version=model.version,
+    )
+    if sorted(changed.inputs.names) != sorted(model.inputs.names):
+        raise UqpopError(
+            'The dog-bone\'s inputs are "E" and "nu". Give both, or leave [initial] out.'
+        )
+    return changed
+
+
+def read_surrogate(path: Path) -> Surrogate:
+    """The surrogate in a file."""
+    return read_archive(path, {"surrogate": Surrogate.from_record})
+
+
+def current_surrogate(study: Study) -> Surrogate | None:
+    """The saved surrogate, if it was trained from the study as it now stands."""
+    try:
+        surrogate = read_surrogate(study.surrogate_path)
+    except UqpopError:
+        return None
+    return surrogate if surrogate.provenance.get("study") == training_digest(study) else None
+
+
+def online_model(study: Study) -> Model:
+    """The model to infer with: a cheap one itself, or a surrogate that is up to date."""
+    if study.spec.model.cheap:
+        return full_model(study)
+    if not needs_training(study):
+        with study.about("model"):
+            return read_surrogate(model_files(study)[0])
+    if surrogate := current_surrogate(study):
+        return surrogate
+    remedy = "Run `uqpop train`, or `uqpop run` for every stage."
+    if not study.surrogate_path.exists():
+        raise UqpopError(f"There is no surrogate yet at {study.surrogate_path}. {remedy}")
+    read_surrogate(study.surrogate_path)  # a damaged file says so
+    raise UqpopError(
+        f"{study.surrogate_path} is out of date: the model, its ranges, the units, the seed or the "
+        f"training options have changed since it was made. {remedy}"
+    )

@@ -1,0 +1,122 @@
+"""The stages that need only the surrogate: the prior, and each individual's posterior."""
+
+from pathlib import Path
+from typing import Any
+
+from uqpop.errors import UqpopError, require_known
+from uqpop.inference import load, population_prior, standard_prior
+from uqpop.study import models
+from uqpop.study.answers import answer_fleet
+from uqpop.study.content import digest
+from uqpop.study.file import Study
+from uqpop.study.individuals import read_fleet, require_conditions
+from uqpop.study.outputs import Vocabulary, level
+from uqpop.study.overview import Overview
+from uqpop.study.schema import Table
+from uqpop.study.state import Outcome
+from uqpop.study.tables import read_population
+from uqpop.tables import write_table
+from uqpop.version import __version__
+
+# The summary repeats this many rows of the table of results, for programs that read only JSON.
+MOST_ROWS_IN_SUMMARY = 100
+
+
+def has_individuals(study: Study) -> bool:
+    """Whether the study has anyone to infer."""
+    return bool(study.spec.individuals or study.spec.individual)
+
+
+def prior_path(study: Study) -> Path:
+    """Where the prior is saved."""
+    return study.results / "prior.npz"
+
+
+def table_path(study: Study) -> Path:
+    """Where the table of results is saved."""
+    return study.results / study.spec.infer.table
+
+
+def _content(study: Study, section: Table | None, key: str) -> str | None:
+    if section is None:
+        return None
+    with study.about(key):
+        return digest(
+            section.model_dump(exclude={"table"}), section.table and study.locate(section.table)
+        )
+
+
+def prior_digest(study: Study) -> str:
+    """A digest of all that the prior depends on."""
+    path = study.surrogate_path
+    trained = path if models.needs_training(study) and path.is_file() else None
+    population = _content(study, study.spec.population, "population")
+    return digest(__version__, models.training_digest(study), trained, population)
+
+
+def infer_digest(study: Study) -> str:
+    """A digest of all that the table of results depends on."""
+    options = study.spec.model_dump(include={"individual", "noise", "infer", "predict"})
+    individuals = _content(study, study.spec.individuals, "individuals")
+    return digest(prior_digest(study), individuals, options)
+
+
+def population(study: Study, vocabulary: Vocabulary) -> tuple[Any, dict[str, float] | None]:
+    """The population and its noise, as `population_prior` takes them."""
+    section = study.spec.population
+    with study.about("population"):
+        if section is None:
+            raise UqpopError("There is none.")
+        require_known(section.conditions, vocabulary.conditions, "condition")
+        if section.table is not None:
+            return read_population(study, section, vocabulary)
+        require_conditions(section.conditions, vocabulary)
+        for key in study.observed:
+            vocabulary.require_outputs([key] if isinstance(key, str) else key)
+        return study.observed, None
+
+
+def predicted_columns(study: Study, vocabulary: Vocabulary) -> list[str]:
+    """The columns to predict."""
+    if not (ask := study.spec.predict):
+        return []
+    with study.about("predict"):
+        vocabulary.require_outputs([*ask.outputs, *ask.noise])
+        require_known(ask.conditions, vocabulary.conditions, "condition")
+        columns = list(dict.fromkeys(c for name in ask.outputs for c in vocabulary.columns(name)))
+        for column in columns:
+            level(column, ask.noise, vocabulary)
+    return columns
+
+
+def prior(study: Study) -> Outcome:
+    """Make and save the prior: the population's, or the initial distribution if there is none."""
+    model, section, seed = models.online_model(study), study.spec.population, study.spec.seed
+    if section is None:
+        made = standard_prior(model, seed=seed)
+    else:
+        observed, noise = population(study, Vocabulary.of(model, study.spec.units))
+        options = section.given("estimator", "samples", "conditions")
+        with study.about("population"):
+            made = population_prior(model, observed, noise, seed=seed, **options)
+    made.save(prior_path(study))
+    summary = {"mean": dict(made.mean), "sd": dict(made.sd), "kl": made.kl}
+    if made.check:
+        figures = ("misplaced", "unreachable", "effective_size")
+        summary["check"] = {name: getattr(made.check, name) for name in figures}
+    return Outcome(summary, repr(made))
+
+
+def infer(study: Study) -> Outcome:
+    """Infer every individual from the saved prior, and write the table of results."""
+    spec = study.spec
+    saved = load(prior_path(study), models.full_model(study) if spec.model.cheap else None)
+    vocabulary = Vocabulary.of(saved.model, spec.units)
+    fleet = read_fleet(study, vocabulary)
+    table = answer_fleet(spec, saved, fleet, predicted_columns(study, vocabulary))
+    write_table(table, table_path(study))
+    overview = Overview(table, vocabulary.units)
+    first = table.head(MOST_ROWS_IN_SUMMARY)
+    rows = [{"id": str(name), **row} for name, row in first.to_dict("index").items()]
+    summary = {"individuals": len(table), **overview.counts, "rows": rows}
+    return Outcome(summary, repr(overview), failed=overview.counts["refused"] == len(table))

@@ -1,0 +1,228 @@
+"""What a study file may say. Defaults of `None` leave the choice to the library."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from uqpop.errors import quoted, unknown_name
+
+# The key that selects each kind of model, and the other keys that it takes.
+MODEL_KINDS = {
+    "file": ("function", "vectorized", "parallel", "cheap", "outputs", "depends", "version"),
+    "builtin": ("resolution", "outputs"),
+    "command": (
+        *("template", "output_file", "files", "timeout", "keep"),
+        *("parallel", "outputs", "depends", "version"),
+    ),
+    "url": ("name", "outputs", "config", "parallel", "depends", "version"),
+    "runs": (),
+    "surrogate": (),
+}
+
+Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+Distributions = dict[str, dict[str, Any]]  # checked by `distributions.distribution`
+Levels = dict[str, PositiveFloat | list[PositiveFloat]]
+
+
+class Section(BaseModel):
+    """A table of the file. An unknown key is refused with the nearest valid one."""
+
+    model_config = ConfigDict(strict=True, frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, content: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in content if isinstance(content, dict) else ():
+            if key not in known:
+                raise ValueError(str(unknown_name(key, known, "key")))
+        return content
+
+    def given(self, *keys: str) -> dict[str, Any]:
+        """Those of these keys that the file sets, with their values."""
+        return {key: getattr(self, key) for key in keys if key in self.model_fields_set}
+
+
+class Table(Section):
+    """A table file. `columns` maps the model's names to the file's, where they differ."""
+
+    table: str | None = None
+    outputs: Names | None = None
+    columns: dict[str, str] = {}
+    identifier: str | None = None
+    position: str | None = None
+    at: dict[str, list[float] | list[str] | dict[str, float | str]] = {}
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    header: int | None = None
+    sheet: str | None = None
+
+
+class ModelSection(Section):
+    """The model: exactly one of the keys of `MODEL_KINDS`, and its options."""
+
+    file: str | None = None
+    function: str = "model"
+    vectorized: bool = False
+    cheap: bool = False
+    builtin: Literal["dogbone", "dogbone-surrogate"] | None = None
+    resolution: int | None = None
+    command: str | list[str] | None = None
+    template: Names | dict[str, str] | None = None
+    output_file: str = "outputs.json"
+    files: Names = []
+    timeout: PositiveFloat | None = None
+    keep: str | None = None
+    url: str | None = None
+    name: str = "forward"
+    config: dict[str, Any] | None = None
+    runs: Table | None = None
+    surrogate: str | None = None
+    outputs: Names | None = None
+    parallel: bool = True
+    depends: Names | None = None
+    version: str | None = None
+
+    @property
+    def kind(self) -> str:
+        """The key that says what sort of model this is."""
+        return next(iter(self.given(*MODEL_KINDS)))
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if len(self.given(*MODEL_KINDS)) != 1:
+            raise ValueError(f"Set exactly one of {quoted(MODEL_KINDS)}.")
+        taken = () if self.builtin == "dogbone-surrogate" else MODEL_KINDS[self.kind]
+        if foreign := sorted(self.model_fields_set - {self.kind, *taken}):
+            raise ValueError(f'{quoted(foreign)} does not go with this "{self.kind}". Remove it.')
+        if self.url is not None and not self.outputs:
+            raise ValueError('List the names of what the server returns in "outputs".')
+        if self.runs and not (self.runs.table and self.runs.outputs):
+            raise ValueError('"runs" needs "table", the file, and "outputs", its output columns.')
+        return self
+
+
+class Training(Section):
+    """Options of `uqpop.train` and `uqpop.fit`, and where runs and the surrogate are kept."""
+
+    runs: int | None = None
+    tolerance: PositiveFloat | None = None
+    budget: int | None = None
+    method: str = "auto"
+    transform: str = "auto"
+    order: int | None = None
+    workers: PositiveInt | None = None
+    scheduler: str | None = None
+    save: str | None = None
+    store: str | None = None
+
+
+class Population(Table):
+    """Distributions of outputs in `observed`, or a table of individuals with its noise."""
+
+    observed: Distributions = {}
+    noise: Levels = {}
+    conditions: dict[str, float] = {}
+    repeats: bool = False
+    estimator: str | None = None
+    samples: int | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.table is None) == (not self.observed):
+            raise ValueError('Set either "table", a file, or "observed", distributions of outputs.')
+        if self.observed and (foreign := self.given(*Table.model_fields, "noise", "repeats")):
+            raise ValueError(f'{quoted(foreign)} goes with "table", not with "observed".')
+        return self
+
+
+class Individuals(Table):
+    """A table of individuals. `conditions` holds those that all of them share."""
+
+    table: str
+    conditions: dict[str, float] = {}
+    repeats: bool = False
+
+
+class Individual(Section):
+    """One individual, written out. A list is repeats of a number, or the values of a curve."""
+
+    id: str | int | None = None
+    data: dict[str, float | list[float]]
+    noise: Levels = {}
+    conditions: dict[str, float] = {}
+
+
+class NoiseColumn(Section):
+    """Noise that the table of individuals gives row by row; `default` fills its empty cells."""
+
+    column: str
+    default: PositiveFloat | None = None
+
+
+class Inference(Section):
+    """How each individual is inferred, and the name of the table of results."""
+
+    method: str = "auto"
+    interval: float = Field(default=0.9, gt=0, lt=1)
+    table: str = Field(default="individuals.csv", pattern=r"^[^/\\]+\.(csv|tsv|xlsx|parquet)$")
+
+
+class Prediction(Section):
+    """Outputs to predict for each individual; with `noise`, new measurements of them."""
+
+    outputs: Names
+    conditions: dict[str, float] = {}
+    noise: Levels = {}
+
+
+class Validation(Section):
+    """Fresh runs of the full model, to hold against the surrogate."""
+
+    runs: PositiveInt = 20
+
+
+class StudyFile(Section):
+    """The whole file."""
+
+    format: Literal[1] = 1
+    title: str | None = None
+    seed: int = Field(0, ge=0)
+    results: str | None = None
+    model: ModelSection
+    initial: Distributions = {}
+    conditions: Distributions = {}
+    units: dict[str, str] = {}
+    train: Training = Field(default_factory=Training)
+    population: Population | None = None
+    individuals: Individuals | None = None
+    individual: list[Individual] = []
+    noise: dict[str, PositiveFloat | list[PositiveFloat] | NoiseColumn] = {}
+    infer: Inference = Field(default_factory=Inference)
+    predict: Prediction | None = None
+    validation: Validation | None = Field(None, alias="validate")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        model = self.model
+        trained = model.kind == "surrogate" or model.builtin == "dogbone-surrogate"
+        if trained and (foreign := self.given("initial", "conditions", "train")):
+            raise ValueError(f"A saved surrogate settles {quoted(foreign)}. Remove it.")
+        if not (trained or model.builtin or self.initial):
+            raise ValueError("Add [initial], with a distribution for each parameter.")
+        if model.cheap and (foreign := self.given("train", "validation")):
+            raise ValueError("A cheap model has no surrogate. Remove [train] and [validate].")
+        if model.runs and (foreign := self.train.given("runs", "tolerance", "budget", "store")):
+            raise ValueError(f"The runs are already made. Remove {quoted(foreign)} from [train].")
+        if self.individuals and self.individual:
+            raise ValueError("Give [individuals], a table, or [[individual]] entries, not both.")
+        return self

@@ -1,0 +1,111 @@
+"""The stages of a study, in order, and running those that are out of date."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from uqpop.errors import UqpopError, quoted, require_known
+from uqpop.study import offline, online
+from uqpop.study.file import Study
+from uqpop.study.models import model_files, needs_training, read_surrogate, training_digest
+from uqpop.study.state import Outcome, State
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One step of a study. Its `digest` covers all that it depends on, earlier stages included."""
+
+    wanted: Callable[[Study], bool]  # whether `run` includes it
+    digest: Callable[[Study], str]
+    files: Callable[[Study], list[Path]]
+    make: Callable[[Study], Outcome]
+    needs: tuple[str, ...] = ()  # cheap stages that it brings up to date first
+
+
+STAGES = {
+    "train": Stage(
+        needs_training,
+        training_digest,
+        lambda s: [s.surrogate_path] * needs_training(s),
+        offline.train,
+    ),
+    "prior": Stage(
+        lambda s: bool(s.spec.population) or online.has_individuals(s),
+        online.prior_digest,
+        lambda s: [online.prior_path(s)],
+        online.prior,
+    ),
+    "infer": Stage(
+        online.has_individuals,
+        online.infer_digest,
+        lambda s: [online.table_path(s)],
+        online.infer,
+        ("prior",),
+    ),
+    "validate": Stage(
+        lambda s: s.spec.validation is not None,
+        offline.validation_digest,
+        lambda s: [],
+        offline.validate,
+    ),
+}
+
+
+def run(study: Study, force: bool = False) -> Iterator[tuple[str, Outcome]]:
+    """Each of the study's stages by name, as it finishes. Those up to date are not made again."""
+    for name, stage in STAGES.items():
+        if stage.wanted(study):
+            yield name, run_stage(study, name, force)
+
+
+def run_stage(study: Study, name: str, force: bool = False) -> Outcome:
+    """One stage's outcome. It is made if it is out of date, or with `force`."""
+    require_known([name], STAGES, "stage")
+    stage = STAGES[name]
+    if name == "train" and not needs_training(study):
+        return Outcome({}, "This study's model needs no training.", reused=True)
+    if not force and (outcome := current(study, name)):
+        return outcome
+    require_safe(study)
+    for earlier in stage.needs:
+        run_stage(study, earlier)
+    State(study.results).claim(stage.files(study))
+    digest, outcome = stage.digest(study), stage.make(study)
+    State(study.results).record(name, digest, outcome, stage.files(study))
+    return outcome
+
+
+def current(study: Study, name: str) -> Outcome | None:
+    """A stage's outcome, if it is up to date."""
+    if name == "train":  # a surrogate carries its own digest, so it can be moved or committed
+        return offline.already_trained(study)
+    stage = STAGES[name]
+    return State(study.results).current(name, stage.digest(study), stage.files(study))
+
+
+def require_safe(study: Study) -> None:
+    """Refuse a study whose results would replace one of the user's files."""
+    spec, state = study.spec, State(study.results)
+    tables = [part.table for part in (spec.population, spec.individuals) if part and part.table]
+    inputs = [study.path, *model_files(study), *map(study.locate, tables)]
+    written = [file for stage in STAGES.values() for file in stage.files(study)]
+    for file in (*written, state.path, study.store):
+        for source in inputs:
+            if file.resolve().is_relative_to(source.resolve()):
+                raise UqpopError(
+                    f"{file} would be written over or into {source}, which the study reads. Choose "
+                    "another place with results, infer.table, train.save or train.store."
+                )
+    # A surrogate may come from version control, without the folder of results.
+    if foreign := [f for f in written if state.is_foreign(f) and not _is_surrogate(f, study)]:
+        raise UqpopError(
+            f"This study did not write {quoted(foreign)}, and would replace it. Move it away, or "
+            "choose another place with results, infer.table or train.save."
+        )
+
+
+def _is_surrogate(file: Path, study: Study) -> bool:
+    with suppress(UqpopError):
+        return file == study.surrogate_path and bool(read_surrogate(file))
+    return False

@@ -1,0 +1,24 @@
+"""A first study, which runs as it stands."""
+
+import os
+from pathlib import Path
+
+from uqpop.errors import UqpopError, quoted
+from uqpop.files import PathLike, atomic_path
+
+STARTER = Path(__file__).with_name("starter")
+FILES = ("study.toml", "model.py", "population.csv", "individuals.csv")
+
+
+def start(folder: PathLike) -> list[Path]:
+    """Write a commented study, its model and two tables. If any of them exists, write nothing."""
+    files = [Path(folder, name) for name in FILES]
+    if taken := [file.name for file in files if os.path.lexists(file)]:
+        raise UqpopError(
+            f"{Path(folder).absolute()} already has {quoted(taken)}, so nothing was written. Name "
+            "a new folder, as in `uqpop init my-study`."
+        )
+    for file in files:
+        with atomic_path(file) as scratch:
+            scratch.write_bytes((STARTER / file.name).read_bytes())
+    return files
