@@ -1,8 +1,8 @@
 """Each input's standardised coordinate, and the polynomials that are orthonormal in it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import asdict, dataclass, replace
+from functools import cache, cached_property
 
 import numpy as np
 from scipy import special
@@ -63,6 +63,16 @@ class Axis:
             table[k + 1] /= self.b[k + 1]
         return table
 
+    @cached_property
+    def _roots(self) -> dict[int, FloatArray]:
+        return {}
+
+    def roots(self, degree: int) -> FloatArray:
+        """The roots of p[degree]."""
+        if degree not in self._roots:
+            self._roots[degree] = self.gauss(degree)[0]
+        return self._roots[degree]
+
     def gauss(self, count: int) -> tuple[FloatArray, FloatArray]:
         """The Gauss rule's nodes in t, which are the roots of p[count], and its weights."""
         jacobi = np.diag(self.a[:count]) + np.diag(self.b[1:count], -1)
@@ -122,7 +132,7 @@ class Coordinates:
 
     def to_record(self) -> list[Record]:
         """What `from_record` needs, besides the inputs."""
-        return [{**vars(axis), "a": axis.a.tolist(), "b": axis.b.tolist()} for axis in self.axes]
+        return [{**asdict(axis), "a": axis.a.tolist(), "b": axis.b.tolist()} for axis in self.axes]
 
     @classmethod
     def from_record(cls, record: list[Record], inputs: Initial) -> "Coordinates":

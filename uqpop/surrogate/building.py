@@ -13,8 +13,10 @@ from uqpop.files import Record
 from uqpop.models import Initial, Layout
 from uqpop.surrogate.accuracy import measure_accuracy, relative_errors, root_mean_square
 from uqpop.surrogate.axes import MOST_DEGREE
+from uqpop.surrogate.design import Sampling
+from uqpop.surrogate.domain import Domain
+from uqpop.surrogate.failures import failed_regions, quantiles
 from uqpop.surrogate.gaussian_process import MOST_PROCESS_RUNS
-from uqpop.surrogate.region import Domain, failed_regions, quantiles
 from uqpop.surrogate.response import Response, column_spreads, learn
 from uqpop.surrogate.selection import Selector, Settings, held_out, make_folds, one_sign
 from uqpop.surrogate.surrogate import History, Surrogate
@@ -74,8 +76,8 @@ class Builder:
         if coarse is not None:
             _require_same_inputs(coarse, self.inputs)
 
-    def build(self, runs: "Runs", focused: BoolArray | None = None) -> Surrogate:
-        """The surrogate of these runs, of which the `focused` ones were drawn from a prior."""
+    def build(self, runs: "Runs", sampling: Sampling, hopeless: float = np.inf) -> Surrogate:
+        """The surrogate of these runs. Little effort is spent on an error above `hopeless`."""
         good, groups = self._usable(runs)
         points, values = runs.points[good], runs.values[good]
         folds = make_folds(groups, generator(self.seed))
@@ -86,33 +88,35 @@ class Builder:
             output, coarse = values[:, span], self._coarse_response(name, runs.layout)
             if self.settings.transform == "log" and not one_sign(output):
                 raise UqpopError(f'"{name}" reaches or crosses zero, so it has no logarithm.')
-            recipe, predicted[:, span] = self.selector.select(points, output, coarse, folds)
+            recipe, predicted[:, span] = self.selector.select(
+                points, output, coarse, folds, hopeless
+            )
             responses[name] = learn(recipe, points, output, coarse)
             for grid in levels:
                 misses = [held_out(recipe, points, output, coarse, at) - output[at] for at in grid]
                 between[span] = np.maximum(between[span], root_mean_square(np.vstack(misses)))
-        return self.finish(runs, responses, good[rows], predicted, focused, between)
+        return self.finish(runs, sampling, responses, good[rows], predicted, between)
 
     def finish(
         self,
         runs: "Runs",
+        sampling: Sampling,
         responses: dict[str, Response],
         rows: IntArray,
         predicted: FloatArray,
-        focused: BoolArray | None = None,
         least_error: FloatArray | float = 0.0,
-        spreads: FloatArray | None = None,
     ) -> Surrogate:
         """The surrogate with these responses, whose held-out predictions of `rows` are given."""
         failed = np.isin(np.arange(len(runs.points)), list(runs.errors))
-        focused = np.zeros_like(failed) if focused is None else focused
-        actual, layout = runs.values[rows], runs.layout
-        if spreads is None:
-            spreads = column_spreads(runs.values[~failed & ~focused])
-        errors = {
-            part: root_mean_square((predicted - actual)[focused[rows] == part])
-            for part in np.unique(focused[rows]).tolist()
-        }
+        actual, layout, errors = runs.values[rows], runs.layout, {}
+        spreads = column_spreads(
+            runs.values[~failed], (sampling.weights * ~sampling.focused)[~failed] + 1e-300
+        )
+        for focused in np.unique(sampling.focused[rows]).tolist():
+            part = sampling.focused[rows] == focused
+            weights = sampling.weights[rows[part], None]
+            misses = (predicted[part] - actual[part]) * np.sqrt(weights / weights.mean())
+            errors[focused] = root_mean_square(misses)
         rmse = np.maximum(np.max(list(errors.values()), axis=0), least_error) * (spreads > 0)
         history = History(
             runs.points,

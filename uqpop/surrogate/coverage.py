@@ -11,7 +11,7 @@ from uqpop.arrays import FloatArray, generator, sobol_normal
 from uqpop.errors import UqpopError
 from uqpop.models import Initial
 from uqpop.surrogate.building import grid_inputs
-from uqpop.surrogate.region import quantiles
+from uqpop.surrogate.failures import quantiles
 
 # An unvisited share of the initial distribution above this is refused; a smaller end is cut off.
 LARGE_GAP = 0.1
@@ -19,6 +19,8 @@ LARGE_GAP = 0.1
 GAP_LEVEL = 1e-4
 # Inputs whose ranks correlate more than this leave two corners empty.
 STRONG_CORRELATION = 0.6
+# A hole is this many times as wide as the widest that shuffling the runs' values leaves.
+HOLE = 1.5
 MOST_RUNS_COMPARED, PROBES = 2000, 512
 _REMEDY = "Add runs there, or narrow `initial` to what the runs cover."
 
@@ -54,7 +56,9 @@ def trained_range(inputs: Initial, points: FloatArray) -> tuple[FloatArray, Floa
                 f"which is {gap:.0%} of its distribution. {_REMEDY}"
             )
     if len(inputs) > 1:
-        _require_no_holes(inputs, cube[generator(0).permutation(len(cube))[:MOST_RUNS_COMPARED]])
+        some = generator(0).permutation(cube)[:MOST_RUNS_COMPARED]
+        _require_independence(inputs, some)
+        _require_no_holes(inputs, some)
     return low, high
 
 
@@ -64,27 +68,33 @@ def _discrete_ends(inputs: Initial, points: FloatArray, column: int) -> FloatArr
     return np.array([np.mean(sample < values.min()), np.mean(sample > values.max())])
 
 
-def _require_no_holes(inputs: Initial, cube: FloatArray) -> None:
-    """Compare the runs with the same values shuffled, which fill the cube as well as they can."""
+def _require_independence(inputs: Initial, cube: FloatArray) -> None:
+    level, runs = GAP_LEVEL / len(inputs) ** 2, len(cube)
+    if special.gammaln(runs + 1) < -np.log(level):
+        return  # so few runs fall in perfect order by chance
     correlation = np.triu(np.corrcoef(stats.rankdata(cube, axis=0).T), 1)
     first, second = np.unravel_index(np.abs(correlation).argmax(), correlation.shape)
-    strongest = correlation[first, second]
-    chance = -special.ndtri(GAP_LEVEL / len(inputs) ** 2) / np.sqrt(max(1, len(cube) - 3))
+    strongest, chance = correlation[first, second], -special.ndtri(level) / np.sqrt(runs - 3)
     if abs(strongest) > max(STRONG_CORRELATION, np.tanh(chance)):
         raise UqpopError(
             f'In the runs "{inputs.names[first]}" and "{inputs.names[second]}" move together (rank '
             f"correlation {strongest:.2f}) more than `initial` says, so much of it is unvisited. "
             "Add runs that vary them separately, or give their joint distribution."
         )
+
+
+def _require_no_holes(inputs: Initial, cube: FloatArray) -> None:
+    """Compare the runs with the same values shuffled, which fill the cube as well as they can."""
     rng = generator(0)
-    probes = np.take_along_axis(cube, rng.integers(len(cube), size=(PROBES, len(inputs))), axis=0)
-    probes += rng.normal(scale=1e-3, size=probes.shape)
-    usual = [KDTree(rng.permuted(cube, axis=0)).query(probes)[0].max() for _ in range(8)]
-    distances = KDTree(cube).query(probes)[0]
-    if (share := np.mean(distances > max(usual))) > LARGE_GAP:
-        farthest = inputs.from_scores(special.ndtri(probes[[distances.argmax()]].clip(1e-3, 0.999)))
-        where = ", ".join(f"{n} = {x:.4g}" for n, x in zip(inputs.names, farthest[0], strict=True))
+    probes = special.ndtr(sobol_normal(PROBES, len(inputs), rng))
+
+    def reach(runs: FloatArray) -> float:
+        return float(np.quantile(KDTree(runs).query(probes)[0], 1 - LARGE_GAP))
+
+    if reach(cube) > HOLE * max(reach(rng.permuted(cube, axis=0)) for _ in range(8)):
+        farthest = inputs.from_scores(special.ndtri(probes))[KDTree(cube).query(probes)[0].argmax()]
+        where = ", ".join(f"{n} = {x:.4g}" for n, x in zip(inputs.names, farthest, strict=True))
         raise UqpopError(
-            f"The runs leave at least {share:.0%} of the initial distribution unvisited, around "
+            f"The runs leave over {LARGE_GAP:.0%} of the initial distribution unvisited, around "
             f"{where}. {_REMEDY}"
         )

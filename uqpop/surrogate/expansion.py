@@ -75,7 +75,7 @@ class Expansion:
                 terms = np.flatnonzero(self.indices[:, column] == degree)
                 slots = filled[terms] + np.arange(degree)[:, None], terms
                 columns[slots], slopes[slots] = column, 1 / axis.scale
-                roots[slots] = axis.gauss(degree)[0][:, None] + axis.centre / axis.scale
+                roots[slots] = axis.roots(degree)[:, None] + axis.centre / axis.scale
                 coefficients[terms] /= axis.b[1 : degree + 1].prod()
                 filled[terms] += degree
         return columns, roots, slopes, coefficients

@@ -49,7 +49,7 @@ def to_chaospy(
 
 
 def _in_values(response: Response, inputs: Initial, points: FloatArray) -> Expansion:
-    """The response's own expansion if it is a polynomial in the inputs, or else one fitted to it."""
+    """The response's own expansion if it is a polynomial in the inputs, or one fitted to it."""
     core = response.core
     if response.transform != "none" or not isinstance(core, Expansion) or core.coordinates.mapped:
         axes = [axis for block in inputs.blocks for axis in value_axes(block.law)]
@@ -64,7 +64,7 @@ def _monomials(
     """The powers, shape (monomials, inputs), and their coefficients, one input at a time."""
     powers, coefficients = expansion.indices, expansion.coefficients
     for column, axis in enumerate(expansion.coordinates.axes):
-        table = _power_table(axis, powers[:, column].max(), centre[column], scale[column])
+        table = _power_table(axis, int(powers[:, column].max()), centre[column], scale[column])
         terms, lower = np.nonzero(table[powers[:, column]])
         parts = coefficients[terms] * table[powers[terms, column], lower][:, None]
         powers = powers[terms]

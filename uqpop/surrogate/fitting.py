@@ -13,6 +13,7 @@ from uqpop.errors import UqpopError, quoted
 from uqpop.models import Initial, Layout, Model
 from uqpop.surrogate.building import Builder, read_settings, require_size, with_provenance
 from uqpop.surrogate.coverage import trained_range
+from uqpop.surrogate.design import Sampling
 from uqpop.surrogate.surrogate import Surrogate
 
 # A value written with few digits may pass its bound by this share of the runs' range.
@@ -60,7 +61,8 @@ def fit(
         errors[row] = f'Row {table.index[row]}: "{outputs[column]}" is {values[row, column]}.'
     builder = Builder(model.initial, model.conditions, model.units, settings, coarse, seed)
     builder.trained = trained_range(model.inputs, points)
-    return with_provenance(builder.build(Runs(points, values, errors, layout, 0)), source="table")
+    surrogate = builder.build(Runs(points, values, errors, layout, 0), Sampling.plain(len(points)))
+    return with_provenance(surrogate, source="table")
 
 
 def _outputs(table: pd.DataFrame, inputs: tuple[str, ...]) -> tuple[Layout, list[Any]]:

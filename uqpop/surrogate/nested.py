@@ -74,7 +74,7 @@ class NestedSum:
         for start in range(0, len(values), size):
             block = unscaled[start : start + size]
             rows, (t, scratch, *partial) = list(table[:, : len(block)]), sums[:, : len(block)]
-            for column in np.flatnonzero(self.degrees):
+            for column in np.flatnonzero(self.degrees).tolist():
                 np.subtract(block[:, column], centre[column], t)
                 t *= inverse[column]
                 self._tabulate(column, t, rows, scratch)

@@ -12,9 +12,10 @@ from uqpop.arrays import FloatArray, IntArray
 from uqpop.errors import UqpopError, quoted
 from uqpop.surrogate.axes import Coordinates
 from uqpop.surrogate.building import Builder, require_size
+from uqpop.surrogate.design import Design, Sampling
 from uqpop.surrogate.expansion import Expansion, basis_matrix, tabulate
 from uqpop.surrogate.indices import graded
-from uqpop.surrogate.response import Response, column_spreads, karhunen_loeve
+from uqpop.surrogate.response import Response, karhunen_loeve
 from uqpop.surrogate.surrogate import Surrogate
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ MOST_PROJECTED_TERMS = 2000
 def projections(
     builder: Builder,
     run: Callable[[FloatArray], "Runs"],
-    design: Callable[[int], FloatArray],
+    design: Design,
     most: int,
     adaptive: bool,
 ) -> Iterator[Surrogate]:
@@ -42,12 +43,13 @@ def projections(
     if not orders:
         raise UqpopError(
             f"Projection needs an order of at least 1, and {_nodes(len(inputs), 1) + CHECK_RUNS} "
-            f"runs here, of which {CHECK_RUNS} measure its error. Allow more, or use another method."
+            f"runs here, {CHECK_RUNS} of them to measure its error. Allow more, or change method."
         )
-    seen = {point.tobytes() for point in design(CHECK_RUNS)}
+    checks, sampling = design.first(CHECK_RUNS)
+    seen: set[bytes] = set()
     for order in orders if adaptive else orders[-1:]:
         indices, nodes, operator = _rule(coordinates, order)
-        points = np.vstack([design(CHECK_RUNS), coordinates.points(nodes)])
+        points = np.vstack([checks, coordinates.points(nodes)])
         seen |= {point.tobytes() for point in points}
         if len(seen) > most:
             return
@@ -58,12 +60,13 @@ def projections(
                 f"Projection needs every run, and {len(runs.errors)} failed. Use another method. "
                 f"The first failure: {next(iter(runs.errors.values()))}"
             )
-        yield _project(builder, runs, coordinates, indices, operator)
+        yield _project(builder, runs, sampling, coordinates, indices, operator)
 
 
 def _project(
     builder: Builder,
     runs: "Runs",
+    sampling: Sampling,
     coordinates: Coordinates,
     indices: IntArray,
     operator: FloatArray,
@@ -74,8 +77,10 @@ def _project(
         core = Expansion(coordinates, indices, operator @ amplitudes)
         responses[name] = Response("projection", "none", core, offset, modes)
     predicted = np.hstack([response(checked) for response in responses.values()])
-    spreads = column_spreads(runs.values[:CHECK_RUNS])
-    return builder.finish(runs, responses, np.arange(CHECK_RUNS), predicted, spreads=spreads)
+    # The nodes follow no distribution, so they say nothing of the outputs' spread.
+    weights = np.r_[sampling.weights, np.zeros(len(runs.points) - CHECK_RUNS)]
+    sampling = Sampling(weights, np.zeros(len(weights), bool))
+    return builder.finish(runs, sampling, responses, np.arange(CHECK_RUNS), predicted)
 
 
 def _sparse_nodes(inputs: int, order: int) -> int:

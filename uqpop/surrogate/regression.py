@@ -1,5 +1,7 @@
 """Fit an expansion to scattered runs, growing its basis where the runs show a need."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import linalg
 
@@ -15,20 +17,35 @@ SPARSE_SOLVERS = {
     "bcs": solvers.compressive_sensing,
 }
 # Terms are chosen on at most this many runs, and then fitted to all of them.
-MOST_RUNS_SEARCHED = 1200
+MOST_RUNS_SEARCHED = 2048
 # Candidate terms in one round: enough for every pair of 50 inputs.
 MOST_CANDIDATES = 1400
-MOST_ROUNDS = 8
+MOST_ROUNDS, LATER_ROUNDS = 8, 2
 # A round that lowers the log of the squared error by less than this has found nothing new.
 LEAST_PROGRESS = 0.1
 # The best of m useless terms lowers runs × log(squared residual) by up to 2 log m.
 COST_PER_LOG_RANK = 1.5
 
 
+class Search(NamedTuple):
+    """The terms that a sparse solver kept, and its solution."""
+
+    indices: IntArray
+    solution: solvers.Solution
+
+
 def fit_expansion(
-    method: str, coordinates: Coordinates, points: FloatArray, targets: FloatArray, order: int
+    method: str,
+    coordinates: Coordinates,
+    points: FloatArray,
+    targets: FloatArray,
+    order: int,
+    searches: list[Search],
 ) -> Expansion:
-    """The expansion of `targets`, shape (runs, modes), up to total degree `order`."""
+    """The expansion of `targets`, shape (runs, modes), up to total degree `order`.
+
+    `searches` starts empty, and keeps the work that the sparse methods share on the same data.
+    """
     t = coordinates(points)
     rows = np.sort(generator(0).permutation(len(t))[:MOST_RUNS_SEARCHED])
     # An input seen at m values determines no polynomial of degree m.
@@ -41,7 +58,8 @@ def fit_expansion(
     if method == "least_squares":
         indices, coefficients = _total_order(tables, targets[rows], degrees, order)
     else:
-        indices, coefficients = _sparse(method, tables, targets[rows], degrees, order)
+        indices, solution = _sparse(method, tables, targets[rows], degrees, order, searches)
+        coefficients = solution.coefficients
     if len(rows) < len(t):
         coefficients = _refit(coordinates, indices, t, targets)
     return Expansion(coordinates, indices, coefficients)
@@ -59,32 +77,41 @@ def _total_order(
 
 
 def _sparse(
-    method: str, tables: list[FloatArray], targets: FloatArray, degrees: tuple[int, ...], order: int
-) -> tuple[IntArray, FloatArray]:
+    method: str,
+    tables: list[FloatArray],
+    targets: FloatArray,
+    degrees: tuple[int, ...],
+    order: int,
+    searches: list[Search],
+) -> Search:
     """Solve, grow the candidates around the terms that were kept, and solve again.
 
     Matching pursuit is the quickest solver, so it finds the neighbourhood for the others.
     """
-    most = min(MOST_CANDIDATES, max(4 * len(targets), len(degrees) * (len(degrees) + 6) // 2, 60))
+    inputs = len(degrees)
+    most = min(MOST_CANDIDATES, max(4 * len(targets), inputs * (inputs + 6) // 2, 60))
     start, grades = graded(degrees, order, most, 1)
-    pool, ranks = start, np.searchsorted(grades, grades, side="right")
-    for name in dict.fromkeys(["omp", method]):
-        least, misses = np.inf, 0
-        for _ in range(MOST_ROUNDS if name == "omp" else 2):
+
+    def search(name: str, last: Search | None, rounds: int) -> Search:
+        found: list[Search] = []
+        misses = 0
+        while len(found) < rounds and misses < 2 and not (last and last.solution.exact):
+            pool, ranks = start, np.searchsorted(grades, grades, side="right")
+            if last is not None:
+                sizes = np.linalg.norm(last.solution.coefficients, axis=1)
+                pool = grown(last.indices, sizes, start, degrees, order, most)
+                ranks = np.arange(1, len(pool) + 1)
             costs = COST_PER_LOG_RANK * np.log(ranks)
             solution = SPARSE_SOLVERS[name](basis_matrix(tables, pool), targets, costs)
+            least = min((earlier.solution.score for earlier in found), default=np.inf)
             misses = 0 if solution.score < least - LEAST_PROGRESS else misses + 1
-            active = pool[solution.terms]
-            if solution.score < least:
-                least, best = solution.score, (active, solution.coefficients)
-            if solution.exact:
-                return active, solution.coefficients
-            if misses == 2:
-                break
-            sizes = np.linalg.norm(solution.coefficients, axis=1)
-            pool = grown(active, sizes, start, degrees, order, most)
-            ranks = np.arange(1, len(pool) + 1)
-    return best
+            found.append(last := Search(pool[solution.terms], solution))
+        assert last is not None
+        return last if last.solution.exact else min(found, key=lambda each: each.solution.score)
+
+    if not searches:
+        searches.append(search("omp", None, MOST_ROUNDS))
+    return searches[0] if method == "omp" else search(method, searches[0], LATER_ROUNDS)
 
 
 def _refit(

@@ -13,7 +13,7 @@ from uqpop.surrogate.axes import Coordinates
 from uqpop.surrogate.expansion import Expansion, basis_matrix, tabulate
 from uqpop.surrogate.gaussian_process import GaussianProcess, fit_process
 from uqpop.surrogate.indices import graded
-from uqpop.surrogate.regression import fit_expansion
+from uqpop.surrogate.regression import Search, fit_expansion
 
 MOST_MODES = 200
 # Modes smaller than this share of the first are lost in the rounding of the runs' Gram matrix.
@@ -128,9 +128,16 @@ class Response:
 
 
 def learn(
-    recipe: Recipe, points: FloatArray, values: FloatArray, coarse: Response | None = None
+    recipe: Recipe,
+    points: FloatArray,
+    values: FloatArray,
+    coarse: Response | None = None,
+    searches: list[Search] | None = None,
 ) -> Response:
-    """The response that `recipe` makes of these runs; `values` has shape (runs, columns)."""
+    """The response that `recipe` makes of these runs; `values` has shape (runs, columns).
+
+    Recipes that differ only in method may share one list of `searches` on the same runs.
+    """
     factor, z = 1.0, values
     if recipe.transform == "log":
         # Dividing by a typical value makes the logarithm, and so every choice, free of units.
@@ -149,7 +156,10 @@ def learn(
     if recipe.method == "gaussian_process":
         core = fit_process(recipe.coordinates, points, amplitudes)
     else:
-        core = fit_expansion(recipe.method, recipe.coordinates, points, amplitudes, recipe.order)
+        shared = [] if searches is None else searches
+        core = fit_expansion(
+            recipe.method, recipe.coordinates, points, amplitudes, recipe.order, shared
+        )
     if len(modes) > 1:
         tails = np.cumsum((amplitudes**2).sum(axis=0)[::-1])[::-1]
         residual = ((core(points) - amplitudes) ** 2).sum()
@@ -158,13 +168,15 @@ def learn(
     return Response(recipe.method, recipe.transform, core, offset, modes, factor, coarse)
 
 
-def column_spreads(values: FloatArray) -> FloatArray:
-    """Each column's standard deviation: exactly 0 for a column that is constant but for rounding."""
+def column_spreads(values: FloatArray, weights: FloatArray | None = None) -> FloatArray:
+    """Each column's standard deviation: exactly 0 if it is constant but for rounding."""
     shifted = values - values[0]
     size = np.maximum(shifted.max(axis=0), -shifted.min(axis=0))
     varies = size > ROUNDING * np.abs(values[0])
     shifted /= np.where(varies, size, 1.0)  # so that squares neither overflow nor vanish
-    return np.where(varies, size * shifted.std(axis=0), 0.0)
+    shares = np.full(len(values), 1 / len(values)) if weights is None else weights / weights.sum()
+    shifted -= shares @ shifted
+    return np.where(varies, size * np.sqrt(shares @ np.square(shifted, out=shifted)), 0.0)
 
 
 def column_scales(values: FloatArray) -> FloatArray:

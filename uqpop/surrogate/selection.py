@@ -8,6 +8,7 @@ import numpy as np
 from uqpop.arrays import FloatArray, IntArray, generator
 from uqpop.models import Initial
 from uqpop.surrogate.axes import Axis, Coordinates, axis_choices
+from uqpop.surrogate.regression import Search
 from uqpop.surrogate.response import Recipe, Response, column_scales, learn
 
 # This many held-out runs fix the error well enough; further folds are not fitted.
@@ -51,11 +52,16 @@ def make_folds(groups: IntArray, rng: np.random.Generator) -> list[IntArray]:
 
 
 def held_out(
-    recipe: Recipe, points: FloatArray, values: FloatArray, coarse: Response | None, fold: IntArray
+    recipe: Recipe,
+    points: FloatArray,
+    values: FloatArray,
+    coarse: Response | None,
+    fold: IntArray,
+    searches: list[Search] | None = None,
 ) -> FloatArray:
     """Predictions for the rows in `fold`, from a fit that starts afresh without them."""
     rest = np.delete(points, fold, axis=0), np.delete(values, fold, axis=0)
-    return learn(recipe, *rest, coarse)(points[fold])
+    return learn(recipe, *rest, coarse, searches)(points[fold])
 
 
 class _Contest:
@@ -72,13 +78,16 @@ class _Contest:
         self.best, self.runs, self.folds = first, (points, values, coarse), folds
         self.values, self.scales = values, column_scales(values)
         self.predictions: dict[Recipe, list[FloatArray]] = {}
+        self.searches: dict[tuple[Recipe, int], list[Search]] = {}
         seen = np.cumsum([len(fold) for fold in folds])
         self.trial = min(len(folds), int(np.searchsorted(seen, FAIR_TRIAL)) + 1)
 
     def losses(self, recipe: Recipe, count: int) -> FloatArray:
         """The relative squared error, summed over each of the first `count` folds."""
         done = self.predictions.setdefault(recipe, [])
-        done += [held_out(recipe, *self.runs, fold) for fold in self.folds[len(done) : count]]
+        for fold in range(len(done), count):
+            searches = self.searches.setdefault((replace(recipe, method=""), fold), [])
+            done.append(held_out(recipe, *self.runs, self.folds[fold], searches))
         misses = (p - self.values[fold] for p, fold in zip(done[:count], self.folds, strict=False))
         with np.errstate(over="ignore"):
             return np.array([((miss / self.scales) ** 2).mean(axis=1).sum() for miss in misses])
@@ -128,9 +137,17 @@ class Selector:
         return Coordinates(self.inputs, [axis for block in blocks for axis in block])
 
     def select(
-        self, points: FloatArray, values: FloatArray, coarse: Response | None, folds: list[IntArray]
+        self,
+        points: FloatArray,
+        values: FloatArray,
+        coarse: Response | None,
+        folds: list[IntArray],
+        hopeless: float,
     ) -> tuple[Recipe, FloatArray]:
-        """The best recipe, and held-out predictions for the rows of `folds`, in their order."""
+        """The best recipe, and held-out predictions for the rows of `folds`, in their order.
+
+        Other methods are not tried on an error above `hopeless`, which only more runs will mend.
+        """
         method, width = self.settings.method, values.shape[1]
         first, *others = self._transforms(values, None if coarse is None else coarse(points))
         judged = np.sort(generator(0).permutation(width)[:JUDGED_COLUMNS])
@@ -144,7 +161,7 @@ class Selector:
         for transform in others:
             contest.challenge(replace(contest.best, transform=transform))
         self._try_axes(contest, [first, *others])
-        if method == "auto":
+        if method == "auto" and contest.error < hopeless:
             contest.challenge(replace(contest.best, method="least_squares"))
             for solver in ("bcs", "lars"):
                 contest.challenge(replace(contest.best, method=solver), SOLVERS_ABOVE)

@@ -4,12 +4,15 @@ A plain orthonormal expansion gives them exactly, from its coefficients. Any oth
 sampled, by quasi-Monte Carlo: its own coefficients describe a logarithm or a kernel instead.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from uqpop.arrays import BoolArray, FloatArray, generator, sobol_normal
 from uqpop.models import Initial
+from uqpop.surrogate.accuracy import root_mean_square
+from uqpop.surrogate.design import widened_sobol
+from uqpop.surrogate.domain import Domain
 from uqpop.surrogate.expansion import Expansion
 from uqpop.surrogate.response import Response, column_scales
 
@@ -20,15 +23,17 @@ LEAST_SAMPLES, MOST_SAMPLED_VALUES = 2**11, 2**27
 INDEX_COLUMNS = 256
 # If one sample in tens of thousands holds this share of the variance, the sum has not settled.
 DOMINANT_SAMPLE = 0.1
+# Moments are refused if the untrusted region moves them by this many standard deviations.
+SWAYED = 0.15
 
 
 @dataclass(frozen=True)
 class Moments:
-    """Each column's mean and standard deviation; not `settled` if the tails are too heavy."""
+    """Each column's mean and standard deviation, and any reason not to believe them."""
 
     mean: FloatArray
     sd: FloatArray
-    settled: bool = True
+    doubt: str = ""
 
 
 @dataclass(frozen=True)
@@ -42,37 +47,63 @@ class Indices:
 
 def _spectral(response: Response) -> Expansion | None:
     core = response.core
-    plain = response.transform == "none" and isinstance(core, Expansion)
-    return core if plain and isinstance(core, Expansion) and core.coordinates.orthonormal else None
+    plain = response.transform == "none" and core.coordinates.orthonormal
+    return core if plain and isinstance(core, Expansion) else None
 
 
-def moments(response: Response, inputs: Initial) -> Moments:
+def moments(response: Response, domain: Domain) -> Moments:
     """The mean and standard deviation of each column."""
-    if (core := _spectral(response)) is not None:
+    if (core := _spectral(response)) is None:
+        width = len(response.offset)
+        count = np.clip(MOST_SAMPLED_VALUES >> width.bit_length(), LEAST_SAMPLES, MOMENT_SAMPLES)
+        found = _sampled_moments(response, *widened_sobol(domain.inputs, int(count), 0))
+    else:
         root = np.linalg.qr(core.coefficients[1:], mode="r")
         mean = response.offset + core.coefficients[0] @ response.modes
-        return Moments(mean, np.hypot.reduce(root @ response.modes, axis=0, initial=0.0))
-    width = len(response.offset)
-    count = int(np.clip(MOST_SAMPLED_VALUES >> width.bit_length(), LEAST_SAMPLES, MOMENT_SAMPLES))
-    points = inputs.from_scores(sobol_normal(count, len(inputs), generator(0)))
-    mean, sd, settled = np.empty(width), np.empty(width), True
-    for start in range(0, width, step := 2**22 // count):
+        found = Moments(mean, np.hypot.reduce(root @ response.modes, axis=0, initial=0.0))
+    if domain.whole:
+        return found
+    points, weights = widened_sobol(domain.inputs, 4 * LEAST_SAMPLES, 0)
+    trusted, part = domain.trusted(points), _some_columns(response)
+    everywhere = _sampled_moments(part, points, weights)
+    known = _sampled_moments(part, points[trusted], weights[trusted])
+    moved = np.maximum(np.abs(everywhere.mean - known.mean), np.abs(everywhere.sd - known.sd))
+    if np.hypot.reduce(moved) <= SWAYED * np.hypot.reduce(known.sd):
+        return found
+    share = 1 - weights[trusted].sum() / weights.sum()
+    doubt = (
+        f"they depend on the {share:.0%} of the initial distribution where runs failed or are "
+        "missing. Narrow the range, or mend the model."
+    )
+    return replace(found, doubt=doubt)
+
+
+def _sampled_moments(response: Response, points: FloatArray, weights: FloatArray) -> Moments:
+    width, shares = len(response.offset), weights / weights.sum()
+    mean, sd, doubt = np.empty(width), np.empty(width), ""
+    for start in range(0, width, step := 2**22 // len(points)):
         span = slice(start, start + step)
         values = response(points, span)
-        mean[span] = values.mean(axis=0)
-        values -= mean[span]
-        largest = np.abs(values).max(axis=0)
-        squares = ((values / np.where(largest > 0, largest, 1.0)) ** 2).sum(axis=0)
-        sd[span] = largest * np.sqrt(squares / count)
-        settled &= bool(np.all((squares * DOMINANT_SAMPLE > 1) | (largest == 0)))
-    return Moments(mean, sd, settled)
+        mean[span] = values[0] + shares @ (values - values[0])
+        values = (values - mean[span]) * np.sqrt(shares)[:, None]
+        sd[span] = root_mean_square(values) * np.sqrt(len(points))
+        if (np.abs(values).max(axis=0) > np.sqrt(DOMINANT_SAMPLE) * sd[span]).any():
+            doubt = (
+                "its tails are so heavy that it may have no variance. Use quantiles of its "
+                "samples, or take its logarithm as the output."
+            )
+    return Moments(mean, sd, doubt)
+
+
+def _some_columns(response: Response) -> Response:
+    columns = generator(0).permutation(len(response.offset))[:INDEX_COLUMNS]
+    return response.restricted(np.sort(columns))
 
 
 def indices(response: Response, inputs: Initial) -> Indices:
     """First-order, total and second-order indices; all zero for a constant output."""
     if (core := _spectral(response)) is None:
-        columns = np.sort(generator(0).permutation(len(response.offset))[:INDEX_COLUMNS])
-        return _sampled_indices(response.restricted(columns), inputs)
+        return _sampled_indices(_some_columns(response), inputs)
     modes = response.modes / (np.abs(response.modes).max() or 1.0)
     variances = ((core.coefficients[1:] @ (modes @ modes.T)) * core.coefficients[1:]).sum(axis=1)
     shares = variances / (variances.sum() or 1.0)

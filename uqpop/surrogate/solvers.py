@@ -143,7 +143,7 @@ def matching_pursuit(matrix: FloatArray, targets: FloatArray, costs: FloatArray)
 
 
 def least_angle(matrix: FloatArray, targets: FloatArray, costs: FloatArray) -> Solution:
-    """Hybrid LARS (Blatman and Sudret, 2011): its path orders the terms, least squares fits them."""
+    """Hybrid LARS (Blatman and Sudret, 2011): least squares on terms in the order of its path."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import lars_path
 

@@ -16,7 +16,8 @@ from uqpop.files import PathLike, Record, write_archive
 from uqpop.models import Initial, Layout, Model
 from uqpop.surrogate import export, sensitivity
 from uqpop.surrogate.accuracy import Accuracy
-from uqpop.surrogate.region import Domain, FailedRegion
+from uqpop.surrogate.domain import Domain
+from uqpop.surrogate.failures import FailedRegion
 from uqpop.surrogate.response import ALL, Columns, Response
 
 # Points are taken in blocks of this many, so that working memory does not grow with them.
@@ -77,7 +78,7 @@ class Surrogate(Printable, Model):
         return outputs
 
     def evaluate(self, points: FloatArray, columns: IntArray | None = None) -> FloatArray:
-        """These columns (all by default) at `points`, shape (points, columns). Nothing is checked."""
+        """These columns (all by default) at `points`, shape (points, columns), unchecked."""
         if columns is None and len(self._parts) == 1 and len(points) <= BLOCK_POINTS:
             return self._parts[0][0](points)
         return self._gather(Response.__call__, points, columns, BLOCK_POINTS, ())
@@ -129,14 +130,13 @@ class Surrogate(Printable, Model):
 
     @cached_property
     def _moments(self) -> dict[str, sensitivity.Moments]:
-        return {name: sensitivity.moments(r, self.inputs) for name, r in self.responses.items()}
+        return {name: sensitivity.moments(r, self.domain) for name, r in self.responses.items()}
 
     def _refusals(self) -> dict[str, str]:
         return {
-            name: f'The tails of "{name}" are too heavy for its moments to be found; it may have '
-            "no variance. Use quantiles of its samples, or take its logarithm as the output."
+            name: f'The moments and Sobol indices of "{name}" cannot be given: {moments.doubt}'
             for name, moments in self._moments.items()
-            if not moments.settled
+            if moments.doubt
         }
 
     def _moment(self, which: str) -> ByName[Any]:

@@ -3,14 +3,15 @@
 import warnings
 from collections.abc import Iterator
 from numbers import Real
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from uqpop.arrays import BoolArray, FloatArray, Seed, generator, sobol_normal
+from uqpop.arrays import FloatArray, Seed, generator
 from uqpop.errors import UqpopError, quoted, require_count
 from uqpop.files import PathLike
-from uqpop.models import Initial, Model
+from uqpop.models import Model
 from uqpop.surrogate.building import (
     LEAST_RUNS,
     MOST_RUNS,
@@ -20,6 +21,7 @@ from uqpop.surrogate.building import (
     require_size,
     with_provenance,
 )
+from uqpop.surrogate.design import Design
 from uqpop.surrogate.projection import projections
 from uqpop.surrogate.surrogate import Surrogate
 
@@ -33,7 +35,8 @@ FIRST_RUNS, GROWTH = 32, 1.5
 BUDGET_PER_INPUT, LEAST_BUDGET, MOST_BUDGET = 64, 256, 2048
 # One failure cannot show whether it was chance or the edge of a region; this many runs can.
 RUNS_AFTER_A_FAILURE = 128
-FOCUS_DRAWS = 16_384
+# No change of method closes a gap to the tolerance wider than this, so more runs come first.
+HOPELESS = 10
 
 
 def train(
@@ -72,16 +75,17 @@ def train(
     options: dict[str, Any] = {"workers": workers, "scheduler": scheduler, "progress": progress}
     number = seed if isinstance(seed, int) else None
     rng = generator(seed)
-    design = _Design(model.inputs, focus, model.initial.names, rng)
+    design = Design(model.inputs, model.initial.names, focus, int(rng.integers(2**62)))
     if isinstance(coarse, Model) and not isinstance(coarse, Surrogate):
         # Its own design, so that the fine runs also meet the coarse surrogate's error.
-        coarse = train(coarse, None, store, tolerance=tolerance, seed=design.seed + 1, **options)
+        beside = None if store is None else Path(store, "coarse")
+        coarse = train(coarse, None, beside, tolerance=tolerance, seed=design.seed + 1, **options)
     builder = Builder(model.initial, model.conditions, model.units, settings, coarse, rng)
     runner = _Runner(model, store, options)
     if method == "projection":
-        attempts = projections(builder, runner, design.spread, most, runs is None and order is None)
+        attempts = projections(builder, runner, design, most, runs is None and order is None)
     else:
-        attempts = _regressions(builder, runner, design, most, runs is None)
+        attempts = _regressions(builder, runner, design, most, None if runs else tolerance)
     for surrogate in attempts:
         errors = surrogate.focus_error or surrogate.error
         failures_understood = not surrogate.history.errors or surrogate.runs >= RUNS_AFTER_A_FAILURE
@@ -118,48 +122,6 @@ def default_budget(inputs: int) -> int:
     return min(max(BUDGET_PER_INPUT * inputs, LEAST_BUDGET), MOST_BUDGET)
 
 
-class _Design:
-    """An endless, repeatable list of points: a longer design starts with every shorter one."""
-
-    def __init__(
-        self, inputs: Initial, focus: Any, parameters: tuple[str, ...], rng: np.random.Generator
-    ) -> None:
-        self.inputs, self.seed = inputs, int(rng.integers(2**62))
-        self.draws = None if focus is None else self._draw(focus, parameters)
-
-    def _draw(self, focus: Any, parameters: tuple[str, ...]) -> FloatArray:
-        if not callable(getattr(focus, "sample", None)):
-            raise UqpopError(f"focus must be a prior or a posterior, not {focus!r}.")
-        table = focus.sample(FOCUS_DRAWS, seed=self.seed)
-        if missing := [name for name in parameters if name not in table]:
-            raise UqpopError(f"The focus has no parameter {quoted(missing)}.")
-        draws = table[list(parameters)].drop_duplicates().to_numpy(float)
-        low, high = self.inputs.low[: len(parameters)], self.inputs.high[: len(parameters)]
-        if (outside := ~((draws >= low) & (draws <= high)).all(axis=0)).any():
-            raise UqpopError(
-                f'The focus takes "{parameters[outside.argmax()]}" outside the model\'s range.'
-            )
-        return draws[generator(self.seed).permutation(len(draws))]
-
-    def spread(self, count: int) -> FloatArray:
-        """The first `count` points that fill the initial distribution."""
-        return self.inputs.from_scores(sobol_normal(count, len(self.inputs), generator(self.seed)))
-
-    def first(self, count: int) -> tuple[FloatArray, BoolArray]:
-        """The first `count` points, and which of them come from the focus."""
-        if self.draws is None:
-            return self.spread(count), np.zeros(count, bool)
-        # Half of the first points and three quarters of the rest; the others keep the whole
-        # range fitted, since a prior is itself computed over all of it.
-        place = np.arange(count)
-        focused = place % np.where(place < FIRST_RUNS, 2, 4) > 0
-        focused &= np.cumsum(focused) <= len(self.draws)
-        points, spread = np.empty((count, len(self.inputs))), self.spread(count)
-        points[~focused], points[focused] = spread[: np.sum(~focused)], spread[: focused.sum()]
-        points[focused, : self.draws.shape[1]] = self.draws[: focused.sum()]
-        return points, focused
-
-
 class _Runner:
     """Runs the model at the points it has not been run at yet."""
 
@@ -173,10 +135,9 @@ class _Runner:
         keys = [point.tobytes() for point in points]
         new = {key: row for row, key in enumerate(keys) if key not in self.results}
         if new:
-            # With one earlier success in it, a batch of failures is not refused as a broken model.
-            old = [r for r, k in enumerate(keys) if isinstance(self.results.get(k), np.ndarray)]
-            rows = [*new.values(), *old[:0]]
-            done = run_points(self.model, points[rows], store=self.store, **self.options)
+            done = run_points(
+                self.model, points[list(new.values())], store=self.store, **self.options
+            )
             self.layout = done.layout
             for row, key in enumerate(new):
                 self.results[key] = done.errors.get(row, done.values[row])
@@ -188,20 +149,23 @@ class _Runner:
 
 
 def _regressions(
-    builder: Builder, runner: _Runner, design: _Design, most: int, adaptive: bool
+    builder: Builder, runner: _Runner, design: Design, most: int, tolerance: float | None
 ) -> Iterator[Surrogate]:
-    """Surrogates from ever more runs, up to `most`; or from `most` at once."""
+    """Surrogates from ever more runs, up to `most`; without a tolerance, from `most` at once."""
     # A coarse model leaves the fine runs little to explain, so they start from fewer.
     count = FIRST_RUNS // 4 if builder.coarse else max(FIRST_RUNS, 2 * len(builder.inputs))
+    adaptive = tolerance is not None
     while True:
         count = min(count, most) if adaptive else most
-        points, focused = design.first(count)
+        points, sampling = design.first(count)
         runs = runner(points)
         if adaptive:
             most = min(most, MOST_VALUES // runs.layout.width)
         require_size(count, runs.layout.width, builder.settings)
         if count >= most or count - len(runs.errors) >= 2 * LEAST_RUNS:
-            yield builder.build(runs, focused)
+            yield builder.build(
+                runs, sampling, HOPELESS * tolerance if tolerance and count < most else np.inf
+            )
         if count >= most:
             return
         count = int(count * GROWTH)

@@ -1,4 +1,4 @@
-"""Where a surrogate may be believed: inside its trained range, and away from failed runs.
+"""The regions where a model fails, as far as its runs show.
 
 Distances are taken between quantiles, where the initial distribution is uniform on a unit cube.
 """
@@ -12,8 +12,7 @@ import numpy as np
 from scipy import special
 from scipy.spatial import KDTree
 
-from uqpop.arrays import BoolArray, FloatArray, IntArray, generator, sobol_normal
-from uqpop.errors import UqpopError
+from uqpop.arrays import BoolArray, FloatArray, IntArray, generator
 from uqpop.models import Initial
 
 NEIGHBOURS = 4
@@ -23,8 +22,6 @@ PATTERN_LEVEL = 1e-3
 ENOUGH_TO_FORGIVE = 5
 # Between a failure and a success the boundary is unknown; trust ends this much nearer the success.
 MARGIN = 1.5
-# An unbounded input's trained range ends at this score, which one draw in 10⁹ passes.
-FARTHEST_SCORE = 6.0
 MOST_RUNS_COMPARED, MOST_INPUTS_PAIRED = 4000, 6
 
 
@@ -122,83 +119,25 @@ def _clustered(neighbours: IntArray, failed: BoolArray) -> BoolArray:
 
 
 def _isolated(cube: FloatArray, failed: BoolArray) -> list[FailedRegion]:
-    """The regions of failures that have no pattern."""
-    identity, good, lone = np.eye(cube.shape[1]), cube[~failed], cube[failed]
-    beyond = (lone > good.max(axis=0)) | (lone < good.min(axis=0))
-    regions = [
-        # No run has succeeded this far along the input.
-        FailedRegion(identity[:, [i]], lone[beyond[:, i]][:, [i]], good[:, [i]], MARGIN)
-        for i in np.flatnonzero(beyond.any(axis=0))
-    ]
-    lone = lone[~beyond.any(axis=1)]
-    if failed.sum() >= ENOUGH_TO_FORGIVE and len(lone):
-        # Chance explains them, unless a failure lies in a corner past all its good neighbours.
-        near = good[KDTree(good).query(lone, [*range(1, min(len(good), 16) + 1)])[1]]
-        outward = lone - 0.5
-        lone = lone[(np.einsum("fi,fni->fn", outward, near - lone[:, None]) < 0).all(axis=1)]
-    return [*regions, FailedRegion(identity, lone, good, 1.0)] if len(lone) else regions
-
-
-@dataclass(frozen=True, eq=False)
-class Domain:
-    """The trained range of each input, less the regions where runs failed."""
-
-    inputs: Initial
-    low: FloatArray  # shape (inputs,)
-    high: FloatArray
-    regions: list[FailedRegion]
-
-    def trusted(self, points: FloatArray) -> BoolArray:
-        """Which points, shape (points, inputs), avoid unvisited ends and failed regions."""
-        trusted = np.ones(len(points), bool)
-        for column in np.flatnonzero((self.low > self.inputs.low) | (self.high < self.inputs.high)):
-            values = points[:, column]
-            trusted &= (values >= self.low[column]) & (values <= self.high[column])
-        if self.regions:
-            cube = quantiles(self.inputs, points)
-            trusted &= np.isfinite(cube).all(axis=1)
-            for region in self.regions:
-                trusted[trusted] = ~region.contains(cube[trusted])
-        return trusted
-
-    def require_inside(self, points: FloatArray) -> None:
-        """Refuse points outside the trained range or in a failed region."""
-        low, high, slack = self._limits
-        if (outside := ~((points >= low - slack[0]) & (points <= high + slack[1]))).any():
-            row, i = np.argwhere(outside)[0]
-            raise UqpopError(
-                f'"{self.inputs.names[i]}" = {points[row, i]:.6g} is outside the trained range, '
-                f"{low[i]:.6g} to {high[i]:.6g}. Train the surrogate on a range that holds it."
+    """The regions of failures that do not cluster."""
+    inputs, count = cube.shape[1], int(failed.sum())
+    identity, good, lone = np.eye(inputs), cube[~failed], cube[failed]
+    # In many dimensions, failures on one side or far out may yet be far from each other.
+    shift = (lone.mean(axis=0) - cube.mean(axis=0)) / (cube.std(axis=0) + 1e-12)
+    lopsided = special.chdtrc(inputs, count * shift @ shift) < PATTERN_LEVEL
+    radii = ((cube - 0.5) ** 2).sum(axis=1)
+    outer = np.sqrt(count) * (radii[failed].mean() - radii.mean()) / (radii.std() + 1e-12)
+    chance = count >= ENOUGH_TO_FORGIVE and not lopsided and special.ndtr(-outer) > PATTERN_LEVEL
+    regions, explained = [], np.zeros(count, bool)
+    for view in [*identity, *([shift] if lopsided else [])]:
+        # No run has succeeded this far along the direction.
+        along, reached = lone @ view, good @ view
+        beyond = (along > reached.max()) | (along < reached.min())
+        if beyond.sum() > (1 if chance else 0):
+            regions.append(
+                FailedRegion(view[:, None], along[beyond, None], reached[:, None], MARGIN)
             )
-        for region in self.regions:
-            if (inside := region.contains(quantiles(self.inputs, points))).any():
-                values = zip(self.inputs.names, points[inside.argmax()], strict=True)
-                raise UqpopError(
-                    f"The model is unknown at {', '.join(f'{n} = {x:.6g}' for n, x in values)}, "
-                    f"because runs failed there: {self.describe(region)}. See the surrogate's "
-                    "`failures`, then mend the model or narrow the range."
-                )
-
-    @cached_property
-    def _limits(self) -> tuple[FloatArray, FloatArray, FloatArray]:
-        """The trained range with finite ends, and the rounding that a value on an end may have."""
-        count = len(self.inputs)
-        directions = np.vstack([np.eye(count), sobol_normal(64, count, generator(0))])
-        directions *= FARTHEST_SCORE / np.linalg.norm(directions, axis=1, keepdims=True)
-        far = self.inputs.from_scores(np.vstack([directions, -directions]))
-        low = np.where(np.isfinite(self.low), self.low, far.min(axis=0))
-        high = np.where(np.isfinite(self.high), self.high, far.max(axis=0))
-        return low, high, 4 * np.spacing(np.abs([low, high]))
-
-    def describe(self, region: FailedRegion) -> str:
-        """The region's share of the initial distribution, and the ranges that hold it."""
-        scores = sobol_normal(4096, len(self.inputs), generator(0))
-        scores = scores[region.contains(special.ndtr(scores))]
-        if not len(scores):
-            return "under 0.1% of the initial distribution"
-        points, weights = self.inputs.from_scores(scores), np.abs(region.view).max(axis=1)
-        ranges = (
-            f'"{self.inputs.names[i]}" from {points[:, i].min():.4g} to {points[:, i].max():.4g}'
-            for i in np.flatnonzero(weights > weights.max() / 3)[:MOST_INPUTS_PAIRED]
-        )
-        return f"{len(scores) / 4096:.1%} of the initial distribution, with {' and '.join(ranges)}"
+            explained |= beyond
+    if not chance and not explained.all():
+        regions.append(FailedRegion(identity, lone[~explained], good, 1.0))
+    return regions
