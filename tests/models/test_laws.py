@@ -272,7 +272,8 @@ def test_chaospy_inputs_load_without_chaospy(tmp_path):
     write_archive(tmp_path / "initial.npz", "initial", {"blocks": initial.to_record()})
     code = (
         "import sys, numpy; from uqpop.files import read_archive; from uqpop.models import Initial;"
-        "initial = read_archive(sys.argv[1], {'initial': lambda r: Initial.from_record(r['blocks'])});"
+        "build = {'initial': lambda record: Initial.from_record(record['blocks'])};"
+        "initial = read_archive(sys.argv[1], build);"
         "print(*initial.from_scores(numpy.zeros((1, 4)))[0].round(4),"
         "{'chaospy', 'joblib', 'pandas', 'umbridge'} & set(sys.modules))"
     )

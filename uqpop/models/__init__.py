@@ -1,5 +1,6 @@
 """Models, the distributions of their inputs, and their runs."""
 
+from uqpop.models.identity import fingerprint
 from uqpop.models.initial import Initial
 from uqpop.models.laws import SCORE_LIMIT
 from uqpop.models.layout import Layout
@@ -7,5 +8,19 @@ from uqpop.models.model import Model
 from uqpop.models.program import Program
 from uqpop.models.remote import UMBridge
 from uqpop.models.runner import Runs, run_points
+from uqpop.models.spreading import spread
+from uqpop.models.store import count_stored
 
-__all__ = ["SCORE_LIMIT", "Initial", "Layout", "Model", "Program", "Runs", "UMBridge", "run_points"]
+__all__ = [
+    "SCORE_LIMIT",
+    "Initial",
+    "Layout",
+    "Model",
+    "Program",
+    "Runs",
+    "UMBridge",
+    "count_stored",
+    "fingerprint",
+    "run_points",
+    "spread",
+]

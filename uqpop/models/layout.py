@@ -50,3 +50,7 @@ class Layout:
             name: values[..., self.spans[name]].reshape(values.shape[:-1] + shape)[()]
             for name, shape in self.shapes.items()
         }
+
+    def join(self, outputs: Mapping[str, FloatArray]) -> FloatArray:
+        """One run's outputs as a row of shape (width,)."""
+        return np.concatenate([outputs[name].ravel() for name in self.shapes])

@@ -1,15 +1,23 @@
 """A function of named inputs, with their initial distribution."""
 
-from collections.abc import Callable, Mapping
+import inspect
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from uqpop.arrays import BoolArray, FloatArray, IntArray
-from uqpop.errors import UqpopError, quoted, require_known
+from uqpop.arrays import BoolArray, FloatArray, IntArray, generator, sobol_normal
+from uqpop.errors import UqpopError, quoted, require_known, unknown_name
+from uqpop.models.evaluation import NO_ANSWER, evaluate, failure
 from uqpop.models.initial import Initial
 from uqpop.models.layout import Layout
+from uqpop.models.outputs import Outputs, checked, error_text, not_finite, shapes_of
+from uqpop.models.pace import Pace
+
+# If the centre and this many points spread over the range all fail, the model is broken.
+TRIAL_POINTS = 32
 
 
 class Model:
@@ -19,8 +27,9 @@ class Model:
     `vectorized=True` it takes and returns equal-length arrays. `initial` maps a parameter, or a
     tuple of them, to its distribution. `conditions` does the same for inputs that are known for
     each individual, such as a dose, and so are never inferred. `units` labels inputs and outputs
-    in pictures. `parallel=False` keeps every run in the calling process. `version` is text that
-    changes whenever the function's results do, so that stored runs are not reused.
+    in pictures. `parallel=False` keeps every run in the calling process. `version` is text to
+    change when the results change but the function does not, as with a data file that it reads,
+    so that stored runs are not reused.
     """
 
     def __init__(
@@ -34,53 +43,120 @@ class Model:
         parallel: bool = True,
         version: str | None = None,
     ) -> None:
-        self.function, self.vectorized = function, vectorized
-        self.units, self.parallel, self.version = dict(units or {}), parallel, version
+        for name, flag in (("vectorized", vectorized), ("parallel", parallel)):
+            if not isinstance(flag, bool | np.bool_):
+                raise UqpopError(f"{name} must be True or False, not {flag!r:.80}.")
+        if not isinstance(units or {}, Mapping):
+            raise UqpopError(f'units must map names to text, such as {{"E": "Pa"}}, not {units!r}.')
+        self.function, self.vectorized = function, bool(vectorized)
+        self.units, self.parallel, self.version = dict(units or {}), bool(parallel), version
         self.initial = Initial(initial)
-        self.conditions = Initial(conditions or {})
+        self.conditions = Initial({} if conditions is None else conditions)
+        if not len(self.initial):
+            raise UqpopError("initial is empty. Give at least one parameter and its distribution.")
+        if both := [name for name in self.conditions.names if name in self.initial.names]:
+            raise UqpopError(
+                f"{quoted(both)} cannot be both a parameter and a condition. Keep it in initial "
+                "if it is to be inferred, or in conditions if it is known."
+            )
         self.inputs = Initial(self.initial.laws | self.conditions.laws)
+        self._integers = np.flatnonzero(self.inputs.integer).tolist()
+        _require_signature(function, self.inputs.names)
+
+    @cached_property
+    def pace(self) -> Pace:
+        """How long the latest runs took."""
+        return Pace()
 
     @cached_property
     def layout(self) -> Layout:
-        """The outputs' names and shapes. Finding them costs one run."""
-        centre = self.inputs.from_scores(np.zeros((1, len(self.inputs))))
-        return Layout({name: np.shape(value) for name, value in self.run(centre[0]).items()})
+        """The outputs' names and shapes. Finding them costs one run, or more if that one fails."""
+        returned, errors = [], []
+        for point in self._trial_points():
+            start = perf_counter()
+            try:
+                outputs = self.run(point)
+            except NO_ANSWER as error:
+                errors.append(error)
+                continue
+            except UqpopError:
+                raise
+            except Exception as error:
+                raise failure(self, point, error) from error
+            self.pace.seconds = perf_counter() - start
+            if not not_finite(outputs):
+                return Layout(shapes_of(outputs))
+            returned.append(Layout(shapes_of(outputs)))
+        if returned:
+            return max(returned, key=lambda layout: layout.width)
+        raise UqpopError(
+            f"The model failed at all {len(errors)} points tried. At the centre of its range: "
+            f"{error_text(errors[0])}"
+        ) from errors[0]
 
-    def __call__(self, **inputs: Any) -> dict[str, Any]:
+    def _trial_points(self) -> Iterator[FloatArray]:
+        yield self.inputs.from_scores(np.zeros((1, len(self.inputs))))[0]
+        scores = sobol_normal(TRIAL_POINTS, len(self.inputs), generator(0))
+        yield from self.inputs.from_scores(scores)
+
+    def __call__(self, /, **inputs: Any) -> dict[str, Any]:
         """`{output: value}` at these inputs, which are numbers or arrays."""
-        require_known(inputs, self.inputs.names, "parameter")
-        if missing := [name for name in self.inputs.names if name not in inputs]:
-            raise UqpopError(f"The model also needs a value for {quoted(missing)}.")
-        points = np.stack(np.broadcast_arrays(*(inputs[name] for name in self.inputs.names)), -1)
-        values = self.evaluate(points.reshape(-1, len(self.inputs)).astype(float))
-        return self.layout.split(values.reshape(*points.shape[:-1], -1))
+        points = self._points(inputs)
+        # A single run of the function needs no layout, which would cost a second run.
+        if points.ndim == 1 and type(self).evaluate is Model.evaluate:
+            try:
+                return {name: value[()] for name, value in self.run(points).items()}
+            except UqpopError:
+                raise
+            except Exception as error:
+                raise failure(self, points, error) from error
+        values = self.evaluate(points.reshape(-1, len(self.inputs)))
+        return self.layout.split(values.reshape(*points.shape[:-1], values.shape[1]))
 
-    def run(self, point: FloatArray) -> dict[str, FloatArray]:
+    def _points(self, inputs: Mapping[str, Any]) -> FloatArray:
+        """A user's arguments as an array of shape (..., inputs)."""
+        names = self.inputs.names
+        require_known(inputs, names, "parameter")
+        if missing := [name for name in names if name not in inputs]:
+            raise UqpopError(f"The model also needs a value for {quoted(missing)}.")
+        columns = [_argument(name, inputs[name]) for name in names]
+        for index in self._integers:
+            if (columns[index] != np.round(columns[index])).any():
+                raise UqpopError(f'"{names[index]}" must be a whole number.')
+        if not any(column.ndim for column in columns):
+            return np.array(columns)
+        try:
+            return np.stack(np.broadcast_arrays(*columns), axis=-1)
+        except ValueError:
+            shapes = ", ".join(f'"{n}" {c.shape}' for n, c in zip(names, columns, strict=True))
+            raise UqpopError(f"The arguments' shapes do not go together: {shapes}.") from None
+
+    def arguments(self, points: FloatArray) -> dict[str, Any]:
+        """The function's own copy of one point, shape (inputs,), or of many, (points, inputs)."""
+        values = list(points) if points.ndim == 1 else list(np.array(points.T, float, order="C"))
+        for index in self._integers:
+            value = values[index]
+            values[index] = round(value) if points.ndim == 1 else np.rint(value).astype(np.int64)
+        return dict(zip(self.inputs.names, values, strict=True))
+
+    def run(self, point: FloatArray) -> Outputs:
         """One run at a point of shape (inputs,). A crash is raised as it is."""
-        values = point[:, None] if self.vectorized else point
+        if self.vectorized:
+            return {name: value[0, ...] for name, value in self.run_batch(point[None]).items()}
         with np.errstate(all="ignore"):
-            outputs = self.function(**dict(zip(self.inputs.names, values, strict=True)))
-        return {
-            name: np.asarray(value, float)[0 if self.vectorized else ...]
-            for name, value in outputs.items()
-        }
+            return checked(self.function(**self.arguments(point)), self.inputs.names)
+
+    def run_batch(self, points: FloatArray) -> Outputs:
+        """One call of a vectorised function. Each output's first axis is that of the points."""
+        with np.errstate(all="ignore"):
+            return checked(self.function(**self.arguments(points)), self.inputs.names, len(points))
 
     def evaluate(self, points: FloatArray, columns: IntArray | None = None) -> FloatArray:
         """These columns of `layout` (all by default) at `points` of shape (points, inputs).
 
         The shape is (points, columns), with NaN or infinity where the model has no answer.
         """
-        names, layout = self.inputs.names, self.layout
-        values = np.empty((len(points), layout.width), order="F")
-        with np.errstate(all="ignore"):
-            if self.vectorized:
-                runs = self.function(**dict(zip(names, points.T.copy(), strict=True)))
-            else:
-                rows = [self.function(**dict(zip(names, row, strict=True))) for row in points]
-                runs = {name: [row[name] for row in rows] for name in layout.spans}
-        for name, span in layout.spans.items():
-            values[:, span] = np.reshape(runs[name], (len(points), span.stop - span.start))
-        return values if columns is None else values[:, columns]
+        return evaluate(self, np.asarray(points, float), columns)
 
     def error_covariance(self, columns: IntArray) -> FloatArray:
         """The covariance of the error in these columns, in their units: zero for a full model."""
@@ -93,3 +169,35 @@ class Model:
     def trusted(self, points: FloatArray) -> BoolArray:
         """Where `evaluate` can be believed, shape (points,): everywhere, for a full model."""
         return np.ones(len(points), bool)
+
+
+def _argument(name: str, value: Any) -> FloatArray:
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind in "biufO" and np.isfinite(array := array.astype(float)).all():
+            return array
+    except (TypeError, ValueError):
+        pass
+    raise UqpopError(f'"{name}" must be a finite number or an array of them, not {value!r:.80}.')
+
+
+def _require_signature(function: Any, names: tuple[str, ...]) -> None:
+    """Refuse a function that cannot be called with just these keywords."""
+    if not callable(function):
+        raise UqpopError(f"A model's first argument must be a function, not {function!r:.80}.")
+    try:
+        parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+    except (TypeError, ValueError):  # compiled code need not say
+        return
+    keywords = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    unknown = [name for name in names if name not in keywords]
+    if unknown and not any(p.kind is p.VAR_KEYWORD for p in parameters):
+        advice = unknown_name(unknown[0], keywords, "argument")
+        raise UqpopError(f"The function must take each input as a keyword. {advice}")
+    variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    needed = [p.name for p in parameters if p.default is p.empty and p.kind not in variadic]
+    if missing := [name for name in needed if name not in names]:
+        raise UqpopError(
+            f"The function also takes {quoted(missing)}. Give each a distribution, in initial or "
+            "in conditions, or a default value."
+        )

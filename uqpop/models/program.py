@@ -9,14 +9,15 @@ import subprocess
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.files import PathLike
+from uqpop.models.identity import file_digest
 from uqpop.models.initial import Initial
 from uqpop.models.model import Model
+from uqpop.models.pace import require_timeout
 from uqpop.models.program_outputs import read_outputs
 
 # `{{E}}`, or `{{E:12.5e}}` for a fixed-width field. Templates are bytes, so any encoding survives.
@@ -27,6 +28,7 @@ _TEMPLATE_SUFFIX = ".template"
 _SHELL_WORDS = {"|", "||", "&&", ";", "<", ">", ">>", "2>", "2>&1"}
 # The end of a log nearly always holds the reason for a failure.
 LOG_BYTES_QUOTED = 1000
+_running: dict["subprocess.Popen[bytes]", "Launcher"] = {}
 
 Templates = PathLike | Sequence[PathLike] | Mapping[str, PathLike] | None
 
@@ -57,18 +59,8 @@ class Program(Model):
         **options: Any,
     ) -> None:
         self.launcher = Launcher(command, template, outputs, timeout, files, keep, directory)
-        super().__init__(self.launcher, initial, conditions=conditions, **options)
+        super().__init__(self.launcher, initial, False, conditions, **options)
         self.launcher.require_placeholders(self.inputs)
-
-    def identity(self) -> object:
-        launcher = self.launcher
-        named = [Path(word) for word in launcher.command if os.path.isabs(word)]
-        # Files count by their content, so a study can move to another folder and keep its runs.
-        command = [
-            Path(word) if Path(word) in named and os.path.isfile(word) else word
-            for word in launcher.command
-        ]
-        return command, launcher.templates, launcher.files, launcher.outputs
 
 
 class Launcher:
@@ -85,9 +77,7 @@ class Launcher:
         directory: PathLike,
     ) -> None:
         base = Path(directory).absolute()
-        if timeout is not None and not (isinstance(timeout, Real) and 0 < timeout < float("inf")):
-            raise UqpopError(f"timeout must be a positive number of seconds, not {timeout!r}.")
-        self.timeout, self.keep = timeout, None if keep is None else base / keep
+        self.timeout, self.keep = require_timeout(timeout), None if keep is None else base / keep
         self.outputs = _inside(outputs, "outputs")
         self.templates = _read_templates(template, base)
         self.files: dict[str, Path] = {}
@@ -126,6 +116,21 @@ class Launcher:
         for text in texts:
             _fill(text, trial)
 
+    def fingerprint_parts(self) -> object:
+        """Files count by their content, so a study can move to another folder and keep its runs."""
+        command = [
+            file_digest(Path(word)) if os.path.isabs(word) and os.path.isfile(word) else word
+            for word in self.command
+        ]
+        files = {name: file_digest(path) for name, path in self.files.items()}
+        return command, self.templates, files, self.outputs
+
+    def stop(self) -> None:
+        """End the runs that other threads of this process have under way."""
+        for process, owner in list(_running.items()):
+            if owner is self:
+                _end(process)
+
     def __call__(self, /, **inputs: float) -> dict[str, Any]:
         if self.keep is None:
             with tempfile.TemporaryDirectory(prefix="uqpop-", ignore_cleanup_errors=True) as folder:
@@ -141,12 +146,12 @@ class Launcher:
                 shutil.copytree(source, folder / name, dirs_exist_ok=True)
             else:
                 shutil.copy(source, folder / name)
-        for name, text in self.templates.items():
-            (folder / name).write_bytes(_fill(text, inputs))
         # A copied folder may hold an earlier result, which must not pass for this run's.
         (folder / self.outputs).unlink(missing_ok=True)
+        for name, text in self.templates.items():
+            (folder / name).write_bytes(_fill(text, inputs))
         command = [os.fsdecode(_fill(os.fsencode(word), inputs)) for word in self.command]
-        fault = _execute(command, folder, self.timeout)
+        fault = self._execute(command, folder)
         if fault is None and not (folder / self.outputs).is_file():
             fault = f"wrote no {self.outputs}"
         if fault is None:
@@ -155,26 +160,37 @@ class Launcher:
         where = f" in {folder}" if self.keep else ""
         raise ChildProcessError(f"{Path(command[0]).name} {fault}{where}. {log}".strip())
 
+    def _execute(self, command: list[str], folder: Path) -> str | None:
+        """Run the command to its end, and say what went wrong, if anything did."""
+        with (folder / "stdout.txt").open("wb") as out, (folder / "stderr.txt").open("wb") as err:
+            process = subprocess.Popen(
+                command,
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+                process_group=0,
+            )
+        try:
+            _running[process] = self
+            code = process.wait(self.timeout)
+        except subprocess.TimeoutExpired:
+            return f"passed its time limit of {self.timeout:g} s"
+        finally:
+            _end(process)
+            del _running[process]
+        if code < 0:
+            return f"was ended by signal {-code} ({signal.strsignal(-code)})"
+        return f"ended with exit code {code}" if code else None
 
-def _execute(command: list[str], folder: Path, timeout: float | None) -> str | None:
-    """Run the command to its end, and say what went wrong, if anything did."""
-    with (folder / "stdout.txt").open("wb") as out, (folder / "stderr.txt").open("wb") as err:
-        process = subprocess.Popen(
-            command, cwd=folder, stdin=subprocess.DEVNULL, stdout=out, stderr=err, process_group=0
-        )
-    try:
-        code = process.wait(timeout)
-    except subprocess.TimeoutExpired:
-        return f"passed its time limit of {timeout:g} s"
-    finally:
-        if os.name == "posix":
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-        process.kill()
-        process.wait()
-    if code < 0:
-        return f"was ended by signal {-code} ({signal.strsignal(-code)})"
-    return f"ended with exit code {code}" if code else None
+
+def _end(process: "subprocess.Popen[bytes]") -> None:
+    """End a program along with every process that it started."""
+    if os.name == "posix":
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+    process.kill()
+    process.wait()
 
 
 def _tail(log: Path) -> str:

@@ -1,11 +1,91 @@
 """Read the outputs that an external program wrote."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from uqpop.errors import UqpopError
+
 
 def read_outputs(path: Path, ignored: Collection[str] = ()) -> dict[str, Any]:
-    """`{output: number or array}` from a JSON file."""
-    return {k: v for k, v in json.loads(path.read_bytes()).items() if k not in ignored}
+    """`{output: number or array}` from a JSON object or a table, without text or `ignored` names.
+
+    A table has a column for each output, with one row for numbers or several for curves; or two
+    columns, of names and values.
+    """
+    try:
+        content = path.read_bytes()
+        is_json = path.suffix.lower() == ".json" or content.lstrip().startswith(b"{")
+        found = _from_json(json.loads(content), "") if is_json else _from_table(path)
+        outputs = {}
+        for name, value in found:
+            if name in outputs:
+                raise ValueError(f'"{name}" appears twice')
+            if name not in ignored:
+                outputs[name] = value
+        if not outputs:
+            raise ValueError("it holds no named numbers")
+    except (UqpopError, ValueError) as error:
+        reason = str(error).replace(str(path), path.name)
+        raise ChildProcessError(f"Cannot read the program's {path.name}: {reason}") from error
+    return outputs
+
+
+def _from_json(content: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+    """Members of inner objects are named `outer.inner`. A null is NaN."""
+    if not isinstance(content, dict):
+        raise ValueError('it must be an object, such as {"y": 1.0}')
+    for key, value in content.items():
+        name = prefix + key.strip()
+        if isinstance(value, dict):
+            yield from _from_json(value, f"{name}.")
+            continue
+        try:
+            numbers = np.array(value, float)
+        except (TypeError, ValueError):
+            if any(isinstance(item, int | float | list) for item in np.array(value, object).flat):
+                raise ValueError(f'"{name}" is not a regular array of numbers') from None
+        else:
+            if numbers.size:
+                yield name, numbers
+
+
+def _from_table(path: Path) -> Iterator[tuple[str, Any]]:
+    from uqpop.tables import read_table
+
+    table = read_table(path)
+    numbers = {str(name): _numbers(str(name), column) for name, column in table.items()}
+    first, *others = numbers
+    if len(others) == 1 and numbers[first] is None and numbers[others[0]] is not None:
+        headless = _is_number(others[0].replace(",", "."))
+        if headless:
+            yield first, float(others[0].replace(",", "."))
+        # One row under another heading is one output beside a remark.
+        if headless or len(table) > 1 or others[0].casefold() == "value":
+            yield from zip(table[first], numbers[others[0]], strict=True)
+            return
+    for name, column in numbers.items():
+        if column is not None:
+            yield name, column[0] if len(column) == 1 else column
+
+
+def _numbers(name: str, column: Any) -> Any:
+    """A column as an array, or None if it is text. Fortran's **** among numbers is neither."""
+    cells = column.tolist()
+    readable = [_is_number(cell) for cell in cells]
+    if cells and all(readable):
+        return np.array(cells, float)
+    if any(readable):
+        raise ValueError(f'"{name}" holds {cells[readable.index(False)]!r} among its numbers')
+    return None
+
+
+def _is_number(cell: Any) -> bool:
+    try:
+        float(cell)
+    except (TypeError, ValueError):
+        return False
+    return True

@@ -1,15 +1,35 @@
 """Run a model at many points, keeping every result and every failure."""
 
-from collections.abc import Mapping
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from uqpop.arrays import FloatArray
-from uqpop.errors import UqpopError
+from uqpop.arrays import FloatArray, generator
+from uqpop.errors import UqpopError, quoted
 from uqpop.files import PathLike
 from uqpop.models.layout import Layout
 from uqpop.models.model import Model
+from uqpop.models.outputs import (
+    Outputs,
+    Shapes,
+    changing_outputs,
+    difference,
+    point_text,
+    shapes_of,
+)
+from uqpop.models.schedule import Schedule
+from uqpop.models.spreading import worker_count
+from uqpop.models.store import Store
+
+# If this many runs from all over the design fail before one works, the model is broken.
+FIRST_FAILURES = 16
+# Up to this share of runs may come back in another shape, as when a solver stops early.
+ODD_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -29,23 +49,138 @@ def run_points(
     *,
     store: PathLike | None = None,
     workers: int | None = None,
-    scheduler: str | None = None,
+    scheduler: Any = None,
     progress: bool | None = None,
+    retry: bool = False,
 ) -> Runs:
-    """Run `model` at `points` of shape (runs, inputs)."""
-    results, errors = {}, {}
+    """Run `model` at `points` of shape (runs, inputs), except where `store` has the run already.
+
+    Runs go to the Dask cluster at `scheduler`, or to `workers` processes; by default, to every core
+    once they prove slow. One worker means this process. `progress` shows a bar, by default on a
+    terminal. `retry` runs stored failures again.
+    """
+    points = np.array(points, float)
+    if points.ndim != 2 or points.shape[1] != len(model.inputs) or not np.isfinite(points).all():
+        raise UqpopError(
+            f"points must be finite, with a row a run and columns {quoted(model.inputs.names)}."
+        )
+    if workers is not None:
+        worker_count(workers)
+    kept = None if store is None else Store(store, model)
+    ledger = _Ledger(model, points)
     for row, point in enumerate(points):
-        try:
-            outputs = model.run(point)
-            if not all(np.isfinite(value).all() for value in outputs.values()):
-                raise ArithmeticError("an output is not finite")
-            results[row] = outputs
-        except Exception as error:
-            errors[row] = f"{type(error).__name__}: {error}"
-    if not results:
-        raise UqpopError(f"Every run failed. The first: {errors[0]}")
-    layout = model.layout = Layout({k: v.shape for k, v in next(iter(results.values())).items()})
-    values = np.full((len(points), layout.width), np.nan)
-    for row, outputs in results.items():
-        values[row] = np.concatenate([outputs[name].ravel() for name in layout.spans])
-    return Runs(points, values, errors, layout, 0)
+        result = kept.get(point) if kept else None
+        if result is not None and not (retry and isinstance(result, str)):
+            ledger.add(row, result)
+    reused = len(ledger.results)
+    if waiting := ledger.waiting():
+        with ExitStack() as stack:
+            stack.enter_context(kept.writing() if kept else nullcontext())
+            show = stack.enter_context(_progress_bar(progress, len(points), reused))
+            schedule = Schedule(model, points, waiting, kept)
+            for row, result in stack.enter_context(closing(schedule.run(workers, scheduler))):
+                if kept:
+                    kept.put(points[row], result)
+                ledger.add(row, result)
+                show(len(ledger.results) - ledger.worked, len(ledger.results))
+                ledger.refuse_if_hopeless()
+    return ledger.finish(reused)
+
+
+class _Ledger:
+    """The results so far. Rows with the same point share one run."""
+
+    def __init__(self, model: Model, points: FloatArray) -> None:
+        self._model, self._points = model, points
+        self._twins: dict[bytes, list[int]] = {}
+        for row, point in enumerate(points):
+            self._twins.setdefault(point.tobytes(), []).append(row)
+        self.results: dict[int, Outputs | str] = {}
+        self.worked = 0
+        self._forms: Counter[frozenset[Any]] = Counter()
+
+    def waiting(self) -> list[int]:
+        """The rows to run. The first are drawn at random, since a grid starts in one corner."""
+        rows = [twins[0] for twins in self._twins.values() if twins[0] not in self.results]
+        first = set(generator(0).permutation(rows)[:FIRST_FAILURES].tolist())
+        return sorted(rows, key=lambda row: row not in first)
+
+    def add(self, row: int, result: Outputs | str) -> None:
+        twins = [r for r in self._twins[self._points[row].tobytes()] if r not in self.results]
+        self.results |= dict.fromkeys(twins, result)
+        if not isinstance(result, str):
+            self.worked += len(twins)
+            self._forms[frozenset(shapes_of(result).items())] += len(twins)
+
+    def refuse_if_hopeless(self) -> None:
+        if not self.worked and len(self.results) >= FIRST_FAILURES:
+            raise self._all_failed()
+        if len(self._forms) > 1 and self.worked >= FIRST_FAILURES:
+            self._usual_shapes(odd_share=0.5)
+
+    def _all_failed(self) -> UqpopError:
+        row = min(self.results)
+        where = point_text(dict(zip(self._model.inputs.names, self._points[row], strict=True)))
+        return UqpopError(
+            f"Every run failed ({len(self.results)} tried). The first, at {where}: "
+            f"{self.results[row]}"
+        )
+
+    def _usual_shapes(self, odd_share: float) -> Shapes:
+        (usual, count), *others = self._forms.most_common(2)
+        if self.worked - count > odd_share * self.worked:
+            raise changing_outputs(dict(sorted(others[0][0])), dict(sorted(usual)))
+        return dict(usual)
+
+    def _layout(self) -> Layout:
+        """The model's layout: as already known, or else that of most runs."""
+        known = vars(self._model).get("layout")
+        if not self.worked:
+            if known is None and self.results:
+                raise self._all_failed()
+            return self._model.layout
+        usual = self._usual_shapes(ODD_SHARE)
+        if known is not None and known.shapes != usual:
+            raise changing_outputs(usual, known.shapes)
+        runs = (self.results[row] for row in sorted(self.results))
+        shapes = (shapes_of(run) for run in runs if not isinstance(run, str))
+        self._model.layout = known or Layout(next(found for found in shapes if found == usual))
+        return self._model.layout
+
+    def finish(self, reused: int) -> Runs:
+        layout, errors = self._layout(), {}
+        values = np.full((len(self._points), layout.width), np.nan)
+        for row in range(len(values)):
+            result = self.results.pop(row)
+            if isinstance(result, str):
+                errors[row] = result
+            elif shapes_of(result) != layout.shapes:
+                errors[row] = f"Unusual outputs: {difference(shapes_of(result), layout.shapes)}"
+            else:
+                values[row] = layout.join(result)
+        return Runs(self._points, values, errors, layout, reused)
+
+
+@contextmanager
+def _progress_bar(wanted: bool | None, total: int, done: int) -> Iterator[Callable[..., None]]:
+    """A function of the failed and the finished counts, which draws them on standard error."""
+    if not (sys.stderr is not None and sys.stderr.isatty() if wanted is None else wanted):
+        yield lambda failed, finished: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
+    with progress.Progress(
+        "Runs",
+        *columns,
+        "{task.description}",
+        console=Console(stderr=True),
+        transient=wanted is None,
+        redirect_stdout=False,
+        speed_estimate_period=float("inf"),
+    ) as bar:
+        task = bar.add_task("", total=total, completed=done)
+        yield lambda failed, finished: bar.update(
+            task, completed=finished, description=f"{failed} failed" if failed else ""
+        )

@@ -44,7 +44,7 @@ def as_law(distribution: Any, label: str) -> Law:
         raise invalid(
             label,
             "is a Dirichlet, whose shares sum to 1 and so are not all free. Give each share but "
-            "the last as a fraction of what remains, scipy.stats.beta(alpha[i], sum(alpha[i + 1:])).",
+            "the last as a fraction of what remains: stats.beta(alpha[i], sum(alpha[i + 1:])).",
         )
     if "_ProbabilityDistribution" in ancestry:
         return _random_variable(distribution, "DiscreteDistribution" in ancestry, label)

@@ -146,11 +146,10 @@ def _dependent(distribution: Any, label: str) -> Law:
         law = ChaospyLaw(recipe_of(distribution))
         if (abs(law.from_scores(scores) - expected) <= 1e-8 * expected.std(axis=0)).all():
             return law
-        reason = "it does not rebuild exactly"
-    except (AssertionError, TypeError, ValueError) as error:
-        reason = str(error)
+    except (AssertionError, AttributeError, TypeError, ValueError, chaospy.UnsupportedFeature):
+        pass
     raise invalid(
         label,
-        f"cannot be saved ({reason}). Build it from chaospy's own classes, or give independent "
+        "cannot be saved. Build it from chaospy's own classes, or give independent "
         "inputs and transform them in the function.",
     )

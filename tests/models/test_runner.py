@@ -1,0 +1,158 @@
+import ctypes
+import os
+import sys
+import threading
+import time
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from uqpop import UqpopError
+from uqpop.models import Model, run_points, schedule, spread
+
+UNIT = {"a": stats.uniform()}
+POINTS = np.arange(40.0)[:, None] / 40
+
+
+def process(a):
+    return {"pid": os.getpid() + 0 * a}
+
+
+def test_each_kind_of_failure_is_kept_with_its_reason_and_stops_nothing():
+    def fragile(a):
+        if a == 0:
+            raise KeyError("mesh")
+        if a == 0.1:
+            sys.exit("no licence")
+        odd = {0.2: {"u": [a, np.inf]}, 0.3: None, 0.4: {"u": [a]}}
+        return odd.get(a, {"u": [a, 2 * a]})
+
+    model = Model(fragile, UNIT)
+    runs = run_points(model, POINTS)
+    reasons = ["KeyError: 'mesh'", "no licence", 'infinity in "u"', "not None", "shape (1,)"]
+    assert list(runs.errors) == [0, 4, 8, 12, 16]
+    assert all(map(str.__contains__, runs.errors.values(), reasons))
+    expected = POINTS * [1, 2]
+    expected[list(runs.errors)] = np.nan
+    np.testing.assert_array_equal(runs.values, expected)
+    assert model.layout is runs.layout
+
+
+def test_no_run_is_spent_on_the_layout_or_on_a_repeated_point():
+    calls = []
+    model = Model(lambda a: calls.append(a) or {"y": a}, UNIT)
+    assert run_points(model, [[0.1], [0.2], [0.1]]).values.tolist() == [[0.1], [0.2], [0.1]]
+    assert model.layout.width == 1
+    assert calls == [0.1, 0.2]
+
+
+def test_a_model_that_always_fails_is_refused_early_with_its_error():
+    calls = []
+    with pytest.raises(UqpopError, match=r"Every run failed.*ZeroDivisionError"):
+        run_points(Model(lambda a: calls.append(a) or 1 // 0, UNIT), POINTS)
+    assert len(calls) == 16
+
+
+def test_a_grid_that_starts_in_a_failing_corner_is_not_refused():
+    runs = run_points(Model(lambda a: {"y": np.sqrt(a - 0.5)}, UNIT), POINTS)
+    assert list(runs.errors) == list(range(20))
+
+
+def test_curves_whose_length_keeps_changing_are_refused():
+    with pytest.raises(UqpopError, match="outputs change"):
+        run_points(Model(lambda a: {"u": np.ones(2 + int(4 * a))}, UNIT), POINTS)
+
+
+def test_a_vectorized_model_runs_in_batches_and_its_failures_are_single_runs():
+    sizes = []
+
+    def fragile(a):
+        sizes.append(len(a))
+        assert 0.5 not in a
+        return {"y": a}
+
+    points = np.arange(1000.0)[:, None] / 1000
+    runs = run_points(Model(fragile, UNIT, True), points)
+    assert list(runs.errors) == [500]
+    np.testing.assert_array_equal(np.delete(runs.values, 500), np.delete(points, 500))
+    assert len(sizes) < 30
+
+
+@pytest.mark.parametrize(("parallel", "workers"), [(True, None), (True, 1), (False, 2)])
+def test_a_cheap_or_serial_model_starts_no_process(parallel, workers):
+    runs = run_points(Model(process, UNIT, parallel=parallel), POINTS, workers=workers)
+    assert (runs.values == os.getpid()).all()
+
+
+def test_a_slow_model_moves_to_other_processes_unless_it_cannot_be_sent(monkeypatch):
+    monkeypatch.setattr(schedule, "WORTH_PROCESSES", 0.05)
+    lock = threading.Lock()
+
+    def locked(a):
+        with lock:
+            return slow(a)
+
+    def slow(a):
+        time.sleep(0.01)
+        return process(a)
+
+    assert (run_points(Model(slow, UNIT), POINTS).values == os.getpid()).sum() <= 2
+    assert (run_points(Model(locked, UNIT), POINTS).values == os.getpid()).all()
+    with pytest.raises(UqpopError, match="workers=1"):
+        run_points(Model(locked, UNIT), POINTS, workers=2)
+
+
+def test_a_run_that_kills_its_worker_is_the_only_failure():
+    def deadly(a):
+        if a == 0.25:
+            os._exit(3)
+        if a == 0.5:
+            sys.modules["faulthandler"].disable()
+            ctypes.string_at(0)
+        return {"y": a}
+
+    runs = run_points(Model(deadly, UNIT), POINTS, workers=2)
+    assert list(runs.errors) == [10, 20]
+    assert "EXIT(3)" in runs.errors[10]
+    assert "SIGSEGV" in runs.errors[20]
+    assert np.nansum(runs.values) == pytest.approx(POINTS.sum() - 0.75)
+
+
+def test_a_batch_that_kills_its_worker_loses_only_the_culprit():
+    model = Model(lambda a: os._exit(1) if 0.5 in a else {"y": a}, UNIT, True)
+    assert list(run_points(model, POINTS, workers=2).errors) == [20]
+
+
+def test_spread_keeps_the_order_of_its_items_and_raises_their_errors():
+    results = spread(lambda x: time.sleep(0.2 * (x == 1)) or 6 // x, [1, 2, 3, 6], workers=2)
+    assert list(results) == [6, 3, 2, 1]
+    with pytest.raises(ZeroDivisionError):
+        list(spread(lambda x: 6 // x, [0], workers=2))
+
+
+def test_progress_is_drawn_on_standard_error_only_when_asked_for(capsys):
+    model = Model(lambda a: {"y": 1 / a}, UNIT)
+    run_points(model, POINTS)
+    assert capsys.readouterr() == ("", "")
+    run_points(model, POINTS, progress=True)
+    out, err = capsys.readouterr()
+    assert (out, "40/40" in err, "1 failed" in err) == ("", True, True)
+
+
+@pytest.mark.parametrize(
+    ("points", "options", "message"),
+    [
+        (POINTS.T, {}, 'columns "a"'),
+        (POINTS * np.nan, {}, "finite"),
+        (POINTS, {"workers": 0}, "workers must be"),
+        (POINTS, {"store": __file__}, "is a file"),
+        (POINTS, {"store": True}, "path of a folder"),
+        (POINTS, {"store": f"{__file__}/runs"}, "Cannot write"),
+    ],
+)
+def test_wrong_options_are_refused_before_any_run(points, options, message):
+    calls = []
+    with pytest.raises(UqpopError, match=message):
+        run_points(Model(lambda a: calls.append(a), UNIT), points, **options)
+    assert not calls

@@ -1,0 +1,149 @@
+"""A folder that keeps finished runs.
+
+    store.json                      the format's version
+    <fingerprint>/<key>.npz         a run: an archive of its inputs and outputs
+    <fingerprint>/<key>.failed.json a failed run: its inputs and its error
+    <fingerprint>.same.json         another fingerprint of the same model
+
+A key is a digest of the exact inputs. Every file is written whole or not at all, and says the same
+whoever writes it, so processes share a store without locks.
+"""
+
+import hashlib
+import json
+import os
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from uqpop.arrays import FloatArray
+from uqpop.errors import UqpopError
+from uqpop.files import PathLike, Record, atomic_path, read_archive, write_archive
+from uqpop.models.identity import fingerprint
+from uqpop.models.layout import Layout
+from uqpop.models.model import Model
+from uqpop.models.outputs import Outputs
+
+STORE_VERSION = 1
+_RUN, _FAILURE, _SAME, _BUSY = ".npz", ".failed.json", ".same.json", ".busy"
+
+
+class Store:
+    """One model's runs in a store. Opening it writes nothing."""
+
+    def __init__(self, path: PathLike, model: Model) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise UqpopError(f"store must be the path of a folder, not {path!r}.")
+        self.root, self._model = Path(path).absolute(), model
+        if self.root.exists() and not self.root.is_dir():
+            raise UqpopError(f"The store {path} is a file. Name a folder.")
+        self._require_readable()
+        name = fingerprint(model)
+        same = _read_json(self.root / (name + _SAME)).get("fingerprint")
+        self.folder = self.root / (same if re.fullmatch("[0-9a-f]+", str(same)) else name)
+        try:
+            self._files = set(os.listdir(self.folder)) if self.folder.exists() else set()
+        except OSError as error:
+            raise UqpopError(f"Cannot read {self.folder}: {error.strerror}.") from error
+        self._any_run = any(name.endswith(_RUN) and name[0] != "." for name in self._files)
+
+    def _require_readable(self) -> None:
+        version = _read_json(self.root / "store.json").get("format", STORE_VERSION)
+        if not isinstance(version, int) or version > STORE_VERSION:
+            raise UqpopError(
+                f"The store {self.root} has format {version}; this release reads up to format "
+                f"{STORE_VERSION}. Upgrade uqpop."
+            )
+
+    def holds(self, point: FloatArray) -> bool:
+        """Whether `get` would find this point, judging by file names alone."""
+        key = _key(point)
+        return key + _RUN in self._files or (self._any_run and key + _FAILURE in self._files)
+
+    def get(self, point: FloatArray) -> Outputs | str | None:
+        """A run's outputs, a failed run's error, or None if it is missing or damaged.
+
+        Failures count only once some run has worked. Until then they point to a fault in the
+        set-up, such as a missing licence, and are tried again.
+        """
+        key = _key(point)
+        if key + _RUN in self._files:
+            with suppress(UqpopError):
+                return read_archive(self.folder / (key + _RUN), {"run": _outputs})
+        elif self.holds(point):
+            return _read_json(self.folder / (key + _FAILURE)).get("error")
+        return None
+
+    def put(self, point: FloatArray, result: Outputs | str) -> None:
+        """Keep a run's outputs, or the error of one that failed."""
+        key, inputs = _key(point), dict(zip(self._model.inputs.names, point.tolist(), strict=True))
+        if isinstance(result, str):
+            _write_json(self.folder / (key + _FAILURE), {"inputs": inputs, "error": result})
+            return
+        record = {
+            "inputs": list(inputs.items()),
+            "outputs": [[name, value.shape] for name, value in result.items()],
+            "values": np.concatenate([value.ravel() for value in result.values()]),
+        }
+        write_archive(self.folder / (key + _RUN), "run", record)
+
+    @property
+    def was_killed(self) -> bool:
+        """Whether a process died while it was running this model itself."""
+        return any(name.endswith(_BUSY) for name in self._files)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Wraps the making of new runs. A store that cannot be written is refused before any."""
+        _write_json(self.root / "store.json", {})
+        try:
+            yield
+        finally:
+            # A model may change itself as it runs, by filling a cache or counting its calls.
+            with suppress(UqpopError):
+                name = fingerprint(self._model)
+                if name != self.folder.name and not (self.root / name).exists():
+                    _write_json(self.root / (name + _SAME), {"fingerprint": self.folder.name})
+
+    @contextmanager
+    def at_risk(self) -> Iterator[None]:
+        """Wraps runs in this process, leaving a mark for `was_killed` if one of them ends it."""
+        mark = self.folder / (secrets.token_hex(8) + _BUSY)
+        _write_json(mark, {})
+        try:
+            yield
+        finally:
+            mark.unlink(missing_ok=True)
+
+
+def count_stored(model: Model, points: FloatArray, store: PathLike) -> int:
+    """How many of `points`, shape (points, inputs), need no run because `store` has them."""
+    return sum(map(Store(store, model).holds, np.asarray(points, float)))
+
+
+def _key(point: FloatArray) -> str:
+    # Adding zero turns -0.0 into 0.0.
+    return hashlib.sha256((point + 0.0).astype("<f8").tobytes()).hexdigest()[:32]
+
+
+def _outputs(record: Record) -> Outputs:
+    layout = Layout(dict(record["outputs"]))
+    values = record["values"].reshape(layout.width)
+    return {name: np.asarray(value) for name, value in layout.split(values).items()}
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, TypeError, ValueError):
+        return {}
+
+
+def _write_json(path: Path, content: dict[str, Any]) -> None:
+    with atomic_path(path) as scratch:
+        scratch.write_text(json.dumps({"format": STORE_VERSION} | content, indent=1) + "\n")
