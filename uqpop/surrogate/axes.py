@@ -159,9 +159,11 @@ def _score_jacobian(law: Law, scores: FloatArray) -> FloatArray:
 
 
 def axis_choices(law: Law) -> list[tuple[Axis, ...]]:
-    """The sensible axes for a law's inputs, the likeliest first. One choice is orthonormal."""
+    """The sensible axes for a law's inputs, the likeliest first."""
     score, quantile = _classical("score"), _classical("quantile")
     bounded = bool(np.isfinite([law.low, law.high]).all())
+    if law.dimension > 1 and law.discrete:
+        return [value_axes(law)]
     if law.dimension > 1:
         mapped = [quantile, score] if bounded else [score, quantile]
         choices = [(axis,) * law.dimension for axis in mapped]

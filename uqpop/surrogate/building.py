@@ -6,6 +6,7 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray, Seed, generator
 from uqpop.errors import UqpopError, require_count, require_known
@@ -78,6 +79,11 @@ class Builder:
 
     def build(self, runs: "Runs", sampling: Sampling, hopeless: float = np.inf) -> Surrogate:
         """The surrogate of these runs. Little effort is spent on an error above `hopeless`."""
+        # Threads only slow the many small products down, and would make rounding vary.
+        with threadpool_limits(1):
+            return self._build(runs, sampling, hopeless)
+
+    def _build(self, runs: "Runs", sampling: Sampling, hopeless: float) -> Surrogate:
         good, groups = self._usable(runs)
         points, values = runs.points[good], runs.values[good]
         folds = make_folds(groups, generator(self.seed))

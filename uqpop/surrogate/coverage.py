@@ -27,12 +27,9 @@ _REMEDY = "Add runs there, or narrow `initial` to what the runs cover."
 
 def trained_range(inputs: Initial, points: FloatArray) -> tuple[FloatArray, FloatArray]:
     """The lowest and highest value of each input that these runs vouch for."""
+    points = np.unique(points, axis=0)
     cube, grid = quantiles(inputs, points), grid_inputs(points)
     low, high = inputs.low.copy(), inputs.high.copy()
-    # A stretch that random runs would miss with probability GAP_LEVEL, at an end and anywhere.
-    at_end, anywhere = (
-        1 - (GAP_LEVEL / len(inputs) / tries) ** (1 / len(points)) for tries in (2, len(points))
-    )
     for column, name in enumerate(inputs.names):
         values, ranks = np.sort(points[:, column]), np.sort(cube[:, column])
         seen = f'The runs have "{name}" only from {values[0]:.6g} to {values[-1]:.6g}'
@@ -41,7 +38,7 @@ def trained_range(inputs: Initial, points: FloatArray) -> tuple[FloatArray, Floa
         ends = np.array([ranks[0], 1 - ranks[-1]])
         if inputs.discrete[column]:  # a rank is the middle of its value's step
             ends = _discrete_ends(inputs, points, column)
-        ends[ends < at_end] = 0.0
+        ends[ends < _missed_by_chance(len(points), 2 * len(inputs))] = 0.0
         if ends.sum() > LARGE_GAP:
             raise UqpopError(
                 f"{seen}, which leaves {ends.sum():.0%} of its distribution unvisited. {_REMEDY}"
@@ -50,7 +47,8 @@ def trained_range(inputs: Initial, points: FloatArray) -> tuple[FloatArray, Floa
         high[column] = values[-1] if ends[1] else high[column]
         widest = int(np.diff(ranks).argmax())
         gap = ranks[widest + 1] - ranks[widest]
-        if gap > max(anywhere, LARGE_GAP) and not (grid[column] or inputs.discrete[column]):
+        by_chance = _missed_by_chance(len(np.unique(values)), len(inputs) * len(points))
+        if gap > max(by_chance, LARGE_GAP) and not (grid[column] or inputs.discrete[column]):
             raise UqpopError(
                 f'No run has "{name}" between {values[widest]:.6g} and {values[widest + 1]:.6g}, '
                 f"which is {gap:.0%} of its distribution. {_REMEDY}"
@@ -60,6 +58,11 @@ def trained_range(inputs: Initial, points: FloatArray) -> tuple[FloatArray, Floa
         _require_independence(inputs, some)
         _require_no_holes(inputs, some)
     return low, high
+
+
+def _missed_by_chance(runs: int, places: int) -> float:
+    """The share that random runs miss, in any of so many places, with probability `GAP_LEVEL`."""
+    return 1 - (GAP_LEVEL / places) ** (1 / runs)
 
 
 def _discrete_ends(inputs: Initial, points: FloatArray, column: int) -> FloatArray:

@@ -284,7 +284,7 @@ class Surrogate(Printable, Model):
         initial, conditions = (Initial.from_record(record[k]) for k in ("initial", "conditions"))
         inputs, outputs = Initial(initial.laws | conditions.laws), record["outputs"]
         regions = [FailedRegion(**region) for region in record["failed_regions"]]
-        return cls(
+        surrogate = cls(
             initial,
             conditions,
             dict(record["units"]),
@@ -294,6 +294,9 @@ class Surrogate(Printable, Model):
             Domain(inputs, record["low"], record["high"], regions),
             History(**record["history"] | {"errors": dict(record["history"]["errors"])}),
         )
+        # Arrays that disagree in shape fail here, while the file can still be blamed.
+        surrogate.evaluate(surrogate.history.points[:1])
+        return surrogate
 
 
 def _entries(instance: Any) -> Record:

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import uqpop as uq
+from benchmarks.surrogate_accuracy import CASES
+from tests.surrogate.cases import CENTRED, SQUARE, UNIT, draws, model_of, numbered
+
+
+def test_ishigamis_indices_are_the_published_closed_forms():
+    case = CASES["Ishigami"]
+    surrogate = uq.fit(case.table(0), case.initial)
+    parts = np.array([(1 + 0.1 * np.pi**4 / 5) ** 2 / 2, 49 / 8, 8 * 0.01 * np.pi**8 / 225])
+    first, second, joint = parts / parts.sum()
+    expected = np.array([[first, first + joint], [second, second], [0, joint]])
+    assert surrogate.sobol("y").to_numpy() == pytest.approx(expected, abs=1e-8)
+    assert surrogate.interactions("y").tolist() == pytest.approx([joint, 0, 0], abs=1e-8)
+    assert surrogate.interactions("y").index[0] == ("x0", "x2")
+
+
+def test_a_weighted_sum_of_ten_inputs_has_squared_weights_as_indices():
+    weights = np.arange(1, 11)
+    surrogate = uq.train(numbered(lambda x: weights @ x, 10), order=2)
+    assert surrogate.sobol("y")["total"].to_numpy() == pytest.approx(weights**2 / 385)
+    assert surrogate.screen(0.02) == ["x0", "x1"]
+
+
+@pytest.mark.parametrize("method", ["auto", "gaussian_process", "projection"])
+@pytest.mark.parametrize("value", [0.0, 0.1, -3e12])
+def test_a_constant_output_has_no_spread_no_error_and_no_indices(method, value):
+    surrogate = uq.train(model_of(lambda a, b: value + 0 * a, SQUARE), method=method)
+    assert (surrogate.mean["y"], surrogate.sd["y"], surrogate.error["y"]) == (value, 0, 0)
+    assert not surrogate.sobol("y").to_numpy().any()
+
+
+@pytest.mark.parametrize("options", [{"transform": "log"}, {"method": "gaussian_process"}])
+def test_indices_describe_the_output_and_not_its_logarithm_or_kernel(options):
+    rates = np.array([2.0, 1.0, 0.0])
+    surrogate = uq.train(numbered(lambda x: np.exp(rates @ x), 3), 40, **options)
+    # For a product, each factor's squared coefficient of variation gives every index.
+    a, b = rates[:2] / 2 / np.tanh(rates[:2] / 2) - 1
+    expected = np.array([[a, a + a * b], [b, b + a * b], [0, 0]]) / (a + b + a * b)
+    assert surrogate.sobol("y").to_numpy() == pytest.approx(expected, abs=2e-3)
+    assert surrogate.interactions("y")["x0", "x1"] == pytest.approx(a * b / (a + b + a * b), 0.02)
+
+
+def test_dependent_inputs_share_one_index():
+    joint = stats.multivariate_normal([0, 0], [[1, 0.5], [0.5, 1]])
+    surrogate = uq.train(
+        model_of(lambda a, b, c: a + b + c, {("a", "b"): joint, "c": stats.norm()})
+    )
+    assert surrogate.sd["y"] == pytest.approx(2)
+    assert surrogate.sobol("y")["first"].to_dict() == pytest.approx({"a, b": 0.75, "c": 0.25})
+    with pytest.raises(uq.UqpopError, match="outside the trained range"):
+        surrogate(a=4, b=-4, c=0)
+
+
+def test_a_poor_surrogate_names_no_input_as_fixable():
+    model = model_of(lambda a, b: a + np.sin(200 * b) / 5, SQUARE)
+    assert uq.train(model, 16, method="omp").screen() == []
+
+
+def test_the_chaospy_polynomial_has_the_models_own_coefficients():
+    initial = {"a": stats.uniform(2, 3), "b": stats.norm(1, 2), "c": UNIT}
+    polynomial = uq.train(model_of(lambda a, b, c: 3 - a * b + b**3, initial)).to_chaospy("y")
+    found = {power: value for power, value in polynomial.todict().items() if abs(value) > 1e-9}
+    assert found == pytest.approx({(0, 0, 0): 3, (1, 1, 0): -1, (0, 3, 0): 1})
+
+
+def test_a_transformed_curve_exports_as_polynomials_too():
+    initial = {"E": stats.uniform(180e9, 30e9), "b": CENTRED}
+    model = model_of(lambda E, b: np.c_[1 / E, (3 + b) / E], initial)
+    points = draws(model, 9)
+    polynomial = uq.train(model, transform="log").to_chaospy("y")
+    assert polynomial(*points.T).T == pytest.approx(model.evaluate(points), rel=1e-6, abs=0)
+
+
+def test_powers_that_cancel_are_refused_until_the_input_is_centred():
+    surrogate = uq.train(model_of(lambda x: np.sin(x - 300), {"x": stats.norm(300, 0.3)}))
+    with pytest.raises(uq.UqpopError, match="centre="):
+        surrogate.to_chaospy("y")
+    assert surrogate.to_chaospy("y", {"x": 300}, {"x": 0.3})(1.0) == pytest.approx(np.sin(0.3))
