@@ -110,6 +110,11 @@ def test_a_stated_unit_must_be_the_expected_one(saved):
             read(saved(form), units={"length": "m"})
 
 
+def test_an_unmeasured_individual_named_like_a_unit_is_no_row_of_units(saved):
+    assert read(saved("id,length,load\nA,-,\n7,1,2\n")).index.tolist() == ["A", "7"]
+    assert read_table(saved("id,length\nA,\nB,1\n"))["id"].tolist() == ["A", "B"]
+
+
 def test_names_that_differ_only_in_case_stay_apart_and_a_curve_names_its_columns(saved):
     table = read_table(saved("U[10],K,u[2],k\n1,2,3,4\n"), ["k", "K", "u"], optional=["v"])
     assert list(table.iloc[0].items()) == [("k", 4), ("K", 2), ("u[2]", 3), ("u[10]", 1)]

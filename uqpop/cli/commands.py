@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that help and mistakes are instant."""
 
+import gc
 import io
 import os
 import sys
@@ -141,9 +142,10 @@ def run(study: StudyPath = HERE, force: Force = False, as_json: Json = False) ->
     The stages are train, prior, infer and, if the study has a [validate] section, validate.
     """
     with _opened("run", study, as_json) as (out, loaded):
-        from uqpop.study import check, run
+        from uqpop.study import check, run, up_to_date
 
-        check(loaded)
+        if not all(up_to_date(loaded).values()):
+            check(loaded)
         for name, outcome in run(loaded, force):
             _show(out, loaded, name, outcome)
         if "stages" not in out.findings:
@@ -161,12 +163,24 @@ def _one_stage(name: str, path: Path, force: bool, as_json: bool) -> None:
 def _opened(command: str, path: Path, as_json: bool) -> Iterator[tuple[Console, "Study"]]:
     """A console and the study. The model's own relative paths start from the study too."""
     with console(command, as_json) as out:
-        from uqpop.study import read_study
+        with _without_collection():
+            from uqpop.study import read_study
 
         study = read_study(path)
         out.folder, out.findings["study"] = study.folder, study.path
         with chdir(study.folder):
             yield out, study
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Imports make no garbage, and searching their objects for it is a fifth of a short command."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _show(out: Console, study: "Study", name: str, outcome: "Outcome") -> None:

@@ -92,8 +92,8 @@ def _mass(result: Prior, names: Sequence[str], limits: FloatArray) -> FloatArray
     points = result.values[:, [result.names.index(name) for name in names]]
     mass, _ = np.histogramdd(points, BINS, limits.tolist(), weights=result.weights)
     cells = np.array([result.sd[name] for name in names]) / np.ptp(limits, axis=1) * BINS
-    # Half of Scott's bandwidth: the samples are evenly spread, and more would blur a narrow ridge.
-    return gaussian_filter(mass, np.maximum(0.5 * cells * result.effective_size ** (-1 / 6), 1.0))
+    # Under Scott's bandwidth: the samples are evenly spread, and more would blur a narrow ridge.
+    return gaussian_filter(mass, np.maximum(0.7 * cells * result.effective_size ** (-1 / 6), 1.0))
 
 
 def _levels(mass: FloatArray) -> FloatArray:

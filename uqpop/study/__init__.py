@@ -2,7 +2,7 @@
 
 from uqpop.study.checking import check
 from uqpop.study.file import Study, read_study
-from uqpop.study.stages import STAGES, run, run_stage
+from uqpop.study.stages import STAGES, run, run_stage, up_to_date
 from uqpop.study.starting import start
 
-__all__ = ["STAGES", "Study", "check", "read_study", "run", "run_stage", "start"]
+__all__ = ["STAGES", "Study", "check", "read_study", "run", "run_stage", "start", "up_to_date"]

@@ -20,9 +20,8 @@ def answer_fleet(
     spec: StudyFile, prior: Prior, fleet: Fleet, predicted: Sequence[str]
 ) -> pd.DataFrame:
     """Every individual's row. One that has no answer, or no prediction, says why in `status`."""
-    who, identifiers = pd.factorize(fleet.data.index)
     rows: list[dict[str, Any]] = []
-    for places in np.split(np.argsort(who, kind="stable"), np.cumsum(np.bincount(who))[:-1]):
+    for places in fleet.places():
         row: dict[str, Any] = {}
         rows.append(row)
         try:
@@ -43,8 +42,7 @@ def answer_fleet(
         except UqpopError as error:
             row["status"] = str(error)
     names = [f"{name}_{kind}" for name in (*prior.names, *predicted) for kind in STATISTICS]
-    index = identifiers.rename(fleet.data.index.name)
-    return pd.DataFrame(rows, index, [*names, *MEASURES, "status"])
+    return pd.DataFrame(rows, fleet.data.index.unique(), [*names, *MEASURES, "status"])
 
 
 def measurements(

@@ -5,19 +5,21 @@ from typing import Any
 
 import numpy as np
 
+from uqpop.arrays import generator
 from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.inference.methods import METHODS
-from uqpop.models import Model, run_points
+from uqpop.models import Model, count_stored, run_points
 from uqpop.population.inversion import ESTIMATORS
-from uqpop.study import models, online
+from uqpop.study import models, offline, online
 from uqpop.study.file import Study
 from uqpop.study.individuals import Fleet, read_fleet
 from uqpop.study.outputs import Vocabulary, curve_of
 from uqpop.study.overview import visible
-from uqpop.study.stages import STAGES, current, require_safe
+from uqpop.study.stages import require_safe, up_to_date
 from uqpop.study.state import Outcome
 from uqpop.study.tables import read_runs
 from uqpop.surrogate import building, training
+from uqpop.surrogate.design import Design
 
 MOST_FAULTS_SHOWN = 5
 
@@ -28,9 +30,7 @@ def check(study: Study, trial: bool = False) -> Outcome:
     The model's file is loaded, but only a cheap model is run, and any other once with `trial`.
     """
     require_safe(study)
-    stages = {
-        name: current(study, name) is not None for name in STAGES if STAGES[name].wanted(study)
-    }
+    stages = up_to_date(study)
     model, vocabulary = _model(study, stages, trial)
     notes = _require_sound(study, model, vocabulary)
     if vocabulary.outputs is None:
@@ -41,12 +41,12 @@ def check(study: Study, trial: bool = False) -> Outcome:
     ahead, stored = _runs_ahead(study, model, stages)
     lines = [f"{study.path.name} has no mistakes that show before a run."]
     lines += [f"  {name:9} {'up to date' if done else 'to do'}" for name, done in stages.items()]
-    fixed = study.spec.train.runs is not None or stages.get("train", True)
-    count = f"{ahead:,}" if fixed and not stored else f"At most {ahead:,}"
     if not study.spec.model.cheap:
+        count = f"at most {ahead:,}" if ahead else "none"
         lines.append(
-            f"{count} runs of the model lie ahead"
-            + (f"; {stored:,} are stored." if stored else ".")
+            f"Runs of the model ahead: {count}"
+            + f" ({stored:,} more are stored)" * bool(stored)
+            + "."
         )
     summary = {"up_to_date": stages, "runs_ahead": ahead, "runs_stored": stored, "notes": notes}
     return Outcome(summary, "\n".join([*lines, *notes]))
@@ -94,6 +94,7 @@ def _require_sound(study: Study, model: Model, vocabulary: Vocabulary) -> list[s
         attempt("model.outputs", vocabulary.require_outputs, spec.model.outputs or ())
     if models.needs_training(study):
         attempt("train", _most_runs, study, model)
+    attempt("validate", offline.validation_runs, study)
     attempt("infer", require_known, [spec.infer.method], METHODS, "method")
     attempt("predict", online.predicted_columns, study, vocabulary)
     if spec.population:
@@ -132,7 +133,11 @@ def _runs_ahead(study: Study, model: Model, stages: dict[str, bool]) -> tuple[in
     """The most runs of the full model that `run` makes, and how many the store already has."""
     ahead = stored = 0
     if not stages.get("train", True) and not study.spec.model.runs:
-        ahead = _most_runs(study, model)
+        most = _most_runs(study, model)
+        seed = int(generator(study.spec.seed).integers(2**62))  # as `train` seeds its design
+        points, _ = Design(model.inputs, model.initial.names, None, seed).first(most)
+        stored = count_stored(model, points, study.store)
+        ahead = most - stored
     if study.spec.validation and not stages["validate"]:
-        ahead += study.spec.validation.runs
+        ahead += offline.validation_runs(study)
     return ahead, stored

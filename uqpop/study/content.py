@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from uqpop.errors import UqpopError
+from uqpop.models.identity import file_digest
 
 _READS = re.compile(r"(load\w*|read\w*|genfromtxt|fromfile|open)\(")
 _WRITES = re.compile(r"(write\w*|save\w*|to_csv|dump|unlink|touch)\(|(, |=|open\()'[wax][bt+]*'")
@@ -17,22 +18,12 @@ _WRITES = re.compile(r"(write\w*|save\w*|to_csv|dump|unlink|touch)\(|(, |=|open\
 def digest(*parts: object) -> str:
     """A digest of JSON values, in which a `Path` stands for what the file or folder holds."""
 
-    def stand_in(value: object) -> str:
-        return file_digest(value) if isinstance(value, Path) else str(value)
+    def stand_in(value: object) -> object:
+        if isinstance(value, Path):
+            return file_digest(value)
+        return value.hex() if isinstance(value, bytes) else str(value)
 
     return hashlib.sha256(json.dumps(parts, default=stand_in).encode()).hexdigest()
-
-
-def file_digest(path: Path) -> str:
-    """A digest of a file's bytes, or of all the files in a folder."""
-    try:
-        if path.is_dir():
-            files = (p for p in path.rglob("*") if p.is_file() and "__pycache__" not in p.parts)
-            return digest({file.relative_to(path).as_posix(): file for file in sorted(files)})
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise UqpopError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def python_sources(file: Path) -> dict[Path, ast.Module]:
@@ -79,7 +70,9 @@ def data_files(trees: Iterable[ast.Module], folders: Iterable[Path]) -> list[Pat
     for node in nodes:
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-                variables[ast.unparse(target)] = _texts(node.value, variables)
+                names, values = (getattr(side, "elts", [side]) for side in (target, node.value))
+                for name, value in zip(names, values, strict=False):
+                    variables[ast.unparse(name)] = _texts(value, variables)
     read: set[str] = set()
     written: set[str] = set()
     for node in nodes:

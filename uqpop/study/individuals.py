@@ -1,12 +1,14 @@
 """A study's individuals, from a table or written out, in one form."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from uqpop.arrays import IntArray
 from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.study.file import Study
 from uqpop.study.outputs import Vocabulary, covered, level
@@ -27,6 +29,12 @@ class Fleet:
 
     def __len__(self) -> int:
         return self.data.index.nunique()
+
+    def places(self) -> Iterator[IntArray]:
+        """Each individual's rows, in the order of first appearance."""
+        who, _ = pd.factorize(self.data.index)
+        order, ends = np.argsort(who, kind="stable"), np.cumsum(np.bincount(who))
+        return (order[start:end] for start, end in pairwise([0, *ends]))
 
 
 def read_fleet(study: Study, vocabulary: Vocabulary) -> Fleet:

@@ -8,10 +8,10 @@ from typing import Any
 
 from uqpop.errors import UqpopError
 from uqpop.files import read_archive
-from uqpop.models import Model
+from uqpop.models import Initial, Model, Program, UMBridge
 from uqpop.study.content import data_files, digest, python_sources
 from uqpop.study.file import Study
-from uqpop.study.function import FileFunction, FileModel
+from uqpop.study.function import FileFunction
 from uqpop.surrogate import Surrogate
 
 # The options that shape a surrogate; the others say only where and how fast it is made.
@@ -99,21 +99,20 @@ def full_model(study: Study) -> Model:
     with study.about("model"):
         if model.file is not None:
             function = FileFunction(study.locate(model.file), model.function, model_digest(study))
-            return FileModel(function, study.initial, model.vectorized, **options)
+            return Model(
+                function, study.initial, model.vectorized, version=model.version, **options
+            )
         if model.builtin:
             return _dogbone(study)
         if model.depends or model.version:
             options["version"] = digest(model.version, [*map(study.locate, model.depends or ())])
         if model.command is not None:
-            from uqpop.models import Program
-
             options |= model.given("timeout", "files", "keep") | {"directory": study.folder}
             return Program(
                 model.command, model.template, study.initial, model.output_file, **options
             )
         if model.url is not None and model.outputs:
-            from uqpop.models import UMBridge
-
+            options |= model.given("timeout")
             return UMBridge(
                 model.url, model.name, study.initial, model.outputs, model.config, **options
             )
@@ -126,19 +125,12 @@ def _dogbone(study: Study) -> Model:
     model = dogbone.model(**study.spec.model.given("resolution", "outputs"))
     if not (study.initial or study.conditions or study.spec.units):
         return model
-    changed = Model(
-        model.function,
-        study.initial or model.initial,
-        True,
-        study.conditions,
-        units=study.spec.units | model.units,
-        parallel=False,
-        version=model.version,
-    )
-    if sorted(changed.inputs.names) != sorted(model.inputs.names):
-        raise UqpopError(
-            'The dog-bone\'s inputs are "E" and "nu". Give both, or leave [initial] out.'
-        )
+    initial = Initial(study.initial or model.initial)
+    if sorted([*initial.names, *Initial(study.conditions).names]) != sorted(model.inputs.names):
+        raise UqpopError('The dog-bone takes "E" and "nu". Give both, or leave [initial] out.')
+    options: dict[str, Any] = {"units": study.spec.units | model.units, "version": model.version}
+    changed = Model(model.function, initial, True, study.conditions, parallel=False, **options)
+    changed.layout = model.layout  # which the dog-bone knows without a solve
     return changed
 
 

@@ -1,23 +1,26 @@
 """The stages that run the full model: training and validation."""
 
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
-import numpy as np
-
-import uqpop
-from uqpop.errors import UqpopError
+from uqpop.analysis import validation
+from uqpop.errors import UqpopError, require_count
+from uqpop.inference import load
 from uqpop.models import Initial
 from uqpop.study import models, online
 from uqpop.study.answers import measurements
 from uqpop.study.content import digest
 from uqpop.study.file import Study
-from uqpop.study.individuals import read_fleet
+from uqpop.study.individuals import Fleet, read_fleet
 from uqpop.study.outputs import Vocabulary
 from uqpop.study.schema import Validation
 from uqpop.study.state import Outcome
 from uqpop.study.tables import read_runs
-from uqpop.surrogate import Surrogate
+from uqpop.surrogate import Surrogate, fit, training
 from uqpop.surrogate.building import with_provenance
+
+MOST_INDIVIDUALS_TRIED = 100
 
 
 def train(study: Study) -> Outcome:
@@ -27,11 +30,12 @@ def train(study: Study) -> Outcome:
     with study.about("train"):
         if spec.model.runs:
             table = read_runs(study, Initial(study.initial | study.conditions).names)
-            options = spec.train.given(*models.FIT_OPTIONS) | {"conditions": study.conditions}
-            surrogate = uqpop.fit(table, study.initial, units=spec.units, seed=spec.seed, **options)
+            options = spec.train.given(*models.FIT_OPTIONS)
+            options["conditions"] = study.conditions
+            surrogate = fit(table, study.initial, units=spec.units, seed=spec.seed, **options)
         else:
             options = spec.train.given(*models.TRAIN_OPTIONS) | _run_options(study)
-            surrogate = uqpop.train(models.full_model(study), **options)
+            surrogate = training.train(models.full_model(study), **options)
     with_provenance(surrogate, study=made_from).save(study.surrogate_path)
     if models.training_digest(study) != made_from:
         raise UqpopError(
@@ -70,22 +74,38 @@ def validation_digest(study: Study) -> str:
 
 def validate(study: Study) -> Outcome:
     """Hold the surrogate against the full model: outputs, prior, and one individual's posterior."""
-    if study.spec.model.cheap:
-        raise UqpopError(
-            f"{study.path.name} uses its model directly: there is no surrogate to check."
-        )
+    spec = study.spec
     surrogate, options = models.online_model(study), _run_options(study)
-    vocabulary = Vocabulary.of(surrogate, study.spec.units)
-    if study.spec.population:
+    if not isinstance(surrogate, Surrogate):
+        raise UqpopError(f"{study.path.name} uses a cheap model, so it has no surrogate to check.")
+    vocabulary = Vocabulary.of(surrogate, spec.units)
+    if spec.population:
         population, noise = online.population(study, vocabulary)
         options |= {"population": population, "population_noise": noise}
+        options["population_conditions"] = spec.population.conditions or None
     if online.has_individuals(study):
-        fleet = read_fleet(study, vocabulary)
-        data, noise, _ = measurements(
-            fleet, np.flatnonzero(fleet.data.index == fleet.data.index[0])
-        )
-        options |= {"data": data, "noise": noise}
-    runs = (study.spec.validation or Validation()).runs
+        options |= _first_answerable(study, read_fleet(study, vocabulary))
+    runs = (spec.validation or Validation()).runs
     with study.about("validate"):
-        result = uqpop.validate(surrogate, models.full_model(study), runs=runs, **options)
-    return Outcome({}, repr(result))
+        result = validation.validate(surrogate, models.full_model(study), runs=runs, **options)
+    figures = ("runs", "error", "claimed", "prior_shift", "posterior_shift", "faults")
+    summary = {name: getattr(result, name) for name in figures} | {"failed_runs": result.failed}
+    return Outcome(summary, repr(result), failed=not result.passed)
+
+
+def _first_answerable(study: Study, fleet: Fleet) -> dict[str, Any]:
+    """The data, noise and conditions of the first individual that has a posterior."""
+    prior = load(online.prior_path(study))
+    for places in islice(fleet.places(), MOST_INDIVIDUALS_TRIED):
+        with suppress(UqpopError):
+            data, noise, conditions = measurements(fleet, places)
+            prior.infer(data, noise, conditions=conditions)
+            return {"data": data, "noise": noise, "conditions": conditions}
+    raise UqpopError("None of the first individuals has an answer. `uqpop infer` gives the causes.")
+
+
+def validation_runs(study: Study) -> int:
+    """The most runs that validation makes: as many again for a prior, and for a posterior."""
+    places = 1 + bool(study.spec.population) + online.has_individuals(study)
+    runs = (study.spec.validation or Validation()).runs
+    return places * require_count(runs, "runs", validation.LEAST_RUNS, validation.MOST_RUNS)

@@ -22,7 +22,7 @@ MODEL_KINDS = {
         *("template", "output_file", "files", "timeout", "keep"),
         *("parallel", "outputs", "depends", "version"),
     ),
-    "url": ("name", "outputs", "config", "parallel", "depends", "version"),
+    "url": ("name", "outputs", "config", "timeout", "parallel", "depends", "version"),
     "runs": (),
     "surrogate": (),
 }

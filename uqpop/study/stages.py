@@ -48,6 +48,7 @@ STAGES = {
         offline.validation_digest,
         lambda s: [],
         offline.validate,
+        ("prior",),
     ),
 }
 
@@ -84,11 +85,18 @@ def current(study: Study, name: str) -> Outcome | None:
     return State(study.results).current(name, stage.digest(study), stage.files(study))
 
 
+def up_to_date(study: Study) -> dict[str, bool]:
+    """For each of the study's stages, whether it is up to date."""
+    wanted = [name for name, stage in STAGES.items() if stage.wanted(study)]
+    return {name: current(study, name) is not None for name in wanted}
+
+
 def require_safe(study: Study) -> None:
     """Refuse a study whose results would replace one of the user's files."""
     spec, state = study.spec, State(study.results)
     tables = [part.table for part in (spec.population, spec.individuals) if part and part.table]
-    inputs = [study.path, *model_files(study), *map(study.locate, tables)]
+    with study.about("model"):
+        inputs = [study.path, *model_files(study), *map(study.locate, tables)]
     written = [file for stage in STAGES.values() for file in stage.files(study)]
     for file in (*written, state.path, study.store):
         for source in inputs:

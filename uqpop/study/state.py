@@ -10,7 +10,7 @@ from typing import Any
 
 from uqpop.errors import UqpopError
 from uqpop.files import atomic_path
-from uqpop.study.content import file_digest
+from uqpop.models.identity import file_digest
 from uqpop.version import __version__
 
 STATE_FORMAT = 1
@@ -76,7 +76,7 @@ class State:
         return Path(os.path.relpath(file, self.folder)).as_posix()
 
     def _digests(self, files: Iterable[Path]) -> dict[str, str]:
-        return {self._name(file): file_digest(file) for file in files if file.is_file()}
+        return {self._name(file): file_digest(file).hex() for file in files if file.is_file()}
 
     def current(self, stage: str, digest: str, files: Iterable[Path]) -> Outcome | None:
         """The stage's outcome, if it was made from this digest and its files are untouched."""

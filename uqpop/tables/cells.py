@@ -47,6 +47,7 @@ class Source:
         required: Collection[str],
         optional: Collection[str],
         every: bool,
+        identifier: str | None,
     ) -> None:
         self.path, self.suffix = path, suffix_of(path)
         names = Names([*required, *optional])
@@ -54,7 +55,8 @@ class Source:
         # Where semicolons separate cells, 1.234 is as likely to mean 1234.
         usual = None if self.dialect.separator == ";" else "."
         self.decimal = DecimalMark(dialect.decimal, dialect.decimal is not None, usual)
-        self.header, below, self.start = self._top()
+        self.start = self.dialect.header or 0  # the number of the last row above the data
+        self.header, below = self._top()
         self.places: dict[str, int] = {}
         self.units: dict[str, str] = {}
         self._locate(names, every)
@@ -63,24 +65,20 @@ class Source:
             order = sorted(self.places, key=lambda name: _position(name, rank))
             self.places = {name: self.places[name] for name in order}
         self._require(required, optional, every)
-        if self._are_units(below):
-            self.start += 1
-            stated = {name: below[at] for name, at in self.places.items() if at < len(below)}
+        if below and self._are_units(below[0][1], below[-1][1], identifier):
+            self.start, row = below[0]
+            stated = {name: row[at] for name, at in self.places.items() if at < len(row)}
             self.units |= {name: plain_unit(unit) for name, unit in stated.items() if unit}
 
-    def _top(self) -> tuple[Row, Row, int]:
-        """The header, the first filled row below it, and the number of rows above that one."""
+    def _top(self) -> tuple[Row, list[tuple[int, Row]]]:
+        """The header, and the first two filled rows below it with their numbers."""
         if self.suffix in PARQUET:
             with _parquet(self.path) as file:
-                return [name.strip() for name in file.schema_arrow.names], [], 0
-        start = self.dialect.header or 1
+                return [name.strip() for name in file.schema_arrow.names], []
         with closing(rows_of(self.path, self.dialect)) as rows:
-            header = self._text(next(islice(rows, start - 1, None))).to_pylist()
-            for row in rows:
-                if any(below := [cell.strip() for cell in row]):
-                    return header, below, start
-                start += 1
-        return header, [], start
+            header = self._text(next(islice(rows, self.start - 1, None))).to_pylist()
+            stripped = enumerate(([cell.strip() for cell in row] for row in rows), self.start + 1)
+            return header, list(islice((item for item in stripped if any(item[1])), 2))
 
     def _locate(self, names: Names, every: bool) -> None:
         for place, cell in enumerate(self.header):
@@ -107,13 +105,21 @@ class Source:
             error = unknown_name(absent[0], [cell for cell in self.header if cell], "column")
             raise UqpopError(f"{self.path}: {error}")
 
-    def _are_units(self, row: Row) -> bool:
-        cells = [row[at] for at in self.places.values() if at < len(row)]
-        ours = [cell for cell in cells if cell == "-" or cell.lower() not in MISSING]
-        if not ours or any(map(looks_numeric, row)):
+    def _are_units(self, row: Row, following: Row, identifier: str | None) -> bool:
+        """Whether `row` holds units. "A" does only above a number: elsewhere it names someone."""
+        if any(map(looks_numeric, row)):
             return False
-        labelled = row[0].lower().strip(":") in ("unit", "units")
-        return labelled or all(map(is_unit, ours))
+        if row[0].lower().strip(":") in ("unit", "units"):
+            return True
+        verdicts = []
+        for name, at in self.places.items():
+            cell, below = ("".join(cells[at : at + 1]) for cells in (row, following))
+            if cell == "-" or cell.startswith(("(", "[")):
+                verdicts.append(is_unit(cell))
+            elif cell and (name == identifier or cell.lower() not in MISSING):
+                numeric = looks_numeric(below) or below.lower() in MISSING
+                verdicts.append(name != identifier and numeric and is_unit(cell))
+        return bool(verdicts) and all(verdicts)
 
     def require_units(self, expected: Mapping[str, str]) -> None:
         """Refuse a column whose stated unit is not the expected one."""

@@ -49,7 +49,9 @@ def read_table(
     every = columns is None and not optional and not at
     text = [name for name in (identifier, position if at and by_name(at) else None) if name]
     keys = [name for name in (identifier, position) if name]
-    source = _open(path, [*keys, *_listed(columns), *(at or ())], optional, every, units, dialect)
+    source = _open(
+        path, [*keys, *_listed(columns), *(at or ())], optional, every, identifier, units, dialect
+    )
     guessed = source.places.keys() - keys if every else set()
     table = _frame(source, _joined(list(source.blocks())), text, keys, guessed, faults)
     if identifier and position and at:
@@ -73,7 +75,7 @@ def read_chunks(
     if not columns and not optional:
         raise UqpopError(f"{path}: name the columns to read in pieces.")
     keys = [identifier] if identifier else []
-    source = _open(path, [*keys, *_listed(columns)], optional, False, units, dialect)
+    source = _open(path, [*keys, *_listed(columns)], optional, False, identifier, units, dialect)
     seen: set[str] = set()
     done = 0
     for block in source.blocks():
@@ -94,11 +96,12 @@ def _open(
     required: list[str],
     optional: Collection[str],
     every: bool,
+    identifier: str | None,
     units: Mapping[str, str] | None,
     dialect: dict[str, Any],
 ) -> Source:
     require_known(dialect, Dialect.__dataclass_fields__, "table option")
-    source = Source(path, Dialect(**dialect), required, _listed(optional), every)
+    source = Source(path, Dialect(**dialect), required, _listed(optional), every, identifier)
     source.require_units(units or {})
     return source
 
