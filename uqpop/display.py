@@ -30,8 +30,8 @@ def number(value: float, spread: float | None = None) -> str:
     """`value` to four digits, or to as many as show the second digit of `spread`."""
     digits = 4
     if value and spread and isfinite(value) and isfinite(spread):
-        digits = min(15, max(digits, floor(log10(abs(value))) - floor(log10(spread)) + 2))
-    return f"{value:.{digits}g}"
+        digits = min(15, max(digits, floor(log10(abs(value))) - floor(log10(abs(spread))) + 2))
+    return f"{value + 0.0:.{digits}g}"  # adding zero turns -0 into 0
 
 
 class Printable:

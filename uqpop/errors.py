@@ -1,6 +1,6 @@
 """Refusals, and the checks of names and counts that every public call shares."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from difflib import get_close_matches
 from numbers import Integral
 
@@ -38,7 +38,7 @@ def unknown_name(name: object, known: Collection[str], kind: str) -> UnknownName
 def require_known(names: Iterable[object], known: Collection[str], kind: str) -> None:
     """Refuse the first of `names` that is not in `known`."""
     for name in names:
-        if name not in known:
+        if not isinstance(name, Hashable) or name not in known:
             raise unknown_name(name, known, kind)
 
 

@@ -39,10 +39,18 @@ _DAMAGE = (
 )
 
 
+def _require_path(path: PathLike) -> PathLike:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise UqpopError(f"Expected the path of a file, not {path!r:.80}.")
+    return path
+
+
 @contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
     """A scratch path with the same suffix, which replaces `path` if the block succeeds."""
-    target = Path(os.path.realpath(path))
+    target = Path(os.path.realpath(_require_path(path)))
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise UqpopError(f"Cannot write {path}: it is a folder or a device. Name a file.")
     scratch = target.with_name(f".{secrets.token_hex(8)}.partial{target.suffix}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -66,7 +74,7 @@ def write_archive(path: PathLike, kind: str, record: Record) -> None:
     def set_aside(value: object) -> object:
         if isinstance(value, np.generic):
             return value.item()
-        if not isinstance(value, np.ndarray):
+        if not isinstance(value, np.ndarray) or value.dtype.hasobject:
             raise TypeError(f"An archive cannot hold a {type(value).__name__}.")
         key = f"array{len(arrays)}"
         arrays[key] = value
@@ -81,11 +89,15 @@ def write_archive(path: PathLike, kind: str, record: Record) -> None:
 def read_archive(path: PathLike, builders: Mapping[str, Callable[[Record], Loaded]]) -> Loaded:
     """The object in an archive, made by the builder for its kind."""
     try:
-        file = Path(path).open("rb")  # noqa: SIM115 - closed below; failing to open is not damage
+        # Closed below; failing to open is not damage.
+        file = Path(_require_path(path)).open("rb")  # noqa: SIM115
     except OSError as error:
         raise UqpopError(f"Cannot read {path}: {error.strerror}.") from error
     try:
         with file, np.lib.npyio.NpzFile(file, allow_pickle=False) as entries:
+            # NumPy stops at the length that an array claims, and so may never reach its checksum.
+            if entries.zip is None or entries.zip.testzip():
+                raise ValueError("a checksum does not match")
             header = json.loads(
                 entries["header"].tobytes(),
                 object_hook=lambda item: entries[item[_ARRAY]] if _ARRAY in item else item,

@@ -141,6 +141,8 @@ def test_a_program_that_cannot_work_is_refused_before_any_run(folder, change, me
         ("o.csv", "x,y\n1,nan\n", {"x": 1, "y": np.nan}),
         ("o.csv", "name,value\nx,1\ny,2\n", {"x": 1, "y": 2}),
         ("o.csv", "name,value\nx,1\n", {"x": 1}),
+        ("o.csv", "unit,value,name\nm,1,x\nm,2,y\n", {"x": 1, "y": 2}),
+        ("o.csv", "status,u\nok,1\nok,2\n", {"u": [1, 2]}),
         ("o.csv", "x,1.5\ny,2.5\n", {"x": 1.5, "y": 2.5}),
     ],
 )

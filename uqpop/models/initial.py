@@ -44,9 +44,7 @@ class Initial:
                 self.names += names[: law.dimension]
                 self.blocks.append(Block(self.names[columns], law, columns))
                 names = names[law.dimension :]
-        for name in self.names:
-            if not isinstance(name, str) or not name.strip() or self.names.count(name) > 1:
-                raise UqpopError(f"Each name must be text and appear once; check {name!r}.")
+        _require_names(self.names)
         self.low = np.array([end for block in self.blocks for end in block.law.low])
         self.high = np.array([end for block in self.blocks for end in block.law.high])
         self.discrete = np.array([b.law.discrete for b in self.blocks for _ in b.names], bool)
@@ -83,6 +81,12 @@ class Initial:
     def from_record(cls, record: list[Record]) -> "Initial":
         """The distribution that `to_record` described."""
         return cls({tuple(block["names"]): law_from_record(block) for block in record})
+
+
+def _require_names(names: tuple[object, ...]) -> None:
+    for name in names:
+        if not isinstance(name, str) or not name.strip() or names.count(name) > 1:
+            raise UqpopError(f"Each name must be text and appear once; check {name!r}.")
 
 
 def _checked_law(names: tuple[str, ...], distribution: Any) -> Law:

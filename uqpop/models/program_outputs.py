@@ -13,8 +13,8 @@ from uqpop.errors import UqpopError
 def read_outputs(path: Path, ignored: Collection[str] = ()) -> dict[str, Any]:
     """`{output: number or array}` from a JSON object or a table, without text or `ignored` names.
 
-    A table has a column for each output, with one row for numbers or several for curves; or two
-    columns, of names and values.
+    A table has a column for each output, with one row for numbers or several for curves; or a
+    column of names and one of values.
     """
     try:
         content = path.read_bytes()
@@ -58,18 +58,19 @@ def _from_table(path: Path) -> Iterator[tuple[str, Any]]:
 
     table = read_table(path)
     numbers = {str(name): _numbers(str(name), column) for name, column in table.items()}
-    first, *others = numbers
-    if len(others) == 1 and numbers[first] is None and numbers[others[0]] is not None:
-        headless = _is_number(others[0].replace(",", "."))
+    text = [name for name, column in numbers.items() if column is None]
+    values = [name for name in numbers if name not in text]
+    if text and len(values) == 1:
+        [value], label = values, next((name for name in text if name.casefold() == "name"), text[0])
+        headless = _is_number(value.replace(",", "."))
         if headless:
-            yield first, float(others[0].replace(",", "."))
-        # One row under another heading is one output beside a remark.
-        if headless or len(table) > 1 or others[0].casefold() == "value":
-            yield from zip(table[first], numbers[others[0]], strict=True)
+            yield label, float(value.replace(",", "."))
+        # Otherwise the text is a remark beside one output.
+        if headless or value.casefold() == "value" or (len(table) > 1 and table[label].is_unique):
+            yield from zip(table[label].astype(str), numbers[value], strict=True)
             return
-    for name, column in numbers.items():
-        if column is not None:
-            yield name, column[0] if len(column) == 1 else column
+    for name in values:
+        yield name, numbers[name][0] if len(table) == 1 else numbers[name]
 
 
 def _numbers(name: str, column: Any) -> Any:

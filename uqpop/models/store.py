@@ -44,8 +44,8 @@ class Store:
             raise UqpopError(f"The store {path} is a file. Name a folder.")
         self._require_readable()
         name = fingerprint(model)
-        same = _read_json(self.root / (name + _SAME)).get("fingerprint")
-        self.folder = self.root / (same if re.fullmatch("[0-9a-f]+", str(same)) else name)
+        same = str(_read_json(self.root / (name + _SAME)).get("fingerprint"))
+        self.folder = self.root / (same if re.fullmatch("[0-9a-f]+", same) else name)
         try:
             self._files = set(os.listdir(self.folder)) if self.folder.exists() else set()
         except OSError as error:
