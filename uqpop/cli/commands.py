@@ -31,7 +31,7 @@ app = typer.Typer(
 )
 
 StudyPath = Annotated[
-    Path, typer.Argument(metavar="[STUDY]", help="The study file, or the folder of its study.toml.")
+    Path, typer.Argument(metavar="STUDY", help="The study file, or the folder of its study.toml.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
 Force = Annotated[

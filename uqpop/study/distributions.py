@@ -1,8 +1,9 @@
 """Distributions in people's terms, such as `{low = 1, high = 6}` or `{mean = 3, sd = 0.1}`."""
 
 import re
+import sys
 from collections.abc import Mapping, Sequence
-from math import inf, isfinite, log1p, sqrt
+from math import inf, log1p, sqrt
 from typing import Any
 
 import numpy as np
@@ -138,7 +139,7 @@ def _joint(terms: Terms, size: int) -> Any:
             # Given as a factor, since SciPy calls a matrix singular if its units differ widely.
             root = sd[:, None] * np.linalg.cholesky(correlation.reshape(size, size))
             return stats.multivariate_normal(mean, stats.Covariance.from_cholesky(root))
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, OverflowError, TypeError, ValueError):
         pass
     raise UqpopError(
         f"A joint normal needs mean and sd, each a list of {size} numbers (sd positive), and "
@@ -148,8 +149,8 @@ def _joint(terms: Terms, size: int) -> Any:
 
 def _require_numbers(values: Terms) -> None:
     for key, value in values.items():
-        if isinstance(value, bool) or not isinstance(value, int | float) or not isfinite(value):
-            raise UqpopError(f"{key} must be a finite number, without quotes, not {value!r}.")
+        if type(value) not in (int, float) or not abs(value) <= sys.float_info.max:
+            raise UqpopError(f"{key} must be a finite number, without quotes, not {value!r:.40}.")
 
 
 def _take(values: Terms, keys: Sequence[str], positive: Sequence[str]) -> list[float]:

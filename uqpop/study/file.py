@@ -26,6 +26,7 @@ _EXPECTED = {
     "string_type": "It must be text in quotation marks, not {}.",
     "float_type": "It must be a number, without quotation marks, not {}.",
     "int_type": "It must be a whole number, without quotation marks, not {}.",
+    "too_short": "It must not be empty.",
     "bool_type": "It must be true or false, not {}.",
     "string_pattern_mismatch": "It must be a file name in .csv, .tsv, .xlsx or .parquet, not {}.",
 }

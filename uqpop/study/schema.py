@@ -180,7 +180,7 @@ class Inference(Section):
 class Prediction(Section):
     """Outputs to predict for each individual; with `noise`, new measurements of them."""
 
-    outputs: Names
+    outputs: Names = Field(min_length=1)
     conditions: dict[str, float] = {}
     noise: Levels = {}
 
@@ -196,7 +196,7 @@ class StudyFile(Section):
 
     format: Literal[1] = 1
     title: str | None = None
-    seed: int = Field(0, ge=0)
+    seed: int = Field(0, ge=0, lt=2**64)
     results: str | None = None
     model: ModelSection
     initial: Distributions = {}

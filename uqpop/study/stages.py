@@ -98,7 +98,12 @@ def require_safe(study: Study) -> None:
     with study.about("model"):
         inputs = [study.path, *model_files(study), *map(study.locate, tables)]
     written = [file for stage in STAGES.values() for file in stage.files(study)]
-    for file in (*written, state.path, study.store):
+    places = [*written, state.path, study.store]
+    if len({place.resolve() for place in places}) < len(places):
+        raise UqpopError(
+            f"{study.path.name}: train.save or train.store names another result's path."
+        )
+    for file in places:
         for source in inputs:
             if file.resolve().is_relative_to(source.resolve()):
                 raise UqpopError(

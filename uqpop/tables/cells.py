@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from uqpop.arrays import BoolArray, IntArray
-from uqpop.errors import UqpopError, unknown_name
+from uqpop.errors import UqpopError, quoted, unknown_name
 from uqpop.files import PathLike
 from uqpop.tables.dialect import EXCEL, FORMULA_START, PARQUET, Dialect, suffix_of
 from uqpop.tables.header import Names, Row, extent, is_comment, is_unit, plain_unit
@@ -64,7 +64,7 @@ class Source:
             rank = {name: index for index, name in enumerate(names.wanted)}
             order = sorted(self.places, key=lambda name: _position(name, rank))
             self.places = {name: self.places[name] for name in order}
-        self._require(required, optional, every)
+        self._require(required, optional)
         if below and self._are_units(below[0][1], below[-1][1], identifier):
             self.start, row = below[0]
             stated = {name: row[at] for name, at in self.places.items() if at < len(row)}
@@ -96,11 +96,14 @@ class Source:
             if unit and name != cell:
                 self.units[name] = plain_unit(unit)
 
-    def _require(self, required: Collection[str], optional: Collection[str], every: bool) -> None:
+    def _require(self, required: Collection[str], optional: Collection[str]) -> None:
         found = {*self.places, *(name.partition("[")[0] for name in self.places)}
         absent = [name for name in required if name not in found]
-        if optional and not (every or required or found):
-            absent = list(optional)
+        if optional and not (found or required):
+            raise UqpopError(
+                f"{self.path} has none of the columns {quoted(optional)}. Its columns are "
+                f"{quoted(filter(None, self.header))}."
+            )
         if absent:
             error = unknown_name(absent[0], [cell for cell in self.header if cell], "column")
             raise UqpopError(f"{self.path}: {error}")
