@@ -22,6 +22,8 @@ _HOMES = {
     "population_prior": "uqpop.inference",
     "standard_prior": "uqpop.inference",
     "validate": "uqpop.analysis.validation",
+    "cross_validate": "uqpop.analysis.cross_validation",
+    "rank_measurements": "uqpop.analysis.design",
     "read_table": "uqpop.tables",
 }
 _MODULES = {"dogbone": "uqpop.dogbone", "linear_gaussian": "uqpop.analysis.linear_gaussian"}

@@ -9,8 +9,10 @@ from uqpop.inference.likelihood import Likelihood
 from uqpop.inference.methods import Solution, solve
 from uqpop.inference.refusals import IMPOSSIBLE, misfit_refusal, require_in_range, trusted_part
 from uqpop.inference.typicality import ATYPICAL, p_value
+from uqpop.storable import storable
 
 
+@storable
 @dataclass(frozen=True)
 class Answer:
     """A posterior's samples, and the verdict on its data."""

@@ -14,11 +14,13 @@ from uqpop.models import Model
 from uqpop.population.ratio import Ratio
 from uqpop.population.samples import Samples
 from uqpop.sampling.target import Cloud, Target
+from uqpop.storable import storable
 
 Remembered = TypeVar("Remembered")
 MOST_REMEMBERED = 64
 
 
+@storable
 @dataclass(frozen=True)
 class Background:
     """The initial distribution, the ratio that updates it, and samples of each."""

@@ -202,7 +202,7 @@ def _unknowns(readings: Sequence[Readings], taken: Sequence[str]) -> Initial:
                 laws.setdefault(name, law).from_scores(probes), law.from_scores(probes)
             ):
                 raise UqpopError(
-                    f'"{name}" already has another prior from earlier data. Give the same one; what '
-                    "was learned about it carries over."
+                    f'"{name}" already has another prior from earlier data. Give the same one; '
+                    "what was learned about it carries over."
                 )
     return Initial(laws)

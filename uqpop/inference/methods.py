@@ -14,6 +14,7 @@ from uqpop.sampling.ensemble import ensemble
 from uqpop.sampling.rejection import rejection
 from uqpop.sampling.smc import sequential_monte_carlo
 from uqpop.sampling.target import Cloud, Target
+from uqpop.storable import storable
 
 # Each of these is guided by the automatic method's samples of the same target.
 SAMPLERS: dict[str, Callable[[Target, Cloud, np.random.Generator], Cloud]] = {
@@ -28,6 +29,7 @@ FEW_DIMENSIONS, ENOUGH_IN_FEW, ENOUGH = 3, 1000, 4000
 LEAST_REWEIGHTED = 100
 
 
+@storable
 @dataclass(frozen=True)
 class Solution:
     """Weighted samples of a posterior, and the method that gave them."""

@@ -7,12 +7,14 @@ import numpy as np
 from uqpop.arrays import FloatArray
 from uqpop.inference.readings import Sites
 from uqpop.models import Model
+from uqpop.storable import storable
 
 # A surrogate's error changes sign several times across each input's range. This is the distance,
 # in normal scores of the conditions, over which it is taken to stay alike.
 CORRELATION_LENGTH = 0.5
 
 
+@storable
 @dataclass(frozen=True)
 class ModelError:
     """A normal error in the outputs, which repeated readings of one site share."""

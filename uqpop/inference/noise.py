@@ -12,6 +12,7 @@ from uqpop.errors import UqpopError
 from uqpop.models import SCORE_LIMIT, Model
 from uqpop.models.laws import Law, as_law
 from uqpop.sampling.mixture import LOG_ROOT_2PI, log_standard_normal
+from uqpop.storable import storable
 
 
 class Noise(ABC):
@@ -48,6 +49,7 @@ class Noise(ABC):
         return self.residuals(values, truth, unknowns)
 
 
+@storable
 @dataclass(frozen=True)
 class Normal(Noise):
     """Normal noise with a known standard deviation: one for all readings, or one each."""
@@ -70,6 +72,7 @@ class Normal(Noise):
         return truth + self.sd * scores
 
 
+@storable
 @dataclass(frozen=True)
 class Additive(Noise):
     """Noise with any continuous law, added to the output."""
@@ -94,6 +97,7 @@ class Additive(Noise):
         return self.law.to_scores((values - truth).reshape(-1, 1)).reshape(truth.shape)
 
 
+@storable
 @dataclass(frozen=True)
 class Unknown(Noise):
     """Normal noise whose standard deviation has this prior. It is inferred as `noise_<output>`."""
@@ -134,7 +138,7 @@ def as_noise(given: Any, name: str, width: int) -> Noise:
         if law.dimension != 1 or law.discrete:
             raise UqpopError(f'The noise of "{name}" must be one continuous quantity.')
         return Additive(law)
-    sd = np.ravel(given)
+    sd = np.asarray(given).ravel()
     if (
         sd.dtype.kind not in "iuf"
         or len(sd) not in (1, width)
@@ -151,7 +155,8 @@ def noise_by_name(model: Model, noise: Any) -> dict[str, tuple[IntArray, Noise]]
     """Each entry of `{output: noise}` with its columns. A column's entry overrides its curve's."""
     if not hasattr(noise, "items"):
         raise UqpopError(
-            f'noise must map each output to its noise, as in {{"{next(iter(model.layout.shapes))}": '
+            "noise must map each output to its noise, as in "
+            f'{{"{next(iter(model.layout.shapes))}": '
             f"0.1}}, not {noise!r}."
         )
     entries = {}
@@ -171,7 +176,7 @@ def owners(model: Model, entries: Mapping[str, tuple[IntArray, Noise]]) -> IntAr
 
 def noise_moments(model: Model, noise: Any) -> dict[int, tuple[float, float]]:
     """The mean and standard deviation of a population table's noise, by output column."""
-    result = {}
+    result: dict[int, tuple[float, float]] = {}
     # Zero is meaningful here: that column is exact.
     if hasattr(noise, "items"):
         noise = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from uqpop.inference.typicality import p_value
 from uqpop.models import Layout, Model
 from uqpop.population.check import Check
 from uqpop.population.samples import one_setting
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Prior(Summary):
@@ -87,6 +90,14 @@ class Prior(Summary):
         likelihood = Likelihood((*earlier, *readings), self.background.error)
         result = answer(self.background, likelihood, method, check, generator(seed))
         return Posterior(self.background, self.check, likelihood, result, len(earlier))
+
+    def infer_fleet(
+        self, table: "pd.DataFrame", noise: Mapping[str, Any], **options: Any
+    ) -> "pd.DataFrame":
+        """One row of results for each row of `table`. `uqpop.inference.fleet` lists the options."""
+        from uqpop.inference.fleet import infer_fleet
+
+        return infer_fleet(self, table, noise, **options)
 
     def predict(
         self,

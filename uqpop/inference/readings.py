@@ -11,10 +11,12 @@ from uqpop.errors import UqpopError, quoted
 from uqpop.inference.noise import Noise, noise_by_name, owners
 from uqpop.models import Model
 from uqpop.population.samples import Samples, condition_values
+from uqpop.storable import storable
 
 MOST_READINGS = 1_000_000
 
 
+@storable
 @dataclass(frozen=True)
 class Sites:
     """Places where a model is read: an output column at one setting of the conditions."""
@@ -46,6 +48,7 @@ class Sites:
         return outputs
 
 
+@storable
 @dataclass(frozen=True)
 class Readings:
     """Readings that share one noise model, which was given under `name`."""

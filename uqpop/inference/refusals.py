@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from uqpop.arrays import FloatArray
+from uqpop.arrays import FloatArray, IntArray
 from uqpop.errors import UqpopError, quoted
 from uqpop.inference.background import Background
 from uqpop.inference.likelihood import Likelihood
@@ -78,9 +78,9 @@ def misfit_refusal(likelihood: Likelihood, solution: Solution) -> UqpopError | N
     plausible, misfit = _plausible(likelihood, solution, rows)
     if not plausible:
         return UqpopError(
-            f"The model cannot produce these data for {_names(likelihood)}: the best fit misses them "
-            f"by {np.sqrt(misfit / likelihood.count):.3g} times their noise. Check the units, raise "
-            "the noise, or widen the initial ranges."
+            f"The model cannot produce these data for {_names(likelihood)}: the best fit misses "
+            f"them by {np.sqrt(misfit / likelihood.count):.3g} times their noise. Check the units, "
+            "raise the noise, or widen the initial ranges."
         )
     at_limit = cloud.weights @ (np.abs(cloud.scores) > SCORE_LIMIT - 0.5)
     if at_limit.max() > 0.01:
@@ -93,7 +93,7 @@ def misfit_refusal(likelihood: Likelihood, solution: Solution) -> UqpopError | N
     return None
 
 
-def _plausible(likelihood: Likelihood, solution: Solution, rows: FloatArray) -> tuple[bool, float]:
+def _plausible(likelihood: Likelihood, solution: Solution, rows: IntArray) -> tuple[bool, float]:
     if solution.samples.remembered and len(likelihood.sites) <= MOST_SCREENED:
         misfits = likelihood.misfit(
             likelihood.sites.at(solution.samples)[rows], solution.extra[rows]

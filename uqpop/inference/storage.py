@@ -1,8 +1,4 @@
-"""Priors and posteriors as archives.
-
-Their parts are frozen dataclasses, each stored as its name and fields. Only the classes listed
-here are ever built from a file. Renaming one, or a field, changes the format.
-"""
+"""Priors and posteriors as archives. Their parts are dataclasses marked `storable`."""
 
 from dataclasses import fields
 from typing import Any
@@ -12,40 +8,18 @@ import numpy as np
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.errors import UqpopError
 from uqpop.files import PathLike, Record, write_archive
-from uqpop.inference.answer import Answer
 from uqpop.inference.background import Background
-from uqpop.inference.methods import Solution
-from uqpop.inference.model_error import ModelError
-from uqpop.inference.noise import Additive, Normal, Unknown
-from uqpop.inference.readings import Readings, Sites
 from uqpop.models import Initial, Layout, Model
 from uqpop.models.laws import Law, law_from_record
-from uqpop.population.atoms import WithAtoms
-from uqpop.population.check import Check
-from uqpop.population.flattening import Flattening, Step
-from uqpop.population.kde import Grid
-from uqpop.population.marginal import Curve, Marginal
-from uqpop.population.ratio import Ratio, Term
-from uqpop.population.samples import FEW_COLUMNS, Probe, Samples
-from uqpop.population.tilt import Tilt
-from uqpop.sampling.mixture import Mixture
-from uqpop.sampling.target import Cloud
+from uqpop.population.samples import FEW_COLUMNS, Samples
+from uqpop.storable import STORABLE
 from uqpop.surrogate import Surrogate
 
-STORED: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (
-        *(Cloud, Mixture),
-        *(Check, Curve, Flattening, Grid, Marginal, Probe, Ratio, Step, Term, Tilt, WithAtoms),
-        *(Answer, Background, ModelError, Readings, Sites, Solution),
-        *(Additive, Normal, Unknown),
-    )
-}
 CHECKED_SAMPLES = 8
 
 
 def save(path: PathLike, kind: str, background: Background, parts: dict[str, Any]) -> None:
-    """Write a background and other parts. A surrogate is stored whole, a function by its outputs."""
+    """Write a background and other parts. A function is stored only by its outputs."""
     packer = _Packer()
     packed = {name: packer.pack(part) for name, part in {"background": background, **parts}.items()}
     record = {
@@ -78,7 +52,9 @@ def restore(record: Record, model: Model | None) -> dict[str, Any]:
                 return samples[value["number"]].scores
             case "law":
                 return law_from_record(value["record"])
-        return STORED[value["is"]](**{name: unpack(item) for name, item in value["fields"].items()})
+        return STORABLE[value["is"]](
+            **{name: unpack(item) for name, item in value["fields"].items()}
+        )
 
     return {name: unpack(part) for name, part in record["parts"].items()}
 
@@ -107,7 +83,7 @@ class _Packer:
             return next(({"is": "scores", "number": number} for number in same), value)
         if value is None or np.isscalar(value):
             return value
-        if STORED.get(type(value).__name__) is not type(value):
+        if STORABLE.get(type(value).__name__) is not type(value):
             raise UqpopError(
                 f"This cannot be saved: it holds a {type(value).__name__}, which is code."
             )

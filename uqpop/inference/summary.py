@@ -51,8 +51,8 @@ class Summary(Printable):
         for name, column, share in zip(self.names, self.values.T, self._undefined, strict=True):
             if share > MOST_UNDEFINED:
                 refusals[name] = (
-                    f'The model gives no finite "{name}" for {share:.1%} of this distribution, so it '
-                    "has no summary. Cap the output in the model, or narrow the initial range."
+                    f'The model gives no finite "{name}" for {share:.1%} of this distribution, so '
+                    "it has no summary. Cap the output in the model, or narrow the initial range."
                 )
             elif (missing := np.isnan(column)).any():
                 results[name] = compute(column[~missing], self.weights[~missing] / (1 - share))
@@ -86,7 +86,7 @@ class Summary(Printable):
     def interval(self, level: float = 0.9) -> ByName[Any]:
         """Each quantity's central interval of this probability, as (low, high)."""
         levels = np.array([1 - require_probability(level, "level"), 1 + level]) / 2
-        return self._by_name(lambda *column: tuple(quantiles(*column, levels).tolist()))
+        return self._by_name(lambda values, w: tuple(quantiles(values, w, levels).tolist()))
 
     def sample(self, n: int = 1000, seed: Seed = None) -> "pd.DataFrame":
         """`n` equally weighted samples, one per row."""

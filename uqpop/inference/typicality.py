@@ -1,6 +1,7 @@
 """The prior-predictive p-value: how usual an individual's data are under a prior."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -38,7 +39,7 @@ def predictive_quantile(background: Background, likelihood: Likelihood) -> float
     if likelihood.others:
         rng, extra = generator(None), background.extra_scores(likelihood.extra_count)
         simulated = likelihood.over(
-            lambda *given: likelihood.simulate(*given, rng), background.samples, extra
+            partial(likelihood.simulate, rng=rng), background.samples, extra
         )
         lower = (simulated[:, 0] < likelihood.site_means()[0]).astype(float)
     else:

@@ -8,6 +8,7 @@ import numpy as np
 from uqpop.arrays import FloatArray
 from uqpop.display import Printable, number
 from uqpop.sampling.target import Cloud
+from uqpop.storable import storable
 
 MOST_CELLS = 64
 ROWS_PER_CELL = 50
@@ -44,6 +45,7 @@ def _middle(values: FloatArray) -> float:
     return float((median + above.min()) / 2) if len(above) else np.inf
 
 
+@storable
 @dataclass(frozen=True, repr=False)
 class Check(Printable):
     """How well a prior's outputs reproduce the population. Arrays have one column per output."""

@@ -30,8 +30,8 @@ def independent_outputs(description: Description, initial: Samples) -> list[int]
     varying = np.ptp(outputs[defined], axis=0) > 0
     if not varying.any():
         raise UqpopError(
-            f"The model's {quoted(probe.labels)} does not depend on the parameters, so a population "
-            "of it tells nothing about them. Use another output."
+            f"The model's {quoted(probe.labels)} does not depend on the parameters, so a "
+            "population of it tells nothing about them. Use another output."
         )
     if len(varying) == 1:
         return [0]

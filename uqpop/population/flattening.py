@@ -7,6 +7,7 @@ import numpy as np
 
 from uqpop.arrays import FloatArray
 from uqpop.population.marginal import Marginal
+from uqpop.storable import storable
 
 # The trend's degree, by the number of earlier outputs; it keeps the terms to a few dozen.
 DEGREES = {0: 0, 1: 6, 2: 4, 3: 3, 4: 3}
@@ -22,6 +23,7 @@ def monomials(points: FloatArray, degree: int) -> FloatArray:
     return np.array(list(products.values())).T
 
 
+@storable
 @dataclass(frozen=True)
 class Step:
     """One output less its trend on the earlier ones, in standard units or in normal scores."""
@@ -36,6 +38,7 @@ class Step:
         return monomials(earlier, self.degree) @ self.coefficients
 
 
+@storable
 @dataclass(frozen=True)
 class Flattening:
     """Each output's residual on the earlier ones, as a normal score.

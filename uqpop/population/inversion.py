@@ -47,8 +47,8 @@ def invert(
     if not updated.cloud.effective_size or (estimator == "auto" and misplaced > MOST_MISPLACED):
         raise UqpopError(
             f"No prior was found that reproduces the population's {quoted(used.probe.labels)}: the "
-            f"best misplaces {misplaced:.0%} of it. Use fewer outputs, narrow the initial range, or "
-            "raise samples=."
+            f"best misplaces {misplaced:.0%} of it. Use fewer outputs, narrow the initial range, "
+            "or raise samples=."
         )
     _require_agreement(description, kept, updated)
     outputs = used.probe.at(updated.samples)

@@ -11,6 +11,7 @@ from uqpop.errors import UqpopError
 from uqpop.population.description import Description
 from uqpop.population.ratio import Ratio, Term, Updated, whitening
 from uqpop.population.samples import Samples
+from uqpop.storable import storable
 
 MOST_OUTPUTS = 5
 MOST_CELLS = 2**22
@@ -18,6 +19,7 @@ CELLS_PER_BANDWIDTH = 32
 KERNEL_REACH = 6.0  # bandwidths
 
 
+@storable
 @dataclass(frozen=True)
 class Grid:
     """A density on a regular grid, whose coordinates are (points − origin) @ to_cells."""

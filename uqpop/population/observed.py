@@ -101,9 +101,11 @@ def _fit(
 ) -> tuple[Mixture, Flattening | None]:
     """A mixture for the rows, and the flattening if it was better fitted in those coordinates."""
     most = min(MOST_COMPONENTS, max(1, len(rows) // (ROWS_PER_COMPONENT * rows.shape[1])))
-    # A long table's shape is judged on part of it; `count` keeps the criterion's meaning.
     iterations = int(np.clip(2e5 / len(rows), 20, 200))
-    floor = noise if noise is not None and noise.any() else None
+    floor = None
+    if noise is not None and noise.any():
+        # Rows can scatter less than their noise by chance, and that shows a small true spread.
+        floor = noise / (1 + 4 * np.sqrt(2 / len(rows)))
     raw = fit_mixture(rows, most, iterations=iterations, floor=floor)
     if flattening is None:
         return raw, None

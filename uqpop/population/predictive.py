@@ -25,7 +25,7 @@ def predictive(fitted: Mixture, count: int, noise: FloatArray, rng: np.random.Ge
     weights, means, covariances = [], [], []
     for weight, mean, total in zip(fitted.weights, fitted.means, fitted.covariances, strict=True):
         axes, noise_shares = relative_axes(total, noise)
-        node_weights, variances = _spreads(weight * count, noise_shares.clip(0, 1), rng)
+        node_weights, variances = _spreads(weight * count, noise_shares.clip(0), rng)
         weights.append(weight * node_weights)
         means.append(np.tile(mean, (len(node_weights), 1)))
         covariances.append((axes * variances[:, None, :]) @ axes.T)

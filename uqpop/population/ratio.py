@@ -1,7 +1,7 @@
 """The ratio r as a function of the parameters, and the samples that it weights."""
 
 from dataclasses import dataclass, replace
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from uqpop.population.flattening import Flattening
 from uqpop.population.samples import Probe, Samples
 from uqpop.sampling.smc import sequential_monte_carlo
 from uqpop.sampling.target import Cloud, Target
+from uqpop.storable import storable
 
 # Arrays of shape (points, columns) on which terms act: "outputs", "scores", and from a flattening
 # "residuals", "flat" and "log_slope".
@@ -30,6 +31,7 @@ class Factor(Protocol):
         """Its log at `points` of shape (points, columns)."""
 
 
+@storable
 @dataclass(frozen=True)
 class Term:
     """One factor of the ratio, raised to `power`. No factor means that the feature is its log."""
@@ -46,6 +48,7 @@ class Term:
         return self.power * self.factor.log_density(points)
 
 
+@storable
 @dataclass(frozen=True)
 class Ratio:
     """log r, as a sum of terms. It is −∞ where the model has no output."""
@@ -62,7 +65,7 @@ class Ratio:
         """What the terms act on. Missing outputs are marked in "defined" and filled in."""
         defined = np.isfinite(outputs).all(axis=1, keepdims=True)
         outputs = outputs if defined.all() else np.where(defined, outputs, self.centre)
-        features = {"outputs": outputs, "scores": scores, "defined": defined}
+        features: dict[str, Any] = {"outputs": outputs, "scores": scores, "defined": defined}
         if self.flattening:
             with np.errstate(over="ignore", invalid="ignore"):
                 residuals, flat, log_slope = self.flattening.forward(outputs)

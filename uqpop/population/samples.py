@@ -10,6 +10,7 @@ import numpy as np
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.models import Model
+from uqpop.storable import storable
 
 # A run gives all its outputs at once, so up to this many are kept whichever were asked for.
 FEW_COLUMNS = 32
@@ -94,6 +95,7 @@ class Samples:
         return result
 
 
+@storable
 @dataclass(frozen=True)
 class Probe:
     """Some of a model's output columns at one setting of its conditions."""

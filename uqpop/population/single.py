@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from uqpop.arrays import FloatArray
+from uqpop.arrays import BoolArray, FloatArray
 from uqpop.errors import UqpopError
 from uqpop.population.atoms import WithAtoms, find_atoms, locate, split_off
 from uqpop.population.description import DRAWS, LEAST_ROWS, Description
@@ -63,7 +63,7 @@ def single_ratio(
         updated = Updated.by_sampling(ratio, initial, rng)
     at_atoms = np.repeat(atoms, np.round(shares * DRAWS).astype(int))
     levels = (np.arange(DRAWS - len(at_atoms)) + 0.5) / max(1, DRAWS - len(at_atoms))
-    others = np.quantile(draws, levels) if curve and len(levels) else []
+    others = np.quantile(draws, levels) if curve and len(levels) else levels[:0]
     return updated, np.r_[at_atoms, others][:, None], remainder * unreachable
 
 
@@ -115,7 +115,7 @@ def _span(
     return low, high
 
 
-def _inside(intervals: FloatArray, values: FloatArray) -> FloatArray:
+def _inside(intervals: FloatArray, values: FloatArray) -> BoolArray:
     """Whether each value is in one of the rising `intervals`, of shape (intervals, 2)."""
     return np.searchsorted(intervals.ravel(), values) % 2 == 1
 
@@ -126,8 +126,8 @@ def _require_few_in(holes: FloatArray, description: Description, initial: Sample
     if (share := _inside(wide, rows[:, 0]).mean()) > MOST_UNREACHABLE:
         low, high = holes[np.diff(holes).argmax()]
         raise UqpopError(
-            f'{share:.0%} of the population\'s "{description.probe.labels[0]}" lies where the model '
-            f"gives no values, such as between {low:.4g} and {high:.4g}. "
+            f'{share:.0%} of the population\'s "{description.probe.labels[0]}" lies where the '
+            f"model gives no values, such as between {low:.4g} and {high:.4g}. "
             + widen(description.probe, initial)
         )
 

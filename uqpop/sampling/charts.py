@@ -1,7 +1,7 @@
 """Coordinates in which a target is nearly normal, so that a sampler can take long steps."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 from scipy import special
@@ -31,7 +31,7 @@ class Chart(Protocol):
 
 @dataclass(frozen=True)
 class Cube:
-    """The marked scores as probabilities. With uniform parameters, a linear model is linear here."""
+    """The marked scores as probabilities. A linear model of uniform ones is linear here."""
 
     marked: BoolArray
 
@@ -54,14 +54,20 @@ class Ridge:
     only if the same method leads back (Zappa, Holmes-Cerfon and Goodman, 2018).
     """
 
+    SAME_POINT: ClassVar[float] = 1e-3  # in normal scores
+
     residuals: Map
     combinations: FloatArray  # (residuals, thin directions)
     across: FloatArray  # (thin directions, dimension)
     along: FloatArray  # (other directions, dimension)
 
     @classmethod
-    def through(cls, residuals: Map, points: FloatArray) -> "Ridge | None":
-        """The chart that follows the ridge at these points, or None if no direction is thin."""
+    def near(cls, residuals: Map, examples: FloatArray, rng: np.random.Generator) -> "Ridge | None":
+        """The chart that follows the ridge near one of `examples`; None if no direction is thin."""
+        # The slope over a neighbourhood serves more chains than the slope at one point, and unlike
+        # the mean slope it does not vanish on a ring.
+        distances = ((examples - examples[rng.integers(len(examples))]) ** 2).sum(axis=1)
+        points = examples[np.argsort(distances)[: len(examples) // 4 : 8]]
         slopes = jacobian(residuals, points, residuals(points)).mean(axis=0)
         # Dependent residuals are many, and their full set of combinations would be huge.
         left, sizes, right = np.linalg.svd(slopes, full_matrices=len(slopes) < slopes.shape[1])
@@ -78,17 +84,16 @@ class Ridge:
         return np.hstack([levels, scores @ self.along.T]), np.linalg.slogdet(slopes)[1]
 
     def backward(self, coordinates: FloatArray, origins: FloatArray) -> FloatArray:
-        scores = self._solve(coordinates, origins)
+        scores = self.solve(coordinates, origins)
         found = np.flatnonzero(np.isfinite(scores[:, 0]))
         if len(found):
             homes = origins[found]
-            back = self._solve(
-                np.hstack([self._levels(homes), homes @ self.along.T]), scores[found]
-            )
-            scores[found[~(np.abs(back - homes).max(axis=1) < 1e-3)]] = np.nan
+            back = self.solve(np.hstack([self._levels(homes), homes @ self.along.T]), scores[found])
+            scores[found[~(np.abs(back - homes).max(axis=1) < self.SAME_POINT)]] = np.nan
         return scores
 
-    def _solve(self, coordinates: FloatArray, origins: FloatArray) -> FloatArray:
+    def solve(self, coordinates: FloatArray, origins: FloatArray) -> FloatArray:
+        """`backward` without the check that the way leads back."""
         thin = len(self.across)
         scores = origins @ self.across.T @ self.across + coordinates[:, thin:] @ self.along
         solved, active = np.full(scores.shape, np.nan), np.arange(len(scores))

@@ -8,6 +8,7 @@ from scipy import special
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray, sobol_normal
 from uqpop.sampling.weights import LEAST_LOG_WEIGHT
+from uqpop.storable import storable
 
 LOG_ROOT_2PI = 0.5 * float(np.log(2 * np.pi))
 # Densities are computed this many numbers at a time, which keeps the work in the cache.
@@ -27,6 +28,7 @@ def shares(log_parts: FloatArray) -> tuple[FloatArray, FloatArray]:
     return parts / total, peak + np.log(total)
 
 
+@storable
 @dataclass(frozen=True)
 class Mixture:
     """A normal mixture. Points have shape (points, dimension)."""
@@ -86,7 +88,7 @@ class Mixture:
         return Mixture(self.weights, self.means, self.covariances + covariance)
 
     def with_tails(self, share: float, widening: float) -> "Mixture":
-        """The mixture with `share` of its mass moved to copies that are `widening` times as wide."""
+        """The mixture with `share` of its mass moved to copies `widening` times as wide."""
         return Mixture(
             np.concatenate([(1 - share) * self.weights, share * self.weights]),
             np.concatenate([self.means, self.means]),

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from uqpop.arrays import FloatArray
+from uqpop.arrays import BoolArray, FloatArray, IntArray
 from uqpop.errors import UqpopError
+from uqpop.sampling.bridge import bridge
 from uqpop.sampling.importance import importance_sample
 from uqpop.sampling.moves import Chains
 from uqpop.sampling.target import Cloud, Target
@@ -41,7 +42,14 @@ def sequential_monte_carlo(
     gap = abs(independent.log_evidence - cloud.log_evidence)
     if independent.effective_size >= size and gap < 0.5 + 4 * cloud.log_evidence_error:
         return independent
-    return _extend(walker, cloud, size)
+    cloud = _extend(walker, cloud, size)
+    first = _first_half(cloud)
+    thinning = 1 + len(cloud.weights) // (4 * EXAMPLES)
+    fitted, others = cloud.scores[first][::thinning], cloud.scores[~first][::thinning]
+    bridged = bridge(target, fitted, others, min(1.0, thinning * cloud.efficiency), rng)
+    if bridged and bridged[1] < cloud.log_evidence_error:
+        return replace(cloud, log_evidence=bridged[0], log_evidence_error=bridged[1])
+    return cloud
 
 
 def _by_way_of_normal(target: Target, start: Cloud, size: int, rng: np.random.Generator) -> Cloud:
@@ -78,8 +86,7 @@ def _temper(walker: Walker, start: Cloud, log_likelihood: FloatArray) -> Cloud:
         rise = _rise(cloud.weights, pool.terms[:, 1], 1 - power)
         power = 1.0 if rise == 1 - power else power + rise
         cloud = cloud.reweighted(rise * pool.terms[:, 1])
-        rows = resample(cloud.weights, CHAINS, rng)
-        examples = pool.scores[resample(cloud.weights, EXAMPLES, rng)]
+        rows, examples = _starts_and_examples(cloud, rng)
         states = walker.walk(Chains(pool.scores[rows], pool.terms[rows]), power, examples)
         pool, cloud = _pooled(states, power, cloud)
         if power == 1:
@@ -88,6 +95,21 @@ def _temper(walker: Walker, start: Cloud, log_likelihood: FloatArray) -> Cloud:
         f"Sampling did not reach the data in {MOST_STAGES} stages. The noise is too small for the "
         "model's precision, or the data are far from anything it can produce."
     )
+
+
+def _first_half(cloud: Cloud) -> BoolArray:
+    """Which of the pooled states belong to the first half of the chains."""
+    return np.arange(len(cloud.weights)) % CHAINS < CHAINS // 2
+
+
+def _starts_and_examples(cloud: Cloud, rng: np.random.Generator) -> tuple[IntArray, FloatArray]:
+    """Rows at which to start chains, and scores from other chains to fit their moves to.
+
+    A move fitted to the very points that it moves drives them apart, which biases the evidence.
+    """
+    half = _first_half(cloud)
+    rows = resample(cloud.weights * half, CHAINS, rng)
+    return rows, cloud.scores[resample(cloud.weights * ~half, EXAMPLES, rng)]
 
 
 def _rise(weights: FloatArray, log_likelihood: FloatArray, most: float) -> float:

@@ -10,6 +10,7 @@ from uqpop.arrays import BoolArray, FloatArray
 from uqpop.models import SCORE_LIMIT
 from uqpop.sampling.mixture import log_standard_normal
 from uqpop.sampling.weights import effective_size, expectation, normalise
+from uqpop.storable import storable
 
 Map: TypeAlias = Callable[[FloatArray], FloatArray]
 
@@ -42,6 +43,7 @@ class Target:
         return log_standard_normal(known) + self.evaluate(known).sum(axis=1)
 
 
+@storable
 @dataclass(frozen=True)
 class Cloud:
     """Weighted samples of a target."""

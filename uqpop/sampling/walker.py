@@ -45,14 +45,10 @@ class Walker:
     def _proposals(self, examples: FloatArray) -> list[tuple[Chart, Mixture]]:
         most = 1 if self.effort == NORMAL else MOST_COMPONENTS
         proposals: list[tuple[Chart, Mixture]] = [fit_in_cube(self.target, examples, most)]
-        if self.effort == RIDGE:
-            # The slope over a neighbourhood serves more chains than the slope at one point, and
-            # unlike the mean slope it does not vanish on a ring.
-            anchor = examples[self.rng.integers(len(examples))]
-            nearest = np.argsort(((examples - anchor) ** 2).sum(axis=1))[: len(examples) // 4 : 8]
-            if ridge := Ridge.through(self.target.residuals, examples[nearest]):
-                coordinates = ridge.forward(examples)[0]
-                proposals.append((ridge, fit_mixture(coordinates, 2, iterations=8)))
+        if self.effort == RIDGE and (
+            ridge := Ridge.near(self.target.residuals, examples, self.rng)
+        ):
+            proposals.append((ridge, fit_mixture(ridge.forward(examples)[0], 2, iterations=8)))
         return proposals
 
 

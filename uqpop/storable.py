@@ -1,0 +1,13 @@
+"""The classes that a saved prior or posterior may hold. Loading builds no others."""
+
+from typing import Any, TypeVar
+
+Class = TypeVar("Class", bound=type)
+
+STORABLE: dict[str, Any] = {}
+
+
+def storable(kind: Class) -> Class:
+    """Let a dataclass be stored as its name and fields. Renaming either changes the format."""
+    STORABLE[kind.__name__] = kind
+    return kind
