@@ -114,6 +114,20 @@ def test_a_model_that_fills_a_cache_as_it_runs_is_still_the_same_model(tmp_path)
     assert count_stored(model, POINTS, tmp_path) == 0
 
 
+@pytest.mark.parametrize("vectorized", [False, True])
+def test_a_changed_data_file_starts_afresh_but_a_scratch_file_does_not(tmp_path, vectorized):
+    data, scratch, store = tmp_path / "factor.txt", tmp_path / "scratch.txt", tmp_path / "runs"
+
+    def solve(a):
+        scratch.write_text(str(a))
+        return {"y": np.loadtxt(data) * a, "length": len(scratch.read_text()) + 0 * a}
+
+    for factor, reused in ((2, 0), (2, 12), (3, 0), (2, 12), (3, 12)):
+        data.write_text(str(factor))
+        runs = run_points(Model(solve, UNIT, vectorized), POINTS, store=store)
+        assert (runs.reused, runs.values[6, 0]) == (reused, factor / 2)
+
+
 def test_failures_are_retried_on_request_or_when_nothing_has_worked(tmp_path, monkeypatch):
     model = Model(lambda a: {"y": np.sqrt(float(os.environ["UQPOP_TEST_LIMIT"]) - a)}, UNIT)
     with pytest.raises(UqpopError, match="Every run failed"):

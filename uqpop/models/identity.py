@@ -40,7 +40,7 @@ def fingerprint(model: Model) -> str:
 
     It covers the function's code, defaults, closure, and the globals and helpers that it names,
     through all of the user's own modules; installed libraries count by name and version. Comments
-    and the place of the file do not count, nor do data files that a Python function opens.
+    and the place of the file do not count, nor do data files, which a store checks by itself.
     """
     parts = (
         model.function,

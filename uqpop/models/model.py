@@ -28,7 +28,7 @@ class Model:
     tuple of them, to its distribution. `conditions` does the same for inputs that are known for
     each individual, such as a dose, and so are never inferred. `units` labels inputs and outputs
     in pictures. `parallel=False` keeps every run in the calling process. `version` is text to
-    change when the results change but the function does not, as with a data file that it reads,
+    change when the results change but the function does not, as with a solver that it starts,
     so that stored runs are not reused.
     """
 

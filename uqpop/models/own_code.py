@@ -4,7 +4,7 @@ import os
 import site
 import sys
 import sysconfig
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from types import ModuleType
 
@@ -16,7 +16,7 @@ def _library_folders() -> tuple[Path, ...]:
     return tuple(Path(folder).resolve() for folder in folders)
 
 
-@cache
+@lru_cache(maxsize=4096)
 def is_library_file(path: str) -> bool:
     """Whether this file belongs to Python, to an installed package or to uqpop."""
     if path.startswith("<frozen "):

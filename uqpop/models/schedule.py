@@ -3,13 +3,14 @@
 import itertools
 from collections import deque
 from collections.abc import Generator, Iterator
-from contextlib import closing, nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from functools import partial
 from time import perf_counter
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from uqpop.arrays import FloatArray
 from uqpop.errors import quoted
+from uqpop.models.data_files import watching
 from uqpop.models.evaluation import BATCH_CELLS, isolate_failures
 from uqpop.models.model import Model
 from uqpop.models.outputs import Outputs, ShippingError, UnavailableError, error_text, not_finite
@@ -27,6 +28,12 @@ WORTH_SENDING = 0.002
 BATCH_SECONDS = 10.0
 
 
+class _Batch(NamedTuple):
+    results: list[Outputs | str]  # each run's outputs, or why it has none
+    seconds: float
+    data: dict[str, str]  # the digests of the files that were read
+
+
 class Schedule:
     """The `rows` of `points` that are still to be run."""
 
@@ -34,6 +41,8 @@ class Schedule:
         self._model, self._points, self._store = model, points, store
         self._waiting = deque(rows)
         self._size = 1  # of the next batch
+        # A program's files are in its fingerprint already.
+        self._call = partial(_attempt, model, store is not None and not isinstance(model, Program))
 
     def run(self, workers: int | None, scheduler: Any) -> Results:
         """Each row with its outputs or its error, as soon as it has them."""
@@ -53,8 +62,11 @@ class Schedule:
     def _batch(self, most: int) -> list[int]:
         return [self._waiting.popleft() for _ in range(min(most, len(self._waiting)))]
 
-    def _note(self, results: list[Outputs | str], seconds: float) -> None:
-        """Learn from a batch how long runs take, and how large the next batch should be."""
+    def _note(self, batch: _Batch) -> None:
+        """Learn from a batch what runs read, how long they take, and how many to make next."""
+        results, seconds, data = batch
+        if self._store:
+            self._store.note_data(data)
         worked = [result for result in results if not isinstance(result, str)]
         if worked:
             self._model.pace.seconds = seconds / len(results)
@@ -80,10 +92,10 @@ class Schedule:
                 if while_quick and sure and self._is_slow():
                     return
                 rows = self._batch(self._size)
-                results, seconds = attempt(self._model, self._points[rows])
-                self._note(results, seconds)
+                batch = self._call(self._points[rows])
+                self._note(batch)
                 count += 1
-                yield from zip(rows, results, strict=True)
+                yield from zip(rows, batch.results, strict=True)
 
     def _elsewhere(self, workers: int | None, scheduler: Any) -> Results:
         """A batch that kills its worker comes back one point at a time, to find the culprit."""
@@ -106,18 +118,17 @@ class Schedule:
                 sent[index] = self._batch(1 if suspects is None else min(self._size, share))
                 yield self._points[sent[index]]
 
-        call = partial(attempt, model)
         if scheduler is None and isinstance(model, Program):
-            finished = on_threads(call, batches(), count, model.launcher.stop)
+            finished = on_threads(self._call, batches(), count, model.launcher.stop)
         else:
-            finished = as_finished(call, batches(), workers=count, scheduler=scheduler)
+            finished = as_finished(self._call, batches(), workers=count, scheduler=scheduler)
         try:
             with closing(finished):
                 for index, found in finished:
                     rows = sent.pop(index)
                     if not isinstance(found, Crash):
-                        self._note(*found)
-                        yield from zip(rows, found[0], strict=True)
+                        self._note(found)
+                        yield from zip(rows, found.results, strict=True)
                     elif suspects is not None and len(rows) > 1:
                         suspects += rows
                     else:
@@ -126,25 +137,37 @@ class Schedule:
             self._waiting.extend(row for rows in sent.values() for row in rows)
 
 
-def attempt(model: Model, points: FloatArray) -> tuple[list[Outputs | str], float]:
-    """Each run's outputs or the reason that it has none, and the seconds that they all took."""
-    results: list[Outputs | str] = []
-    began = perf_counter()
-    if model.vectorized:
-        for rows, found in isolate_failures(model, points, (Exception, SystemExit)):
-            if isinstance(found, BaseException):
-                results.append(error_text(found))
-            else:
-                count = rows.stop - rows.start
-                results += [{k: v[row, ...] for k, v in found.items()} for row in range(count)]
-    for point in () if model.vectorized else points:
+def _attempt(model: Model, watch: bool, points: FloatArray) -> _Batch:
+    """Run a batch wherever this is called, and `watch` which data files it reads."""
+    with ExitStack() as stack:
+        data = stack.enter_context(watching()) if watch else {}
+        began = perf_counter()
+        found = _vectorized(model, points) if model.vectorized else _one_by_one(model, points)
+        results = list(map(_judged, found))
+        seconds = perf_counter() - began
+    return _Batch(results, seconds, data)
+
+
+def _vectorized(model: Model, points: FloatArray) -> Iterator[Outputs | BaseException]:
+    for rows, found in isolate_failures(model, points, (Exception, SystemExit)):
+        if isinstance(found, BaseException):
+            yield found
+            continue
+        for row in range(rows.stop - rows.start):
+            yield {name: value[row, ...] for name, value in found.items()}
+
+
+def _one_by_one(model: Model, points: FloatArray) -> Iterator[Outputs | BaseException]:
+    for point in points:
         try:
-            results.append(model.run(point))
+            yield model.run(point)
         except UnavailableError:
             raise
         except (Exception, SystemExit) as error:
-            results.append(error_text(error))
-    for row, result in enumerate(results):
-        if not isinstance(result, str) and (names := not_finite(result)):
-            results[row] = f"NaN or infinity in {quoted(names)}"
-    return results, perf_counter() - began
+            yield error
+
+
+def _judged(found: Outputs | BaseException) -> Outputs | str:
+    if isinstance(found, BaseException):
+        return error_text(found)
+    return f"NaN or infinity in {quoted(names)}" if (names := not_finite(found)) else found

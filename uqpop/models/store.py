@@ -3,6 +3,8 @@
     store.json                      the format's version
     <fingerprint>/<key>.npz         a run: an archive of its inputs and outputs
     <fingerprint>/<key>.failed.json a failed run: its inputs and its error
+    <fingerprint>/<key>.read.json   a data file that runs have read, and its digest
+    <fingerprint>-2/, -3/, ...      runs of the same code on other data
     <fingerprint>.same.json         another fingerprint of the same model
 
 A key is a digest of the exact inputs. Every file is written whole or not at all, and says the same
@@ -10,11 +12,12 @@ whoever writes it, so processes share a store without locks.
 """
 
 import hashlib
+import itertools
 import json
 import os
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -24,13 +27,15 @@ import numpy as np
 from uqpop.arrays import FloatArray
 from uqpop.errors import UqpopError
 from uqpop.files import PathLike, Record, atomic_path, read_archive, write_archive
+from uqpop.models.data_files import current_digest
 from uqpop.models.identity import fingerprint
 from uqpop.models.layout import Layout
 from uqpop.models.model import Model
 from uqpop.models.outputs import Outputs
 
 STORE_VERSION = 1
-_RUN, _FAILURE, _SAME, _BUSY = ".npz", ".failed.json", ".same.json", ".busy"
+_RUN, _FAILURE, _READ = ".npz", ".failed.json", ".read.json"
+_SAME, _BUSY = ".same.json", ".busy"
 
 
 class Store:
@@ -39,17 +44,18 @@ class Store:
     def __init__(self, path: PathLike, model: Model) -> None:
         if not isinstance(path, str | os.PathLike):
             raise UqpopError(f"store must be the path of a folder, not {path!r}.")
-        self.root, self._model = Path(path).absolute(), model
+        self.root, self._model = Path(os.path.abspath(path)), model
         if self.root.exists() and not self.root.is_dir():
             raise UqpopError(f"The store {path} is a file. Name a folder.")
         self._require_readable()
         name = fingerprint(model)
         same = str(_read_json(self.root / (name + _SAME)).get("fingerprint"))
-        self.folder = self.root / (same if re.fullmatch("[0-9a-f]+", same) else name)
-        try:
-            self._files = set(os.listdir(self.folder)) if self.folder.exists() else set()
-        except OSError as error:
-            raise UqpopError(f"Cannot read {self.folder}: {error.strerror}.") from error
+        self._name = same if re.fullmatch("[0-9a-f]+", same) else name
+        for number in itertools.count(1):
+            self.folder = self.root / (self._name + f"-{number}" * (number > 1))
+            self._files = _listing(self.folder)
+            if all(self._unchanged(name) for name in self._files if name.endswith(_READ)):
+                break
         self._any_run = any(name.endswith(_RUN) and name[0] != "." for name in self._files)
 
     def _require_readable(self) -> None:
@@ -59,6 +65,22 @@ class Store:
                 f"The store {self.root} has format {version}; this release reads up to format "
                 f"{STORE_VERSION}. Upgrade uqpop."
             )
+
+    def _unchanged(self, name: str) -> bool:
+        """A data file that is not here, as when only the workers have it, cannot be checked."""
+        read = _read_json(self.folder / name)
+        path = os.path.normpath(self.root / str(read.get("path")))
+        return bool(read) and current_digest(path) in (None, read.get("digest"))
+
+    def note_data(self, digests: Mapping[str, str]) -> None:
+        """Keep the digests of the data files that a run read. Their paths move with the store."""
+        for path, digest in digests.items():
+            with suppress(ValueError):  # on another drive
+                path = os.path.relpath(path, self.root)
+            name = hashlib.sha256(os.fsencode(path + digest)).hexdigest()[:32] + _READ
+            if name not in self._files:
+                _write_json(self.folder / name, {"path": path, "digest": digest})
+                self._files.add(name)
 
     def holds(self, point: FloatArray) -> bool:
         """Whether `get` would find this point, judging by file names alone."""
@@ -107,8 +129,8 @@ class Store:
             # A model may change itself as it runs, by filling a cache or counting its calls.
             with suppress(UqpopError):
                 name = fingerprint(self._model)
-                if name != self.folder.name and not (self.root / name).exists():
-                    _write_json(self.root / (name + _SAME), {"fingerprint": self.folder.name})
+                if name != self._name and not (self.root / name).exists():
+                    _write_json(self.root / (name + _SAME), {"fingerprint": self._name})
 
     @contextmanager
     def at_risk(self) -> Iterator[None]:
@@ -124,6 +146,13 @@ class Store:
 def count_stored(model: Model, points: FloatArray, store: PathLike) -> int:
     """How many of `points`, shape (points, inputs), need no run because `store` has them."""
     return sum(map(Store(store, model).holds, np.asarray(points, float)))
+
+
+def _listing(folder: Path) -> set[str]:
+    try:
+        return set(os.listdir(folder)) if folder.exists() else set()
+    except OSError as error:
+        raise UqpopError(f"Cannot read {folder}: {error.strerror}.") from error
 
 
 def _key(point: FloatArray) -> str:
