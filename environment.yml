@@ -3,7 +3,6 @@
 name: uqpop
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.12
   - fenics-dolfinx=0.11

@@ -77,7 +77,7 @@ case "$*" in
 esac
 mkdir -p "$prefix/bin" && cp "$0" "$prefix/bin/python" && cp "$0" "$prefix/bin/uqpop"
 """
-TOOLS = "bash basename cat cksum cp cut dirname flock mkdir readlink rm"
+TOOLS = "bash basename cat cksum cp cut dirname flock mkdir readlink rm sed"
 
 
 class Checkout:
@@ -117,6 +117,12 @@ class TestRun:
         assert (done.returncode, checkout.builds) == (3, 1)
         assert len(done.stderr.splitlines()) == (installer == "python3")
 
+    def test_conda_is_asked_for_the_environment_files_packages(self, tmp_path):
+        Checkout(tmp_path, "conda").run("demo")
+        asked = (tmp_path / "log").read_text().splitlines()[0]
+        assert "--override-channels --channel conda-forge python=" in asked
+        assert {"python-gmsh", "numpy>=2", "pip"} <= set(asked.split())
+
     def test_the_tests_run_from_the_checkout(self, tmp_path):
         checkout = Checkout(tmp_path, "micromamba")
         printed = checkout.run("test", "-k", "a or b").stdout.splitlines()
@@ -126,7 +132,8 @@ class TestRun:
     def test_a_changed_recipe_is_built_again(self, tmp_path, file):
         checkout = Checkout(tmp_path, "micromamba")
         checkout.run("demo")
-        (checkout.root / file).write_text("changed")
+        with (checkout.root / file).open("a") as recipe:
+            recipe.write("# changed\n")
         assert (checkout.run("demo").returncode, checkout.builds) == (0, 2)
 
     @pytest.mark.parametrize("installer", ["micromamba", "python3"])
