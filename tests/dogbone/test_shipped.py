@@ -26,6 +26,7 @@ def test_the_surrogate_gives_an_independent_solvers_values(E):
 @pytest.mark.usefixtures("finite_elements")
 def test_the_surrogate_matches_fresh_full_resolution_solves():
     model = uq.dogbone.model()
+    assert uq.dogbone.surrogate().provenance["model_version"] == model.version
     points = np.random.default_rng(5).uniform([180e9, 0.25], [210e9, 0.35], (2000, 2))
     solved = model.evaluate(points)
     misses = uq.dogbone.surrogate().evaluate(points) - solved

@@ -89,6 +89,13 @@ def test_samples_beyond_the_largest_basis_get_a_new_factorisation(system, factor
     assert len(factorised) == 3
 
 
+def test_a_residual_that_cannot_be_met_is_refused(system, monkeypatch):
+    monkeypatch.setattr(solvers, "TOLERANCE", 0.0)
+    monkeypatch.setattr(solvers, "ROUNDING_MARGIN", 0.0)
+    with pytest.raises(uq.UqpopError, match="fails its residual check"):
+        list(ReducedSolver(system).solve(ratios([0.3])))
+
+
 @pytest.mark.parametrize("solver", [DirectSolver, ReducedSolver])
 def test_a_solution_lost_to_rounding_is_refused(system, solver):
     with pytest.raises(uq.UqpopError, match="nu"):

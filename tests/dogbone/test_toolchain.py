@@ -41,3 +41,11 @@ def test_a_solve_prints_nothing_takes_no_signal_and_leaves_no_file(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, env=settings, capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.usefixtures("finite_elements")
+def test_a_missing_compiler_is_named(tmp_path):
+    settings = os.environ | {"CC": str(tmp_path / "no-compiler"), "XDG_CACHE_HOME": str(tmp_path)}
+    command = [sys.executable, "-c", "import uqpop; uqpop.dogbone.model(1)(E=2e11, nu=0.3)"]
+    done = subprocess.run(command, cwd=tmp_path, env=settings, capture_output=True, text=True)
+    assert "UqpopError: dolfinx cannot compile" in done.stderr.splitlines()[-1]

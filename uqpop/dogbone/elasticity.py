@@ -48,11 +48,8 @@ def assemble(mesh: Mesh, force: float) -> System:
     block[domain.geometry.input_global_indices[domain.geometry.dofmaps[0]]] = space.dofmap.list
     clamp = fem.dirichletbc(np.zeros(3), np.unique(block[mesh.clamped]), space)
 
-    def compiled(integral: Any) -> Any:
-        return fem.form(integral, jit_options={"timeout": COMPILE_TIMEOUT})
-
     def matrix(integral: Any, diagonal: float) -> sparse.csr_array:
-        assembled = fem.assemble_matrix(compiled(integral), bcs=[clamp], diag=diagonal)
+        assembled = fem.assemble_matrix(_compiled(integral), bcs=[clamp], diag=diagonal)
         return sparse.csr_array(assembled.to_scipy())
 
     u, v = ufl.TrialFunction(space), ufl.TestFunction(space)
@@ -60,9 +57,21 @@ def assemble(mesh: Mesh, force: float) -> System:
     ds = ufl.ds(1, domain=domain, subdomain_data=_tag(domain, mesh.loaded))
     shear = matrix(2 * ufl.inner(ufl.sym(ufl.grad(u)), ufl.sym(ufl.grad(v))) * dx, diagonal=1.0)
     dilatation = matrix(ufl.div(u) * ufl.div(v) * dx, diagonal=0.0)
-    areas = fem.assemble_vector(compiled(v[1] * ds(degree=QUADRATURE_DEGREE))).array
+    areas = fem.assemble_vector(_compiled(v[1] * ds(degree=QUADRATURE_DEGREE))).array
     unknowns = 3 * block[:, None].astype(np.intp) + np.arange(3)
     return System(shear, dilatation, force * areas / areas.sum(), unknowns)
+
+
+def _compiled(integral: Any) -> Any:
+    from dolfinx import fem
+
+    try:
+        return fem.form(integral, jit_options={"timeout": COMPILE_TIMEOUT})
+    except Exception as error:  # cffi, setuptools and dolfinx each raise kinds of their own
+        raise UqpopError(
+            f"dolfinx cannot compile the equations ({error}). Activate its conda environment, "
+            "which has the C compiler."
+        ) from error
 
 
 def _domain(mesh: Mesh) -> Any:

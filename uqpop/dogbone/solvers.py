@@ -142,8 +142,9 @@ class ReducedSolver:
         """The solutions at these Lamé ratios, in batches of neighbours."""
         waiting = np.argsort(ratios)
         while len(waiting):
+            fresh = self._basis is None
             if self._basis is None:
-                # Centred on a sample, a new basis solves at least that one.
+                # Centred on a sample, a new basis should solve at least that one.
                 self._basis = KrylovBasis(self.system, ratios[waiting[len(waiting) // 2]])
             solved = np.zeros(len(ratios), bool)
             for start in range(0, len(waiting), BATCH):
@@ -154,6 +155,8 @@ class ReducedSolver:
             waiting = waiting[~solved[waiting]]
             if len(waiting):
                 self._basis = None  # frees this factor before the next one is made
+            if fresh and not solved.any():
+                raise UqpopError('The reduced basis fails its residual check. Use solver="direct".')
 
 
 def _passing(basis: KrylovBasis, rows: IntArray, ratios: FloatArray) -> Solutions:
