@@ -87,5 +87,5 @@ def test_a_model_of_integers_alone_is_learned_exactly_with_one_run_for_each():
     surrogate = uq.train(model)
     assert sorted(calls) == [1, 2, 3, 4, 5]
     assert surrogate.mean["y"] == pytest.approx(np.sin(np.arange(1, 6)).mean())
-    with pytest.raises(uq.UqpopError, match=r'"k" = 2\.5 is outside'):
+    with pytest.raises(uq.UqpopError, match='"k" must be a whole number'):
         surrogate(k=2.5)

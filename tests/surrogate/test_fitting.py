@@ -26,6 +26,7 @@ def test_numbered_columns_form_a_curve_in_any_order_and_conditions_are_inputs():
 def test_numbers_held_as_text_or_nullable_are_read_and_the_table_is_left_alone():
     table = TABLE.astype({"a": str, "y": "Float64"})
     table.loc[3, "y"] = pd.NA
+    table.loc[200] = None
     before = table.copy()
     assert uq.fit(table, SQUARE).mean["y"] == pytest.approx(0.75)
     pd.testing.assert_frame_equal(table, before)

@@ -14,7 +14,7 @@ from tests.surrogate.cases import (
     true_error,
 )
 
-EXPANSIONS = ["least_squares", "omp", "lars", "bcs", "projection"]
+EXPANSIONS = ["least_squares", "ridge", "omp", "lars", "bcs", "projection"]
 
 
 @pytest.mark.parametrize("method", [*EXPANSIONS, "gaussian_process"])
@@ -36,7 +36,7 @@ def test_sparse_methods_find_a_few_terms_among_many_through_noise(method):
     assert true_error(uq.fit(table, model.initial, method=method), model) < 0.01
 
 
-@pytest.mark.parametrize("method", ["auto", "bcs", "lars", "gaussian_process"])
+@pytest.mark.parametrize("method", ["auto", "ridge", "bcs", "lars", "gaussian_process"])
 def test_no_result_depends_on_units(method):
     def fitted(output_unit, input_unit):
         initial = {"a": stats.uniform(0, input_unit), "b": UNIT}
@@ -62,6 +62,13 @@ def test_fifty_inputs_with_a_few_that_matter_are_fitted_from_few_runs():
     surrogate = uq.train(model, 200)
     assert true_error(surrogate, model) < 0.01
     assert set(model.inputs.names) - set(surrogate.screen()) == {"x0", "x1", "x20", "x30"}
+
+
+def test_a_smooth_output_that_is_not_sparse_gets_ridge_regression():
+    model = numbered(lambda x: np.cos(np.array([2, 1.5, 1, 0.5]) @ x), 4)
+    surrogate = uq.train(model, 150)
+    assert surrogate.responses["y"].method == "ridge"
+    assert true_error(surrogate, model) < true_error(uq.train(model, 150, method="omp"), model) / 4
 
 
 def test_a_sharp_front_gets_a_gaussian_process():

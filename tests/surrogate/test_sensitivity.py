@@ -25,7 +25,9 @@ def test_a_weighted_sum_of_ten_inputs_has_squared_weights_as_indices():
     assert surrogate.screen(0.02) == ["x0", "x1"]
 
 
-@pytest.mark.parametrize("method", ["auto", "gaussian_process", "projection"])
+@pytest.mark.parametrize(
+    "method", ["auto", "ridge", "lars", "bcs", "gaussian_process", "projection"]
+)
 @pytest.mark.parametrize("value", [0.0, 0.1, -3e12])
 def test_a_constant_output_has_no_spread_no_error_and_no_indices(method, value):
     surrogate = uq.train(model_of(lambda a, b: value + 0 * a, SQUARE), method=method)
@@ -72,7 +74,7 @@ def test_a_transformed_curve_exports_as_polynomials_too():
     model = model_of(lambda E, b: np.c_[1 / E, (3 + b) / E], initial)
     points = draws(model, 9)
     polynomial = uq.train(model, transform="log").to_chaospy("y")
-    assert polynomial(*points.T).T == pytest.approx(model.evaluate(points), rel=1e-6, abs=0)
+    assert pytest.approx(model.evaluate(points), rel=1e-6, abs=0) == polynomial(*points.T).T
 
 
 def test_powers_that_cancel_are_refused_until_the_input_is_centred():

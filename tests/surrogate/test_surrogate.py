@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -32,6 +33,17 @@ def test_a_saved_surrogate_comes_back_whole(tmp_path, options):
     assert (loaded.conditions.names, loaded.units) == (("dose",), {"y": "mg/l"})
     assert loaded.provenance == surrogate.provenance
     assert (loaded.provenance["seed"], repr(loaded)) == (4, repr(surrogate))
+
+
+def test_a_file_saved_in_format_1_still_gives_its_models_values():
+    # It holds a Gaussian process that corrects a coarse expansion, with failures above a = 0.9.
+    path = Path(__file__).with_name("format-1.npz")
+    loaded = read_archive(path, {"surrogate": uq.Surrogate.from_record})
+    outputs = loaded(a=0.4, b=1.5)
+    assert outputs["p"] == pytest.approx(np.exp(0.6), rel=1e-3)
+    assert outputs["u"] == pytest.approx([np.sin(0.4), np.log(1.5)], rel=1e-2)
+    assert loaded.trusted(np.array([[0.5, 1.0], [0.97, 1.0]])).tolist() == [True, False]
+    assert (loaded.runs, len(loaded.held_out("p")) + len(loaded.failures)) == (40, 40)
 
 
 def test_loading_and_evaluating_import_no_fitting_library(tmp_path):

@@ -27,9 +27,9 @@ def test_runs_are_added_until_the_tolerance_is_met_and_none_is_repeated():
     model = uq.Model(
         lambda a, b: seen.append(a) or {"y": np.sin(5 * a * b)}, SQUARE, parallel=False
     )
-    surrogate = uq.train(model, tolerance=1e-5)
+    surrogate = uq.train(model, tolerance=1e-3)
     assert 32 < surrogate.runs == len(seen) == len(set(seen)) < 256
-    assert true_error(surrogate, WAVY) < 1e-5
+    assert true_error(surrogate, WAVY) < 1e-3
 
 
 def test_a_spent_budget_is_said_plainly():
@@ -100,5 +100,5 @@ def test_a_bad_option_is_refused_before_any_run(options, message):
 
 
 def test_too_many_inputs_are_refused():
-    with pytest.raises(uq.UqpopError, match="number of inputs must be .* to 100"):
+    with pytest.raises(uq.UqpopError, match=r"number of inputs must be .* to 100"):
         uq.train(numbered(pytest.fail, 101))

@@ -1,6 +1,5 @@
 """From runs to a surrogate: the steps that `fit` and `train` share."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
@@ -11,25 +10,27 @@ from threadpoolctl import threadpool_limits
 from uqpop.arrays import BoolArray, FloatArray, IntArray, Seed, generator
 from uqpop.errors import UqpopError, require_count, require_known
 from uqpop.files import Record
-from uqpop.models import Initial, Layout
+from uqpop.models import Initial, Layout, Model
 from uqpop.surrogate.accuracy import measure_accuracy, relative_errors, root_mean_square
 from uqpop.surrogate.axes import MOST_DEGREE
 from uqpop.surrogate.design import Sampling
 from uqpop.surrogate.domain import Domain
 from uqpop.surrogate.failures import failed_regions, quantiles
-from uqpop.surrogate.gaussian_process import MOST_PROCESS_RUNS
 from uqpop.surrogate.response import Response, column_spreads, learn
 from uqpop.surrogate.selection import Selector, Settings, held_out, make_folds, one_sign
 from uqpop.surrogate.surrogate import History, Surrogate
+from uqpop.version import __version__
 
 if TYPE_CHECKING:
     from uqpop.models.runner import Runs
 
-METHODS = ("auto", "least_squares", "omp", "lars", "bcs", "gaussian_process", "projection")
+METHODS = ("auto", "least_squares", "ridge", "omp", "lars", "bcs", "gaussian_process", "projection")
 TRANSFORMS = ("auto", "none", "log")
 # With fewer runs, holding one out leaves too few to say anything about the error.
 LEAST_RUNS = 4
 MOST_RUNS, MOST_INPUTS = 100_000, 100
+# Ridge regression and a Gaussian process factorise a matrix with a row for each run.
+MOST_KERNEL_RUNS = 4000
 # Runs × output columns: 0.8 GB, of which fitting holds a few copies.
 MOST_VALUES = 100_000_000
 # A grid's error between its levels shows only when a whole level is held out.
@@ -47,7 +48,7 @@ def read_settings(method: str, transform: str, order: int | None, inputs: Initia
 
 def require_size(runs: int, width: int, settings: Settings) -> None:
     """Refuse more runs than the method, or memory, allows."""
-    most = MOST_PROCESS_RUNS if settings.method == "gaussian_process" else MOST_RUNS
+    most = MOST_KERNEL_RUNS if settings.method in ("ridge", "gaussian_process") else MOST_RUNS
     require_count(runs, "The number of runs", LEAST_RUNS, most)
     if runs * width > MOST_VALUES:
         raise UqpopError(
@@ -61,19 +62,18 @@ class Builder:
 
     def __init__(
         self,
-        initial: Initial,
-        conditions: Initial,
-        units: Mapping[str, str],
+        model: Model,
         settings: Settings,
         coarse: Surrogate | None,
         seed: Seed,
+        trained: tuple[FloatArray, FloatArray] | None = None,
     ) -> None:
-        self.initial, self.conditions, self.units = initial, conditions, units
-        self.inputs = Initial(initial.laws | conditions.laws)
+        """`trained` is each input's lowest and highest trusted value, if not its whole range."""
+        self.model, self.inputs = model, model.inputs
         self.settings, self.coarse = settings, coarse
         self.seed = int(generator(seed).integers(2**62))
         self.selector = Selector(self.inputs, settings)
-        self.trained = self.inputs.low, self.inputs.high
+        self.trained = trained or (self.inputs.low, self.inputs.high)
         if coarse is not None:
             _require_same_inputs(coarse, self.inputs)
 
@@ -133,9 +133,8 @@ class Builder:
         )
         accuracy = measure_accuracy(rows, actual, predicted, rmse, layout)
         domain = self._domain(runs.points, failed)
-        return Surrogate(
-            self.initial, self.conditions, self.units, layout, responses, accuracy, domain, history
-        )
+        named = self.model.initial, self.model.conditions, self.model.units
+        return Surrogate(*named, layout, responses, accuracy, domain, history)
 
     def _usable(self, runs: "Runs") -> tuple[IntArray, IntArray]:
         """The rows to fit, and a label for each that rows at the same point share."""
@@ -177,10 +176,10 @@ class Builder:
         return Domain(self.inputs, low, high, regions)
 
     def _provenance(self) -> Record:
-        packages = ("uqpop", "numpy", "scipy", "chaospy", "scikit-learn")
+        packages = ("numpy", "scipy", "chaospy", "scikit-learn")
         return {
             **vars(self.settings),
-            "versions": {name: version(name) for name in packages},
+            "versions": {"uqpop": __version__} | {name: version(name) for name in packages},
             "coarse": self.coarse and self.coarse.provenance | {"runs": self.coarse.runs},
         }
 

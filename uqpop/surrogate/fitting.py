@@ -37,18 +37,19 @@ def fit(
 
     Every column that is not named in `initial` or `conditions` is an output, and the columns
     `u[0]`, `u[1]`, ... form a curve `u`. A row with an empty or infinite output is a failed run.
-    `method` is "auto", "least_squares", "omp", "lars", "bcs" or "gaussian_process"; `transform` is
-    "auto", "none" or "log"; `order` caps the total degree. `coarse` is the surrogate of a cheaper
-    version of the model, which these runs then correct. `seed` deals the runs into folds.
+    `method` is "auto", "least_squares", "ridge", "omp", "lars", "bcs" or "gaussian_process";
+    `transform` is "auto", "none" or "log"; `order` caps the total degree. `coarse` is the surrogate
+    of a cheaper version of the model, which these runs correct. `seed` deals the runs into folds.
     """
     from uqpop.models.runner import Runs
 
-    model = Model(dict, initial, conditions=conditions, units=units)
+    model = Model(lambda **_: {}, initial, conditions=conditions, units=units)
     settings = read_settings(method, transform, order, model.inputs)
     if method == "projection":
         raise UqpopError('Projection needs runs at its own nodes: use train(method="projection").')
     if not isinstance(table, pd.DataFrame):
         raise UqpopError(f"The runs must be a pandas DataFrame, not a {type(table).__name__}.")
+    table = table.dropna(how="all")
     layout, outputs = _outputs(table, model.inputs.names)
     require_size(len(table), layout.width, settings)
     points, values = _numbers(table, list(model.inputs.names)), _numbers(table, outputs)
@@ -59,8 +60,7 @@ def fit(
     for row in np.flatnonzero(~finite.all(axis=1)).tolist():
         column = int(finite[row].argmin())
         errors[row] = f'Row {table.index[row]}: "{outputs[column]}" is {values[row, column]}.'
-    builder = Builder(model.initial, model.conditions, model.units, settings, coarse, seed)
-    builder.trained = trained_range(model.inputs, points)
+    builder = Builder(model, settings, coarse, seed, trained_range(model.inputs, points))
     surrogate = builder.build(Runs(points, values, errors, layout, 0), Sampling.plain(len(points)))
     return with_provenance(surrogate, source="table")
 

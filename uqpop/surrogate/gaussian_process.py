@@ -13,8 +13,6 @@ from uqpop.files import Record
 from uqpop.models import Initial
 from uqpop.surrogate.axes import Coordinates
 
-# The kernel matrix costs the cube of this.
-MOST_PROCESS_RUNS = 4000
 # Length scales are tuned on at most this many runs and this many leading modes.
 TUNING_RUNS, TUNING_MODES = 200, 4
 TUNING_STEPS = 40

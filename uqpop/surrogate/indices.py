@@ -1,5 +1,6 @@
 """Sets of multi-indices. A set has shape (terms, inputs), and its first row is the constant."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -86,3 +87,20 @@ def grown(
     kept = _allowed(pool, degrees, order)
     pool = pool[kept[np.argsort(-promise[kept], kind="stable")]]
     return pool[distinct(pool)[:most]]
+
+
+def widened(
+    indices: IntArray,
+    promise: Callable[[IntArray], FloatArray],
+    degrees: tuple[int, ...],
+    order: int,
+    most: int,
+) -> IntArray:
+    """The `most` terms of greatest `promise` among these and those a few degrees above the best."""
+    for _ in range(3):
+        best = indices[np.argsort(-promise(indices))[: 3 * most // len(degrees) + 1]]
+        pool = np.vstack([indices, _stepped(best, 1)])
+        pool = pool[_allowed(pool, degrees, order)]
+        pool = pool[distinct(pool)]
+        indices = pool[np.r_[0, 1 + np.argsort(-promise(pool[1:]), kind="stable")[: most - 1]]]
+    return indices

@@ -10,6 +10,7 @@ from uqpop.surrogate import solvers
 from uqpop.surrogate.axes import Coordinates
 from uqpop.surrogate.expansion import Expansion, basis_matrix, tabulate
 from uqpop.surrogate.indices import graded, grown
+from uqpop.surrogate.ridge import fit_ridge
 
 SPARSE_SOLVERS = {
     "omp": solvers.matching_pursuit,
@@ -47,7 +48,9 @@ def fit_expansion(
     `searches` starts empty, and keeps the work that the sparse methods share on the same data.
     """
     t = coordinates(points)
-    rows = np.sort(generator(0).permutation(len(t))[:MOST_RUNS_SEARCHED])
+    rows = np.sort(
+        generator(0).permutation(len(t))[: None if method == "ridge" else MOST_RUNS_SEARCHED]
+    )
     # An input seen at m values determines no polynomial of degree m.
     levels = 1 + np.count_nonzero(np.diff(np.sort(t[rows], axis=0), axis=0), axis=0)
     degrees = tuple(
@@ -57,6 +60,8 @@ def fit_expansion(
     tables = tabulate(coordinates, t[rows], degrees)
     if method == "least_squares":
         indices, coefficients = _total_order(tables, targets[rows], degrees, order)
+    elif method == "ridge":
+        indices, coefficients = fit_ridge(tables, targets[rows], degrees, order)
     else:
         indices, solution = _sparse(method, tables, targets[rows], degrees, order, searches)
         coefficients = solution.coefficients

@@ -15,12 +15,13 @@ from uqpop.surrogate.response import Recipe, Response, column_scales, learn
 ENOUGH_HELD_OUT = 400
 # A field's recipe is chosen on this many of its columns.
 JUDGED_COLUMNS = 128
-# Below this relative error, nothing else is worth trying...
+# Below this relative error, nothing else is worth trying.
 GOOD_ENOUGH = 1e-7
-# ...below this one, no other solver is...
-SOLVERS_ABOVE = 1e-4
-# ...and below this one polynomials suit the output, so a Gaussian process is not tried.
-PROCESS_ABOVE = 0.02
+# Each further method is tried above the error at which it starts to win: the less smooth the
+# output, the more that shrinkage, caution and at last a kernel help.
+RIDGE_ABOVE, BCS_ABOVE, LARS_ABOVE, PROCESS_ABOVE = 1e-5, 1e-4, 3e-3, 0.02
+# Ridge regression and a Gaussian process need runs to tune their priors, and cost their cube.
+RIDGE_RUNS = range(20, 1025)
 PROCESS_RUNS, PROCESS_INPUTS = range(20, 2001), 12
 # A challenger must bring the squared error down to this share, or the difference may be chance.
 CLEAR_WIN = 0.8
@@ -92,24 +93,27 @@ class _Contest:
         with np.errstate(over="ignore"):
             return np.array([((miss / self.scales) ** 2).mean(axis=1).sum() for miss in misses])
 
-    @property
-    def error(self) -> float:
-        """The best recipe's relative error on the first few folds."""
-        runs = sum(map(len, self.folds[: self.trial]))
-        return float(np.sqrt(self.losses(self.best, self.trial).sum() / runs))
+    def exceeds(self, error: float) -> bool:
+        """Whether the best recipe's relative error is above this. The first folds may show it."""
+        return any(
+            self.losses(self.best, count).sum() > error**2 * sum(map(len, self.folds[:count]))
+            for count in (self.trial, len(self.folds))
+        )
 
     def challenge(self, recipe: Recipe, above: float = GOOD_ENOUGH) -> None:
         """Make `recipe` the best if it clearly is, unless the error is not `above` this."""
-        if recipe == self.best or self.error <= above:
+        if recipe == self.best or not self.exceeds(above):
             return
         for count in range(self.trial, len(self.folds) + 1):
             new, old = self.losses(recipe, count).sum(), self.losses(self.best, count).sum()
-            if not new <= old * (1 + (len(self.folds) - count) / len(self.folds) / count):
+            # The fewer folds that are in, the more benefit of the doubt; and the best recipe's
+            # error may lie in a fold that the challenger has yet to reach.
+            usual = count * self.losses(self.best, len(self.predictions[self.best])).mean()
+            if not new < CLEAR_WIN * max(old, usual) * (1 + 2 / count - 2 / len(self.folds)):
                 return
             if new * ROUT < old:
                 break
-        if new < CLEAR_WIN * old:
-            self.best = recipe
+        self.best = recipe
 
     def honest_predictions(self) -> FloatArray:
         """Held-out predictions that carry no luck of the winner's.
@@ -146,7 +150,7 @@ class Selector:
     ) -> tuple[Recipe, FloatArray]:
         """The best recipe, and held-out predictions for the rows of `folds`, in their order.
 
-        Other methods are not tried on an error above `hopeless`, which only more runs will mend.
+        The slower methods are not tried on an error above `hopeless`.
         """
         method, width = self.settings.method, values.shape[1]
         first, *others = self._transforms(values, None if coarse is None else coarse(points))
@@ -161,17 +165,24 @@ class Selector:
         for transform in others:
             contest.challenge(replace(contest.best, transform=transform))
         self._try_axes(contest, [first, *others])
-        if method == "auto" and contest.error < hopeless:
-            contest.challenge(replace(contest.best, method="least_squares"))
-            for solver in ("bcs", "lars"):
-                contest.challenge(replace(contest.best, method=solver), SOLVERS_ABOVE)
-            if len(points) in PROCESS_RUNS and len(self.inputs) <= PROCESS_INPUTS:
-                contest.challenge(replace(contest.best, method="gaussian_process"), PROCESS_ABOVE)
+        if method == "auto":
+            self._try_methods(contest, len(points), hopeless)
         if len(judged) == width:
             return contest.best, contest.honest_predictions()
         return contest.best, np.vstack(
             [held_out(contest.best, points, values, coarse, fold) for fold in folds]
         )
+
+    def _try_methods(self, contest: _Contest, runs: int, hopeless: float) -> None:
+        contest.challenge(replace(contest.best, method="least_squares"))
+        if runs in RIDGE_RUNS:
+            contest.challenge(replace(contest.best, method="ridge"), RIDGE_ABOVE)
+        if contest.exceeds(hopeless):
+            return
+        contest.challenge(replace(contest.best, method="bcs"), BCS_ABOVE)
+        contest.challenge(replace(contest.best, method="lars"), LARS_ABOVE)
+        if runs in PROCESS_RUNS and len(self.inputs) <= PROCESS_INPUTS:
+            contest.challenge(replace(contest.best, method="gaussian_process"), PROCESS_ABOVE)
 
     def _transforms(self, values: FloatArray, coarse: FloatArray | None) -> list[str]:
         if self.settings.transform != "auto":

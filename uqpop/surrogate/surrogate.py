@@ -66,16 +66,15 @@ class Surrogate(Printable, Model):
         )
         self._parts = list(zip(responses.values(), layout.spans.values(), strict=True))
 
-    def _outputs(self, **inputs: Any) -> dict[str, Any]:
+    def _outputs(self, /, **inputs: Any) -> dict[str, Any]:
         return self(**inputs)
 
-    def __call__(self, **inputs: Any) -> dict[str, Any]:
+    def __call__(self, /, **inputs: Any) -> dict[str, Any]:
         """`{output: value}` at these inputs, which must lie where the surrogate was trained."""
-        with np.errstate(all="ignore"):
-            outputs = super().__call__(**inputs)
-        columns = np.broadcast_arrays(*(np.asarray(inputs[n], float) for n in self.inputs.names))
-        self.domain.require_inside(np.stack(columns, axis=-1).reshape(-1, len(columns)))
-        return outputs
+        points = self._points(inputs)
+        rows = points.reshape(-1, len(self.inputs))
+        self.domain.require_inside(rows)
+        return self.layout.split(self.evaluate(rows).reshape(*points.shape[:-1], self.layout.width))
 
     def evaluate(self, points: FloatArray, columns: IntArray | None = None) -> FloatArray:
         """These columns (all by default) at `points`, shape (points, columns), unchecked."""

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from numbers import Real
+from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,7 +35,7 @@ FIRST_RUNS, GROWTH = 32, 1.5
 BUDGET_PER_INPUT, LEAST_BUDGET, MOST_BUDGET = 64, 256, 2048
 # One failure cannot show whether it was chance or the edge of a region; this many runs can.
 RUNS_AFTER_A_FAILURE = 128
-# No change of method closes a gap to the tolerance wider than this, so more runs come first.
+# No slower method closes a gap to the tolerance wider than this, so more runs come first.
 HOPELESS = 10
 
 
@@ -53,8 +53,9 @@ def train(
     coarse: Model | None = None,
     seed: Seed = None,
     workers: int | None = None,
-    scheduler: str | None = None,
+    scheduler: Any = None,
     progress: bool | None = None,
+    retry: bool = False,
 ) -> Surrogate:
     """The surrogate of `model`, from `runs` runs on a scrambled Sobol design.
 
@@ -63,7 +64,7 @@ def train(
     is also a warning. `store` is a folder that keeps finished runs. `focus` is a prior: most runs
     go where it has its mass, and the tolerance applies there. `coarse` is a cheaper version of the
     model, or its surrogate, which these runs correct. `method`, `transform` and `order` are as in
-    `fit`, and `method` may also be "projection". The last three options go to `run_points`.
+    `fit`, and `method` may also be "projection". The last four options go to `run_points`.
     """
     if not isinstance(model, Model):
         raise UqpopError(f"train needs a uqpop.Model, not {model!r}. For a table of runs, use fit.")
@@ -72,15 +73,20 @@ def train(
     require_size(most, 1, settings)
     if method == "projection" and (focus is not None or coarse is not None or transform == "log"):
         raise UqpopError("Projection has fixed nodes, and takes no focus, coarse or transform.")
-    options: dict[str, Any] = {"workers": workers, "scheduler": scheduler, "progress": progress}
-    number = seed if isinstance(seed, int) else None
+    options: dict[str, Any] = {
+        "workers": workers,
+        "scheduler": scheduler,
+        "progress": progress,
+        "retry": retry,
+    }
+    number = int(seed) if isinstance(seed, Integral) else None
     rng = generator(seed)
     design = Design(model.inputs, model.initial.names, focus, int(rng.integers(2**62)))
     if isinstance(coarse, Model) and not isinstance(coarse, Surrogate):
         # Its own design, so that the fine runs also meet the coarse surrogate's error.
         beside = None if store is None else Path(store, "coarse")
         coarse = train(coarse, None, beside, tolerance=tolerance, seed=design.seed + 1, **options)
-    builder = Builder(model.initial, model.conditions, model.units, settings, coarse, rng)
+    builder = Builder(model, settings, coarse, rng)
     runner = _Runner(model, store, options)
     if method == "projection":
         attempts = projections(builder, runner, design, most, runs is None and order is None)
