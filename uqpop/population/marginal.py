@@ -72,8 +72,10 @@ class Marginal:
     @classmethod
     def _of_tails(cls, values: FloatArray, below: FloatArray, above: FloatArray) -> "Marginal":
         scores = np.where(below < above, special.ndtri(below), -special.ndtri(above))
-        kept = np.abs(scores) <= LAW_SCORES[-1]
-        return cls.through(values[kept], scores[kept])
+        # The last value on each side of the table's reach becomes its end.
+        inside = np.flatnonzero(np.abs(scores) < LAW_SCORES[-1])
+        kept = slice(max(0, inside[0] - 1), inside[-1] + 2)
+        return cls.through(values[kept], scores[kept].clip(LAW_SCORES[0], LAW_SCORES[-1]))
 
     @classmethod
     def of_samples(cls, samples: FloatArray) -> "Marginal":
@@ -103,6 +105,15 @@ class Marginal:
     def cdf(self, values: FloatArray) -> FloatArray:
         """The probability below each value."""
         return special.ndtr(np.interp(values, self.values, self.scores, -np.inf, np.inf))
+
+    def folded(self, low: float, high: float) -> "Marginal":
+        """The distribution with its mass outside these ends reflected back between them."""
+        mirrors = self.values, 2 * low - self.values, 2 * high - self.values
+        values = np.unique(np.clip(np.concatenate(mirrors), low, high))
+        inside, below, above = (
+            np.diff(self.cdf(x)) for x in (values, 2 * low - values, 2 * high - values)
+        )
+        return self.of_masses(values, inside - below - above)
 
     def log_slope(self, values: FloatArray) -> FloatArray:
         """The log of the derivative of `to_scores`."""

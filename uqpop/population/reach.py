@@ -4,6 +4,7 @@ import numpy as np
 from scipy import spatial
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray
+from uqpop.display import number
 from uqpop.errors import UqpopError, quoted
 from uqpop.models import SCORE_LIMIT
 from uqpop.population.description import Description
@@ -80,14 +81,21 @@ def within_range(description: Description, initial: Samples) -> BoolArray:
 def _out_of_range(
     probe: Probe, initial: Samples, values: FloatArray, sign: int, share: float
 ) -> UqpopError:
-    low, high = extreme(probe, initial, -1), extreme(probe, initial, 1)
-    first, last = np.nanquantile(values, [0.005, 0.995])
-    side = f"above {high:.4g}, the most" if sign > 0 else f"below {low:.4g}, the least"
+    low, high = range_text(extreme(probe, initial, -1), extreme(probe, initial, 1))
+    first, last = range_text(*np.nanquantile(values, [0.005, 0.995]))
+    side = f"above {high}, the most" if sign > 0 else f"below {low}, the least"
     return UqpopError(
         f'{share:.0%} of the population\'s "{probe.labels[0]}" lies {side} the model can produce. '
-        f"The model gives {low:.4g} to {high:.4g}, and the population spans {first:.4g} to "
-        f"{last:.4g}. {widen(probe, initial)}"
+        f"The model gives {low} to {high}, and the population spans {first} to {last}. "
+        + widen(probe, initial)
     )
+
+
+def range_text(low: float, high: float) -> tuple[str, str]:
+    """Both ends, with the digits that tell them apart and without rounding dust near zero."""
+    width = high - low
+    first, last = (number(0.0 if abs(end) < 1e-12 * width else end, width) for end in (low, high))
+    return first, last
 
 
 def widen(probe: Probe, initial: Samples) -> str:

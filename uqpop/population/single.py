@@ -9,7 +9,7 @@ from uqpop.errors import UqpopError
 from uqpop.population.atoms import WithAtoms, find_atoms, locate, split_off
 from uqpop.population.description import DRAWS, LEAST_ROWS, Description
 from uqpop.population.flattening import Flattening
-from uqpop.population.marginal import Curve, Marginal
+from uqpop.population.marginal import Curve, Marginal, stratified_scores
 from uqpop.population.matching import match
 from uqpop.population.observed import Observed, observe
 from uqpop.population.ratio import Ratio, Term, Updated, whitening
@@ -85,7 +85,14 @@ def _continuous(
     probe = description.probe
     flattening = None if description.marginals else Flattening.of_samples(predicted[:, None])
     observed = observe(description, flattening, rng)
-    fitter = _Fitter(probe, observed, atoms, _span(probe, initial, predicted, observed))
+    assert observed.marginal
+    marginal, span = observed.marginal, _span(probe, initial, predicted, observed)
+    spilled = 1 - float(np.diff(marginal.cdf(np.array(span)))[0])
+    if spilled > HOLE and (description.is_table or description.centres is not None):
+        # What smoothing carried over an edge came from just inside it.
+        marginal = marginal.folded(*span)
+    draws = marginal.from_scores(stratified_scores(DRAWS))
+    fitter = _Fitter(Ratio(probe, *whitening(draws[8::16, None])), marginal, atoms, span)
     updated, holes = fitter.fit(Updated.by_weighting(fitter.blank, initial))
     for _ in range(MOST_ROUNDS):
         missed = fitter.mass(holes).sum()
@@ -98,9 +105,9 @@ def _continuous(
     if len(holes):
         _require_few_in(holes, description, initial)
         updated = fitter.fit(updated, holes)[0]
-    gaps = np.vstack([[-np.inf, fitter.span[0]], holes, [fitter.span[1], np.inf]])
-    reached = ~_inside(gaps, observed.draws[:, 0])
-    return updated, observed.draws[reached], 1 - float(reached.mean())
+    gaps = np.vstack([[-np.inf, span[0]], holes, [span[1], np.inf]])
+    unreachable = float(np.diff(observed.marginal.cdf(gaps)).sum())
+    return updated, draws[~_inside(gaps, draws), None], unreachable
 
 
 def _span(
@@ -136,12 +143,10 @@ class _Fitter:
     """Fits the observed density times a smooth factor, which stands for 1 / predicted."""
 
     def __init__(
-        self, probe: Probe, observed: Observed, atoms: FloatArray, span: tuple[float, float]
+        self, blank: Ratio, marginal: Marginal, atoms: FloatArray, span: tuple[float, float]
     ) -> None:
-        assert observed.marginal
-        self.marginal: Marginal = observed.marginal
-        self.density, self.atoms, self.span = self.marginal.density(), atoms, span
-        self.blank = Ratio(probe, *whitening(observed.draws[::16]))
+        self.blank, self.marginal, self.atoms, self.span = blank, marginal, atoms, span
+        self.density = marginal.density()
 
     def mass(self, intervals: FloatArray) -> FloatArray:
         """The observed mass in each interval."""

@@ -1,0 +1,64 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import uqpop as uq
+
+WIDE = stats.uniform(-10, 20)
+MODEL = uq.Model(
+    lambda a, b: {"x": a, "y": b, "sum": a + b, "bent": a * a + b}, {"a": WIDE, "b": WIDE}, True
+)
+
+
+@pytest.fixture(scope="module")
+def prior():
+    return uq.population_prior(MODEL, {"x": stats.norm(0, 1), "y": stats.norm(0, 1)})
+
+
+@pytest.mark.parametrize("value", [-2.5, 0.3, 3.0])
+def test_one_output_has_the_two_sided_predictive_tail(prior, value):
+    truth = 2 * stats.norm.sf(abs(value) / np.hypot(1, 0.5))
+    assert prior.infer({"x": value}, {"x": 0.5}).p_value == pytest.approx(truth, rel=0.05)
+
+
+@pytest.mark.parametrize("data", [(0.5, 0.0), (1.5, 0.5), (1.5, -2.0)])
+def test_two_normal_outputs_have_the_chi_squared_tail(prior, data):
+    distance = data @ np.linalg.solve(np.array([[1, 1], [1, 2]]) + 0.25 * np.eye(2), data)
+    posterior = prior.infer({"x": data[0], "sum": data[1]}, {"x": 0.5, "sum": 0.5})
+    assert posterior.p_value == pytest.approx(stats.chi2.sf(distance, 2), rel=0.25, abs=1e-3)
+
+
+def test_p_values_are_uniform_over_ordinary_individuals_on_a_curved_model(prior):
+    rng, noise = np.random.default_rng(0), {"x": 0.7, "bent": 1.0}
+    outputs = pd.DataFrame(MODEL(a=rng.normal(size=150), b=rng.normal(size=150)))[list(noise)]
+    data = outputs + rng.normal(size=outputs.shape) * list(noise.values())
+    found = [
+        prior.infer(row, noise, "reweight", check=False).p_value
+        for row in data.to_dict("records")
+        if row["bent"] < 9
+    ]
+    assert stats.kstest(found, "uniform").pvalue > 0.01
+
+
+def test_an_individual_five_deviations_out_is_answered_by_ordinary_bayes(prior):
+    posterior = prior.infer({"x": 5.0}, {"x": 0.3})
+    assert posterior.status == "atypical"
+    assert posterior.p_value < 1e-4
+    assert posterior.interval(0.9)["a"] == pytest.approx(stats.norm.interval(0.9, 5, 0.3), abs=0.02)
+    assert posterior.information_gain == 0
+    assert "Atypical" in str(posterior)
+
+
+def test_an_individual_between_two_peaks_is_atypical():
+    rng = np.random.default_rng(1)
+    table = pd.DataFrame({"x": rng.choice([-5, 5], 2000) + rng.normal(0, 0.7, 2000)})
+    prior = uq.population_prior(MODEL, table)
+    assert prior.infer({"x": 0.0}, {"x": 0.2}).status == "atypical"
+    assert prior.infer({"x": 4.5}, {"x": 0.2}).status == "ok"
+
+
+def test_an_individual_outside_a_bounded_population_is_atypical_not_refused():
+    prior = uq.population_prior(MODEL, {"x": stats.uniform(0, 1)})
+    posterior = prior.infer({"x": 3.0}, {"x": 0.01})
+    assert (posterior.status, posterior.mean["a"]) == ("atypical", pytest.approx(3, abs=1e-3))

@@ -1,0 +1,95 @@
+"""Sharp likelihoods: means within 0.1 standard deviations, log evidence within 0.2."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import uqpop as uq
+
+NORMAL, SHARP = stats.norm(0, 1), 1e-3
+
+
+def posterior_of(function, size, law, data, noise):
+    names = [f"p{i}" for i in range(size)]
+    model = uq.Model(
+        lambda **p: {"q": np.array(function(np.array([p[name] for name in names]))).T},
+        dict.fromkeys(names, law),
+        vectorized=True,
+    )
+    return uq.standard_prior(model).infer({"q": data}, {"q": noise})
+
+
+def assert_right(posterior, mean, sd, log_evidence):
+    assert posterior.method == "smc"
+    misses = np.abs(np.array(list(posterior.mean.values())) - mean)
+    assert (misses < 0.1 * sd).all()
+    np.testing.assert_allclose(list(posterior.sd.values()), sd, rtol=0.06)
+    assert posterior.log_evidence == pytest.approx(log_evidence, abs=0.2)
+    assert 0 < max(np.array(list(posterior.monte_carlo_error.values())) / sd) < 0.03
+
+
+@pytest.mark.parametrize(("size", "count"), [(8, 6), (20, 20), (20, 5), (3, 30)])
+def test_a_linear_model_gives_the_closed_form(size, count):
+    rng = np.random.default_rng(size)
+    matrix = rng.normal(size=(count, size)) / np.sqrt(size)
+    data = matrix @ rng.normal(size=size) + SHARP * rng.normal(size=count)
+    covariance = np.linalg.inv(np.eye(size) + matrix.T @ matrix / SHARP**2)
+    predictive = stats.multivariate_normal(cov=matrix @ matrix.T + SHARP**2 * np.eye(count))
+    assert_right(
+        posterior_of(lambda x: matrix @ x, size, NORMAL, data, SHARP),
+        covariance @ matrix.T @ data / SHARP**2,
+        np.sqrt(np.diag(covariance)),
+        predictive.logpdf(data),
+    )
+
+
+@pytest.mark.parametrize(
+    ("size", "count", "law"), [(2, 1, NORMAL), (20, 3, NORMAL), (6, 3, stats.uniform(-1, 2))]
+)
+def test_a_thin_curved_ridge_is_followed(size, count, law):
+    rng = np.random.default_rng(size)
+    slopes, bends = rng.normal(size=(2, count, size - count)) / np.sqrt(size - count)
+
+    def rest(x):
+        return slopes @ x + 0.4 * (bends @ x) ** 2
+
+    # The data fix the first parameters given the others, so the truth is a plain weighted mean.
+    data, others = np.full(count, 0.3), law.rvs((size - count, 300_000), rng)
+    first = data[:, None] - rest(others) + SHARP * rng.normal(size=(count, 300_000))
+    weights, points = law.pdf(first).prod(axis=0), np.vstack([first, others])
+    mean = np.average(points, 1, weights)
+    sd = np.sqrt(np.average((points - mean[:, None]) ** 2, 1, weights))
+    posterior = posterior_of(lambda x: x[:count] + rest(x[count:]), size, law, data, SHARP)
+    assert_right(posterior, mean, sd, np.log(weights.mean()))
+
+
+@pytest.mark.parametrize("size", [2, 20])
+def test_two_separated_modes_get_their_true_shares(size):
+    roots = np.array([-1.3, 0.7])
+    shares = NORMAL.pdf(roots) / NORMAL.pdf(roots).sum()
+    posterior = posterior_of(lambda x: [(x[0] + 0.3) ** 2, x[1]], size, NORMAL, [1, 0.4], SHARP)
+    assert_right(
+        posterior,
+        np.r_[shares @ roots, 0.4, np.zeros(size - 2)],
+        np.r_[2 * np.sqrt(shares.prod()), SHARP, np.ones(size - 2)],
+        np.log(NORMAL.pdf(roots).sum() / 2 * NORMAL.pdf(0.4)),
+    )
+
+
+def test_a_ring_is_covered_all_round():
+    posterior = posterior_of(lambda x: [(x**2).sum(axis=0)], 2, NORMAL, [2.0], SHARP)
+    assert_right(posterior, np.zeros(2), np.ones(2), stats.chi2(2).logpdf(2))
+
+
+def test_bounded_noise_that_no_initial_sample_satisfies_is_reached():
+    data, noise = np.array([0.1, 0.2, 0.3]), stats.uniform(-SHARP, 2 * SHARP)
+    posterior = posterior_of(lambda x: x, 3, NORMAL, data, noise)
+    assert_right(posterior, data, np.full(3, noise.std()), NORMAL.logpdf(data).sum())
+
+
+def test_the_reported_error_is_no_smaller_than_the_scatter_over_seeds():
+    model = uq.Model(lambda a, b: {"q": a + b * b}, {"a": NORMAL, "b": NORMAL}, vectorized=True)
+    prior = uq.standard_prior(model, samples=4096)
+    runs = [prior.infer({"q": 1.0}, {"q": 0.05}, seed=seed) for seed in range(10)]
+    assert np.std([run.mean["b"] for run in runs]) < 1.5 * runs[0].monte_carlo_error["b"]
+    assert np.std([run.log_evidence for run in runs]) < 1.5 * runs[0].log_evidence_error
