@@ -39,7 +39,6 @@ def test_every_size_of_batch_gives_the_legendre_series(seed, inputs, modes, size
 
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_the_compiled_kernel_changes_no_bit_of_the_result(monkeypatch, order):
-    pytest.importorskip("numba")
     assert nested._kernel() is not None
     for seed in range(12):
         expansion, _ = random_expansion(seed, 1 + seed % 5, 1)
