@@ -19,7 +19,6 @@ from uqpop.study.stages import require_safe, up_to_date
 from uqpop.study.state import Outcome
 from uqpop.study.tables import read_runs
 from uqpop.surrogate import building, training
-from uqpop.surrogate.design import Design
 
 MOST_FAULTS_SHOWN = 5
 
@@ -124,7 +123,7 @@ def _most_runs(study: Study, model: Model) -> int:
         options.method, options.transform, options.order, model.inputs
     )
     tolerance = options.tolerance or training.TOLERANCE
-    most = training._most_runs(options.runs, options.budget, tolerance, len(model.inputs))
+    most = training.most_runs(options.runs, options.budget, tolerance, len(model.inputs))
     building.require_size(most, 1, settings)
     return most
 
@@ -134,8 +133,7 @@ def _runs_ahead(study: Study, model: Model, stages: dict[str, bool]) -> tuple[in
     ahead = stored = 0
     if not stages.get("train", True) and not study.spec.model.runs:
         most = _most_runs(study, model)
-        seed = int(generator(study.spec.seed).integers(2**62))  # as `train` seeds its design
-        points, _ = Design(model.inputs, model.initial.names, None, seed).first(most)
+        points, _ = training.seeded_design(model, None, generator(study.spec.seed)).first(most)
         stored = count_stored(model, points, study.store)
         ahead = most - stored
     if study.spec.validation and not stages["validate"]:

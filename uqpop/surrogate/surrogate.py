@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import combinations
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,9 @@ from uqpop.surrogate.accuracy import Accuracy
 from uqpop.surrogate.domain import Domain
 from uqpop.surrogate.failures import FailedRegion
 from uqpop.surrogate.response import ALL, Columns, Response
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # Points are taken in blocks of this many, so that working memory does not grow with them.
 BLOCK_POINTS, GRADIENT_POINTS = 2**16, 2**11
@@ -255,6 +258,12 @@ class Surrogate(Printable, Model):
             notes.append(f"{len(errors):,} runs failed. The first: {next(iter(errors.values()))}")
         notes += [f"Not trusted: {self.domain.describe(r)}." for r in self.domain.regions]
         return f"Surrogate from {self.runs:,} runs", rows, notes
+
+    def plot(self, **options: Any) -> "Figure":
+        """Held-out runs against their predictions, and Sobol indices. See `uqpop.report.plot`."""
+        from uqpop.report import plot
+
+        return plot(self, **options)
 
     def save(self, path: PathLike) -> None:
         """Write one versioned file, which `uqpop.load` reads."""

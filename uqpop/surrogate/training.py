@@ -69,7 +69,7 @@ def train(
     if not isinstance(model, Model):
         raise UqpopError(f"train needs a uqpop.Model, not {model!r}. For a table of runs, use fit.")
     settings = read_settings(method, transform, order, model.inputs)
-    most = _most_runs(runs, budget, tolerance, len(model.inputs))
+    most = most_runs(runs, budget, tolerance, len(model.inputs))
     require_size(most, 1, settings)
     if method == "projection" and (focus is not None or coarse is not None or transform == "log"):
         raise UqpopError("Projection has fixed nodes, and takes no focus, coarse or transform.")
@@ -81,7 +81,7 @@ def train(
     }
     number = int(seed) if isinstance(seed, Integral) else None
     rng = generator(seed)
-    design = Design(model.inputs, model.initial.names, focus, int(rng.integers(2**62)))
+    design = seeded_design(model, focus, rng)
     if isinstance(coarse, Model) and not isinstance(coarse, Surrogate):
         # Its own design, so that the fine runs also meet the coarse surrogate's error.
         beside = None if store is None else Path(store, "coarse")
@@ -111,7 +111,13 @@ def train(
     return with_provenance(surrogate, **record, **goal)
 
 
-def _most_runs(runs: int | None, budget: int | None, tolerance: float, inputs: int) -> int:
+def seeded_design(model: Model, focus: Any, rng: np.random.Generator) -> Design:
+    """The design that `train` runs when its seed gives `rng`."""
+    return Design(model.inputs, model.initial.names, focus, int(rng.integers(2**62)))
+
+
+def most_runs(runs: int | None, budget: int | None, tolerance: float, inputs: int) -> int:
+    """The most runs that `train` makes with these options, which it checks."""
     if isinstance(tolerance, bool) or not isinstance(tolerance, Real) or not 0 < tolerance < np.inf:
         raise UqpopError(f"tolerance must be a positive number, not {tolerance!r}.")
     if runs is not None and budget is not None:
