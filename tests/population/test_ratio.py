@@ -175,3 +175,20 @@ def test_a_many_to_one_output_shares_mass_as_the_initial_distribution_does():
     model = model_of(lambda a: {"q": a * a}, a=stats.norm(0.5, 1))
     prior = uq.population_prior(model, {"q": stats.norm(1, 0.01)})
     assert prior.weights @ (prior.values[:, 0] > 0) == pytest.approx(1 / (1 + np.exp(-1)), abs=0.01)
+
+
+def test_a_hair_thin_arc_is_not_answered_from_a_handful_of_samples():
+    def thin(a, b):
+        return {"x": (1 + 0.002 * b) * np.cos(5 * a), "y": (1 + 0.002 * b) * np.sin(5 * a)}
+
+    case = Case(thin, SQUARE, BETAS, ["x", "y"], {})
+    prior = uq.population_prior(case.model, case.observed(np.random.default_rng(6)))
+    assert_moments(prior, case.moments())
+
+
+def test_an_integer_output_beside_a_continuous_one_keeps_its_counts():
+    truth = {"a": stats.beta(4, 4).ppf, "k": stats.binom(4, 0.3, loc=1).ppf}
+    initial = {"a": UNIT, "k": stats.randint(1, 6)}
+    case = Case(lambda a, k: {"x": a * k, "count": k}, initial, truth, ["x", "count"], {})
+    prior = uq.population_prior(case.model, case.observed(np.random.default_rng(7)))
+    assert_moments(prior, case.moments())

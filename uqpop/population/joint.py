@@ -21,13 +21,22 @@ from uqpop.sampling.mixture_fit import fit_mixture
 
 FITTED_SAMPLES = 8192
 MOST_COMPONENTS = 16
-MOST_ROUNDS = 4
+# Fresh samples are drawn until a correction leaves this share effective, or stops gaining.
+MOST_ROUNDS, SETTLED_SHARE = 4, 1 / 12
 # An estimate that misplaces less than this is not worth trying to better.
 GOOD_ENOUGH = 0.02
 # A draw is reached within this many of the population's standard deviations, in any direction.
 REACHED = 0.003
 MOST_WITNESSES = 2048
 LEAST_REACHED = 100
+# When more of a table's smooth density is out of reach, the rest no longer has the table's shape.
+MOST_SPILLED = 0.08
+# Fewer effective samples cannot give a mean to 0.03 standard deviations, nor show a wrong shape.
+LEAST_EFFECTIVE_SHARE = 1 / 64
+
+
+class SpillError(UqpopError):
+    """A table's rows are within reach, but a smooth density through them is not."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +62,7 @@ def joint_ratio(
     predicted = probe.at(initial)
     predicted = predicted[np.isfinite(predicted).all(axis=1)]
     flattening = Flattening.of_samples(predicted)
-    observed = observe(description, flattening, rng)
+    observed = observe(description, flattening, rng, predicted)
     blank = Ratio(probe, *whitening(observed.draws), flattening=flattening)
     reference, unreachable = _reference(description, observed, blank, initial)
 
@@ -65,6 +74,8 @@ def joint_ratio(
             misplaced_mass(features[view], cloud, reference.features[view], reference.count)
             for view in reference.views
         )
+        if cloud.effective_size < LEAST_EFFECTIVE_SHARE * len(initial):
+            misplaced = 1.0
         results.append((misplaced, updated))
         if misplaced < GOOD_ENOUGH and not updated.is_thin(initial):
             break
@@ -87,6 +98,11 @@ def _reference(
         rows = rows[:: 1 + len(rows) // MOST_WITNESSES]
         scale = np.diag(1 / np.maximum(slack, REACHED * rows.std(axis=0)))
         missed = 1 - float(pull_back(probe, initial, flattening, rows, scale, 1.0)[1].mean())
+    if description.is_table and missed <= MOST_UNREACHABLE and unreachable > MOST_SPILLED:
+        raise SpillError(
+            f"The model's {quoted(probe.labels)} lie in a band too thin or curved for this table "
+            "to show the population's shape in it. Use fewer outputs, or more individuals."
+        )
     if missed > MOST_UNREACHABLE or reached.sum() < LEAST_REACHED:
         share = missed if missed > MOST_UNREACHABLE else unreachable
         raise _out_of_reach(description, initial, share)
@@ -143,15 +159,16 @@ def _refined(
 ) -> Updated:
     """An estimate corrected on enough samples where it has its mass."""
     updated = Updated.by_weighting(ratio, initial)
-    if updated.cloud.effective_size > len(initial) / 64:
+    if updated.cloud.effective_size > LEAST_EFFECTIVE_SHARE * len(initial):
         corrected = _corrected(updated, reference)
         if not corrected.is_thin(initial):
             return corrected
+    size = 0.0
     for _ in range(MOST_ROUNDS):
         updated = _corrected(Updated.by_sampling(ratio, initial, rng), reference)
-        if updated.cloud.effective_size > len(initial) / 12:
+        ratio, before, size = updated.ratio, size, updated.cloud.effective_size
+        if size > SETTLED_SHARE * len(initial) or size < 2 * before:
             break
-        ratio = updated.ratio
     return updated
 
 

@@ -7,6 +7,7 @@ from scipy import special
 
 from uqpop.arrays import FloatArray
 from uqpop.errors import UqpopError, quoted
+from uqpop.population.atoms import find_atoms, locate
 from uqpop.population.description import DRAWS, Description
 from uqpop.population.flattening import Flattening
 from uqpop.population.marginal import Marginal, stratified_scores
@@ -39,9 +40,15 @@ class Observed:
 
 
 def observe(
-    description: Description, flattening: Flattening | None, rng: np.random.Generator
+    description: Description,
+    flattening: Flattening | None,
+    rng: np.random.Generator,
+    predicted: FloatArray | None = None,
 ) -> Observed:
-    """The observed density that a description implies. Stated marginals need no `flattening`."""
+    """The observed density that a description implies.
+
+    Stated marginals need no `flattening`. Ties at atoms of the `predicted` outputs are kept.
+    """
     rows, width = description.rows, description.rows.shape[1]
     error = description.probe.model.error_covariance(description.probe.columns)
     blurred = bool((np.diag(error) > SLIGHT * np.nanvar(rows, axis=0)).any())
@@ -52,7 +59,7 @@ def observe(
 
     if description.is_table:
         _require_enough(description)
-        rows = _unrounded(rows, rng)
+        rows = _unrounded(rows, predicted, rng)
     fitted = rows[rng.choice(len(rows), DRAWS, replace=False)] if len(rows) > DRAWS else rows
     exact = not blurred and _is_exact(fitted, description.noise)
     mixture, chart = _fit(fitted, description.noise, flattening if exact else None)
@@ -143,16 +150,20 @@ def _is_exact(rows: FloatArray, noise: FloatArray) -> bool:
     return bool(relative_axes(total, noise)[1].max() < SLIGHT)
 
 
-def _unrounded(rows: FloatArray, rng: np.random.Generator) -> FloatArray:
+def _unrounded(
+    rows: FloatArray, predicted: FloatArray | None, rng: np.random.Generator
+) -> FloatArray:
     """Rows spread over their last digit, where rounding has tied many of a long table's values."""
     if len(rows) < ROWS_PER_COMPONENT * 2:
         return rows
     rows = rows.copy()
-    for column in rows.T:
-        values = column[np.isfinite(column)]
-        distinct = np.unique(values)
-        if 1 < len(distinct) < 0.9 * len(values):
-            column += np.diff(distinct).min() * rng.uniform(-0.5, 0.5, len(column))
+    for position, column in enumerate(rows.T):
+        loose = np.isfinite(column)
+        if predicted is not None and len(atoms := find_atoms(predicted[:, position])[0]):
+            loose &= ~locate(atoms, column)[1]
+        distinct = np.unique(column[loose])
+        if 1 < len(distinct) < 0.9 * loose.sum():
+            column[loose] += np.diff(distinct).min() * rng.uniform(-0.5, 0.5, loose.sum())
     return rows
 
 

@@ -132,7 +132,7 @@ def pull_back(
         scores, misses = least_squares(
             lambda z, rows: (probe(z) - goals[rows]) @ whitener,
             initial.scores[starts],
-            tolerance / 3,
+            tolerance / 1000,
         )
         return scores, np.linalg.norm(misses, axis=1) < tolerance
 
