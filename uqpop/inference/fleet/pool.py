@@ -1,0 +1,193 @@
+"""Weighted samples that many individuals share, laid out for sums under normal likelihoods."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from uqpop.arrays import FloatArray, IntArray
+
+# Samples are summed in blocks of this many: in single precision within one, in double across.
+BLOCK = 512
+# A weight is held above this log, so that its square is never subnormal.
+FLOOR = -40.0
+# Sorted copies of the samples are kept while they hold fewer numbers than this.
+MOST_KEPT = 2**24
+# Loading the compiled kernel takes as long as NumPy takes for about this many weights.
+WORTH_COMPILING = 4e8
+
+
+class View(NamedTuple):
+    """The samples in rising order of one quantity. The last two axes are (blocks, `BLOCK`)."""
+
+    outputs: np.ndarray  # (sites, ...), standardised
+    log_weights: np.ndarray
+    log_ratio: np.ndarray
+    offsets: np.ndarray  # the quantity less its block's centre, in units of `scale`
+    centres: FloatArray  # (blocks,), likewise
+    values: FloatArray  # (samples,), the quantity itself
+    scale: float
+
+
+class Totals(NamedTuple):
+    """Each individual's posterior on a pool. Every field has shape (rows,)."""
+
+    log_mass: FloatArray  # log of the mean of ratio × exp(−misfit / 2) under the initial density
+    size: FloatArray  # the effective sample size
+    misfit: FloatArray  # the posterior mean of the squared, whitened residual
+    kl: FloatArray
+
+
+@dataclass(frozen=True)
+class Gauges:
+    """Normal likelihoods. An individual's whitened residual is whitener @ (reading − output)."""
+
+    readings: FloatArray  # (rows, sites)
+    whiteners: FloatArray  # (rows, sites, sites) lower triangles, or (rows, sites) diagonals
+
+    def __len__(self) -> int:
+        return len(self.readings)
+
+    def __getitem__(self, rows: IntArray | slice) -> "Gauges":
+        return Gauges(self.readings[rows], self.whiteners[rows])
+
+    @property
+    def diagonals(self) -> FloatArray:
+        """One over each site's noise, given the earlier sites; shape (rows, sites)."""
+        return self.whiteners if self.whiteners.ndim == 2 else self.whiteners.diagonal(0, 1, 2)
+
+    def misfits(self, row: int, outputs: FloatArray) -> FloatArray:
+        """One row's squared residual at outputs of shape (samples, sites)."""
+        misses, whitener = self.readings[row] - outputs, self.whiteners[row]
+        white = misses * whitener if whitener.ndim == 1 else misses @ whitener.T
+        return np.einsum("ij,ij->i", white, white)
+
+
+class Pool:
+    """Samples of a prior, or of the part of it that some individuals need.
+
+    `outputs` has shape (samples, sites) and `quantities` (samples, some), both finite.
+    exp(`log_weights`) sums to the mass of the prior that the samples stand for.
+    """
+
+    def __init__(
+        self,
+        outputs: FloatArray,
+        quantities: FloatArray,
+        log_weights: FloatArray,
+        log_ratio: FloatArray,
+    ) -> None:
+        self.outputs, self.quantities = outputs, quantities
+        self.log_weights, self.log_ratio = log_weights, log_ratio
+        self.peak = float(log_weights.max())
+        self.centre = outputs[log_weights.argmax()]
+        reach = np.abs(outputs - self.centre).mean(axis=0)
+        self.reach = np.where(reach > 0, reach, 1.0)
+        self._views: dict[int | None, View] = {}
+
+    @cached_property
+    def _table(self) -> np.ndarray:
+        standard = ((self.outputs - self.centre) / self.reach).T.clip(-1e9, 1e9)
+        # A misfit is about the number of sites, and this keeps its weight near 1.
+        level = self.log_weights - self.peak + len(self.centre) / 2
+        return np.vstack([standard, level, self.log_ratio]).astype(np.float32)
+
+    def _view(self, quantity: int | None) -> View:
+        if quantity in self._views:
+            return self._views[quantity]
+        count = len(self.outputs)
+        values = np.zeros(count) if quantity is None else self.quantities[:, quantity]
+        order = np.arange(count) if quantity is None else np.argsort(values)
+        order = np.pad(order, (0, -count % BLOCK), "edge")
+        table, values = self._table.take(order, axis=1), values[order]
+        table[-2, count:] = -1e9
+        table = table.reshape(len(table), -1, BLOCK)
+        scale = float(values[-1] - values[0]) or 1.0
+        blocks = ((values - values[0]) / scale).reshape(-1, BLOCK)
+        centres = blocks[:, BLOCK // 2].copy()
+        offsets = (blocks - centres[:, None]).astype(np.float32)
+        view = View(table[:-2], table[-2], table[-1], offsets, centres, values, scale)
+        if (len(self._views) + 1) * table.size <= MOST_KEPT:
+            self._views[quantity] = view
+        return view
+
+    def summarise(
+        self, gauges: Gauges, levels: FloatArray, compiled: bool
+    ) -> tuple[Totals, FloatArray]:
+        """The totals, and each quantity's mean, sd and two quantiles: (rows, quantities, 4)."""
+        if compiled:
+            from uqpop.inference.fleet.kernel import block_sums
+        else:
+            block_sums = _block_sums
+        white = gauges.whiteners if gauges.whiteners.ndim == 3 else gauges.whiteners[:, :, None]
+        misses = gauges.readings - self.centre
+        full = gauges.whiteners.ndim == 3
+        with np.errstate(over="ignore", invalid="ignore"):
+            slopes = white * (self.reach if full else self.reach[:, None])
+            shifts = (white @ misses[:, :, None])[:, :, 0] if full else white[:, :, 0] * misses
+        # Past these sizes no sample has any weight, and squares would overflow.
+        slopes, shifts = (
+            np.ascontiguousarray(np.nan_to_num(part).clip(-1e8, 1e8), np.float32)
+            for part in (slopes, shifts)
+        )
+        count = self.quantities.shape[1]
+        statistics, extras = np.empty((len(gauges), count, 4)), np.zeros((len(gauges), 4))
+        for quantity in range(count) if count else [None]:
+            view = self._view(quantity)
+            moments, ranks = np.zeros((len(gauges), 2)), np.zeros((len(gauges), 2), np.intp)
+            wanted = extras[: 0 if quantity else None], levels[: 2 if count else 0]
+            block_sums(*view[:5], slopes, shifts, *wanted, moments, ranks)
+            if quantity is not None:
+                statistics[:, quantity, 0] = view.values[0] + view.scale * moments[:, 0]
+                statistics[:, quantity, 1] = view.scale * np.sqrt(moments[:, 1].clip(0))
+                statistics[:, quantity, 2:] = view.values[ranks]
+        return self._totals(extras), statistics
+
+    def _totals(self, extras: FloatArray) -> Totals:
+        mass, squares, misfit, log_ratio = extras.T
+        log_mass = np.log(mass) + self.peak - len(self.centre) / 2
+        # Near the floor, the weights that were raised to it would count.
+        resolved = mass > 1e6 * len(self.outputs) * np.exp(FLOOR)
+        kl = ((log_ratio - misfit / 2) / mass - log_mass).clip(0)
+        size = np.where(resolved, mass**2 / squares, 0.0)
+        return Totals(np.where(resolved, log_mass, -np.inf), size, misfit / mass, kl)
+
+
+def _block_sums(
+    outputs: np.ndarray,
+    log_weights: np.ndarray,
+    log_ratio: np.ndarray,
+    offsets: np.ndarray,
+    centres: FloatArray,
+    slopes: np.ndarray,
+    shifts: np.ndarray,
+    extras: FloatArray,
+    levels: FloatArray,
+    moments: FloatArray,
+    ranks: IntArray,
+) -> None:
+    """`kernel.block_sums` in NumPy, for fleets too small to repay loading it."""
+    flat, squared = outputs.reshape(len(outputs), -1), offsets * offsets
+    for row, (slope, shift) in enumerate(zip(slopes, shifts, strict=True)):
+        white = slope @ flat if slope.shape[1] > 1 else slope * flat
+        white -= shift[:, None]
+        white *= white
+        misfit = (white.sum(axis=0) if len(white) > 1 else white).reshape(-1, BLOCK)
+        weights = np.exp(np.maximum(log_weights - np.float32(0.5) * misfit, np.float32(FLOOR)))
+        masses = (weights @ np.ones(BLOCK, np.float32)).astype(float)
+        total = masses.sum()
+        if len(extras):
+            others = (weights, misfit, log_ratio)
+            extras[row] = total, *(np.vecdot(weights, other).sum(dtype=float) for other in others)
+        if not len(levels):
+            continue
+        first, second = np.vecdot(weights, offsets), np.vecdot(weights, squared)
+        mean = (masses @ centres + first.sum(dtype=float)) / total
+        away = centres - mean
+        moments[row] = mean, (masses * away**2 + 2 * away * first + second).sum() / total
+        cumulative = np.cumsum(masses)
+        for end, level in enumerate(levels * cumulative[-1]):
+            block = np.searchsorted(cumulative, level)
+            inner = np.cumsum(weights[block], dtype=float) + (cumulative[block] - masses[block])
+            ranks[row, end] = block * BLOCK + min(np.searchsorted(inner, level), BLOCK - 1)

@@ -1,0 +1,75 @@
+"""The answers for a group, by the same rules as `answer` and from the same samples."""
+
+import numpy as np
+
+from uqpop.arrays import BoolArray, generator
+from uqpop.inference.background import Background
+from uqpop.inference.fleet.group import Group
+from uqpop.inference.fleet.interpolation import Solved
+from uqpop.inference.fleet.pool import WORTH_COMPILING
+from uqpop.inference.fleet.question import Answers, Question
+from uqpop.inference.fleet.rescue import rescue
+from uqpop.inference.fleet.reweighting import DONE, KL, LOG_EVIDENCE, Task, reweight
+from uqpop.inference.fleet.usualness import p_values
+from uqpop.inference.methods import enough
+from uqpop.inference.refusals import IMPOSSIBLE_SDS
+from uqpop.inference.typicality import ATYPICAL
+
+# Samples other than `infer`'s own must fix an interval's ends to about 0.01 standard deviations.
+ENOUGH_RESCUED = 8000
+# Ordinary Bayes is needed only for its KL, which these many samples fix to about 1%.
+ENOUGH_FOR_KL = 300
+# Interpolation solves about this many rows for each width of the noise that the readings span.
+KNOTS_PER_WIDTH = 12
+
+
+def answer_group(question: Question, group: Group) -> Answers:
+    """Every row's answer. Those that only `infer` can answer, or refuse, have an empty status."""
+    background, answers = question.prior.background, question.blank(len(group))
+    rows = np.flatnonzero(_in_range(background, group))
+    if not len(rows):
+        return answers
+    group, rng = group[rows], generator(question.seed)
+    p = p_values(background, group)
+    compiled = _work(question, group) > WORTH_COMPILING
+    for atypical, status in ((False, "ok"), (True, "atypical")):
+        if not len(chosen := np.flatnonzero((p < ATYPICAL) == atypical)):
+            continue
+        basis, part = background.standard if atypical else background, group[chosen]
+        numbers, verdicts = _posteriors(Task(question, compiled), part, basis, rng)
+        done, gain = verdicts == DONE, np.zeros(len(part))
+        if basis.ratio and done.any():
+            standard = _posteriors(Task(None, compiled), part[done], basis.standard, rng)
+            standard_kl = standard.numbers[:, KL]
+            with np.errstate(divide="ignore", invalid="ignore"):
+                gain[done] = numbers[done, KL] / standard_kl - 1
+            # Data that teach next to nothing have a KL below the sums' rounding.
+            done[done] = (standard.verdicts == DONE) & (standard_kl > 1e-3)
+        numbers[:, LOG_EVIDENCE + 1], numbers[:, LOG_EVIDENCE + 2] = gain, p[chosen]
+        answers.numbers[rows[chosen]] = numbers
+        answers.status[rows[chosen[done]]] = status
+    return answers
+
+
+def _posteriors(task: Task, group: Group, basis: Background, rng: np.random.Generator) -> Solved:
+    own = enough(len(basis.model.initial)) if task.question else ENOUGH_FOR_KL
+    solved = reweight(task, group, basis.samples, basis.cloud, own)
+    rescue(task, group, basis, solved, ENOUGH_RESCUED if task.question else 2 * own, rng)
+    return solved
+
+
+def _in_range(background: Background, group: Group) -> BoolArray:
+    """Which rows `require_in_range` lets pass without a search."""
+    outputs = group.sites.at(background.initial)
+    low, high = np.fmin.reduce(outputs), np.fmax.reduce(outputs)
+    slack = IMPOSSIBLE_SDS * group.widths
+    return ((group.centred >= low - slack) & (group.centred <= high + slack)).all(axis=1)
+
+
+def _work(question: Question, group: Group) -> float:
+    """About how many weights the group's answers will take."""
+    rows = float(len(group))
+    if len(group.sites) == 1 and group.common:
+        rows = min(rows, KNOTS_PER_WIDTH * (1 + np.ptp(group.values) / group.widths[0, 0]))
+    passes = 1 + len(question.inferred) + len(question.predicted)
+    return rows * passes * len(question.prior.background.samples)

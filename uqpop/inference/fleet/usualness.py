@@ -1,0 +1,144 @@
+"""`typicality.p_value` for many individuals at once."""
+
+import numpy as np
+from scipy import special
+
+from uqpop.arrays import FloatArray, IntArray
+from uqpop.inference.background import Background
+from uqpop.inference.fleet.group import Group
+from uqpop.inference.fleet.interpolation import Solved
+from uqpop.inference.fleet.predictive import Predictive
+from uqpop.inference.fleet.ranking import Ranking, by_density, is_lonely
+from uqpop.inference.typicality import ATYPICAL, Outline, outline, predictive_quantile
+from uqpop.sampling.mixture import LOG_ROOT_2PI, shares
+
+# Within these factors of the threshold, a shortcut may not decide who is atypical.
+TAIL_MARGIN, RANK_MARGIN = 1.03, 1.75
+# The ranks at which the distribution of a level is tabulated; closer together in the tails.
+RANKS = special.ndtr(np.linspace(-3.9, 3.9, 96))
+# The error allowed in a p-value that is taken from other rows' noise levels, and how many rows
+# test it. The simulation behind every such p-value has an error of its own of up to 0.004.
+RANK_TOLERANCE, TESTS = np.minimum(0.015, 0.25 * RANKS + 4e-4), 4
+BATCH = 2048
+
+
+def p_values(background: Background, group: Group) -> FloatArray:
+    """How usual each row's readings are under the prior, shape (rows,)."""
+    if len(group.sites) > 1:
+        return _by_density(background, group)
+    first = group.likelihood(group.values[0], group.sds[0])
+    predictive = Predictive.of(group.sites.at(background.samples)[:, 0], background.cloud.weights)
+
+    def solve(rows: IntArray) -> Solved:
+        below = predictive.below(group.centred[rows, 0], group.widths[rows, 0])
+        return Solved(below[:, None], np.zeros(len(rows), bool))
+
+    below = group.solve(solve, lambda below: np.minimum(below, 1 - below) / 4 + 1e-12).numbers[:, 0]
+    for row in np.flatnonzero(_is_near(2 * np.minimum(below, 1 - below), TAIL_MARGIN)):
+        own = group.likelihood(group.values[row], group.sds[row])
+        below[row] = predictive_quantile(background, own)
+    tails = 2 * np.minimum(below, 1 - below).clip(0)
+    lonely = (tails >= ATYPICAL) & is_lonely(background, first, group.centred[:, 0])
+    if lonely.any():
+        tails[lonely] = np.minimum(tails[lonely], _by_density(background, group[lonely]))
+    return tails
+
+
+def _is_near(p: FloatArray, margin: float) -> np.ndarray:
+    return (p > ATYPICAL / margin) & (p < ATYPICAL * margin)
+
+
+def _exactly(background: Background, group: Group, rows: IntArray) -> FloatArray:
+    """The p-values of rows that have the same noise."""
+    likelihood = group.likelihood(group.values[rows[0]], group.sds[rows[0]])
+    return by_density(background, likelihood, group.centred[rows])
+
+
+def _by_density(background: Background, group: Group) -> FloatArray:
+    """The share of simulated individuals with each row's noise whose readings are less usual.
+
+    A simulation for each noise level would cost more than all else. But the distribution of the
+    log density, measured from its peak, changes slowly with the noise. So it is simulated for a
+    few rows, fitted, and tested on others; where the test fails, the rows are split.
+    """
+    shape = outline(background, group.likelihood(group.values[0], group.sds[0]))
+    if group.common or shape is None:
+        return _exactly(background, group, np.arange(len(group)))
+    p, logs = np.empty(len(group)), np.log(group.widths)
+    kinds = np.unique(group.sds, axis=0, return_inverse=True)[1]
+    terms = _terms(logs)
+    if kinds.max() < 2 * (terms.shape[1] + TESTS):
+        for kind in range(kinds.max() + 1):
+            p[kinds == kind] = _exactly(background, group, np.flatnonzero(kinds == kind))
+    elif (table := _fitted(background, group, terms)) is None:
+        widest = logs[:, np.ptp(logs, axis=0).argmax()]
+        lower = widest < (widest.min() + widest.max()) / 2
+        lower = lower if lower.any() else kinds <= kinds.max() // 2
+        p[lower], p[~lower] = (_by_density(background, group[half]) for half in (lower, ~lower))
+    else:
+        for start in range(0, len(group), BATCH):
+            rows = np.arange(start, min(start + BATCH, len(group)))
+            p[rows] = _ranked(shape, group, rows, np.sort(terms[rows] @ table))
+        for row in np.flatnonzero(_is_near(p, RANK_MARGIN)):
+            p[row] = _exactly(background, group, np.array([row]))[0]
+    return p
+
+
+def _terms(logs: FloatArray) -> FloatArray:
+    """1, the directions in which the rows' log noise varies, and their squares."""
+    left, sizes, _ = np.linalg.svd(logs - logs.mean(axis=0), full_matrices=False)
+    along = left[:, sizes > 1e-6 * np.sqrt(len(logs))] * np.sqrt(len(logs))
+    return np.column_stack([np.ones(len(logs)), along, along**2])
+
+
+def _fitted(background: Background, group: Group, terms: FloatArray) -> FloatArray | None:
+    """Coefficients that give the depth at each of `RANKS`, or None if they fail their test."""
+    size = terms.shape[1]
+    chosen = _spread_out(terms[:, : (size + 1) // 2], size + 2 + TESTS)
+    depths = np.empty((len(chosen), len(RANKS)))
+    for place, row in enumerate(chosen):
+        ranking = Ranking.of(background, group.likelihood(group.values[row], group.sds[row]))
+        assert ranking
+        peak = special.logsumexp(ranking.mixture.log_peaks)
+        depths[place] = ranking.levels[(RANKS * len(ranking.levels)).astype(int)] - peak
+    trial = np.linalg.lstsq(terms[chosen[:-TESTS]], depths[:-TESTS])[0]
+    for fitted, true in zip(terms[chosen] @ trial, depths, strict=True):
+        if not (np.abs(np.interp(fitted, true, RANKS) - RANKS) <= RANK_TOLERANCE).all():
+            return None
+    return np.linalg.lstsq(terms[chosen], depths)[0]
+
+
+def _spread_out(points: FloatArray, count: int) -> IntArray:
+    """The most central point, and then each time the one furthest from those before."""
+    chosen, gaps = [np.abs(points).sum(axis=1).argmin()], np.inf
+    while len(chosen) < count:
+        gaps = np.minimum(gaps, np.abs(points - points[chosen[-1]]).sum(axis=1))
+        chosen.append(np.argmax(gaps))
+    return np.array(chosen)
+
+
+def _ranked(shape: Outline, group: Group, rows: IntArray, tables: FloatArray) -> FloatArray:
+    """These rows' p-values, given each one's depths at `RANKS`."""
+    mixture, directions = shape.mixture, shape.directions
+    scaled = group.sds[rows, :, None] * directions
+    noise = scaled.mT @ scaled
+    if group.shared is not None:
+        noise += directions.T @ group.shared @ directions
+    factors = np.linalg.cholesky(mixture.covariances[:, None] + noise)
+    white = (group.centred[rows] - shape.centre) @ directions - mixture.means[:, None]
+    with np.errstate(all="ignore"):
+        for axis in range(white.shape[2]):
+            known = np.vecdot(factors[:, :, axis, :axis], white[:, :, :axis])
+            white[:, :, axis] = (white[:, :, axis] - known) / factors[:, :, axis, axis]
+        widths = (np.log(factors.diagonal(0, 2, 3)) + LOG_ROOT_2PI).sum(axis=2)
+        peaks = np.log(mixture.weights)[:, None] - widths
+        level = np.nan_to_num(shares(peaks - np.vecdot(white, white) / 2)[1], nan=-np.inf)
+        depth = level - shares(peaks)[1]
+        above = (tables < depth[:, None]).sum(axis=1).clip(1, len(RANKS) - 1)
+        low, high = (tables[np.arange(len(rows)), above + step] for step in (-1, 0))
+        within = np.nan_to_num((depth - low) / (high - low)).clip(0, 1)
+    p = np.interp(above - 1 + within, np.arange(len(RANKS)), RANKS)
+    far = depth < tables[:, 0]
+    tails = special.chdtrc(white.shape[2], 2 * (peaks[:, far] - level[far]).clip(0))
+    p[far] = np.minimum(mixture.weights @ tails, RANKS[0])
+    return p
