@@ -1,17 +1,16 @@
 """The likelihood of an individual's readings, with the model's error carried in it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 from scipy import linalg
 
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.errors import UqpopError
+from uqpop.inference.groups import Group, embedding_of, joined, require_one_discrepancy, unknowns_of
 from uqpop.inference.model_error import ModelError, square_root
-from uqpop.inference.noise import Normal
+from uqpop.inference.noise import Embedded, Normal
 from uqpop.inference.readings import Readings, Sites
-from uqpop.models import Initial
-from uqpop.models.laws import Law
 from uqpop.population.samples import Samples
 from uqpop.sampling.mixture import LOG_ROOT_2PI
 
@@ -28,7 +27,7 @@ class Likelihood:
     Readings with known normal noise reduce to one mean per site, and if all are such, the model's
     error is integrated out exactly. Otherwise the error is sampled. Its scores follow those of the
     noise's own parameters in `extra`, of shape (samples, `extra_count`). `outputs` has shape
-    (samples, sites).
+    (samples, sites); an embedded error needs the further columns that `outputs()` adds.
     """
 
     def __init__(self, readings: Sequence[Readings], error: ModelError) -> None:
@@ -40,8 +39,14 @@ class Likelihood:
                 f"{MOST_SITES:,}. Thin or average them."
             )
         pairs = list(zip(readings, places, strict=True))
-        self.others = [pair for pair in pairs if not isinstance(pair[0].noise, Normal)]
-        self.unknowns = _unknowns(readings, error.model.inputs.names)
+        others = [pair for pair in pairs if not isinstance(pair[0].noise, Normal)]
+        self.others = joined(others, error.model)
+        groups = [group for group, _ in self.others]
+        require_one_discrepancy(groups, readings)
+        self.unknowns = unknowns_of(groups, error.model.inputs.names)
+        self.embedding = embedding_of([group.noise for group in groups])
+        self.has_density = all(group.noise.has_density for group in groups)
+        self.can_draw = all(group.noise.can_draw for group in groups)
         self.count = sum(len(group.values) for group in readings)
         self.bias = error.mean(self.sites)
         self._merge([pair for pair in pairs if isinstance(pair[0].noise, Normal)])
@@ -83,15 +88,40 @@ class Likelihood:
         precision[self.normal] = self.sds
         cautious = np.full((1, len(self.unknowns)), -2.0)
         for group, place in self.others:
-            truth, unknowns = group.values[None], self._own(group, cautious)
-            ends = [group.noise.draw(truth, unknowns, np.full(truth.shape, z)) for z in (-0.5, 0.5)]
-            np.minimum.at(precision, place, np.abs(ends[1] - ends[0])[0] / np.sqrt(len(place)))
+            width = group.noise.resolution(group.values, self.own(group, cautious))
+            np.minimum.at(precision, place, width / np.sqrt(len(place)))
         return precision
 
-    def _own(self, group: Readings, extra: FloatArray) -> FloatArray:
+    def _named(self, names: Iterable[str], extra: FloatArray) -> FloatArray:
+        positions = [self.unknowns.names.index(name) for name in names]
+        if not positions:
+            return extra[:, :0]
+        return self.unknowns.from_scores(extra[:, : len(self.unknowns)])[:, positions]
+
+    def own(self, group: Group, extra: FloatArray) -> FloatArray:
         """The values of one group's unknowns."""
-        own = [self.unknowns.names.index(name) for name in group.noise.unknowns(group.name)]
-        return self.unknowns.from_scores(extra[:, : len(self.unknowns)])[:, own]
+        return self._named(group.noise.unknowns(group.name), extra)
+
+    def outputs(
+        self, samples: Samples, extra: FloatArray, plain: FloatArray | None = None
+    ) -> FloatArray:
+        """The `plain` outputs, and then the shift and spread that any embedded error gives them."""
+        plain = self.sites.at(samples) if plain is None else plain
+        if not self.embedding:
+            return plain
+        spreads = self._named(self.embedding.spreads, extra)
+        return np.hstack([plain, *self.embedding.moments(self.sites.at, samples, plain, spreads)])
+
+    def seen_by_others(
+        self, outputs: FloatArray, truth: FloatArray, extra: FloatArray
+    ) -> Iterator[tuple[Group, FloatArray, FloatArray]]:
+        """Each group that is not plainly normal, with the `truth` and `unknowns` for its noise."""
+        for group, place in self.others:
+            own, unknowns = truth[:, place], self.own(group, extra)
+            if isinstance(group.noise, Embedded):
+                own += outputs[:, len(self.sites) + place]
+                unknowns = np.hstack([unknowns, outputs[:, 2 * len(self.sites) + place]])
+            yield group, own, unknowns
 
     def sampled_error(self, extra: FloatArray) -> FloatArray:
         """The part of the error that `extra` holds, shape (samples, sites)."""
@@ -99,7 +129,7 @@ class Likelihood:
 
     def truth(self, outputs: FloatArray, extra: FloatArray) -> FloatArray:
         """The outputs, plus the error's mean and whatever of it is sampled."""
-        truth = outputs + self.bias
+        truth = outputs[:, : len(self.sites)] + self.bias
         return truth + self.sampled_error(extra) if self.loadings.size else truth
 
     def _whitened(self, truth: FloatArray) -> FloatArray:
@@ -114,9 +144,8 @@ class Likelihood:
             truth = self.truth(outputs, extra)
             white = self._whitened(truth)
             total = self.constant - 0.5 * np.einsum("ij,ij->i", white, white)
-            for group, place in self.others:
-                unknowns = self._own(group, extra)
-                total += group.noise.log_likelihood(group.values, truth[:, place], unknowns)
+            for group, own, unknowns in self.seen_by_others(outputs, truth, extra):
+                total += group.noise.log_likelihood(group.values, own, unknowns)
         return np.where(np.isfinite(total), total, -np.inf)
 
     def residuals(self, outputs: FloatArray, extra: FloatArray) -> FloatArray:
@@ -124,10 +153,8 @@ class Likelihood:
         with np.errstate(all="ignore"):
             truth = self.truth(outputs, extra)
             parts = [self._whitened(truth)]
-            for group, place in self.others:
-                parts.append(
-                    group.noise.residuals(group.values, truth[:, place], self._own(group, extra))
-                )
+            for group, own, unknowns in self.seen_by_others(outputs, truth, extra):
+                parts.append(group.noise.residuals(group.values, own, unknowns))
         return np.hstack(parts)
 
     def misfit(self, outputs: FloatArray, extra: FloatArray) -> FloatArray:
@@ -135,10 +162,8 @@ class Likelihood:
         with np.errstate(all="ignore"):
             truth = self.truth(outputs, extra)
             parts = [self._whitened(truth), extra[:, len(self.unknowns) :]]
-            for group, place in self.others:
-                parts.append(
-                    group.noise.to_scores(group.values, truth[:, place], self._own(group, extra))
-                )
+            for group, own, unknowns in self.seen_by_others(outputs, truth, extra):
+                parts.append(group.noise.to_scores(group.values, own, unknowns))
             return np.nan_to_num(self.scatter + (np.hstack(parts) ** 2).sum(axis=1), nan=np.inf)
 
     def site_means(self) -> FloatArray:
@@ -149,25 +174,29 @@ class Likelihood:
         self, outputs: FloatArray, extra: FloatArray, rng: np.random.Generator
     ) -> FloatArray:
         """`site_means` of new readings of these outputs, shape (samples, sites)."""
+        return self._averaged(*self.replicate(outputs, extra, rng))
+
+    def replicate(
+        self, outputs: FloatArray, extra: FloatArray, rng: np.random.Generator
+    ) -> tuple[FloatArray, list[FloatArray]]:
+        """New readings of these outputs: the normal ones' `means`, and each other group's values."""
         truth = self.truth(outputs, extra)
         scores = rng.standard_normal((len(truth), len(self.normal)))
         noise = scores * self.sds if self.covariance is None else scores @ self._factor.T
-        others = [
-            group.noise.draw(
-                truth[:, place],
-                self._own(group, extra),
-                rng.standard_normal((len(truth), len(place))),
-            )
-            for group, place in self.others
-        ]
-        return self._averaged(truth[:, self.normal] + noise, others)
+        with np.errstate(all="ignore"):
+            others = [
+                group.noise.draw(own, unknowns, rng.standard_normal(own.shape))
+                for group, own, unknowns in self.seen_by_others(outputs, truth, extra)
+            ]
+        return truth[:, self.normal] + noise, others
 
     def _averaged(self, means: FloatArray, others: list[FloatArray]) -> FloatArray:
         totals, counts = np.zeros((len(self.sites), len(means))), np.zeros(len(self.sites))
         totals[self.normal], counts[self.normal] = means.T, 1
         for values, (_, place) in zip(others, self.others, strict=True):
-            np.add.at(totals, place, values.T)
-            np.add.at(counts, place, 1)
+            for site, column in zip(place, values.T, strict=True):
+                totals[site] += column
+            counts += np.bincount(place, minlength=len(counts))
         return totals.T / counts
 
     def over(
@@ -179,30 +208,11 @@ class Likelihood:
         """`function(outputs, extra)` at all these samples, in bounded memory."""
         step = max(1, BATCH // (len(self.sites) + sum(len(place) for _, place in self.others)))
         if len(samples) <= step:
-            return function(self.sites.at(samples), extra)
+            return function(self.outputs(samples, extra), extra)
         whole = self.sites.at(samples) if len(self.sites) * len(samples) <= BATCH else None
         results = []
         for rows in (slice(start, start + step) for start in range(0, len(samples), step)):
             part = Samples(samples.model, samples.scores[rows])
-            results.append(
-                function(self.sites.at(part) if whole is None else whole[rows], extra[rows])
-            )
+            outputs = self.outputs(part, extra[rows], None if whole is None else whole[rows])
+            results.append(function(outputs, extra[rows]))
         return np.concatenate(results)
-
-
-def _unknowns(readings: Sequence[Readings], taken: Sequence[str]) -> Initial:
-    """The noise's own parameters. Readings that name the same one share it."""
-    laws: dict[str, Law] = {}
-    probes = np.array([[-2.0], [0.0], [2.0]])
-    for group in readings:
-        for name, law in group.noise.unknowns(group.name).items():
-            if name in taken:
-                raise UqpopError(f'"{name}" names both an input of the model and a noise level.')
-            if not np.array_equal(
-                laws.setdefault(name, law).from_scores(probes), law.from_scores(probes)
-            ):
-                raise UqpopError(
-                    f'"{name}" already has another prior from earlier data. Give the same one; '
-                    "what was learned about it carries over."
-                )
-    return Initial(laws)

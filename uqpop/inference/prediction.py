@@ -1,23 +1,26 @@
 """The outputs under a prior or a posterior, with the model's error and any noise added."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from uqpop.arrays import FloatArray, IntArray, sobol_normal
+from uqpop.arrays import FloatArray, sobol_normal
 from uqpop.errors import UqpopError
+from uqpop.inference.forecast import Forecast
 from uqpop.inference.likelihood import Likelihood
 from uqpop.inference.methods import Solution
 from uqpop.inference.model_error import ModelError, square_root
-from uqpop.inference.noise import noise_by_name, owners
 from uqpop.inference.readings import Sites
 from uqpop.inference.refusals import trusted_part
 from uqpop.inference.summary import Summary
-from uqpop.models import Initial, Layout, Model
+from uqpop.models import Layout, Model
 from uqpop.population.samples import Samples
 from uqpop.sampling.target import Cloud
 from uqpop.sampling.weights import resample
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # A wide prediction uses fewer samples, down to the least, to stay within this many numbers.
 ROOM, LEAST_SAMPLES, MOST_COLUMNS = 2**23, 1000, 250_000
@@ -30,10 +33,30 @@ class Prediction(Summary):
     """The distribution of a model's outputs, or of new measurements of them."""
 
     def __init__(
-        self, model: Model, layout: Layout, values: FloatArray, weights: FloatArray, title: str
+        self,
+        model: Model,
+        layout: Layout,
+        values: FloatArray,
+        weights: FloatArray,
+        title: str,
+        variances: dict[str, FloatArray] | None = None,
     ) -> None:
         self.model, self.layout, self._values, self.weights = model, layout, values, weights
-        self.title = title
+        self.title, self._variances = title, variances
+
+    @property
+    def variance_by_source(self) -> "pd.DataFrame":
+        """Each column's variance, split into `parameters`, `model_error`, `surrogate` and `noise`.
+
+        `parameters` is the part that would go if every inferred quantity were known. The others
+        are what each source would still add then.
+        """
+        import pandas as pd
+
+        parts = pd.DataFrame(self._variances, list(self.names))
+        # The sources are uncorrelated, but their draws are not quite, and the parts should add up.
+        totals = np.square([self.sd[name] for name in self.names])
+        return parts.mul(totals / parts.sum(axis=1).where(lambda total: total > 0, 1), axis=0)
 
     @property
     def values(self) -> FloatArray:
@@ -63,17 +86,22 @@ def predict(
             "with outputs=."
         )
     cloud = trusted_part(solution.samples, solution.cloud, setting[None], "distribution")[0]
-    solution = _within_room(Solution(solution.samples, cloud, solution.method), len(columns), rng)
+    width = len(columns) + Forecast.readings_needed(likelihood)
+    solution = _within_room(Solution(solution.samples, cloud, solution.method), width, rng)
     sites = Sites(columns, np.tile(setting, (len(columns), 1)))
-    values = sites.at(solution.samples) + error.mean(sites)
     draw = _Scores(solution, rng)
-    if error.sd(sites).any():
-        values += _error(sites, error, solution, likelihood, draw)
-    if noise is not None:
-        _add_noise(values, columns, noise_by_name(model, noise), solution, likelihood, draw)
+    forecast = Forecast(solution, likelihood, sites, noise, draw)
+    forecast.centre += error.mean(sites)
+    if (sd := error.sd(sites)).any():
+        mean, deviation = _error(sites, error, solution, likelihood, draw)
+        share = (model.error_sd(columns) / np.where(sd > 0, sd, 1)).clip(max=1) ** 2
+        forecast.add(mean, deviation, surrogate=share, model_error=1 - share)
+    forecast.add_model_error()
+    forecast.add_noise()
     layout = Layout({name: model.layout.shapes.get(name, ()) for name in names})
     title = "Predicted outputs" if noise is None else "Predicted measurements"
-    return Prediction(model, layout, values, solution.cloud.weights, title)
+    weights = solution.cloud.weights
+    return Prediction(model, layout, forecast.values(), weights, title, forecast.variances())
 
 
 def _within_room(solution: Solution, width: int, rng: np.random.Generator) -> Solution:
@@ -94,7 +122,7 @@ class _Scores:
 
     def __call__(self, columns: int) -> FloatArray:
         first, self.used = self.used, self.used + columns
-        if self.used > MOST_QUASI_RANDOM:
+        if not columns or self.used > MOST_QUASI_RANDOM:
             return self.rng.standard_normal((self.count, columns))
         return sobol_normal(self.count, self.used, self.rng)[:, first:]
 
@@ -105,13 +133,13 @@ def _error(
     solution: Solution,
     likelihood: Likelihood | None,
     draw: _Scores,
-) -> FloatArray:
-    """Draws of the error at `sites`, given what the readings showed of it at theirs."""
+) -> tuple[FloatArray | float, FloatArray]:
+    """The error's mean at `sites`, given what the readings showed of it, and draws of the rest."""
     if len(sites) > MOST_CORRELATED:
-        return error.sd(sites) * draw(len(sites))
+        return 0.0, error.sd(sites) * draw(len(sites))
     if likelihood is None or (likelihood.covariance is None and not likelihood.loadings.size):
         root = square_root(error.covariance(sites))
-        return draw(root.shape[1]) @ root.T
+        return 0.0, draw(root.shape[1]) @ root.T
     seen, count = likelihood.sites, len(sites)
     both = Sites(np.r_[sites.columns, seen.columns], np.vstack([sites.settings, seen.settings]))
     joint = error.covariance(both)
@@ -124,31 +152,4 @@ def _error(
     inverse = np.linalg.pinv(spread / np.outer(scale, scale), 1e-10, hermitian=True)
     gain = (joint[:count, count:] / scale) @ inverse / scale
     root = square_root(joint[:count, :count] - gain @ joint[count:, :count])
-    return np.nan_to_num(shown) @ gain.T + draw(root.shape[1]) @ root.T
-
-
-def _add_noise(
-    values: FloatArray,
-    columns: IntArray,
-    entries: dict[str, Any],
-    solution: Solution,
-    likelihood: Likelihood | None,
-    draw: _Scores,
-) -> None:
-    """Turn `values` into readings. A noise level that was inferred keeps what was learned."""
-    learned = likelihood.unknowns if likelihood else Initial({})
-    inferred = learned.from_scores(solution.extra[:, : len(learned)])
-    owner = owners(solution.samples.model, entries)[columns]
-    for position, (name, (own, noise)) in enumerate(entries.items()):
-        if (mine := owner == position).any():
-            unknowns = np.empty((len(values), 0))
-            for unknown, law in noise.unknowns(name).items():
-                known = unknown in learned.names
-                new = (
-                    inferred[:, [learned.names.index(unknown)]]
-                    if known
-                    else law.from_scores(draw(1))
-                )
-                unknowns = np.hstack([unknowns, new])
-            kind = noise.at(columns[mine] - own[0])
-            values[:, mine] = kind.draw(values[:, mine], unknowns, draw(int(mine.sum())))
+    return np.nan_to_num(shown) @ gain.T, draw(root.shape[1]) @ root.T

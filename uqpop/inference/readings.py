@@ -8,7 +8,9 @@ import numpy as np
 
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.errors import UqpopError, quoted
-from uqpop.inference.noise import Noise, noise_by_name, owners
+from uqpop.inference.noise import Noise, Simulated, by_instrument, noise_by_name, owners
+from uqpop.inference.noise.entries import positions_in
+from uqpop.inference.noise.independent import as_noise
 from uqpop.models import Model
 from uqpop.population.samples import Samples, condition_values
 from uqpop.storable import storable
@@ -57,6 +59,8 @@ class Readings:
     sites: Sites  # one per value
     values: FloatArray
     noise: Noise
+    own: IntArray | None = None  # all the columns for which the noise was given
+    repeats: IntArray | None = None  # which repeat each value belongs to
 
 
 def read(
@@ -65,12 +69,39 @@ def read(
     """The arguments of `infer` as groups of readings."""
     if not hasattr(data, "items") or not len(data):
         raise UqpopError(f"data must map at least one output to its measured value, not {data!r}.")
-    settings = condition_values(model, conditions)
-    parts = [_entry(model, name, given, settings) for name, given in data.items()]
-    columns, rows, values = (np.concatenate(part) for part in zip(*parts, strict=True))
-    if len(values) > MOST_READINGS:
-        raise UqpopError(f"There are {len(values):,} readings; the limit is {MOST_READINGS:,}.")
-    entries = noise_by_name(model, noise)
+    settings, noises = condition_values(model, conditions), by_instrument(noise)
+    groups: list[Readings] = []
+    for instrument, part in by_instrument(data).items():
+        if instrument is not None and instrument not in noises:
+            raise UqpopError(
+                f'No noise is given for the instrument "{instrument}". Write noise={{output: '
+                "{instrument: noise}}, as for the data."
+            )
+        suffix = "" if instrument is None else f"_{instrument}"
+        groups += _groups(model, part, noises.get(instrument, {}), settings, suffix)
+    if (count := sum(len(group.values) for group in groups)) > MOST_READINGS:
+        raise UqpopError(f"There are {count:,} readings; the limit is {MOST_READINGS:,}.")
+    return tuple(groups)
+
+
+def as_simulated(model: Model) -> dict[str, Noise]:
+    """The noise of a random simulator: none beyond its own."""
+    return dict.fromkeys(model.layout.shapes, Simulated())
+
+
+def _groups(
+    model: Model, data: Mapping[str, Any], noise: Any, settings: list[FloatArray], suffix: str
+) -> list[Readings]:
+    """One instrument's readings."""
+    parts = {name: _entry(model, name, given, settings) for name, given in data.items()}
+    columns, rows, values, repeats = map(np.concatenate, zip(*parts.values(), strict=True))
+    # A single column may have a standard deviation for each of its repeats.
+    each = {
+        name: as_noise(noise[name], name, len(part[0]))
+        for name, part in parts.items()
+        if len(part[0]) > 1 and not model.layout.shapes.get(name) and _is_list(noise, name)
+    }
+    entries = noise_by_name(model, dict(noise) | dict.fromkeys(each, 1.0) if each else noise)
     owner = owners(model, entries)[columns]
     if (owner < 0).any():
         names = list(model.layout.columns)
@@ -79,15 +110,23 @@ def read(
     groups = []
     for position, (name, (own, kind)) in enumerate(entries.items()):
         if (mine := owner == position).any():
-            sites = Sites(columns[mine], rows[mine])
-            groups.append(Readings(name, sites, values[mine], kind.at(columns[mine] - own[0])))
-    return tuple(groups)
+            sites, accepted = Sites(columns[mine], rows[mine]), kind.accepted(values[mine], name)
+            if name in each:
+                kind = each[name].at(repeats[mine])
+            else:
+                kind = kind.at(positions_in(own, sites.columns))
+            groups.append(Readings(name + suffix, sites, accepted, kind, own, repeats[mine]))
+    return groups
+
+
+def _is_list(noise: Any, name: str) -> bool:
+    return isinstance(noise, Mapping) and isinstance(noise.get(name), list | tuple | np.ndarray)
 
 
 def _entry(
     model: Model, name: str, given: Any, settings: list[FloatArray]
-) -> tuple[IntArray, FloatArray, FloatArray]:
-    """The column, conditions and value of each reading under one name of the data."""
+) -> tuple[IntArray, FloatArray, FloatArray, IntArray]:
+    """The column, conditions, value and repeat of each reading under one name of the data."""
     columns, shape = model.layout.locate([name]), model.layout.shapes.get(name, ())
     try:
         values = np.array(given, float)
@@ -115,4 +154,4 @@ def _entry(
             )
         rows[:, position] = value
     repeat, point = np.nonzero(measured)
-    return columns[point], rows[repeat], values[measured]
+    return columns[point], rows[repeat], values[measured], repeat

@@ -94,7 +94,8 @@ def misfit_refusal(likelihood: Likelihood, solution: Solution) -> UqpopError | N
 
 
 def _plausible(likelihood: Likelihood, solution: Solution, rows: IntArray) -> tuple[bool, float]:
-    if solution.samples.remembered and len(likelihood.sites) <= MOST_SCREENED:
+    plain = len(likelihood.sites) <= MOST_SCREENED and not likelihood.embedding
+    if plain and solution.samples.remembered:
         misfits = likelihood.misfit(
             likelihood.sites.at(solution.samples)[rows], solution.extra[rows]
         )

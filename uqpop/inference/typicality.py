@@ -1,7 +1,6 @@
 """The prior-predictive p-value: how usual an individual's data are under a prior."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from scipy import special
@@ -19,14 +18,21 @@ from uqpop.sampling.weights import resample
 ATYPICAL = 0.001
 REPLICATES, FITTED = 16384, 4096
 MOST_DIRECTIONS, MOST_COMPONENTS = 12, 8
+# Values that differ by less than this share are tied.
+ROUNDING = 1e-11
 
 
 def p_value(background: Background, likelihood: Likelihood) -> float:
-    """For one site, the two-sided tail probability; for more, that of a lower density."""
+    """For one site, the two-sided tail probability; for more, that of a lower density.
+
+    It is NaN if readings cannot be simulated.
+    """
+    if not likelihood.can_draw:
+        return np.nan
     if len(likelihood.sites) > 1:
         return _by_density(background, likelihood)
-    below = predictive_quantile(background, likelihood)
-    tail = 2 * min(below, 1 - below)
+    below, tied = _below_and_tied(background, likelihood)
+    tail = min(1.0, 2 * min(below + tied, 1 - below))
     # A value between two peaks is in neither tail.
     if tail >= ATYPICAL and _is_lonely(background, likelihood):
         return min(tail, _by_density(background, likelihood))
@@ -34,19 +40,53 @@ def p_value(background: Background, likelihood: Likelihood) -> float:
 
 
 def predictive_quantile(background: Background, likelihood: Likelihood) -> float:
-    """The probability, under the prior, of a lower mean reading at the likelihood's one site."""
+    """The probability, under the prior, of a lower mean reading at the likelihood's one site.
+
+    Ties, as of counts and censored readings, count half.
+    """
+    if not likelihood.can_draw:
+        return np.nan
+    below, tied = _below_and_tied(background, likelihood)
+    return below + tied / 2
+
+
+def _below_and_tied(background: Background, likelihood: Likelihood) -> tuple[float, float]:
     outputs, weights = likelihood.sites.at(background.samples), background.cloud.weights
+    ties = None
     if likelihood.others:
-        rng, extra = generator(None), background.extra_scores(likelihood.extra_count)
-        simulated = likelihood.over(
-            partial(likelihood.simulate, rng=rng), background.samples, extra
-        )
-        lower = (simulated[:, 0] < likelihood.site_means()[0]).astype(float)
+        simulated, seen = _simulated_means(background, likelihood), likelihood.site_means()[0]
+        rows = _rows(background, likelihood)
+        outputs, weights = outputs[rows], np.ones(len(rows))
+        ties = np.abs(simulated - seen) <= ROUNDING * abs(seen)
+        lower = ((simulated < seen) & ~ties).astype(float)
     else:
         lower = special.ndtr(likelihood.residuals(outputs, outputs[:, :0])[:, 0])
     if not (defined := np.isfinite(outputs[:, 0])).all():
-        lower, weights = lower[defined], weights[defined]
-    return float(np.clip(weights @ lower / weights.sum(), 0, 1)) if weights.any() else 0.0
+        lower, weights = np.where(defined, lower, 0.0), weights * defined
+    if not (total := weights.sum()):
+        return 0.0, 0.0
+    tied = 0.0 if ties is None else float(weights @ ties / total)
+    return float(np.clip(weights @ lower / total, 0, 1)), tied
+
+
+def _simulated_means(background: Background, likelihood: Likelihood) -> FloatArray:
+    """The mean reading at the likelihood's one site, for equally weighted samples."""
+    rows = _rows(background, likelihood)
+    outputs = likelihood.sites.at(background.samples)[rows]
+    return _simulate(background, likelihood, outputs, rows)[:, 0]
+
+
+def _simulate(
+    background: Background, likelihood: Likelihood, outputs: FloatArray, rows: IntArray
+) -> FloatArray:
+    """The site means of new readings of the samples in these rows, which have these outputs."""
+    extra, rng = background.extra_scores(likelihood.extra_count)[rows], generator(None)
+    if likelihood.embedding:
+        samples = Samples(background.model, background.samples.scores[rows])
+        outputs = likelihood.outputs(samples, extra, outputs)
+    size = len(outputs) * (likelihood.count if likelihood.others else 1)
+    parts = np.array_split(np.arange(len(rows)), min(len(rows), 1 + size // (2 * BATCH)))
+    return np.vstack([likelihood.simulate(outputs[part], extra[part], rng) for part in parts])
 
 
 def _is_lonely(background: Background, likelihood: Likelihood) -> bool:
@@ -62,12 +102,17 @@ def _is_lonely(background: Background, likelihood: Likelihood) -> bool:
     return bool(reach > 0 and high - low < ATYPICAL * len(ordered))
 
 
-def _replicates(background: Background, likelihood: Likelihood) -> tuple[FloatArray, IntArray]:
-    """The finite outputs at the sites for equally weighted samples, and those samples' rows."""
+def _rows(background: Background, likelihood: Likelihood) -> IntArray:
+    """The rows of equally weighted samples."""
     count = int(np.clip(BATCH // likelihood.count, FITTED, REPLICATES))
-    rows = background.remember(
+    return background.remember(
         ("rows", count), lambda: resample(background.cloud.weights, count, generator(None))
     )
+
+
+def _replicates(background: Background, likelihood: Likelihood) -> tuple[FloatArray, IntArray]:
+    """The finite outputs at the sites for equally weighted samples, and those samples' rows."""
+    rows = _rows(background, likelihood)
     if len(likelihood.sites) * len(background.samples) <= BATCH:
         outputs = likelihood.sites.at(background.samples)[rows]
     else:
@@ -117,8 +162,9 @@ def _by_density(background: Background, likelihood: Likelihood) -> float:
     outputs, rows = _replicates(background, likelihood)
     if (shape := outline(background, likelihood)) is None:
         return float(len(outputs) > 0)
-    extra = background.extra_scores(likelihood.extra_count)[rows]
-    simulated = likelihood.simulate(outputs, extra, generator(None)) - likelihood.bias
+    simulated = _simulate(background, likelihood, outputs, rows) - likelihood.bias
+    defined = np.isfinite(simulated).all(axis=1)
+    outputs, simulated = outputs[defined], simulated[defined]
     noise = ((simulated - outputs) @ shape.directions)[:FITTED]
     noise = noise[np.linalg.norm(noise, axis=1) <= 5 * np.median(np.linalg.norm(noise, axis=1))]
     mixture = shape.mixture.blurred(noise.T @ noise / len(noise))
@@ -127,7 +173,7 @@ def _by_density(background: Background, likelihood: Likelihood) -> float:
         levels = mixture.log_density(
             (np.vstack([seen, simulated]) - shape.centre) @ shape.directions
         )
-    if rarer := int((levels[1:] <= levels[0]).sum()):
+    if rarer := int((levels[1:] <= levels[0] + ROUNDING * (1 + abs(levels[0]))).sum()):
         return rarer / len(simulated)
     # Past every replicate, the mixture's own tails say how far past.
     depths = np.nan_to_num(2 * (mixture.log_peaks - levels[0]), nan=np.inf).clip(0)

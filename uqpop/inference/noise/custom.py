@@ -1,0 +1,103 @@
+"""Readings that no ready-made noise describes: a user's own likelihood, or none at all."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from uqpop.arrays import FloatArray
+from uqpop.errors import UqpopError
+from uqpop.inference.noise.base import Noise, as_quantity, settle
+from uqpop.models.laws import Law, as_law
+from uqpop.models.outputs import error_text
+from uqpop.storable import storable
+
+
+@dataclass(frozen=True)
+class Custom(Noise):
+    """A user's own likelihood. It is code, so a posterior that used it cannot be saved.
+
+    `log_density(values, truth, **parameters)` gives the log density of each reading, shape
+    (samples, readings), or of all of them, shape (samples,). `values` has shape (readings,) and
+    `truth` (samples, readings). `parameters` maps further unknowns to their priors; each arrives
+    with shape (samples, 1). `simulate(truth, rng, **parameters)` draws readings. Without it there
+    is no p-value, and no measurement can be predicted.
+    """
+
+    log_density: Callable[..., Any]
+    parameters: Any = None
+    simulate: Callable[..., Any] | None = None
+
+    def __post_init__(self) -> None:
+        if not (callable(self.log_density) and (self.simulate is None or callable(self.simulate))):
+            raise UqpopError("Custom's log_density and simulate must be functions.")
+        given = {} if self.parameters is None else self.parameters
+        if not isinstance(given, Mapping):
+            raise UqpopError(f"parameters must map names to their priors, not {given!r:.80}.")
+        laws = {name: as_law(law, f'"{name}"') for name, law in given.items()}
+        settle(self, parameters={n: as_quantity(law, f'"{n}"', False) for n, law in laws.items()})
+
+    @property
+    def can_draw(self) -> bool:
+        return self.simulate is not None
+
+    def unknowns(self, name: str) -> dict[str, Law]:
+        return self.parameters
+
+    def resolution(self, values: FloatArray, unknowns: FloatArray) -> float:
+        return 0.0
+
+    def _call(self, which: str, unknowns: FloatArray, *arguments: Any) -> FloatArray:
+        keywords = dict(zip(self.parameters, unknowns.T[:, :, None].copy(), strict=True))
+        try:
+            return np.asarray(getattr(self, which)(*arguments, **keywords), float)
+        except Exception as error:
+            raise UqpopError(f"Custom's {which} failed: {error_text(error)}") from error
+
+    def log_likelihood(
+        self, values: FloatArray, truth: FloatArray, unknowns: FloatArray
+    ) -> FloatArray:
+        terms = self._call("log_density", unknowns, values.copy(), truth.copy())
+        if terms.shape not in (truth.shape, truth.shape[:1]):
+            raise UqpopError(
+                f"Custom's log_density must give shape {truth.shape} or {truth.shape[:1]}, which "
+                f"is (samples, readings) or (samples,), not {terms.shape}."
+            )
+        total = terms.reshape(len(truth), -1).sum(axis=1)
+        return np.where(np.isfinite(truth).all(axis=1), total, -np.inf)
+
+    def residuals(self, values: FloatArray, truth: FloatArray, unknowns: FloatArray) -> FloatArray:
+        return np.zeros(truth.shape)
+
+    def draw(self, truth: FloatArray, unknowns: FloatArray, scores: FloatArray) -> FloatArray:
+        if not self.can_draw:
+            raise UqpopError("This needs simulated readings. Give Custom a simulate= function.")
+        rng = np.random.default_rng(np.frombuffer(scores[:4, 0].tobytes(), np.uint32))
+        readings, known = np.full(truth.shape, np.nan), np.isfinite(truth).all(axis=1)
+        drawn = self._call("simulate", unknowns[known], truth[known], rng)
+        if drawn.shape != (wanted := truth[known].shape):
+            raise UqpopError(f"Custom's simulate must give shape {wanted}, not {drawn.shape}.")
+        readings[known] = drawn
+        return readings
+
+
+@storable
+@dataclass(frozen=True)
+class Simulated(Noise):
+    """The output of a random simulator, which is itself a reading and has no likelihood."""
+
+    @property
+    def has_density(self) -> bool:
+        return False
+
+    def log_likelihood(
+        self, values: FloatArray, truth: FloatArray, unknowns: FloatArray
+    ) -> FloatArray:
+        raise UqpopError('A simulated output has no likelihood. Use method="abc".')
+
+    def residuals(self, values: FloatArray, truth: FloatArray, unknowns: FloatArray) -> FloatArray:
+        return np.zeros(truth.shape)
+
+    def draw(self, truth: FloatArray, unknowns: FloatArray, scores: FloatArray) -> FloatArray:
+        return truth
