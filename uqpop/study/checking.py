@@ -10,11 +10,11 @@ from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.inference.methods import METHODS
 from uqpop.models import Model, count_stored, run_points
 from uqpop.population.inversion import ESTIMATORS
+from uqpop.report.style import visible
 from uqpop.study import models, offline, online
 from uqpop.study.file import Study
 from uqpop.study.individuals import Fleet, read_fleet
 from uqpop.study.outputs import Vocabulary, curve_of
-from uqpop.study.overview import visible
 from uqpop.study.stages import require_safe, up_to_date
 from uqpop.study.state import Outcome
 from uqpop.study.tables import read_runs

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from uqpop.display import MOST_ROWS_SHOWN, Printable, number
-from uqpop.study.outputs import curve_of
+from uqpop.report.style import unit_of, visible
 
 # What fits a terminal's width, and a glance. The table file has everything.
 MOST_QUANTITIES_SHOWN, MOST_REASONS_SHOWN = 4, 5
@@ -25,7 +25,7 @@ class Overview(Printable):
         names = [name.removesuffix("_mean") for name in self.table if name.endswith("_mean")]
         if len(names) > MOST_QUANTITIES_SHOWN:
             names = [*names[: MOST_QUANTITIES_SHOWN - 1], names[-1]]
-        units = [self.units.get(curve_of(name)) for name in names]
+        units = [unit_of(name, self.units) for name in names]
         labels = [f"{n} ({unit})" if unit else n for n, unit in zip(names, units, strict=True)]
         rows = [[str(self.table.index.name), *labels, "gain", "status"]]
         shown = self.table.head(MOST_ROWS_SHOWN)
@@ -45,8 +45,3 @@ class Overview(Printable):
 
 def _plus_minus(mean: float, sd: float) -> str:
     return f"{number(mean, sd)} ± {sd:.3g}" if np.isfinite(mean) else ""
-
-
-def visible(text: object) -> str:
-    """A user's text without the control characters that a terminal would obey."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
