@@ -9,7 +9,7 @@ import numpy as np
 
 from uqpop.inference import Posterior, Prior
 from uqpop.report import style
-from uqpop.report.densities import Marginal, correlation, heights, plane
+from uqpop.report.densities import Marginal, correlation, plane
 from uqpop.report.style import Scale
 
 if TYPE_CHECKING:
@@ -147,15 +147,14 @@ def _regions(
     axes: "Axes", across: Quantity, up: Quantity, lines: Mapping[str, dict[str, Any]]
 ) -> None:
     *others, main = (label for label in across.marginals if label in up.marginals)
-    x, y, mass = plane(across.marginals[main], up.marginals[main])
-    levels = heights(mass, SHARES)
+    x, y, mass, levels = plane(across.marginals[main], up.marginals[main], SHARES)
     if _is_flat(levels):
         axes.contourf(x, y, mass, [0, levels[-1]], colors=[style.PALE])
     else:
         axes.contourf(x, y, mass, levels, colors=[style.LIGHT, style.BLUE], alpha=0.8)
     for label in others:
-        x, y, mass = plane(across.marginals[label], up.marginals[label])
-        if not _is_flat(levels := heights(mass, SHARES)):
+        x, y, mass, levels = plane(across.marginals[label], up.marginals[label], SHARES)
+        if not _is_flat(levels):
             line = {f"{key}s": [value] for key, value in lines[label].items()}
             axes.contour(x, y, mass, levels[:1], **line)
     axes.set(xlim=across.limits, ylim=up.limits, xlabel=across.scale.label, ylabel=up.scale.label)

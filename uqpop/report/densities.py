@@ -77,8 +77,12 @@ class Marginal:
         return self.values + np.random.default_rng(0).uniform(-0.5, 0.5, len(self.values))
 
 
-def plane(one: Marginal, other: Marginal) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """A grid's x and y and the probability near each node, for two marginals of one sample."""
+def plane(one: Marginal, other: Marginal, shares: tuple[float, ...]) -> tuple[FloatArray, ...]:
+    """The joint density of two marginals of one sample, as `contour` takes it.
+
+    That is x, y, the density, and its heights: one around each of the falling `shares` of the
+    samples' weight, and one above the peak.
+    """
     x, y, weights = one.spread_out(), other.spread_out(), one.weights * (other.weights > 0)
     slope, centre = 0.0, weights @ x
     if abs(ridge := correlation(x, y, weights)) > RIDGE:
@@ -93,18 +97,15 @@ def plane(one: Marginal, other: Marginal) -> tuple[FloatArray, FloatArray, Float
     mass = np.bincount(places, weights[inside], PLANE_BINS**2).reshape(PLANE_BINS, PLANE_BINS)
     # Under Scott's bandwidth: the samples are evenly spread, and more would blur a curved ridge.
     widths = 0.8 * np.array([other.spread, one.spread]) * effective_size(weights) ** (-1 / 6)
-    mass = gaussian_filter(mass, np.maximum(widths / cells[::-1], 1.0))
+    smooth = gaussian_filter(mass, np.maximum(widths / cells[::-1], 1.0))
+    order = np.argsort(-smooth, axis=None)
+    held = np.cumsum(mass.ravel()[order])
+    ends = np.searchsorted(held, np.minimum(shares, held[-1]))
+    heights = smooth.ravel()[order[np.r_[ends, 0]]] * (1 + 1e-9 * np.arange(len(shares) + 1))
     # One more node at each end carries the contours out to the edges.
     nodes = np.r_[0, np.arange(PLANE_BINS) + 0.5, PLANE_BINS]
     across, up = np.meshgrid(one.low + nodes * cells[0], other.low + nodes * cells[1])
-    return across, up + slope * (across - centre), np.pad(mass, 1, "edge")
-
-
-def heights(mass: FloatArray, shares: tuple[float, ...]) -> FloatArray:
-    """The heights of a `plane` above which lie these falling shares, and one above its peak."""
-    ordered = np.sort(mass[1:-1, 1:-1], axis=None)[::-1]
-    found = ordered[np.searchsorted(np.cumsum(ordered), np.array(shares) * ordered.sum())]
-    return np.append(found, ordered[0]) * (1 + 1e-9 * np.arange(len(shares) + 1))
+    return across, up + slope * (across - centre), np.pad(smooth, 1, "edge"), heights
 
 
 def correlation(x: FloatArray, y: FloatArray, weights: FloatArray) -> float:

@@ -7,7 +7,7 @@ from uqpop.errors import UqpopError
 from uqpop.inference import Posterior
 from uqpop.report import style
 from uqpop.report.corner import Quantity
-from uqpop.report.densities import heights, plane
+from uqpop.report.densities import plane
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,8 +39,8 @@ def three_panels(posterior: Posterior, parameters: Sequence[str] | None = None) 
     figure = style.new_figure(10, 3.8)
     axes = figure.subplots(1, 3, sharex=True, sharey=True)
     for axis, (title, result) in zip(axes, panels.items(), strict=True):
-        x, y, mass = plane(across.marginals[title], up.marginals[title])
-        axis.contourf(x, y, mass, heights(mass, SHARES), colors=COLOURS)
+        regions = plane(across.marginals[title], up.marginals[title], SHARES)
+        axis.contourf(*regions, colors=COLOURS)
         axis.plot(across.scale(result.mean[names[0]]), up.scale(result.mean[names[1]]), **_MEAN)
         axis.set_title(f"{title}\nKL {result.kl:.2f} nats", fontsize=11)
         axis.set(xlabel=across.scale.label, xlim=across.limits, ylim=up.limits)
