@@ -1,12 +1,12 @@
 """The public ways to get a prior: from a population, from the initial distribution, from a file."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from uqpop.arrays import Seed, generator, sobol_normal
-from uqpop.errors import UqpopError, require_count
+from uqpop.errors import UqpopError, require_count, require_known
 from uqpop.files import PathLike, Record, read_archive
 from uqpop.inference import storage
 from uqpop.inference.background import Background
@@ -16,10 +16,21 @@ from uqpop.inference.noise import noise_moments
 from uqpop.inference.prior import Posterior, Prior
 from uqpop.inference.refusals import trusted_part
 from uqpop.models import Model
-from uqpop.population.description import describe_distributions, describe_table
-from uqpop.population.inversion import invert
-from uqpop.population.samples import Samples
+from uqpop.population.curves import MODEL_ERRORS, from_curves
+from uqpop.population.description import (
+    Description,
+    describe_distributions,
+    describe_table,
+    output_names,
+)
+from uqpop.population.directions import MOST_DIRECTIONS, independent_outputs
+from uqpop.population.inversion import ESTIMATORS, invert
+from uqpop.population.records import is_plain, read_records
+from uqpop.population.samples import FEW_COLUMNS, Samples
 from uqpop.surrogate import Surrogate
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 SAMPLES, LEAST_SAMPLES, MOST_SAMPLES = 2**16, 2**12, 2**22
 
@@ -31,37 +42,78 @@ def population_prior(
     *,
     conditions: Mapping[str, Any] | None = None,
     estimator: str = "auto",
+    model_error: str = "auto",
     samples: int = SAMPLES,
     seed: Seed = None,
 ) -> Prior:
     """The prior whose outputs follow a population's, by data-consistent inversion.
 
     `population` is `{output: distribution}`, with a tuple of outputs for a joint distribution, or
-    a DataFrame with one row per individual. `noise` is that table's measurement noise, which is
-    taken out. `conditions` are those under which the population was observed. `estimator="kde"`
-    is the paper's plain kernel estimate, which is checked but never corrected.
+    a DataFrame with one row per individual; rows that share a label of a named index are one
+    individual. `noise` is that table's measurement noise, which is taken out. `conditions` are
+    those under which the population was observed, unless the table has columns for them.
+
+    `estimator="kde"` is the paper's plain kernel estimate, which is checked but never corrected,
+    and `"hierarchical"` is hierarchical Bayes. What the model cannot reproduce in a table is
+    learned as its error, or refused if gross: `model_error="always"` learns even that, and
+    `"never"` carries none of it to individuals.
     """
+    require_known([estimator], ESTIMATORS, "estimator")
+    require_known([model_error], MODEL_ERRORS, "model_error setting")
     rng = generator(seed)
-    initial = _initial_samples(model, samples, rng)
-    if hasattr(population, "columns"):
+    initial, error = _initial_samples(model, samples, rng), ModelError(model)
+    if not hasattr(population, "columns"):
+        _require_distributions(population, noise, estimator)
+        description = describe_distributions(model, population, conditions, rng)
+        updated, check = invert(description, initial, estimator, rng)
+    else:
         moments = {} if noise is None else noise_moments(model, noise)
-        description = describe_table(model, population, moments, conditions)
-    elif not isinstance(population, Mapping) or not population:
+        if table := _invertible(initial, population, moments, conditions, estimator):
+            updated, check = invert(table, initial, estimator, rng)
+        else:
+            records = read_records(model, population, moments, conditions, rng)
+            updated, check, learned = from_curves(records, initial, estimator, model_error, rng)
+            error = ModelError(model, learned)
+    trusted_part(updated.samples, updated.cloud, updated.ratio.probe.setting[None], "population")
+    return Prior(Background(initial, updated.ratio, updated.samples, updated.cloud, error), check)
+
+
+def _require_distributions(population: Any, noise: Any, estimator: str) -> None:
+    if not isinstance(population, Mapping) or not population:
         raise UqpopError(
             "population must be {output: distribution} or a DataFrame with one row per individual, "
             f"not {population!r}. uq.read_table reads one from a file."
         )
-    elif noise:
+    if noise:
         raise UqpopError(
             "noise= describes a table of measurements. A population given as a distribution is "
             "taken to be that of the true outputs."
         )
-    else:
-        description = describe_distributions(model, population, conditions, rng)
-    updated, check = invert(description, initial, estimator, rng)
-    trusted_part(updated.samples, updated.cloud, description.probe.setting[None], "population")
-    error = ModelError(model)
-    return Prior(Background(initial, updated.ratio, updated.samples, updated.cloud, error), check)
+    if estimator == "hierarchical":
+        raise UqpopError("Hierarchical Bayes needs a table of individuals, not a distribution.")
+
+
+def _invertible(
+    initial: Samples,
+    table: "pd.DataFrame",
+    noise: Mapping[int, tuple[float, float]],
+    conditions: Mapping[str, Any] | None,
+    estimator: str,
+) -> Description | None:
+    """The table's description if its columns can be inverted as they stand, without fitting."""
+    model = initial.model
+    width, plain = len(output_names(model, table)), is_plain(model, table)
+    if estimator == "kde":
+        if not plain or width > FEW_COLUMNS:
+            raise UqpopError(
+                f'The estimator "kde" takes up to {FEW_COLUMNS} columns and one row for each '
+                'individual, all under the same conditions. Use "auto".'
+            )
+        return describe_table(model, table, noise, conditions)
+    if estimator != "auto" or not plain or width > min(len(model.initial), MOST_DIRECTIONS):
+        return None
+    description = describe_table(model, table, noise, conditions)
+    return description if len(independent_outputs(description, initial)) == width else None
 
 
 def standard_prior(model: Model, *, samples: int = SAMPLES, seed: Seed = None) -> Prior:

@@ -1,12 +1,15 @@
 """How far the true outputs may lie from those that the model gives."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from uqpop.arrays import FloatArray
-from uqpop.inference.readings import Sites
+from uqpop.arrays import FloatArray, IntArray
+from uqpop.inference.noise import Additive, Noise, Normal, Unknown
+from uqpop.inference.readings import Readings, Sites
 from uqpop.models import Model
+from uqpop.population.discrepancy import Discrepancy
 from uqpop.storable import storable
 
 # A surrogate's error changes sign several times across each input's range. This is the distance,
@@ -20,14 +23,48 @@ class ModelError:
     """A normal error in the outputs, which repeated readings of one site share."""
 
     model: Model
+    learned: Discrepancy | None = None  # what a population's curves showed
+
+    @property
+    def notes(self) -> list[str]:
+        """A line about the learned error, if there is one."""
+        return [self.learned.summary] if self.learned else []
+
+    def beside(self, readings: Sequence[Readings]) -> "ModelError":
+        """The error that remains once these readings' own noise is allowed for."""
+        if not self.learned:
+            return self
+        columns = np.concatenate([group.sites.columns for group in readings])
+        variances = [_variances(group.noise, len(group.values)) for group in readings]
+        return self.beside_variances(columns, np.concatenate(variances))
+
+    def beside_noise(self, entries: Mapping[str, tuple[IntArray, Noise]]) -> "ModelError":
+        """The same for new readings, whose noise is given as by `noise_by_name`."""
+        if not self.learned or not entries:
+            return self
+        columns = np.concatenate([own for own, _ in entries.values()])
+        variances = [_variances(noise, len(own)) for own, noise in entries.values()]
+        return self.beside_variances(columns, np.concatenate(variances))
+
+    def beside_variances(self, columns: IntArray, variances: FloatArray) -> "ModelError":
+        """The same for noise of these variances in these columns."""
+        if not self.learned:
+            return self
+        return replace(self, learned=self.learned.beside(columns, variances))
 
     def mean(self, sites: Sites) -> FloatArray:
         """The error's mean, shape (sites,)."""
-        return np.zeros(len(sites))
+        if not self.learned:
+            return np.zeros(len(sites))
+        return self.learned.at(sites.columns, sites.settings)[0]
 
     def sd(self, sites: Sites) -> FloatArray:
         """The error's standard deviation, shape (sites,)."""
-        return self.model.error_sd(sites.columns)
+        sd = self.model.error_sd(sites.columns)
+        if not self.learned:
+            return sd
+        _, loadings, variance = self.learned.at(sites.columns, sites.settings)
+        return np.sqrt(sd**2 + (loadings**2).sum(axis=1) + variance)
 
     def covariance(self, sites: Sites) -> FloatArray:
         """The error's covariance, shape (sites, sites)."""
@@ -37,7 +74,22 @@ class ModelError:
             covariance *= np.exp(
                 -0.5 * (np.subtract.outer(scores, scores) / CORRELATION_LENGTH) ** 2
             )
+        if self.learned:
+            _, loadings, variance = self.learned.at(sites.columns, sites.settings)
+            site = Sites.distinct([sites])[1][0]
+            covariance += loadings @ loadings.T + np.equal.outer(site, site) * variance
         return covariance
+
+
+def _variances(noise: Noise, count: int) -> FloatArray:
+    """How much of a table's independent scatter this noise can stand for, in each reading."""
+    if isinstance(noise, Normal):
+        return np.broadcast_to(noise.sd**2, count)
+    if isinstance(noise, Additive):
+        ends = noise.law.from_scores(np.array([[-1.0], [1.0]]))
+        return np.full(count, (np.ptp(ends) / 2) ** 2)
+    # A level that is inferred takes up all of it. Other noise has no one size, and takes up none.
+    return np.full(count, np.inf if isinstance(noise, Unknown) else 0.0)
 
 
 def square_root(covariance: FloatArray) -> FloatArray:

@@ -5,7 +5,7 @@ import numpy as np
 from uqpop.arrays import FloatArray
 from uqpop.errors import UqpopError, quoted
 from uqpop.population.description import Description
-from uqpop.population.samples import Samples
+from uqpop.population.samples import Probe, Samples
 from uqpop.sampling.newton import jacobian
 
 POINTS = 64
@@ -35,7 +35,7 @@ def independent_outputs(description: Description, initial: Samples) -> list[int]
         )
     if len(varying) == 1:
         return [0]
-    slopes = _slopes(description, initial.scores[defined[:POINTS]])
+    slopes = slopes_at(probe, initial.scores[defined[:POINTS]])
     floor = np.maximum(ERROR_MARGIN * model.error_sd(probe.columns), RESOLUTION * _size(slopes))
     floor = np.maximum(floor, np.sqrt(np.diag(description.noise)) / 3) + np.finfo(float).tiny
     kept: list[int] = []
@@ -45,9 +45,7 @@ def independent_outputs(description: Description, initial: Samples) -> list[int]
         if kept and clarity[best] <= 1:
             break
         kept.append(best)
-        length = np.linalg.norm(slopes[:, best], axis=1, keepdims=True)
-        unit = slopes[:, best] / np.where(length > 0, length, 1)
-        slopes = slopes - (slopes @ unit[:, :, None]) * unit[:, None, :]
+        slopes = without(slopes, best)
     if len(kept) > MOST_DIRECTIONS:
         raise UqpopError(
             f"The population has {len(kept)} independent outputs; the limit is {MOST_DIRECTIONS}. "
@@ -56,9 +54,8 @@ def independent_outputs(description: Description, initial: Samples) -> list[int]
     return sorted(kept)
 
 
-def _slopes(description: Description, scores: FloatArray) -> FloatArray:
+def slopes_at(probe: Probe, scores: FloatArray) -> FloatArray:
     """Derivatives, shape (points, outputs, parameters); an integer's is taken over whole steps."""
-    probe = description.probe
     outputs = probe(scores)
     slopes = jacobian(probe, scores, outputs)
     for column in np.flatnonzero(probe.model.initial.discrete):
@@ -66,6 +63,13 @@ def _slopes(description: Description, scores: FloatArray) -> FloatArray:
         moved[:, column] = np.roll(scores[:, column], 1)
         slopes[:, :, column] = np.nan_to_num(probe(moved) - outputs)
     return slopes
+
+
+def without(slopes: FloatArray, output: int) -> FloatArray:
+    """What is left of the slopes while this output stays fixed."""
+    length = np.linalg.norm(slopes[:, output], axis=1, keepdims=True)
+    unit = slopes[:, output] / np.where(length > 0, length, 1)
+    return slopes - (slopes @ unit[:, :, None]) * unit[:, None, :]
 
 
 def _size(slopes: FloatArray) -> FloatArray:

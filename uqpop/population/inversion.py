@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from uqpop.arrays import FloatArray
-from uqpop.errors import UqpopError, quoted, require_known
+from uqpop.errors import UqpopError, quoted
 from uqpop.population.check import Check, misplaced_mass
 from uqpop.population.description import Description
 from uqpop.population.directions import independent_outputs
@@ -17,7 +17,7 @@ from uqpop.population.samples import Samples
 from uqpop.population.single import single_ratio
 from uqpop.sampling.weights import quantiles, resample
 
-ESTIMATORS = ("auto", "kde")
+ESTIMATORS = ("auto", "kde", "hierarchical")
 # Misplacing more than this can move a mean by more than a tenth of a standard deviation.
 MOST_MISPLACED = 0.1
 SHOWN_DRAWS = 4096
@@ -27,7 +27,6 @@ def invert(
     description: Description, initial: Samples, estimator: str, rng: np.random.Generator
 ) -> tuple[Updated, Check]:
     """The updated density, with its ratio normalised, and its check."""
-    require_known([estimator], ESTIMATORS, "estimator")
     inside = within_range(description, initial)
     if description.is_table:
         description = replace(description, rows=description.rows[inside])
@@ -91,11 +90,12 @@ def _require_agreement(description: Description, kept: list[int], updated: Updat
         )
         # Kolmogorov's bound at the 0.1% level allows for the size of a table.
         if gap > MOST_MISPLACED / 2 + 1.95 / np.sqrt(len(seen)):
+            low, high = np.quantile(seen, [0.05, 0.95])
             inverted = quoted(description.probe.subset(kept).labels)
             raise UqpopError(
                 f'In the model "{label}" follows from {inverted}, which puts 90% of it between '
-                f"{cuts[0]:.4g} and {cuts[-1]:.4g}; the population has {np.quantile(seen, 0.05):.4g} "
-                f"to {np.quantile(seen, 0.95):.4g}. Check the model, or leave one of them out."
+                f"{cuts[0]:.4g} and {cuts[-1]:.4g}; the population has {low:.4g} to {high:.4g}. "
+                "Check the model, or leave one of them out."
             )
 
 

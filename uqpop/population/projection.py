@@ -1,0 +1,121 @@
+"""Curves that fix only some directions of the parameters: a few fitted outputs are inverted.
+
+Those outputs are read off each individual's fit, so they hold what the whole curve says, without
+the model's error and under the same conditions for everyone.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from uqpop.arrays import FloatArray, IntArray
+from uqpop.errors import UqpopError
+from uqpop.population.description import Description
+from uqpop.population.directions import MOST_DIRECTIONS, RESOLUTION, slopes_at, without
+from uqpop.population.fits import Fits
+from uqpop.population.inversion import invert
+from uqpop.population.ratio import Term, Updated
+from uqpop.population.samples import Probe, Samples
+from uqpop.population.scatter import Scatter
+from uqpop.population.watch import Watch
+from uqpop.sampling.newton import jacobian
+from uqpop.storable import storable
+
+CANDIDATES, GUARDS, POINTS = 64, 16, 16
+# A fitted output is left out if its variance is this many times the usual one, and not slight.
+VAGUE = 25.0
+# A curve may stray this many times further from the population than its inverted outputs do.
+LEVER = 4.0
+
+
+@storable
+@dataclass(frozen=True)
+class Fence:
+    """Rules out parameters that match the inverted outputs but not the rest of the curve."""
+
+    probe: Probe
+    inverted: int  # the first columns
+    centre: FloatArray
+    scale: FloatArray
+    radius: float
+
+    def log_density(self, points: FloatArray) -> FloatArray:
+        """0 at the scores whose curves are like the population's, and −∞ at others."""
+        distances = np.nan_to_num(np.abs(self.probe(points) - self.centre) / self.scale)
+        allowed = self.radius + LEVER * distances[:, : self.inverted].max(axis=1)
+        return np.where(distances.max(axis=1) <= allowed, 0.0, -np.inf)
+
+
+def projected(
+    scatter: Scatter, fits: Fits, rank: int, initial: Samples, rng: np.random.Generator
+) -> tuple[Updated, float]:
+    """The updated density for curves with `rank` directions, and the share out of reach."""
+    if rank > MOST_DIRECTIONS:
+        raise UqpopError(
+            f"The population fixes {rank} directions of the parameters, but not all of them; the "
+            f'limit is then {MOST_DIRECTIONS}. Fix the idle parameters, or use "hierarchical".'
+        )
+    sites = Watch.of_cells(scatter, CANDIDATES)
+    pivots = _pivots(sites, fits.scores, rank)
+    updated, check = invert(_fitted(sites.probe.subset(pivots), fits, rank), initial, "auto", rng)
+    guards = np.r_[pivots, np.arange(len(sites.who))[:: 1 + len(sites.who) // GUARDS]]
+    probe = sites.probe.subset(guards)
+    outputs = probe(fits.scores)
+    centre = np.nanmean(outputs, axis=0)
+    scale = np.sqrt(np.nanvar(outputs, axis=0) + scatter.variance[sites.cells[guards]])
+    radius = float(np.nanmax(np.abs(outputs - centre) / scale))
+    fence = Fence(probe, len(pivots), centre, scale, radius)
+    log_factor = fence.log_density(updated.samples.scores)
+    if updated.cloud.weights[np.isinf(log_factor)].sum() < 0.002:
+        return updated, check.unreachable
+    ratio = updated.ratio.extended(Term(fence, "scores", tuple(range(fits.scores.shape[1]))))
+    fenced = updated.under(ratio, updated.cloud.log_tilt + log_factor)
+    if fenced.is_thin(initial):
+        fenced = Updated.by_sampling(ratio, initial, rng)
+    return fenced.normalised(), check.unreachable
+
+
+def _pivots(sites: Watch, scores: FloatArray, rank: int) -> IntArray:
+    """The sites that respond most, each given the earlier ones, over the whole population."""
+    slopes = slopes_at(sites.probe, scores[:: 1 + len(scores) // POINTS])
+    slopes /= np.sqrt(sites.scatter.variance[sites.cells])[:, None]
+    # An integer parameter has no slope, so the fits' rank leaves it out.
+    most = rank + int(sites.probe.model.initial.discrete.sum())
+    kept: list[int] = []
+    floor = 0.0
+    while len(kept) < min(most, MOST_DIRECTIONS):
+        # A low quantile prefers a site that responds in everyone, and so does not fold.
+        sizes = np.linalg.norm(slopes, axis=2)
+        sizes = np.quantile(sizes, 0.1, axis=0) + 0.01 * sizes.mean(axis=0)
+        if kept and sizes.max() <= floor:
+            break
+        kept.append(int(sizes.argmax()))
+        floor = max(floor, RESOLUTION * sizes.max())
+        slopes = without(slopes, kept[-1])
+    return np.array(sorted(kept))
+
+
+def _fitted(probe: Probe, fits: Fits, rank: int) -> Description:
+    """The table of these outputs at each individual's fit, without the initial density's pull."""
+    outputs = probe(fits.scores)
+    slopes = jacobian(probe, fits.scores, outputs)
+    sizes, axes = np.linalg.eigh(fits.information)
+    along = slopes @ axes
+    seen = (np.arange(sizes.shape[1])[::-1] < rank) & (sizes > RESOLUTION**4 * sizes[:, -1:])
+    inverse = np.divide(1, sizes, out=np.zeros_like(sizes), where=seen)
+    steps = inverse * (fits.gradient[:, None] @ axes)[:, 0]
+    rows = outputs + (along @ steps[:, :, None])[:, :, 0]
+    noise = (along * inverse[:, None]) @ along.mT
+    variances = (along**2 * np.where(seen, inverse, 1 / (1 + sizes.clip(0)))[:, None]).sum(axis=2)
+    spread = np.nanvar(outputs, axis=0)
+    clear = (variances <= np.maximum(VAGUE * np.median(variances, axis=0), 0.1 * spread)).all(
+        axis=1
+    )
+    clear &= np.isfinite(rows).all(axis=1)
+    common = noise[clear].mean(axis=0)
+    if (np.diag(common) < 1e-6 * spread).all():
+        rows, common = (
+            np.where(np.abs(rows - outputs) ** 2 < 1e-14 * spread, outputs, rows),
+            0 * common,
+        )
+    return Description(probe, rows[clear], common, True, np.zeros(len(common), np.intp))

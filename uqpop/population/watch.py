@@ -1,0 +1,95 @@
+"""A few of a table's sites, at which a prior built from fits is held against the table itself."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from uqpop.arrays import FloatArray, IntArray
+from uqpop.errors import UqpopError, quoted
+from uqpop.population.check import Check, misplaced_mass
+from uqpop.population.inversion import MOST_MISPLACED, SHOWN_DRAWS
+from uqpop.population.ratio import Updated
+from uqpop.population.samples import Probe, Samples
+from uqpop.population.scatter import Scatter
+from uqpop.sampling.target import Cloud
+from uqpop.sampling.weights import resample
+
+WATCHED = 6
+
+
+@dataclass(frozen=True)
+class Watch:
+    """Sites named by an individual and one of its readings."""
+
+    scatter: Scatter
+    who: IntArray
+    readings: IntArray
+
+    @classmethod
+    def of_cells(cls, scatter: Scatter, most: int = WATCHED) -> "Watch":
+        """A site in each of up to `most` well-read cells, spread evenly over the table."""
+        cells, records = scatter.cells, scatter.cells.records
+        full = np.flatnonzero(cells.counts >= cells.counts.max() / 2)
+        if len(cells.anchors) > 1:
+            anchors = cells.anchors[full // len(records.columns)]
+            full = full[np.argsort(anchors[:, np.ptp(anchors, axis=0).argmax()], kind="stable")]
+        chosen = full[np.unique(np.linspace(0, len(full) - 1, most).round().astype(np.intp))]
+        places = np.flatnonzero(records.seen)
+        read, first = np.unique(cells.index.ravel()[places], return_index=True)
+        places = places[first[np.searchsorted(read, chosen)]]
+        return cls(scatter, *np.divmod(places, records.values.shape[1]))
+
+    @cached_property
+    def probe(self) -> Probe:
+        """The model at these sites."""
+        return self.scatter.cells.records.probe(self.who, self.readings)
+
+    @property
+    def cells(self) -> IntArray:
+        """Each site's cell."""
+        return self.scatter.cells.index[self.who, self.readings]
+
+    def simulated(self, scores: FloatArray, rng: np.random.Generator) -> FloatArray:
+        """Readings of individuals with these scores, with the model's error and the noise."""
+        return self.probe(scores) + self.scatter.draw(self.cells, len(scores), rng)
+
+    def observed(self, scores: FloatArray, rng: np.random.Generator) -> FloatArray:
+        """The table's readings here; simulated from `scores` for those not read just here."""
+        records = self.scatter.cells.records
+        turns = self.readings // len(records.columns)
+        here = (records.settings[:, turns] == records.settings[self.who, turns]).all(axis=2)
+        here &= records.seen[:, self.readings]
+        return np.where(here, records.values[:, self.readings], self.simulated(scores, rng))
+
+
+def checked(
+    watch: Watch,
+    updated: Updated,
+    scores: FloatArray,
+    initial: Samples,
+    unreachable: float,
+    estimator: str,
+    rng: np.random.Generator,
+) -> Check:
+    """The check of a prior against individuals with these `scores`. A bad one is refused."""
+    observed = watch.observed(scores, rng)
+    drawn = updated.cloud.scores[resample(updated.cloud.weights, SHOWN_DRAWS, rng)]
+    shown = watch.simulated(drawn, rng)
+    misplaced = 0.0
+    # Cells are cut from the first columns, so each column takes a turn at the front.
+    for turn in range(shown.shape[1]):
+        points, rows = (np.roll(part, -turn, axis=1) for part in (shown, observed))
+        points, rows = (np.nan_to_num(part, nan=np.finfo(float).max / 4) for part in (points, rows))
+        share = misplaced_mass(points, Cloud.of_initial(drawn), rows, len(rows))
+        misplaced += share / shown.shape[1]
+    # A normal population is the premise of hierarchical Bayes, so its misfit is only reported.
+    if estimator == "auto" and misplaced > MOST_MISPLACED + 1.5 / np.sqrt(len(observed)):
+        raise UqpopError(
+            f"No prior was found that reproduces the population's {quoted(watch.probe.labels)}: "
+            f"the best misplaces {misplaced:.0%} of it. Narrow the initial range so that each "
+            "individual has one best fit, or give fewer outputs."
+        )
+    predicted = watch.probe(initial.scores[:SHOWN_DRAWS])
+    labels, size = tuple(watch.probe.labels), updated.cloud.effective_size
+    return Check(labels, observed, shown, predicted, misplaced, unreachable, size, estimator)
