@@ -18,15 +18,21 @@ _HOMES = {
     "Posterior": "uqpop.inference",
     "Prior": "uqpop.inference",
     "Unknown": "uqpop.inference",
+    "infer_file": "uqpop.inference.fleet",
     "load": "uqpop.inference",
     "population_prior": "uqpop.inference",
     "standard_prior": "uqpop.inference",
     "validate": "uqpop.analysis.validation",
+    "bayes_factors": "uqpop.analysis.evidence",
     "cross_validate": "uqpop.analysis.cross_validation",
     "rank_measurements": "uqpop.analysis.design",
     "read_table": "uqpop.tables",
 }
-_MODULES = {"dogbone": "uqpop.dogbone", "linear_gaussian": "uqpop.analysis.linear_gaussian"}
+_MODULES = {
+    "noise": "uqpop.inference.noise",
+    "dogbone": "uqpop.dogbone",
+    "linear_gaussian": "uqpop.analysis.linear_gaussian",
+}
 
 __all__ = ["UqpopError", "__version__"]
 __all__ += [*_HOMES, *_MODULES]

@@ -6,7 +6,8 @@ import numpy as np
 
 from uqpop.inference.background import Background
 from uqpop.inference.likelihood import Likelihood
-from uqpop.inference.methods import Solution, solve
+from uqpop.inference.linear import Linear, conjugate_noise
+from uqpop.inference.methods import Solution, chosen, solve
 from uqpop.inference.refusals import IMPOSSIBLE, misfit_refusal, require_in_range, trusted_part
 from uqpop.inference.typicality import ATYPICAL, p_value
 from uqpop.storable import storable
@@ -31,15 +32,21 @@ def answer(
     rng: np.random.Generator,
 ) -> Answer:
     """The posterior under the prior; under the initial distribution if the data are atypical."""
+    method, conjugate = chosen(likelihood, method), conjugate_noise(likelihood)
     if check:
         require_in_range(background, likelihood)
-    usualness = p_value(background, likelihood)
+    if conjugate:
+        usualness = Linear(background, likelihood).regression.p_value
+    else:
+        usualness = p_value(background, likelihood)
     atypical = check and usualness < ATYPICAL
     solution = solve(background.standard if atypical else background, likelihood, method, rng)
-    refusal = misfit_refusal(likelihood, solution) if check else None
+    # These two refuse for themselves what they cannot reach.
+    judged = check and not conjugate and method != "abc"
+    refusal = misfit_refusal(likelihood, solution) if judged else None
     if refusal and background.ratio and not atypical:
         # Nothing in the population fits; something in the initial range may.
-        usualness, atypical = min(usualness, IMPOSSIBLE), True
+        usualness, atypical = min(IMPOSSIBLE, usualness), True
         solution = solve(background.standard, likelihood, method, rng)
         refusal = misfit_refusal(likelihood, solution)
     if refusal:

@@ -15,8 +15,8 @@ from uqpop.inference.noise import (
     Biased,
     Censored,
     Conjugate,
-    Discrepancy,
     Embedded,
+    KennedyOHagan,
     Noise,
     Places,
     by_instrument,
@@ -63,7 +63,9 @@ class Forecast:
     def readings_needed(likelihood: Likelihood | None) -> int:
         """How many readings each sample must hold beside its outputs."""
         groups = likelihood.others if likelihood else []
-        return sum(len(group.values) for group, _ in groups if isinstance(group.noise, Discrepancy))
+        return sum(
+            len(group.values) for group, _ in groups if isinstance(group.noise, KennedyOHagan)
+        )
 
     def _entries(self, noise: Any) -> list[tuple[Noise, Places, IntArray]]:
         """Each noise, with the places and the positions among the sites that it covers."""
@@ -117,7 +119,7 @@ class Forecast:
             self._add_embedded(embedding)
         done = self._add_learned_discrepancies() if self.likelihood else []
         for kind, places, mine in self._measured:
-            if isinstance(kind, Discrepancy) and not np.isin(mine, done).all():
+            if isinstance(kind, KennedyOHagan) and not np.isin(mine, done).all():
                 self._add_discrepancy(kind, places, self.centre[:, :0], mine)
 
     def _add_embedded(self, embedding: Embedded) -> None:
@@ -134,7 +136,7 @@ class Forecast:
         for group, place in likelihood.others:
             seen = group.places
             mine = np.flatnonzero(np.isin(self.sites.columns, seen.own))
-            if isinstance(group.noise, Discrepancy) and len(mine):
+            if isinstance(group.noise, KennedyOHagan) and len(mine):
                 truth = likelihood.truth(likelihood.sites.at(self.solution.samples), extra)
                 new = self._places(group.name, seen.own, mine)
                 both = replace(
@@ -148,7 +150,7 @@ class Forecast:
         return done
 
     def _add_discrepancy(
-        self, noise: Discrepancy, places: Places, misses: FloatArray, mine: IntArray
+        self, noise: KennedyOHagan, places: Places, misses: FloatArray, mine: IntArray
     ) -> None:
         if len(mine) > MOST_READINGS:
             raise UqpopError(
@@ -166,7 +168,9 @@ class Forecast:
                     "Conjugate noise also widens the initial distribution, so it predicts only "
                     "from a posterior that was inferred with it."
                 )
-            noise = inner(kind.noise if isinstance(kind, Discrepancy | Embedded) else kind, places)
+            noise = inner(
+                kind.noise if isinstance(kind, KennedyOHagan | Embedded) else kind, places
+            )
             truth, unknowns = self.values()[:, mine], self._values_of(noise.unknowns(places.name))
             with np.errstate(all="ignore"):
                 drawn = noise.draw(truth, unknowns, self.draw(len(mine)))

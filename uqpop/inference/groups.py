@@ -7,7 +7,7 @@ import numpy as np
 
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.errors import UqpopError
-from uqpop.inference.noise import Discrepancy, Embedded, Noise, Places
+from uqpop.inference.noise import Embedded, KennedyOHagan, Noise, Places
 from uqpop.inference.noise.base import same
 from uqpop.inference.noise.entries import positions_in
 from uqpop.inference.readings import Readings
@@ -95,10 +95,10 @@ def embedding_of(noises: Sequence[Noise]) -> Embedded | None:
 def require_one_discrepancy(groups: Sequence[Group], readings: Sequence[Readings]) -> None:
     """Refuse readings of an output whose discrepancy they would not share."""
     for group in groups:
-        if isinstance(group.noise, Discrepancy):
+        if isinstance(group.noise, KennedyOHagan):
             count = sum(np.isin(part.sites.columns, group.places.own).sum() for part in readings)
             if count > len(group.values):
                 raise UqpopError(
                     f'"{group.name}" has one discrepancy, so give all its readings the same '
-                    "Discrepancy, with the same noise."
+                    "KennedyOHagan, with the same noise."
                 )

@@ -31,6 +31,7 @@ class Likelihood:
     """
 
     def __init__(self, readings: Sequence[Readings], error: ModelError) -> None:
+        error = error.beside(readings)
         self.readings, self.error = tuple(readings), error
         self.sites, places = Sites.distinct([group.sites for group in readings])
         if len(self.sites) > MOST_SITES:
@@ -179,7 +180,7 @@ class Likelihood:
     def replicate(
         self, outputs: FloatArray, extra: FloatArray, rng: np.random.Generator
     ) -> tuple[FloatArray, list[FloatArray]]:
-        """New readings of these outputs: the normal ones' `means`, and each other group's values."""
+        """New readings of these outputs: the normal ones' `means`, and the other groups' values."""
         truth = self.truth(outputs, extra)
         scores = rng.standard_normal((len(truth), len(self.normal)))
         noise = scores * self.sds if self.covariance is None else scores @ self._factor.T

@@ -11,7 +11,8 @@ from uqpop.inference.forecast import Forecast
 from uqpop.inference.likelihood import Likelihood
 from uqpop.inference.methods import Solution
 from uqpop.inference.model_error import ModelError, square_root
-from uqpop.inference.readings import Sites
+from uqpop.inference.noise import by_instrument, noise_by_name
+from uqpop.inference.readings import Readings, Sites
 from uqpop.inference.refusals import trusted_part
 from uqpop.inference.summary import Summary
 from uqpop.models import Layout, Model
@@ -30,7 +31,10 @@ MOST_QUASI_RANDOM = 32
 
 
 class Prediction(Summary):
-    """The distribution of a model's outputs, or of new measurements of them."""
+    """The distribution of a model's outputs, or of new measurements of them.
+
+    `setting` holds the conditions, and `readings` the data that went before.
+    """
 
     def __init__(
         self,
@@ -39,10 +43,13 @@ class Prediction(Summary):
         values: FloatArray,
         weights: FloatArray,
         title: str,
-        variances: dict[str, FloatArray] | None = None,
+        variances: dict[str, FloatArray],
+        setting: FloatArray,
+        readings: tuple[Readings, ...],
     ) -> None:
         self.model, self.layout, self._values, self.weights = model, layout, values, weights
         self.title, self._variances = title, variances
+        self.setting, self.readings = setting, readings
 
     @property
     def variance_by_source(self) -> "pd.DataFrame":
@@ -76,7 +83,9 @@ def predict(
     rng: np.random.Generator,
 ) -> Prediction:
     """These outputs at one setting. `likelihood` holds the data that `solution` has seen."""
-    model = error.model
+    model, error = error.model, likelihood.error if likelihood else error
+    for part in () if noise is None else by_instrument(noise).values():
+        error = error.beside_noise(noise_by_name(model, part))
     names = list(model.layout.shapes) if outputs is None else outputs
     names = list(dict.fromkeys([names] if isinstance(names, str) else names))
     columns = model.layout.locate(names)
@@ -100,8 +109,11 @@ def predict(
     forecast.add_noise()
     layout = Layout({name: model.layout.shapes.get(name, ()) for name in names})
     title = "Predicted outputs" if noise is None else "Predicted measurements"
-    weights = solution.cloud.weights
-    return Prediction(model, layout, forecast.values(), weights, title, forecast.variances())
+    values, weights = forecast.values(), solution.cloud.weights
+    readings = likelihood.readings if likelihood else ()
+    return Prediction(
+        model, layout, values, weights, title, forecast.variances(), setting, readings
+    )
 
 
 def _within_room(solution: Solution, width: int, rng: np.random.Generator) -> Solution:

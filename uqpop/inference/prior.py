@@ -8,19 +8,24 @@ import numpy as np
 
 from uqpop.arrays import FloatArray, Seed, generator
 from uqpop.display import ByName
+from uqpop.errors import UqpopError
 from uqpop.files import PathLike
 from uqpop.inference import storage
 from uqpop.inference.answer import Answer, answer
 from uqpop.inference.background import Background
+from uqpop.inference.checks import PredictiveCheck, predictive_check
+from uqpop.inference.export import to_arviz
 from uqpop.inference.likelihood import Likelihood
-from uqpop.inference.methods import Solution, solve
+from uqpop.inference.methods import UNGUIDED, Solution, solve
+from uqpop.inference.peak import most_probable
 from uqpop.inference.prediction import Prediction, predict
-from uqpop.inference.readings import Readings, read
+from uqpop.inference.readings import Readings, as_simulated, read
 from uqpop.inference.summary import Summary
 from uqpop.inference.typicality import p_value
 from uqpop.models import Layout, Model
 from uqpop.population.check import Check
 from uqpop.population.samples import one_setting
+from uqpop.sampling.weights import expectation
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -72,7 +77,7 @@ class Prior(Summary):
     def infer(
         self,
         data: Mapping[str, Any],
-        noise: Mapping[str, Any],
+        noise: Mapping[Any, Any] | None = None,
         method: str = "auto",
         *,
         conditions: Mapping[str, Any] | None = None,
@@ -84,7 +89,10 @@ class Prior(Summary):
         `data` maps an output to a value or a list of repeats, and `noise` maps it to a standard
         deviation or a noise model. A condition has one value, or one for each repeat. With
         `check=False`, Bayes' rule is applied even to data that are atypical or cannot be fitted.
+        A random simulator needs no `noise` with `method="abc"`.
         """
+        if noise is None and method == "abc":
+            noise = as_simulated(self.model)
         earlier = self.likelihood.readings if self.likelihood else ()
         readings = read(self.model, data, noise, self._completed(conditions))
         likelihood = Likelihood((*earlier, *readings), self.background.error)
@@ -114,6 +122,12 @@ class Prior(Summary):
             self.solution, self.likelihood, error, outputs, noise, setting, generator(seed)
         )
 
+    def remaining_life(self, output: str, limit: float, times: Any = None, **options: Any) -> Any:
+        """When a curve will reach a limit. `uqpop.inference.life` lists the options."""
+        from uqpop.inference.life import remaining_life
+
+        return remaining_life(self, output, limit, times, **options)
+
     def _completed(self, conditions: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
         """The conditions given, and those that all of this individual's readings had in common."""
         if not self.likelihood or not (conditions is None or hasattr(conditions, "keys")):
@@ -130,14 +144,15 @@ class Prior(Summary):
         if not self.check:
             return "Standard prior", self._table(), []
         notes = [f"KL from the initial distribution {self.kl:.3f}.", self.check.verdict]
-        return "Population prior", self._table(), notes
+        return "Population prior", self._table(), [*notes, *self.background.error.notes]
 
 
 class Posterior(Prior):
     """An individual's parameters, given its data.
 
     `p_value` says how usual all its data are under the first prior. Below 0.001 `status` is
-    "atypical", and every figure is that of ordinary Bayes.
+    "atypical", and every figure is that of ordinary Bayes. `approximation` says how good an
+    approximate method was; otherwise it is None.
     """
 
     likelihood: Likelihood
@@ -156,6 +171,7 @@ class Posterior(Prior):
         self.solution, self.weights = answer.solution, answer.solution.cloud.weights
         self.layout = Layout(dict.fromkeys((*self.names, *likelihood.unknowns.names), ()))
         self.method, self.p_value = answer.solution.method, answer.p_value
+        self.approximation = answer.solution.approximation
         self.status = "atypical" if answer.atypical else "ok"
 
     @cached_property
@@ -176,34 +192,67 @@ class Posterior(Prior):
     def _basis(self) -> Background:
         return self.background.standard if self.answer.atypical else self.background
 
+    @property
+    def _follow_up(self) -> str:
+        """The method for other posteriors of the same readings."""
+        return self.method if self.method in UNGUIDED else "auto"
+
     @cached_property
     def standard(self) -> "Posterior":
         """What ordinary Bayes makes of the same data."""
         if self._basis.ratio is None:
             return self
         standard = self.background.standard
-        solution = solve(standard, self.likelihood, "auto", generator(None))
+        solution = solve(standard, self.likelihood, self._follow_up, generator(None))
         result = Answer(solution, p_value(standard, self.likelihood), False, 0.0)
         return Posterior(standard, None, self.likelihood, result, self._earlier)
 
     @property
     def total_log_evidence(self) -> float:
-        """The log density of all this individual's data under the first prior."""
-        return self.solution.cloud.log_evidence
+        """The log density of all this individual's data under the first prior; NaN for ABC."""
+        return np.nan if self.method == "abc" else self.solution.cloud.log_evidence
 
     @cached_property
     def log_evidence(self) -> float:
         """log C̃: the log density of the latest data, given any earlier ones."""
         earlier: Sequence[Readings] = self.likelihood.readings[: self._earlier]
-        if not earlier:
+        if not earlier or self.method == "abc":
             return self.total_log_evidence
-        before = solve(self._basis, Likelihood(earlier, self._basis.error), "auto", generator(None))
+        likelihood = Likelihood(earlier, self._basis.error)
+        before = solve(self._basis, likelihood, self._follow_up, generator(None))
         return self.total_log_evidence - before.cloud.log_evidence
 
     @property
     def log_evidence_error(self) -> float:
         """The Monte Carlo standard error of `total_log_evidence`."""
-        return self.solution.cloud.log_evidence_error
+        return np.nan if self.method == "abc" else self.solution.cloud.log_evidence_error
+
+    @cached_property
+    def complexity(self) -> float:
+        """The KL from the first prior, in nats: what the evidence charges for fitting the data."""
+        ratio = self._basis.ratio
+        return self.kl - (expectation(ratio(self.solution.samples), self.weights) if ratio else 0)
+
+    @property
+    def fit(self) -> float:
+        """The mean log likelihood, which is `total_log_evidence` + `complexity`."""
+        return self.total_log_evidence + self.complexity
+
+    @cached_property
+    def map(self) -> ByName[float]:
+        """The maximum a posteriori estimate: the peak of the density in the user's units."""
+        if self.method == "abc":
+            raise UqpopError('The method "abc" gives no density to maximise. Use the mean.')
+        peak = most_probable(self._basis, self.likelihood, self.solution.cloud)
+        return ByName(dict(zip(self.names, peak.tolist(), strict=True)))
+
+    def predictive_check(self, seed: Seed = None) -> PredictiveCheck:
+        """Whether the readings are like those that this posterior would produce."""
+        return predictive_check(self.solution, self.likelihood, generator(seed))
+
+    def to_arviz(self, seed: Seed = None) -> Any:
+        """ArviZ's tree of the chains. Other methods give one chain of equally weighted samples."""
+        return to_arviz(self.names, self.values, self.solution.cloud, generator(seed))
 
     @property
     def information_gain(self) -> float:
@@ -222,12 +271,15 @@ class Posterior(Prior):
     def _display(self) -> tuple[str, Sequence[Sequence[str]], Sequence[str]]:
         gain = f"; information gain {self.information_gain:.1%}" if self._basis.ratio else ""
         errors = [self.monte_carlo_error[name] / (self.sd[name] or 1) for name in self.names]
+        evidence = f"{self.log_evidence:.3f}".replace("nan", "undefined")
+        p = f"{self.p_value:.2g}".replace("nan", "undefined")
         notes = [
-            f"Log evidence {self.log_evidence:.3f}; KL {self.kl:.3f}{gain}; p-value "
-            f"{self.p_value:.2g}.",
+            f"Log evidence {evidence}; KL {self.kl:.3f}{gain}; p-value {p}.",
             f"Monte Carlo error {max(errors):.2g} sd ({self.method}, {self.effective_size:,.0f} "
             "effective samples).",
         ]
+        if self.approximation:
+            notes.append(self.approximation.verdict)
         if self.answer.atypical:
             notes.append("Atypical: these data are unlike the prior's, so this is ordinary Bayes.")
         if self.answer.untrusted:

@@ -11,7 +11,7 @@ from uqpop.inference.background import Background
 from uqpop.inference.likelihood import Likelihood
 from uqpop.inference.methods import Solution
 from uqpop.models import SCORE_LIMIT
-from uqpop.population.reach import extreme, widen
+from uqpop.population.reach import extreme, range_text, widen
 from uqpop.population.samples import Probe, Samples
 from uqpop.sampling.target import Cloud
 
@@ -43,9 +43,10 @@ def require_in_range(background: Background, likelihood: Likelihood) -> None:
         if not low - slack <= value <= high + slack:
             low, high = _range(background, probe, searched=True)
         if not low - slack <= value <= high + slack:
+            first, last = range_text(low, high)
             raise UqpopError(
-                f'The model cannot produce "{probe.labels[0]}" = {mean:.4g}: it gives {low:.4g} to '
-                f"{high:.4g}, and the noise is {sd:.3g}. {widen(probe, initial)}"
+                f'The model cannot produce "{probe.labels[0]}" = {mean:.4g}: it gives {first} to '
+                f"{last}, and the noise is {sd:.3g}. {widen(probe, initial)}"
             )
 
 

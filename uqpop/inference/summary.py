@@ -10,11 +10,13 @@ import numpy as np
 from uqpop.arrays import FloatArray, Seed, generator
 from uqpop.display import MOST_ROWS_SHOWN, ByName, Printable, number
 from uqpop.errors import UqpopError, require_count
+from uqpop.inference.noise.base import as_number
 from uqpop.models import Layout
 from uqpop.sampling.weights import quantiles, resample
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 MOST_SAMPLED_NUMBERS = 200_000_000
 # A summary leaves out undefined values while they hold no more than this share of the weight.
@@ -87,6 +89,27 @@ class Summary(Printable):
         """Each quantity's central interval of this probability, as (low, high)."""
         levels = np.array([1 - require_probability(level, "level"), 1 + level]) / 2
         return self._by_name(lambda values, w: tuple(quantiles(values, w, levels).tolist()))
+
+    def probability(
+        self, name: str, *, above: float | None = None, below: float | None = None
+    ) -> Any:
+        """The probability that a quantity lies above one limit, below another, or between both.
+
+        For a curve it is that of each point. It comes from the samples, so it is 0 past the last.
+        """
+        low = -np.inf if above is None else as_number(above, "above", positive=False)
+        high = np.inf if below is None else as_number(below, "below", positive=False)
+        if above is below or not low < high:
+            raise UqpopError("Give above=, below= or both, with above the smaller.")
+        return self._by_name(
+            lambda values, weights: min(1.0, float(weights @ ((values > low) & (values < high))))
+        )[name]
+
+    def plot(self, **options: Any) -> "Figure":
+        """A picture of this distribution. `uqpop.report.plot` lists the options."""
+        from uqpop.report import plot
+
+        return plot(self, **options)
 
     def sample(self, n: int = 1000, seed: Seed = None) -> "pd.DataFrame":
         """`n` equally weighted samples, one per row."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from uqpop.arrays import FloatArray, IntArray, generator
+from uqpop.arrays import BoolArray, FloatArray, IntArray, generator
 from uqpop.inference.background import Background
 from uqpop.inference.likelihood import BATCH, Likelihood
 from uqpop.population.samples import Samples
@@ -18,6 +18,8 @@ from uqpop.sampling.weights import resample
 ATYPICAL = 0.001
 REPLICATES, FITTED = 16384, 4096
 MOST_DIRECTIONS, MOST_COMPONENTS = 12, 8
+# Up to this many readings are simulated for every sample of the prior.
+FEW_READINGS = 4
 # Values that differ by less than this share are tied.
 ROUNDING = 1e-11
 
@@ -29,13 +31,14 @@ def p_value(background: Background, likelihood: Likelihood) -> float:
     """
     if not likelihood.can_draw:
         return np.nan
+    seen = (likelihood.site_means() - likelihood.bias)[None]
     if len(likelihood.sites) > 1:
-        return _by_density(background, likelihood)
+        return float(by_density(background, likelihood, seen)[0])
     below, tied = _below_and_tied(background, likelihood)
     tail = min(1.0, 2 * min(below + tied, 1 - below))
     # A value between two peaks is in neither tail.
-    if tail >= ATYPICAL and _is_lonely(background, likelihood):
-        return min(tail, _by_density(background, likelihood))
+    if tail >= ATYPICAL and is_lonely(background, likelihood, seen[:, 0])[0]:
+        return min(tail, float(by_density(background, likelihood, seen)[0]))
     return tail
 
 
@@ -54,9 +57,12 @@ def _below_and_tied(background: Background, likelihood: Likelihood) -> tuple[flo
     outputs, weights = likelihood.sites.at(background.samples), background.cloud.weights
     ties = None
     if likelihood.others:
-        simulated, seen = _simulated_means(background, likelihood), likelihood.site_means()[0]
-        rows = _rows(background, likelihood)
-        outputs, weights = outputs[rows], np.ones(len(rows))
+        rows = np.arange(len(weights))
+        if likelihood.count > FEW_READINGS:
+            rows = _rows(background, likelihood)
+            outputs, weights = outputs[rows], np.ones(len(rows))
+        simulated = _simulate(background, likelihood, outputs, rows)[:, 0]
+        seen = likelihood.site_means()[0]
         ties = np.abs(simulated - seen) <= ROUNDING * abs(seen)
         lower = ((simulated < seen) & ~ties).astype(float)
     else:
@@ -67,13 +73,6 @@ def _below_and_tied(background: Background, likelihood: Likelihood) -> tuple[flo
         return 0.0, 0.0
     tied = 0.0 if ties is None else float(weights @ ties / total)
     return float(np.clip(weights @ lower / total, 0, 1)), tied
-
-
-def _simulated_means(background: Background, likelihood: Likelihood) -> FloatArray:
-    """The mean reading at the likelihood's one site, for equally weighted samples."""
-    rows = _rows(background, likelihood)
-    outputs = likelihood.sites.at(background.samples)[rows]
-    return _simulate(background, likelihood, outputs, rows)[:, 0]
 
 
 def _simulate(
@@ -89,17 +88,18 @@ def _simulate(
     return np.vstack([likelihood.simulate(outputs[part], extra[part], rng) for part in parts])
 
 
-def _is_lonely(background: Background, likelihood: Likelihood) -> bool:
-    """Whether the prior has little mass near the reading, on the scale of its own spread."""
+def is_lonely(background: Background, likelihood: Likelihood, seen: FloatArray) -> BoolArray:
+    """Whether the prior has little mass near each reading, on the scale of its own spread."""
     sites = likelihood.sites
     ordered = background.remember(
         ("ordered", sites.columns.tobytes(), sites.settings.tobytes()),
         lambda: np.sort(_replicates(background, likelihood)[0][:, 0]),
     )
+    if not len(ordered):
+        return np.zeros(len(seen), bool)
     reach = (ordered[-len(ordered) // 10] - ordered[len(ordered) // 10]) / 50
-    centre = likelihood.site_means()[0] - likelihood.bias[0]
-    low, high = np.searchsorted(ordered, [centre - reach, centre + reach], side="right")
-    return bool(reach > 0 and high - low < ATYPICAL * len(ordered))
+    low, high = np.searchsorted(ordered, [seen - reach, seen + reach], side="right")
+    return (reach > 0) & (high - low < ATYPICAL * len(ordered))
 
 
 def _rows(background: Background, likelihood: Likelihood) -> IntArray:
@@ -154,28 +154,33 @@ def outline(background: Background, likelihood: Likelihood) -> Outline | None:
     )
 
 
-def _by_density(background: Background, likelihood: Likelihood) -> float:
-    """The share of simulated individuals whose data a smooth predictive density finds less usual.
+def by_density(background: Background, likelihood: Likelihood, seen: FloatArray) -> FloatArray:
+    """The share of simulated individuals whom a smooth predictive density finds less usual.
 
-    Since it is a rank, it is a valid p-value however rough that density is.
+    `seen` holds site means less the error's mean, shape (individuals, sites). Since the share is a
+    rank, it is a valid p-value however rough that density is.
     """
     outputs, rows = _replicates(background, likelihood)
     if (shape := outline(background, likelihood)) is None:
-        return float(len(outputs) > 0)
+        return np.full(len(seen), float(len(outputs) > 0))
     simulated = _simulate(background, likelihood, outputs, rows) - likelihood.bias
     defined = np.isfinite(simulated).all(axis=1)
     outputs, simulated = outputs[defined], simulated[defined]
-    noise = ((simulated - outputs) @ shape.directions)[:FITTED]
-    noise = noise[np.linalg.norm(noise, axis=1) <= 5 * np.median(np.linalg.norm(noise, axis=1))]
+    noise = (simulated - outputs)[:FITTED] @ shape.directions
+    sizes = np.linalg.norm(noise, axis=1)
+    noise = noise[sizes <= 5 * np.median(sizes)]
     mixture = shape.mixture.blurred(noise.T @ noise / len(noise))
-    seen = likelihood.site_means() - likelihood.bias
     with np.errstate(all="ignore"):
-        levels = mixture.log_density(
-            (np.vstack([seen, simulated]) - shape.centre) @ shape.directions
+        own, ranked = (
+            np.nan_to_num(
+                mixture.log_density((means - shape.centre) @ shape.directions), nan=-1e300
+            )
+            for means in (seen, simulated)
         )
-    if rarer := int((levels[1:] <= levels[0] + ROUNDING * (1 + abs(levels[0]))).sum()):
-        return rarer / len(simulated)
+        rarer = np.searchsorted(np.sort(ranked), own + ROUNDING * (1 + np.abs(own)), "right")
+        depths = 2 * (mixture.log_peaks - own[rarer == 0, None]).clip(0)
     # Past every replicate, the mixture's own tails say how far past.
-    depths = np.nan_to_num(2 * (mixture.log_peaks - levels[0]), nan=np.inf).clip(0)
-    tail = mixture.weights @ special.chdtrc(shape.directions.shape[1], depths)
-    return float(min(tail, 1 / len(simulated)))
+    tails = special.chdtrc(shape.directions.shape[1], depths) @ mixture.weights
+    p = rarer / len(ranked)
+    p[rarer == 0] = np.minimum(tails, 1 / len(ranked))
+    return p

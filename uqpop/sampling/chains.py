@@ -1,19 +1,37 @@
 """Runs Markov chains until they have converged, or refuses."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from uqpop.arrays import FloatArray
 from uqpop.errors import UqpopError
 from uqpop.sampling.target import Cloud, Target
+from uqpop.storable import storable
 
 FIRST_STEPS = 400
 WANTED = 4000  # effective samples
 # The limit of Vehtari and others (2021) on split R-hat.
 MOST_R_HAT = 1.01
 MOST_STORED = 2**16
+LEAST_CHAINS = 64
+# Chains are given up once their states take this many numbers (256 MB).
+MOST_HELD = 2**25
+
+
+@storable
+@dataclass(frozen=True)
+class Trace(Cloud):
+    """Samples that are the states of `chains` chains, step after step."""
+
+    chains: int = 1
+
+
+def starts(guide: Cloud, rng: np.random.Generator) -> FloatArray:
+    """Different samples from `guide`: enough for their covariance to have full rank."""
+    count = max(LEAST_CHAINS, 4 * guide.scores.shape[1])
+    return guide.scores[rng.choice(len(guide.scores), count, replace=False, p=guide.weights)]
 
 
 def split_r_hat(draws: FloatArray) -> float:
@@ -36,6 +54,7 @@ def converged(
     from emcee.autocorr import integrated_time
 
     states = advance(FIRST_STEPS)
+    most_steps = min(most_steps, MOST_HELD // states[0].size)
     while True:
         draws = states[len(states) // 5 :]
         r_hat = split_r_hat(draws)
@@ -52,10 +71,12 @@ def converged(
         states = np.concatenate([states, advance(min(len(states), most_steps - len(states)))])
     draws = draws[:: 1 + draws.shape[0] * draws.shape[1] // MOST_STORED]
     scores = draws.reshape(-1, draws.shape[2])
-    return replace(
-        guide,
-        scores=scores,
-        weights=np.full(len(scores), 1 / len(scores)),
-        log_tilt=target.evaluate(scores).sum(axis=1),
-        efficiency=min(1.0, size / len(scores)),
+    return Trace(
+        scores,
+        np.full(len(scores), 1 / len(scores)),
+        target.evaluate(scores).sum(axis=1),
+        guide.log_evidence,
+        guide.log_evidence_error,
+        min(1.0, size / len(scores)),
+        draws.shape[1],
     )

@@ -3,10 +3,9 @@
 import numpy as np
 
 from uqpop.arrays import FloatArray
-from uqpop.sampling.chains import converged
+from uqpop.sampling.chains import converged, starts
 from uqpop.sampling.target import Cloud, Target
 
-LEAST_WALKERS = 64
 MOST_STEPS = 25_600
 
 
@@ -14,15 +13,13 @@ def ensemble(target: Target, guide: Cloud, rng: np.random.Generator) -> Cloud:
     """Converged samples, from walkers that start at samples of the target in `guide`."""
     import emcee
 
-    dimension = len(target.uniform)
-    walkers = max(LEAST_WALKERS, 4 * dimension)
+    walkers = starts(guide, rng)
     # A whole difference between two walkers can carry a third from one mode to another.
     moves = [(emcee.moves.DEMove(), 0.9), (emcee.moves.DEMove(gamma0=1.0), 0.1)]
-    sampler = emcee.EnsembleSampler(
-        walkers, dimension, target.log_density, moves=moves, vectorize=True
+    sampler = emcee.EnsembleSampler(*walkers.shape, target.log_density, moves=moves, vectorize=True)
+    state = emcee.State(
+        walkers, random_state=np.random.RandomState(rng.integers(2**32)).get_state()
     )
-    starts = guide.scores[rng.choice(len(guide.scores), walkers, replace=False, p=guide.weights)]
-    state = emcee.State(starts, random_state=np.random.RandomState(rng.integers(2**32)).get_state())
 
     def advance(steps: int) -> FloatArray:
         nonlocal state

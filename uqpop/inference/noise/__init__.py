@@ -7,7 +7,7 @@ That quantity is then inferred with the model's parameters.
 from uqpop.inference.noise.base import Noise, Places
 from uqpop.inference.noise.correlated import Autocorrelated, Correlated
 from uqpop.inference.noise.custom import Custom, Simulated
-from uqpop.inference.noise.discrepancy import Discrepancy
+from uqpop.inference.noise.discrepancy import KennedyOHagan
 from uqpop.inference.noise.embedded import Embedded
 from uqpop.inference.noise.entries import by_instrument, noise_by_name, noise_moments, owners
 from uqpop.inference.noise.independent import (
@@ -29,8 +29,8 @@ __all__ = [
     "Conjugate",
     "Correlated",
     "Custom",
-    "Discrepancy",
     "Embedded",
+    "KennedyOHagan",
     "Lognormal",
     "Noise",
     "Normal",

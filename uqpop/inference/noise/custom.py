@@ -8,7 +8,7 @@ import numpy as np
 
 from uqpop.arrays import FloatArray
 from uqpop.errors import UqpopError
-from uqpop.inference.noise.base import Noise, as_quantity, settle
+from uqpop.inference.noise.base import Noise, Places, as_quantity, settle
 from uqpop.models.laws import Law, as_law
 from uqpop.models.outputs import error_text
 from uqpop.storable import storable
@@ -90,6 +90,15 @@ class Simulated(Noise):
     @property
     def has_density(self) -> bool:
         return False
+
+    def placed(self, places: Places) -> "Simulated":
+        sites = np.column_stack([places.positions, places.settings])
+        if len(np.unique(sites, axis=0)) < len(sites):
+            raise UqpopError(
+                f'One simulation gives "{places.name}" once, so it cannot have repeats. Make the '
+                "model simulate them all and return summaries, such as their mean and spread."
+            )
+        return self
 
     def log_likelihood(
         self, values: FloatArray, truth: FloatArray, unknowns: FloatArray

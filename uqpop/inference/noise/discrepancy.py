@@ -27,7 +27,7 @@ PREDICTION_SPACING = 0.05
 
 @storable
 @dataclass(frozen=True)
-class Discrepancy(ProcessNoise):
+class KennedyOHagan(ProcessNoise):
     """Readings of the model plus a smooth unknown function, with measurement `noise`.
 
     The function has standard deviation `sd` and stays alike over `length`. `along` names the
@@ -41,14 +41,14 @@ class Discrepancy(ProcessNoise):
     along: Any = None
 
     def __post_init__(self) -> None:
-        settle(self, noise=normal_only(self.noise, "Discrepancy"), along=as_axis(self.along))
+        settle(self, noise=normal_only(self.noise, "KennedyOHagan"), along=as_axis(self.along))
         settle(self, sd=as_quantity(self.sd, "sd"), length=as_quantity(self.length, "length"))
 
     def unknowns(self, name: str) -> dict[str, Law]:
         own = priors(name, discrepancy=self.sd, discrepancy_length=self.length)
         return self.noise.unknowns(name) | own
 
-    def placed(self, places: Places) -> "Discrepancy":
+    def placed(self, places: Places) -> "KennedyOHagan":
         require_few(places, self.length)
         noise = replace(self, noise=inner(self.noise, places))
         sd = np.ones(len(places.positions)) * getattr(noise.noise, "sd", 1.0)

@@ -13,7 +13,7 @@ from uqpop.models import SCORE_LIMIT, Model
 
 
 def by_instrument(given: Any) -> dict[str | None, Any]:
-    """`{output: {instrument: entry}}` as `{instrument: {output: entry}}`, with None for the rest."""
+    """`{output: {instrument: entry}}` as `{instrument: {output: entry}}`; None holds the rest."""
     if not hasattr(given, "items") or not any(isinstance(e, Mapping) for _, e in given.items()):
         return {None: given}
     parts: dict[str | None, Any] = {}

@@ -99,7 +99,7 @@ class Conjugate(Unknown):
     """The unknown noise level σ of a linear model, under the normal-inverse-gamma prior.
 
     σ² is inverse-gamma with shape `freedom` / 2 and scale `freedom` × `sd`² / 2, as if `freedom`
-    earlier readings had scattered by `sd`. Given σ, the initial distribution is widened by σ / `sd`.
+    earlier readings had scattered by `sd`. Given σ, the initial distribution widens by σ / `sd`.
     """
 
     distribution: Any = field(init=False, repr=False)

@@ -17,7 +17,7 @@ from uqpop.inference.noise.base import (
     resolve,
     settle,
 )
-from uqpop.inference.noise.discrepancy import Discrepancy
+from uqpop.inference.noise.discrepancy import KennedyOHagan
 from uqpop.inference.noise.embedded import Embedded
 from uqpop.inference.noise.independent import Conjugate, Independent, as_noise, inner
 from uqpop.models.laws import Law
@@ -40,7 +40,10 @@ class Biased(Noise):
 
     def __post_init__(self) -> None:
         noise = as_noise(self.noise)
-        if isinstance(noise, Biased | Conjugate | Discrepancy | Embedded) or not noise.has_density:
+        if (
+            isinstance(noise, Biased | Conjugate | KennedyOHagan | Embedded)
+            or not noise.has_density
+        ):
             raise UqpopError(f"Biased cannot hold {type(noise).__name__} noise.")
         if not isinstance(self.sensor, str | None):
             raise UqpopError(f"sensor must be a name, not {self.sensor!r:.80}.")

@@ -1,0 +1,31 @@
+"""A posterior's samples for ArviZ."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from uqpop.arrays import FloatArray
+from uqpop.errors import UqpopError
+from uqpop.sampling.chains import Trace
+from uqpop.sampling.target import Cloud
+from uqpop.sampling.weights import resample
+
+# ArviZ cannot see weights or repeated samples, so it gets no more draws than they are worth.
+MOST_DRAWS = 10_000
+
+
+def to_arviz(
+    names: Sequence[str], values: FloatArray, cloud: Cloud, rng: np.random.Generator
+) -> Any:
+    """A tree whose `posterior` holds `values`, shape (samples, names), by chain and draw."""
+    try:
+        import arviz
+    except ImportError as error:
+        raise UqpopError("This needs ArviZ: pip install 'uqpop[arviz]'.") from error
+    if isinstance(cloud, Trace):
+        draws = values.reshape(-1, cloud.chains, len(names))
+    else:
+        count = int(min(MOST_DRAWS, cloud.effective_size))
+        draws = values[resample(cloud.weights, count, rng), None]
+    return arviz.from_dict({"posterior": dict(zip(names, draws.T, strict=True))})

@@ -1,0 +1,46 @@
+"""The most probable parameters."""
+
+import numpy as np
+
+from uqpop.arrays import FloatArray, generator
+from uqpop.inference.background import Background
+from uqpop.inference.gradients import STEP, posterior_slope
+from uqpop.inference.likelihood import Likelihood
+from uqpop.inference.linear import Linear, conjugate_noise
+from uqpop.models import SCORE_LIMIT, Initial
+from uqpop.sampling.approximation import frame
+from uqpop.sampling.laplace import climb
+from uqpop.sampling.mixture import log_standard_normal
+from uqpop.sampling.target import Cloud
+
+# The best samples lie on every peak that could be the highest.
+STARTS = 6
+
+
+def most_probable(background: Background, likelihood: Likelihood, cloud: Cloud) -> FloatArray:
+    """The parameters and the noise's unknowns with the highest density in the user's units."""
+    if noise := conjugate_noise(likelihood):
+        fit = Linear(background, likelihood).regression
+        variance = (fit.freedom + fit.misfit) / (fit.freedom + fit.count + len(fit.mean) + 1)
+        parameters = background.model.initial.from_scores(fit.mean[None])[0]
+        return np.r_[parameters, noise.sd * np.sqrt(variance)]
+    named = Initial(background.model.initial.laws | likelihood.unknowns.laws)
+    slope, size = posterior_slope(background, likelihood), len(named)
+
+    def change_of_units(scores: FloatArray) -> FloatArray:
+        scores = scores[:, :size].clip(-SCORE_LIMIT, SCORE_LIMIT)
+        values = named.from_scores(scores)
+        log_densities = (block.law.log_density(values[:, block.columns]) for block in named.blocks)
+        return sum(log_densities, -log_standard_normal(scores))
+
+    def in_units(scores: FloatArray) -> tuple[FloatArray, FloatArray]:
+        (level, gradient), steps = slope(scores), STEP * np.eye(scores.shape[1])
+        with np.errstate(invalid="ignore"):
+            change = change_of_units(scores + steps) - change_of_units(scores - steps)
+        gradient += np.where(np.isfinite(change), change, 0.0) / (2 * STEP)
+        return level + change_of_units(scores), gradient
+
+    examples, _, factor = frame(cloud, generator(None))
+    levels = background.target(likelihood).log_density(examples) + change_of_units(examples)
+    peaks = [climb(in_units, start, factor) for start in examples[np.argsort(-levels)[:STARTS]]]
+    return named.from_scores(max(peaks, key=lambda peak: peak[1])[0][None, :size])[0]

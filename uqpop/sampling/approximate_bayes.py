@@ -1,0 +1,154 @@
+"""Approximate Bayesian computation, for a simulator with no likelihood.
+
+Rounds of importance sampling close in on the data (Beaumont and others, 2009), with distances
+scaled anew in each (Prangle, 2017). A local linear regression then moves the kept parameters to
+where they would be had their simulations matched exactly (Beaumont, Zhang and Balding, 2002).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from uqpop.arrays import BoolArray, FloatArray
+from uqpop.errors import UqpopError
+from uqpop.models import SCORE_LIMIT
+from uqpop.sampling.approximation import Approximation, mean_and_sd
+from uqpop.sampling.mixture import Mixture, log_standard_normal
+from uqpop.sampling.mixture_fit import fit_mixture
+from uqpop.sampling.target import Cloud
+from uqpop.sampling.weights import effective_size, normalise, resample
+
+SIMULATIONS, KEPT, EXAMPLES = 2**16, 8000, 4096
+MOST_ROUNDS, MOST_COMPONENTS = 12, 16
+# Rounds stop once the kept parameters' entropy falls by less than this, in nats.
+SETTLED = 0.05
+# An answer is refused if its error, less twice the noise of that estimate, passes this.
+MOST_ERROR = 0.05
+# The data must lie within this Mahalanobis distance of the kept simulations.
+FURTHEST = 4.0
+
+
+@dataclass(frozen=True)
+class Kept:
+    """Simulations near the data. `misses` are their scaled departures from it."""
+
+    scores: FloatArray
+    weights: FloatArray
+    misses: FloatArray
+
+    def part(self, rows: BoolArray) -> "Kept":
+        """Some of them."""
+        weights = self.weights[rows]
+        return Kept(self.scores[rows], weights / weights.sum(), self.misses[rows])
+
+    @property
+    def squares(self) -> FloatArray:
+        """The squared distances from the data."""
+        return (self.misses**2).sum(axis=1)
+
+    def adjusted(self) -> FloatArray:
+        """The scores less their linear trend in the misses."""
+        root = np.sqrt(self.weights)[:, None]
+        centred = self.misses - self.weights @ self.misses
+        trend = np.linalg.lstsq(root * centred, root * self.scores, rcond=1e-8)[0]
+        return (self.scores - self.misses @ trend).clip(-SCORE_LIMIT, SCORE_LIMIT)
+
+
+def _nearest(scores: FloatArray, log_weights: FloatArray, misses: FloatArray) -> Kept:
+    """The closest simulations that together are worth `KEPT`."""
+    valid = np.isfinite(log_weights) & np.isfinite(misses).all(axis=1)
+    if valid.sum() < EXAMPLES // 4:
+        raise UqpopError("Almost every simulation failed. Check the model over its initial range.")
+    scores, misses, weights = scores[valid], misses[valid], normalise(log_weights[valid])[0]
+    deviations = np.abs(misses - np.median(misses, axis=0))
+    candidates = np.median(deviations, axis=0), deviations.mean(axis=0), np.abs(misses[0])
+    misses = misses / np.select([scale > 0 for scale in candidates], candidates, 1.0)
+    squares = (misses**2).sum(axis=1)
+    order = np.argsort(squares)
+    sizes = weights[order].cumsum() ** 2 / ((weights[order] ** 2).cumsum() + 1e-300)
+    last = np.argmax(sizes >= min(KEPT, sizes.max() / 2))
+    # Exact matches carry no error, so fewer of them serve.
+    if sizes[max(0, np.count_nonzero(squares == 0) - 1)] >= KEPT / 2:
+        last = np.intp(0)
+    return Kept(scores, weights, misses).part((squares <= squares[order[last]]) & (weights > 0))
+
+
+def _shape(scores: FloatArray) -> tuple[Mixture, float]:
+    """A mixture for equally weighted scores, and their entropy."""
+    mixture = fit_mixture(scores, MOST_COMPONENTS)
+    return mixture, -float(mixture.log_density(scores).mean())
+
+
+def _require_reached(kept: Kept) -> None:
+    centre = kept.weights @ kept.misses
+    deviations = kept.misses - centre
+    covariance = (deviations.T * kept.weights) @ deviations + 1e-12 * np.eye(len(centre))
+    if centre @ np.linalg.solve(covariance, centre) > FURTHEST**2:
+        raise UqpopError(
+            "The model cannot produce these data: no simulation comes near them. Check the units, "
+            "or widen the initial ranges."
+        )
+
+
+def _judged(kept: Kept, adjusted: FloatArray) -> Approximation:
+    """The error that the tolerance leaves, from the trend between near and far simulations."""
+    description, squares = "Approximate Bayesian computation", kept.squares
+    near = squares <= np.median(squares)
+    near = squares < squares.max() if near.all() else near
+    if not near.any():
+        return Approximation(description, 0.0, 0.0)
+    mean, sd = mean_and_sd(adjusted, kept.weights)
+    estimates, variances, levels = [], [], []
+    for half in kept.part(near), kept.part(~near):
+        standard = (half.adjusted() - mean) / sd
+        watched = np.hstack([standard, standard**2 / 2])
+        estimates.append(half.weights @ watched)
+        variances.append(half.weights**2 @ (watched - estimates[-1]) ** 2)
+        levels.append(half.weights @ half.squares)
+    # To leading order the error is proportional to the mean squared distance.
+    reach = kept.weights @ squares / (levels[1] - levels[0])
+    error, noise = reach * np.abs(estimates[1] - estimates[0]), reach * np.sqrt(sum(variances))
+    found = Approximation(description, *(float(part.max()) for part in np.split(error, 2)))
+    if (error - 2 * noise).max() > MOST_ERROR:
+        raise UqpopError(
+            f"No simulations come close enough to the data. {found.verdict} Compare fewer outputs: "
+            "about one well-chosen summary for each parameter."
+        )
+    return found
+
+
+def approximate_bayes(
+    simulate: Callable[[FloatArray], tuple[FloatArray, FloatArray]],
+    start: Cloud,
+    rng: np.random.Generator,
+) -> tuple[Cloud, Approximation]:
+    """Samples of the posterior. The cloud holds their KL, but no evidence.
+
+    `simulate(scores)` gives the log ratio, and one simulation less the data, (points, summaries).
+    `start` samples the prior.
+    """
+    scores = start.scores[resample(start.weights, EXAMPLES, rng)]
+    shape, entropy = _shape(scores)
+    for _ in range(MOST_ROUNDS):
+        mixture = shape.with_tails(0.2, 2.0)
+        scores = mixture.draw(SIMULATIONS, rng)
+        scores = scores[(np.abs(scores) <= SCORE_LIMIT).all(axis=1)]
+        log_ratio, misses = simulate(scores)
+        log_weights = log_standard_normal(scores) + log_ratio - mixture.log_density(scores)
+        kept = _nearest(scores, log_weights, misses)
+        before = entropy
+        shape, entropy = _shape(kept.scores[resample(kept.weights, EXAMPLES, rng)])
+        if entropy > before - SETTLED:
+            break
+    _require_reached(kept)
+    if (size := effective_size(kept.weights)) < KEPT / 4:
+        raise UqpopError(
+            f"Only {size:.0f} simulations come near the data, which lie far in the prior's tail. "
+            "Check the units, or widen the initial ranges."
+        )
+    adjusted = kept.adjusted()
+    found = _judged(kept, adjusted)
+    shape = _shape(adjusted[resample(kept.weights, EXAMPLES, rng)])[0]
+    log_tilt = shape.log_density(adjusted) - log_standard_normal(adjusted)
+    return Cloud(adjusted, kept.weights, log_tilt), found

@@ -1,0 +1,61 @@
+"""Bayesian linear regression in closed form, in normal scores.
+
+The readings' departures, in units of the noise, are r(z) = `target` − `design` z, with z standard
+normal. If the noise level is unknown, the variances of both r and z are multiplied by τ, which is
+inverse-gamma with shape and scale `freedom` / 2: the normal-inverse-gamma prior.
+"""
+
+import numpy as np
+from scipy import special
+
+from uqpop.arrays import FloatArray, sobol_normal
+from uqpop.sampling.approximation import mirrored
+from uqpop.sampling.mixture import LOG_ROOT_2PI
+
+
+class Regression:
+    """The posterior of z, for a `design` of shape (readings, dimension)."""
+
+    def __init__(self, design: FloatArray, target: FloatArray, freedom: float = np.inf) -> None:
+        self.count, dimension = design.shape
+        self.freedom = freedom
+        # The normal equations would square the condition number of a wide prior.
+        rows = np.block([[design, target[:, None]], [np.eye(dimension), np.zeros((dimension, 1))]])
+        upper = np.linalg.qr(rows, mode="r")
+        self.root = np.linalg.inv(upper[:-1, :-1])  # of the covariance, given τ = 1
+        self.mean = self.root @ upper[:-1, -1]
+        self.misfit = float(upper[-1, -1] ** 2)  # |r|² + |z|² at the mean
+
+    @property
+    def log_evidence(self) -> float:
+        """The log density of `target`: normal, or Student's t."""
+        count, freedom = self.count, self.freedom
+        volume = float(np.log(np.abs(np.diag(self.root))).sum())
+        if np.isinf(freedom):
+            return volume - self.misfit / 2 - count * LOG_ROOT_2PI
+        half = (freedom + count) / 2
+        constant = special.gammaln(half) - special.gammaln(freedom / 2)
+        constant -= count / 2 * np.log(freedom * np.pi)
+        return float(volume + constant - half * np.log1p(self.misfit / freedom))
+
+    @property
+    def p_value(self) -> float:
+        """The prior's probability of less usual data, when the noise level is unknown."""
+        return float(special.fdtrc(self.count, self.freedom, self.misfit / self.count))
+
+    def draw(
+        self, count: int, rng: np.random.Generator
+    ) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """Draws of z and of √τ, with the log likelihood of each.
+
+        Their mean is exact, and so is their covariance when the noise level is known.
+        """
+        half = sobol_normal(count // 2, len(self.mean) + 1, rng)
+        normal, variance = mirrored(half[:, 1:]), np.ones(count)
+        if np.isfinite(self.freedom):
+            gamma = special.gammaincinv((self.freedom + self.count) / 2, special.ndtr(half[:, 0]))
+            variance = np.tile((self.freedom + self.misfit) / (2 * gamma), 2)
+        scores = self.mean + np.sqrt(variance)[:, None] * normal @ self.root.T
+        squares = (normal**2).sum(axis=1) + (self.misfit - (scores**2).sum(axis=1)) / variance
+        log_likelihood = -squares / 2 - self.count * (np.log(variance) / 2 + LOG_ROOT_2PI)
+        return scores, np.sqrt(variance), log_likelihood
