@@ -16,15 +16,17 @@ from uqpop.inference.noise import noise_moments
 from uqpop.inference.prior import Posterior, Prior
 from uqpop.inference.refusals import trusted_part
 from uqpop.models import Model
+from uqpop.population.check import Check
 from uqpop.population.curves import MODEL_ERRORS, from_curves
 from uqpop.population.description import (
-    Description,
     describe_distributions,
     describe_table,
     output_names,
 )
 from uqpop.population.directions import MOST_DIRECTIONS, independent_outputs
 from uqpop.population.inversion import ESTIMATORS, invert
+from uqpop.population.joint import SpillError
+from uqpop.population.ratio import Updated
 from uqpop.population.records import is_plain, read_records
 from uqpop.population.samples import FEW_COLUMNS, Samples
 from uqpop.surrogate import Surrogate
@@ -68,8 +70,8 @@ def population_prior(
         updated, check = invert(description, initial, estimator, rng)
     else:
         moments = {} if noise is None else noise_moments(model, noise)
-        if table := _invertible(initial, population, moments, conditions, estimator):
-            updated, check = invert(table, initial, estimator, rng)
+        if direct := _inverted(initial, population, moments, conditions, estimator, rng):
+            updated, check = direct
         else:
             records = read_records(model, population, moments, conditions, rng)
             updated, check, learned = from_curves(records, initial, estimator, model_error, rng)
@@ -93,14 +95,15 @@ def _require_distributions(population: Any, noise: Any, estimator: str) -> None:
         raise UqpopError("Hierarchical Bayes needs a table of individuals, not a distribution.")
 
 
-def _invertible(
+def _inverted(
     initial: Samples,
     table: "pd.DataFrame",
     noise: Mapping[int, tuple[float, float]],
     conditions: Mapping[str, Any] | None,
     estimator: str,
-) -> Description | None:
-    """The table's description if its columns can be inverted as they stand, without fitting."""
+    rng: np.random.Generator,
+) -> tuple[Updated, Check] | None:
+    """The inversion of a table's columns as they stand, or None if its rows must be fitted."""
     model = initial.model
     width, plain = len(output_names(model, table)), is_plain(model, table)
     if estimator == "kde":
@@ -109,11 +112,16 @@ def _invertible(
                 f'The estimator "kde" takes up to {FEW_COLUMNS} columns and one row for each '
                 'individual, all under the same conditions. Use "auto".'
             )
-        return describe_table(model, table, noise, conditions)
+        return invert(describe_table(model, table, noise, conditions), initial, estimator, rng)
     if estimator != "auto" or not plain or width > min(len(model.initial), MOST_DIRECTIONS):
         return None
     description = describe_table(model, table, noise, conditions)
-    return description if len(independent_outputs(description, initial)) == width else None
+    if len(independent_outputs(description, initial)) < width:
+        return None
+    try:
+        return invert(description, initial, estimator, rng)
+    except SpillError:
+        return None
 
 
 def standard_prior(model: Model, *, samples: int = SAMPLES, seed: Seed = None) -> Prior:

@@ -1,15 +1,17 @@
 """How far the true outputs may lie from those that the model gives."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from uqpop.arrays import FloatArray, IntArray
-from uqpop.inference.noise import Additive, Noise, Normal, Unknown
+from uqpop.inference.noise import Noise, by_instrument, noise_by_name
+from uqpop.inference.noise.independent import Independent
 from uqpop.inference.readings import Readings, Sites
 from uqpop.models import Model
-from uqpop.population.discrepancy import Discrepancy
+from uqpop.population.learned_error import LearnedError
 from uqpop.storable import storable
 
 # A surrogate's error changes sign several times across each input's range. This is the distance,
@@ -23,7 +25,7 @@ class ModelError:
     """A normal error in the outputs, which repeated readings of one site share."""
 
     model: Model
-    learned: Discrepancy | None = None  # what a population's curves showed
+    learned: LearnedError | None = None  # what a population's curves showed
 
     @property
     def notes(self) -> list[str]:
@@ -35,16 +37,16 @@ class ModelError:
         if not self.learned:
             return self
         columns = np.concatenate([group.sites.columns for group in readings])
-        variances = [_variances(group.noise, len(group.values)) for group in readings]
+        variances = [_variances(group.noise, group.values) for group in readings]
         return self.beside_variances(columns, np.concatenate(variances))
 
-    def beside_noise(self, entries: Mapping[str, tuple[IntArray, Noise]]) -> "ModelError":
-        """The same for new readings, whose noise is given as by `noise_by_name`."""
-        if not self.learned or not entries:
-            return self
-        columns = np.concatenate([own for own, _ in entries.values()])
-        variances = [_variances(noise, len(own)) for own, noise in entries.values()]
-        return self.beside_variances(columns, np.concatenate(variances))
+    def beside_noise(self, noise: Any) -> "ModelError":
+        """The same for new readings with this noise, which is the argument of `predict`."""
+        error = self
+        for part in by_instrument(noise).values() if self.learned and noise else ():
+            for own, kind in noise_by_name(self.model, part).values():
+                error = error.beside_variances(own, _variances(kind, np.zeros(len(own))))
+        return error
 
     def beside_variances(self, columns: IntArray, variances: FloatArray) -> "ModelError":
         """The same for noise of these variances in these columns."""
@@ -81,15 +83,15 @@ class ModelError:
         return covariance
 
 
-def _variances(noise: Noise, count: int) -> FloatArray:
+def _variances(noise: Noise, values: FloatArray) -> FloatArray:
     """How much of a table's independent scatter this noise can stand for, in each reading."""
-    if isinstance(noise, Normal):
-        return np.broadcast_to(noise.sd**2, count)
-    if isinstance(noise, Additive):
-        ends = noise.law.from_scores(np.array([[-1.0], [1.0]]))
-        return np.full(count, (np.ptp(ends) / 2) ** 2)
-    # A level that is inferred takes up all of it. Other noise has no one size, and takes up none.
-    return np.full(count, np.inf if isinstance(noise, Unknown) else 0.0)
+    while isinstance(wrapped := getattr(noise, "noise", None), Noise):
+        noise = wrapped
+    if not isinstance(noise, Independent):
+        return np.zeros(len(values))
+    if noise.unknowns(""):  # a level that is inferred takes up all of it
+        return np.full(len(values), np.inf)
+    return np.broadcast_to(noise.resolution(values, np.zeros((1, 0))), len(values)) ** 2
 
 
 def square_root(covariance: FloatArray) -> FloatArray:

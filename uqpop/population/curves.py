@@ -1,5 +1,6 @@
 """A prior from whole curves, or from rows with different conditions, by fitting each individual."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -16,9 +17,10 @@ from uqpop.population.deconvolution import (
     next_individual,
 )
 from uqpop.population.directions import ERROR_MARGIN, RESOLUTION
-from uqpop.population.discrepancy import Discrepancy, discrepancy
 from uqpop.population.fits import Fits, best_scores, branches, first_scores, off_the_edge
 from uqpop.population.hierarchical import hierarchical
+from uqpop.population.joint import SpillError
+from uqpop.population.learned_error import LearnedError, learned_error
 from uqpop.population.learning import learn_scatter
 from uqpop.population.probes import ScoreProbe
 from uqpop.population.projection import projected
@@ -44,7 +46,7 @@ BLUR = 0.03
 
 def from_curves(
     records: Records, initial: Samples, estimator: str, model_error: str, rng: np.random.Generator
-) -> tuple[Updated, Check, Discrepancy | None]:
+) -> tuple[Updated, Check, LearnedError | None]:
     """The updated density, its check, and the model's error if the records show any."""
     scatter = Scatter.stated(Cells.of_records(records), FIRST_GUESS)
     scores = first_scores(scatter, initial)
@@ -53,21 +55,25 @@ def from_curves(
     for _ in range(ROUNDS):
         scatter, share = learn_scatter(scatter.cells, off_the_edge(records.model, scores))
         scores = best_scores(scatter, scores)[0]
-    learned = None if model_error == "never" else discrepancy(scatter, share)
+    learned = None if model_error == "never" else learned_error(scatter, share)
     fits, size = Fits.at(scatter, scores), scores.shape[1]
     possible, clear = _directions(scatter, fits)
     sparse = (_rank(fits.information, 0.0) < possible).mean() > MOST_SPARSE
     unreachable = share_outside(scatter, scores)
-    if estimator == "hierarchical" or sparse:
+    updated = None
+    if estimator == "auto" and not sparse:
+        if clear == size and (sets := branches(scatter, fits, initial)):
+            mixture, scores = _of_fits(scatter, fits, sets, rng)
+            updated = _of_mixture(mixture, records, initial, rng)
+        else:
+            # Outputs that lie in a thin curved band are better described by their parameters.
+            with suppress(SpillError):
+                updated, unreachable = projected(scatter, fits, max(clear, 1), initial, rng)
+    if updated is None:
         if sparse or possible < size:
             scatter = _blurred(scatter, scores)
         mixture, scores = hierarchical(scatter, Fits.at(scatter, scores), rng)
         updated, estimator = _of_mixture(mixture, records, initial, rng), "hierarchical"
-    elif clear == size and (sets := branches(scatter, fits, initial)):
-        mixture, scores = _of_fits(scatter, fits, sets, rng)
-        updated = _of_mixture(mixture, records, initial, rng)
-    else:
-        updated, unreachable = projected(scatter, fits, max(clear, 1), initial, rng)
     watch = Watch.of_cells(scatter)
     return updated, checked(watch, updated, scores, initial, unreachable, estimator, rng), learned
 

@@ -17,7 +17,7 @@ FADING = 0.5
 
 @storable
 @dataclass(frozen=True)
-class Discrepancy:
+class LearnedError:
     """A normal error, interpolated between anchors. Arrays start with axes (anchors, columns)."""
 
     model: Model
@@ -42,7 +42,7 @@ class Discrepancy:
         noise = ", with any unstated noise" if self.unstated.any() else ""
         return f"Model error learned from {self.count:,} individuals (RMS{noise}): {parts}."
 
-    def beside(self, columns: IntArray, variances: FloatArray) -> "Discrepancy":
+    def beside(self, columns: IntArray, variances: FloatArray) -> "LearnedError":
         """The error once noise of these variances is allowed for, and along the same curves."""
         if not self.unstated.any():
             return self
@@ -80,7 +80,7 @@ class Discrepancy:
         return (np.ptp(self.anchors, axis=0) / np.where(widths > 0, widths, 1.0)) ** 2
 
 
-def discrepancy(scatter: Scatter, share: float) -> Discrepancy | None:
+def learned_error(scatter: Scatter, share: float) -> LearnedError | None:
     """The part of a scatter that is not stated noise. `share` of its mean was kept."""
     cells, records = scatter.cells, scatter.cells.records
     model, count = records.model, len(records)
@@ -101,7 +101,7 @@ def discrepancy(scatter: Scatter, share: float) -> Discrepancy | None:
     covered = np.array([scores.min(axis=0), scores.max(axis=0)])
     mean, variance, unstated = np.moveaxis(table[:, :, :3], 2, 0)
     nothing = np.full(model.layout.width, np.nan)
-    return Discrepancy(
+    return LearnedError(
         model, count, cells.anchors, covered, mean, table[:, :, 3:], variance, unstated, nothing
     )
 
