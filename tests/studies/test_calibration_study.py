@@ -8,8 +8,8 @@ from studies.calibration.experiment import experiment
 
 @pytest.mark.parametrize(
     ("case", "populations", "individuals"),
-    [(SHAPES["Skew"], 1, 600), (TABLES["1,000 rows, noise 1"], 4, 200)],
-    ids=["skew", "noisy table"],
+    [(SHAPES["Far tail"], 1, 600), (TABLES["1,000 rows, noise 1"], 4, 200)],
+    ids=["far tail", "noisy table"],
 )
 def test_intervals_hold_as_often_as_they_claim_where_the_textbooks_do_not(
     case, populations, individuals
