@@ -1,13 +1,12 @@
 """How far the true outputs may lie from those that the model gives."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from uqpop.arrays import FloatArray, IntArray
-from uqpop.inference.noise import Noise, by_instrument, noise_by_name
+from uqpop.inference.noise import Noise
 from uqpop.inference.noise.independent import Independent
 from uqpop.inference.readings import Readings, Sites
 from uqpop.models import Model
@@ -40,13 +39,13 @@ class ModelError:
         variances = [_variances(group.noise, group.values) for group in readings]
         return self.beside_variances(columns, np.concatenate(variances))
 
-    def beside_noise(self, noise: Any) -> "ModelError":
-        """The same for new readings with this noise, which is the argument of `predict`."""
-        error = self
-        for part in by_instrument(noise).values() if self.learned and noise else ():
-            for own, kind in noise_by_name(self.model, part).values():
-                error = error.beside_variances(own, _variances(kind, np.zeros(len(own))))
-        return error
+    def beside_noise(self, entries: Mapping[str, tuple[IntArray, Noise]]) -> "ModelError":
+        """The same for new readings, whose noise is given as by `noise_by_name`."""
+        if not self.learned or not entries:
+            return self
+        columns = np.concatenate([own for own, _ in entries.values()])
+        variances = [_variances(noise, np.zeros(len(own))) for own, noise in entries.values()]
+        return self.beside_variances(columns, np.concatenate(variances))
 
     def beside_variances(self, columns: IntArray, variances: FloatArray) -> "ModelError":
         """The same for noise of these variances in these columns."""

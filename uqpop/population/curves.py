@@ -37,6 +37,9 @@ MODEL_ERRORS = ("auto", "always", "never")
 ROUNDS = 2
 # The directions are counted at this many individuals' fits, over this many individuals' sites.
 PLACES, POOLED = 5, 64
+# A direction is clear if all the individuals together hold this many times the initial
+# distribution's information about it, and each holds at least the faintest share.
+TOGETHER, FAINTEST = 5.0, 0.1
 # If more than this share of the individuals see fewer directions than the table does, their own
 # fits are too loose to build on, and the population is sampled instead.
 MOST_SPARSE = 0.3
@@ -79,10 +82,7 @@ def from_curves(
 
 
 def _directions(scatter: Scatter, fits: Fits) -> tuple[int, int]:
-    """How many directions the table responds to, and how many a typical individual's data fix.
-
-    A direction is fixed if it is known better than the initial distribution knows it.
-    """
+    """How many directions the table responds to, and how many of those it shows clearly."""
     cells, records = scatter.cells, scatter.cells.records
     # A surrogate's error does not average out along a curve, and can mimic a direction.
     error = cells.of_columns(ERROR_MARGIN * records.model.error_sd(records.columns)) ** 2
@@ -101,7 +101,9 @@ def _directions(scatter: Scatter, fits: Fits) -> tuple[int, int]:
             "The population's outputs do not depend on the parameters, so they tell nothing about "
             "them. Use other outputs."
         )
-    return possible, int(np.sort(_rank(pooled, 1.0))[len(pooled) // 2])
+    return possible, int(
+        np.sort(_rank(pooled, max(FAINTEST, TOGETHER / len(records))))[len(pooled) // 2]
+    )
 
 
 def _rank(information: FloatArray, least: float) -> IntArray:

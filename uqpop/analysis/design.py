@@ -1,0 +1,213 @@
+"""What to measure next: the expected information gain of candidate measurements."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from uqpop.analysis.information import entropy, noise_entropy, normal_scores
+from uqpop.arrays import FloatArray, IntArray, Seed, generator, sobol_normal
+from uqpop.errors import UqpopError, quoted, require_count, require_known
+from uqpop.inference import Prior
+from uqpop.inference.methods import Solution
+from uqpop.inference.noise import by_instrument, noise_by_name
+from uqpop.inference.noise.base import as_number
+from uqpop.inference.paths import draws_at, samples_of, settings_of, sites_of
+from uqpop.inference.readings import Sites
+from uqpop.inference.summary import MOST_UNDEFINED
+
+MOST_CANDIDATES, MOST_TOGETHER, MOST_TARGETS = 1000, 8, 4
+SAMPLES = 2**16
+# Sets grow one measurement at a time, from as many of the best as keep each round to this many.
+SETS_PER_ROUND = 60
+
+
+def rank_measurements(
+    prior: Prior,
+    noise: Mapping[str, Any],
+    *,
+    target: str | Sequence[str] | None = None,
+    size: int = 1,
+    population: Mapping[str, float] | None = None,
+    conditions: Mapping[str, Any] | None = None,
+    target_conditions: Mapping[str, Any] | None = None,
+    seed: Seed = None,
+) -> pd.Series:
+    """The expected information gain in nats of measuring each output in `noise`, best first.
+
+    Each point of a curve is a candidate, as is each value of a condition that has several. The
+    gain is about all the parameters, or about `target`: parameters, or outputs at
+    `target_conditions`. `size` ranks sets of that many candidates.
+
+    `population` maps outputs to their expected standard deviation across the population, and ranks
+    them instead: by what knowing that distribution would add to the measurements in `noise`.
+    """
+    if not isinstance(prior, Prior):
+        raise UqpopError(f"prior must be a prior or a posterior, not {type(prior).__name__}.")
+    model, rng, settings = prior.model, generator(seed), settings_of(prior, conditions)
+    entries = [noise_by_name(model, part) for part in by_instrument(noise).values()]
+    columns = [own for part in entries for own, _ in part.values()]
+    if not columns and not population:
+        raise UqpopError("noise must name at least one output that could be measured.")
+    sites = sites_of(np.unique(np.concatenate([np.zeros(0, np.intp), *columns])), settings)
+    require_count(len(sites), "The number of candidates", 0, MOST_CANDIDATES)
+    parameters, predicted = _targets(prior, target, target_conditions or conditions)
+    solution = samples_of(prior, _joined(sites, predicted), SAMPLES, rng)
+    trial = _Trial(prior, solution, noise, sites, parameters, predicted, int(rng.integers(2**63)))
+    gains: dict[Any, float]
+    if population is not None:
+        require_count(size, "With population=, size", 1, 1)
+        gains = _population_gains(trial, population, settings)
+    else:
+        size = require_count(size, "size", 1, min(MOST_TOGETHER, len(sites)))
+        labels = _labels(prior, sites)
+        gains = {
+            tuple(labels[i] for i in chosen) if size > 1 else labels[chosen[0]]: gain
+            for chosen, gain in _best_sets(trial, size).items()
+        }
+    index = pd.Index(list(gains), tupleize_cols=False)
+    ranking = pd.Series(list(gains.values()), index, name="expected information gain (nats)")
+    return ranking.clip(lower=0).sort_values(ascending=False, kind="stable")
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """Simulated experiments on a prior's samples. All share their random numbers."""
+
+    prior: Prior
+    solution: Solution
+    noise: Any
+    sites: Sites  # the candidates
+    parameters: list[int]  # the targets among the parameters
+    predicted: Sites  # and among the outputs
+    seed: int
+
+    def gain(self, chosen: Sequence[int], other: tuple[FloatArray, float] | None = None) -> float:
+        """The gain of these candidates, and of any `other` outputs read with this normal noise."""
+        rng, samples = generator(self.seed), self.solution.samples
+        sites = Sites(self.sites.columns[list(chosen)], self.sites.settings[list(chosen)])
+        outputs, readings, goals = self._simulated(sites, rng)
+        if other:
+            outputs = np.column_stack([outputs, other[0]])
+            # Sobol dimensions that the draws above may have used are passed over.
+            skipped = self.solution.cloud.scores.shape[1] + 2 * (len(sites) + goals.shape[1]) + 4
+            scores = sobol_normal(len(samples), skipped, rng)[:, -1]
+            readings = np.column_stack([readings, other[0] + other[1] * scores])
+        weights = self.solution.cloud.weights
+        kept = np.isfinite(np.hstack([readings, goals])).all(axis=1) & (weights > 0)
+        if (share := weights[~kept].sum()) > MOST_UNDEFINED:
+            names = quoted(_labels(self.prior, _joined(sites, self.predicted)))
+            raise UqpopError(
+                f"The model gives no finite {names} for {share:.1%} of this distribution. Cap the "
+                "output in the model, or leave it out."
+            )
+        weights, readings = weights[kept] / weights[kept].sum(), readings[kept]
+        if not readings.size:
+            return 0.0
+        if any(len(np.unique(column[:4096])) < 0.99 * len(column[:4096]) for column in readings.T):
+            raise UqpopError(
+                f"Readings of {quoted(_labels(self.prior, sites))} repeat exactly, as counts or "
+                "censored readings do. Ranking needs continuous noise: give a standard deviation."
+            )
+        whole = entropy(readings, weights, rng)
+        if not goals.size:
+            misses, scores = readings - outputs[kept], samples.scores[kept]
+            return whole - noise_entropy(misses, outputs[kept], scores, weights, rng)
+        goals = normal_scores(goals[kept], weights, rng)
+        joint = entropy(np.hstack([goals, readings]), weights, rng)
+        return whole + entropy(goals, weights, rng) - joint
+
+    def _simulated(
+        self, sites: Sites, rng: np.random.Generator
+    ) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """The model at these sites, readings there, and the targets' true values."""
+        samples, count = self.solution.samples, len(sites)
+        outputs = sites.at(samples) if count else np.zeros((len(samples), 0))
+        truth = read = outputs
+        if len(both := _joined(sites, self.predicted)):
+            truth, read = draws_at(self.prior, self.solution, both, self.noise, rng)
+        goals = np.hstack([samples.values[:, self.parameters], truth[:, count:]])
+        return outputs, read[:, :count], goals
+
+
+def _best_sets(trial: _Trial, size: int) -> dict[tuple[int, ...], float]:
+    """The gains of the sets of this size that a beam search tries; of all, if they are few."""
+    count = len(trial.sites)
+    gains: dict[tuple[int, ...], float] = {(): 0.0}
+    for _ in range(size):
+        sets: dict[tuple[int, ...], None] = {}
+        for start in sorted(gains, key=gains.__getitem__, reverse=True):
+            if len(sets) < SETS_PER_ROUND:
+                sets |= {
+                    tuple(sorted((*start, new))): None for new in range(count) if new not in start
+                }
+        gains = {chosen: trial.gain(chosen) for chosen in sets}
+    return gains
+
+
+def _population_gains(
+    trial: _Trial, population: Mapping[str, float], settings: FloatArray
+) -> dict[str, float]:
+    """What each population output adds to the individual's own measurements.
+
+    Inversion narrows an output's variance from v to s². For a normal output, that is what one
+    reading of it does, if its noise has the variance 1 / (1/s² − 1/v).
+    """
+    if not hasattr(population, "items") or not len(population):
+        raise UqpopError("population must map each output to its spread across the population.")
+    own = range(require_count(len(trial.sites), "With population=, readings", 0, MOST_TOGETHER - 1))
+    alone, weights, gains = trial.gain(own), trial.solution.cloud.weights, {}
+    for name, given in population.items():
+        spread = as_number(given, f'The population\'s spread of "{name}"')
+        sites = sites_of(trial.prior.model.layout.locate([name]), settings)
+        require_count(len(sites), "The number of candidates", 1, MOST_CANDIDATES)
+        for position, label in enumerate(_labels(trial.prior, sites)):
+            outputs = trial.solution.samples.outputs(
+                sites.columns[[position]], sites.settings[position]
+            )[:, 0]
+            known = np.where(np.isnan(outputs), np.nanmean(outputs), outputs)
+            variance = weights @ (known - weights @ known) ** 2
+            gains[label] = 0.0
+            if variance > spread**2:
+                gains[label] = (
+                    trial.gain(own, (outputs, (spread**-2 - 1 / variance) ** -0.5)) - alone
+                )
+    return gains
+
+
+def _targets(
+    prior: Prior, target: str | Sequence[str] | None, conditions: Mapping[str, Any] | None
+) -> tuple[list[int], Sites]:
+    """The positions of the parameters that `target` names, and the sites of the outputs."""
+    model, known = prior.model, prior.model.initial.names
+    names = list(dict.fromkeys([target] if isinstance(target, str) else target or ()))
+    wanted = [name for name in names if name not in model.layout.columns]
+    require_known(wanted, [*known, *model.layout.shapes], "target")
+    columns: IntArray = model.layout.locate(name for name in names if name not in known)
+    settings = (
+        settings_of(prior, conditions) if len(columns) else np.zeros((1, len(model.conditions)))
+    )
+    if len(settings) > 1:
+        raise UqpopError(
+            "A target output takes one value of each condition: pass target_conditions=."
+        )
+    parameters = [known.index(name) for name in names if name in known]
+    require_count(len(parameters) + len(columns), "The number of targets", 0, MOST_TARGETS)
+    return parameters, sites_of(columns, settings)
+
+
+def _joined(first: Sites, second: Sites) -> Sites:
+    return Sites(np.r_[first.columns, second.columns], np.vstack([first.settings, second.settings]))
+
+
+def _labels(prior: Prior, sites: Sites) -> list[str]:
+    """Each site's column, with the conditions in which the sites differ."""
+    columns, names = list(prior.model.layout.columns), prior.model.conditions.names
+    varying = [i for i, values in enumerate(sites.settings.T) if len(set(values)) > 1]
+    places = (", ".join(f"{names[i]} = {row[i]:g}" for i in varying) for row in sites.settings)
+    return [
+        f"{columns[column]} at {place}" if place else columns[column]
+        for column, place in zip(sites.columns, places, strict=True)
+    ]

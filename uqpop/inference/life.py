@@ -1,0 +1,169 @@
+"""Remaining life: the time at which an individual's curve first crosses a limit."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from uqpop.arrays import BoolArray, FloatArray, Seed, generator
+from uqpop.display import ByName, number
+from uqpop.errors import UqpopError, require_known
+from uqpop.inference.noise.base import as_number
+from uqpop.inference.paths import draws_at, samples_of, settings_of, sites_of
+from uqpop.inference.prediction import MOST_CORRELATED, ROOM
+from uqpop.inference.prior import Prior
+from uqpop.inference.readings import Sites
+from uqpop.inference.summary import MOST_UNDEFINED, Summary
+from uqpop.models import Layout
+
+DIRECTIONS = ("auto", "rising", "falling")
+MOST_SAMPLES = 2**15
+# Fewer samples that outlive `now` cannot describe what is left of their lives.
+LEAST_SURVIVORS = 100
+
+
+class Life(Summary):
+    """The distribution of a time to a limit, under the name "life".
+
+    It is infinite for the share `beyond` that has not crossed by the last time, `horizon`.
+    """
+
+    def __init__(
+        self, lives: FloatArray, weights: FloatArray, horizon: float, title: str, notes: list[str]
+    ) -> None:
+        self._lives, self.weights, self.horizon = lives, weights, horizon
+        self.layout, self._title, self._notes = Layout({"life": ()}), title, notes
+        self.beyond = float(weights[np.isinf(lives)].sum())
+        if self.beyond > MOST_UNDEFINED:
+            self.mean = self.sd = ByName({}, {"life": self._unfinished})
+        elif self.beyond:
+            finished = Life(np.minimum(lives, horizon), weights, horizon, title, notes)
+            self.mean, self.sd = finished.mean, finished.sd
+
+    @property
+    def values(self) -> FloatArray:
+        return self._lives[:, None]
+
+    @property
+    def _unfinished(self) -> str:
+        return (
+            f"{self.beyond:.1%} have not reached the limit by {self.horizon:.4g}, so life has no "
+            "mean. Extend the times, or use interval() and probability()."
+        )
+
+    def probability(self, time: float) -> float:
+        """The probability that life is at most `time`."""
+        if as_number(time, "time", positive=False) > self.horizon * (1 + 1e-9) and self.beyond:
+            raise UqpopError(f"The curve ends at {self.horizon:.4g}, before {time:g}. Extend it.")
+        return float(self.weights[self._lives <= time].sum())
+
+    def _display(self) -> tuple[str, Sequence[Sequence[str]], Sequence[str]]:
+        low, high = self.interval(0.9)["life"]
+        ends = low, self.interval(1e-9)["life"][0], high
+        cells = [number(end) if np.isfinite(end) else f"> {number(self.horizon)}" for end in ends]
+        known = "life" in self.mean
+        moments = [number(part["life"]) if known else "" for part in (self.mean, self.sd)]
+        rows = [["", "mean", "sd", "5%", "median", "95%"], ["life", *moments, *cells]]
+        return self._title, rows, self._notes + [self._unfinished] * (not known)
+
+
+def remaining_life(
+    prior: Prior,
+    output: str,
+    limit: float,
+    times: Any,
+    *,
+    now: float | None = None,
+    direction: str = "auto",
+    conditions: Mapping[str, Any] | None = None,
+    seed: Seed = None,
+) -> Life:
+    """When `output` first reaches `limit`, with the model's error carried along the curve.
+
+    `times` gives the time of each point of a curve, or is `{condition: times}` if time is one of
+    the model's conditions. With `now`, life is counted from then, given survival until then.
+    `direction` is "rising" or "falling"; by default it is the curve's overall trend.
+    """
+    limit, rng = as_number(limit, "limit", positive=False), generator(seed)
+    require_known([direction], DIRECTIONS, "direction")
+    sites, grid = _sites(prior, output, times, conditions)
+    solution = samples_of(prior, sites, min(MOST_SAMPLES, ROOM // len(sites)), rng)
+    weights = solution.cloud.weights
+    paths = draws_at(prior, solution, sites, None, rng)[0][weights > 0]
+    weights = weights[weights > 0]
+    if (undefined := weights[np.isnan(paths[:, 0])].sum()) > MOST_UNDEFINED:
+        raise UqpopError(
+            f'The model gives no finite "{output}" at the first time for {undefined:.1%} of this '
+            "distribution. Start the times earlier."
+        )
+    margins = _sign(paths, weights, direction, output) * (limit - paths)
+    lives, lost = _crossings(margins, grid)
+    notes, title, start = [], f'Time at which "{output}" reaches {limit:g}', 0.0
+    if now is not None:
+        start = as_number(now, "now", positive=False)
+        if not grid[0] <= start < grid[-1]:
+            raise UqpopError(f"now is {now:g}, outside the times, {grid[0]:g} to {grid[-1]:g}.")
+        alive = lives > start
+        gone, survivors = weights[~alive].sum(), weights[alive]
+        if survivors.sum() ** 2 <= LEAST_SURVIVORS * (survivors @ survivors):
+            raise UqpopError(f'{gone:.1%} of this distribution has "{output}" past its limit now.')
+        notes += [f"{gone:.1%} had already crossed, and is left out."] * bool(gone > MOST_UNDEFINED)
+        lives, lost, weights = lives[alive], lost[alive], survivors / survivors.sum()
+        title = f'Time from {start:g} until "{output}" reaches {limit:g}'
+    elif (early := weights[lives == grid[0]].sum()) > MOST_UNDEFINED:
+        notes.append(f"{early:.1%} is past the limit at the first time, and counts as ending then.")
+    if (share := weights[lost].sum()) > MOST_UNDEFINED:
+        notes.append(f"{share:.1%} runs away between two times, and counts as ending midway.")
+    return Life(lives - start, weights, grid[-1] - start, title, notes)
+
+
+def _sites(
+    prior: Prior, output: str, times: Any, conditions: Mapping[str, Any] | None
+) -> tuple[Sites, FloatArray]:
+    """The sites along the curve, and their times."""
+    columns = prior.model.layout.locate([output])
+    if by_condition := isinstance(times, Mapping):
+        if len(times) != 1 or len(columns) != 1:
+            raise UqpopError("times={condition: times} takes one condition and a one-point output.")
+        conditions, times = {**(conditions or {}), **times}, next(iter(times.values()))
+    try:
+        grid = np.array(times, float)
+    except (TypeError, ValueError):
+        grid = np.zeros(0)
+    if not (grid.ndim == 1 and 2 <= len(grid) <= MOST_CORRELATED):
+        raise UqpopError(f"times must be a list of 2 to {MOST_CORRELATED:,} numbers.")
+    if not (np.isfinite(grid).all() and (np.diff(grid) > 0).all()):
+        raise UqpopError("times must be finite and rising.")
+    sites = sites_of(columns, settings_of(prior, conditions))
+    if len(sites) != len(grid) or (not by_condition and len(sites) != len(columns)):
+        raise UqpopError(
+            f'"{output}" has {len(columns)} points, but there are {len(grid)} times. Give one for '
+            "each point and one value of each condition, or times={condition: times}."
+        )
+    return sites, grid
+
+
+def _sign(paths: FloatArray, weights: FloatArray, direction: str, output: str) -> int:
+    """1 if the limit is reached from below, and −1 if from above."""
+    if direction != "auto":
+        return 1 if direction == "rising" else -1
+    steps = np.nan_to_num(np.diff(paths, axis=1))
+    trend, travel = weights @ steps.sum(axis=1), np.abs(weights @ steps).sum()
+    if not abs(trend) > travel / 2:
+        raise UqpopError(
+            f'"{output}" both rises and falls over these times. Say which way it meets its limit, '
+            'with direction="rising" or "falling".'
+        )
+    return int(np.sign(trend))
+
+
+def _crossings(margins: FloatArray, times: FloatArray) -> tuple[FloatArray, BoolArray]:
+    """When each row's margin first falls to zero, and whether it did so by becoming undefined."""
+    over = ~(margins > 0)
+    rows, after = np.arange(len(margins)), over.argmax(axis=1)
+    before = np.maximum(after - 1, 0)
+    left, right = margins[rows, before], margins[rows, after]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        share = np.where(np.isnan(right) | (after == 0), 0.5, left / (left - right))
+    lives = times[before] + share * (times[after] - times[before])
+    return np.where(over.any(axis=1), lives, np.inf), np.isnan(right)
