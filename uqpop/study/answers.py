@@ -9,40 +9,47 @@ import pandas as pd
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.errors import UqpopError, quoted
 from uqpop.inference import Prior
+from uqpop.inference.fleet import FleetResult
+from uqpop.inference.fleet.individuals import Individuals, read_individuals
+from uqpop.inference.fleet.run import Options, Run
+from uqpop.models import Model
 from uqpop.study.individuals import Fleet
 from uqpop.study.schema import StudyFile
-
-STATISTICS = ("mean", "sd", "low", "high")
-MEASURES = ("log_evidence", "information_gain", "p_value")
 
 
 def answer_fleet(
     spec: StudyFile, prior: Prior, fleet: Fleet, predicted: Sequence[str]
 ) -> pd.DataFrame:
     """Every individual's row. One that has no answer, or no prediction, says why in `status`."""
-    rows: list[dict[str, Any]] = []
-    for places in fleet.places():
-        row: dict[str, Any] = {}
-        rows.append(row)
-        try:
-            data, noise, conditions = measurements(fleet, places)
-            posterior = prior.infer(
-                data, noise, spec.infer.method, conditions=conditions, seed=spec.seed
-            )
-            row |= {name: getattr(posterior, name) for name in (*MEASURES, "status")}
-            row |= _summary(posterior, prior.names, spec.infer.interval)
-            if ask := spec.predict:
-                future = posterior.predict(
-                    ask.noise or None,
-                    outputs=ask.outputs,
-                    conditions=ask.conditions,
-                    seed=spec.seed,
-                )
-                row |= _summary(future, predicted, spec.infer.interval)
-        except UqpopError as error:
-            row["status"] = str(error)
-    names = [f"{name}_{kind}" for name in (*prior.names, *predicted) for kind in STATISTICS]
-    return pd.DataFrame(rows, fleet.data.index.unique(), [*names, *MEASURES, "status"])
+    ask = spec.predict
+    options = Options(
+        level=spec.infer.interval,
+        predict=predicted,
+        predict_conditions=ask.conditions if ask else None,
+        predict_noise=ask.noise if ask and ask.noise else None,
+        method=spec.infer.method,
+        seed=spec.seed,
+    )
+    run = Run(prior, options)
+    individuals, identifiers = _individuals(prior.model, fleet)
+    table = FleetResult(pd.concat(run.tables([(individuals, identifiers)], len(identifiers))))
+    table.attrs = run.attrs
+    return table
+
+
+def _individuals(model: Model, fleet: Fleet) -> tuple[Individuals, pd.Index]:
+    """One row for each individual. Those who have several keep them all as their repeats."""
+    first = ~fleet.data.index.duplicated() if fleet.data.index.has_duplicates else slice(None)
+    table = pd.concat([part[first] for part in (fleet.data, fleet.conditions)], axis=1)
+    noise = {name: fleet.noise[name].to_numpy()[first] for name in fleet.data}
+    individuals = read_individuals(model, table, noise, None, fleet.faults[first])
+    for row, places in enumerate(fleet.places() if len(table) < len(fleet.data) else ()):
+        if len(places) > 1:
+            try:
+                individuals.repeats[row], individuals.faults[row] = measurements(fleet, places), ""
+            except UqpopError as error:
+                individuals.faults[row] = str(error)
+    return individuals, table.index
 
 
 def measurements(
@@ -74,12 +81,3 @@ def _condition(name: str, values: FloatArray, read: Any) -> FloatArray:
     if np.isnan(values[read]).any():
         raise UqpopError(f'The condition "{name}" is empty. Fill it in.')
     return values[read]
-
-
-def _summary(result: Any, names: Sequence[str], share: float) -> dict[str, float]:
-    interval = result.interval(share)
-    row: dict[str, float] = {}
-    for name in names:
-        values = (result.mean[name], result.sd[name], *interval[name])
-        row |= {f"{name}_{kind}": float(v) for kind, v in zip(STATISTICS, values, strict=True)}
-    return row

@@ -67,11 +67,8 @@ def _groups(question: Question, individuals: Individuals, rows: IntArray) -> Ite
 def _error_counts(question: Question, individuals: Individuals, rows: IntArray) -> bool:
     """Whether readings reveal the model's error, so that predictions depend on their noise."""
     error, columns = question.prior.background.error, individuals.columns
-    for setting in np.unique(individuals.settings[rows], axis=0) if len(rows) else ():
-        sds = error.sd(Sites(columns, np.tile(setting, (len(columns), 1))))
-        if (sds > NEGLIGIBLE * np.fmin.reduce(individuals.sds[rows])).any():
-            return True
-    return False
+    counts = error.model.error_sd(columns) > NEGLIGIBLE * individuals.sds[rows]
+    return bool(error.learned or counts.any())
 
 
 def _as_group(
@@ -90,7 +87,7 @@ def _as_group(
     settings = np.tile(individuals.settings[rows[0]], (len(places), 1))
     values, sds = (part[rows][:, places] for part in (individuals.values, individuals.sds))
     sites = Sites(individuals.columns[places], settings)
-    return Group(sites, values, sds, question.prior.background.error)
+    return Group.of(sites, values, sds, question.prior.background.error)
 
 
 def _one_by_one(

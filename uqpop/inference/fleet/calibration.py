@@ -35,10 +35,11 @@ class Calibration:
     def add(self, individuals: Individuals) -> None:
         """Take in more of the fleet."""
         self.laws, usable = individuals.laws, individuals.faults == ""
+        usable[list(individuals.repeats)] = False
         for place in self._checked(individuals.columns):
             rows = np.flatnonzero(usable & ~np.isnan(individuals.values[:, place]))
             keys = self.rng.random(len(rows))
-            rows, keys = (part[_least(keys)] for part in (rows, keys))
+            rows, keys = rows[least := _least(keys)], keys[least]
             parts = (part[rows, place] for part in (individuals.values, individuals.sds))
             new = np.column_stack([keys, *parts, individuals.settings[rows]])
             column = int(individuals.columns[place])

@@ -24,6 +24,19 @@ class Group:
     sds: FloatArray
     error: ModelError
 
+    @classmethod
+    def of(cls, sites: Sites, values: FloatArray, sds: FloatArray, error: ModelError) -> "Group":
+        """The group, with only as much of a learned error as its rows' noise does not explain."""
+        if not error.learned or (sds == sds[:1]).all():
+            return cls(sites, values, sds, error.beside_variances(sites.columns, sds[0] ** 2))
+        # The part that noise can explain is independent, so it acts as a floor on each row's noise.
+        whole, rest = (
+            error.beside_variances(sites.columns, np.full(len(sites), variance))
+            for variance in (0, np.inf)
+        )
+        floor = np.sqrt((whole.sd(sites) ** 2 - rest.sd(sites) ** 2).clip(0))
+        return cls(sites, values, np.maximum(sds, floor), rest)
+
     def __len__(self) -> int:
         return len(self.values)
 
@@ -34,6 +47,11 @@ class Group:
     def common(self) -> bool:
         """Whether every row has the same noise."""
         return bool((self.sds == self.sds[:1]).all())
+
+    @property
+    def is_line(self) -> bool:
+        """Whether the rows differ in one reading alone."""
+        return len(self.sites) == 1 and len(self) > 0 and self.common
 
     @cached_property
     def centred(self) -> FloatArray:
@@ -68,7 +86,15 @@ class Group:
     def solve(
         self, solve: Callable[[IntArray], Solved], scales: Callable[[FloatArray], FloatArray]
     ) -> Solved:
-        """`solve(all rows)`, by checked interpolation if the rows differ in one reading alone."""
-        smooth = len(self.sites) == 1 and self.common and len(self)
-        reach = float(self.widths[0, 0]) if smooth else None
+        """`solve(all rows)`, by checked interpolation if the group is a line."""
+        reach = float(self.widths[0, 0]) if self.is_line else None
         return interpolate(self.values[:, 0], reach, solve, scales)
+
+
+def spread_out(points: FloatArray, count: int) -> IntArray:
+    """The most central point, and then each time the one furthest from those before."""
+    chosen, gaps = [np.abs(points - points.mean(axis=0)).sum(axis=1).argmin()], np.inf
+    while len(chosen) < min(count, len(points)):
+        gaps = np.minimum(gaps, np.abs(points - points[chosen[-1]]).sum(axis=1))
+        chosen.append(np.argmax(gaps))
+    return np.array(chosen)

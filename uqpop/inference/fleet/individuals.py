@@ -2,17 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from uqpop.arrays import FloatArray, IntArray
-from uqpop.errors import UqpopError, quoted, require_known
+from uqpop.errors import UqpopError, quoted
+from uqpop.inference.fleet.cells import Cells
 from uqpop.inference.noise import Noise, Normal, as_noise, noise_by_name
 from uqpop.inference.noise.entries import positions_in
 from uqpop.models import Model
 from uqpop.population.samples import one_setting
+
+Arguments: TypeAlias = tuple[dict[str, Any], dict[Any, Any], dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,8 @@ class Individuals:
     laws: dict[Any, Noise]  # all noise but the normal kind with a known level
     settings: FloatArray  # (rows, conditions)
     faults: np.ndarray  # (rows,) of text, empty for a usable row
-    repeats: dict[int, dict[str, FloatArray]] = field(default_factory=dict)  # by row and output
+    # By row: the data, noise and conditions of those whose repeats do not fit in the arrays.
+    repeats: dict[int, Arguments] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -38,13 +42,15 @@ class Individuals:
         repeats = {row - start: own for row, own in self.repeats.items() if start <= row < stop}
         return Individuals(self.columns, values, sds, self.laws, settings, faults, repeats)
 
-    def arguments(self, model: Model, row: int) -> tuple[dict[str, Any], ...]:
-        """One row's data, noise and conditions, as `infer` takes them."""
+    def arguments(self, model: Model, row: int, more: Mapping[str, Any] | None = None) -> Arguments:
+        """One row's data, with any `more`, and its noise and conditions, as `infer` takes them."""
+        if row in self.repeats:
+            return self.repeats[row]
         layout = model.layout
         values, sds = np.full((2, layout.width), np.nan)
         values[self.columns], sds[self.columns] = self.values[row], self.sds[row]
         data = {name: v for name, v in layout.split(values).items() if not np.isnan(v).all()}
-        data |= self.repeats.get(row, {})
+        data |= more or {}
         noise: dict[str, Any] = dict(self.laws)
         for name in data:
             own = sds[layout.locate([name])]
@@ -61,10 +67,10 @@ def read_individuals(
     table: pd.DataFrame,
     noise: Mapping[str, Any],
     conditions: Mapping[str, float] | None,
-    faults: str | None = None,
+    faults: pd.Series | None = None,
 ) -> Individuals:
     """The rows of `table`. A mistake in the arguments is refused; one in a row is only noted."""
-    cells = _Cells(table, faults)
+    cells = Cells(table, faults)
     readings = _readings(model, cells)
     columns = np.array(sorted(readings), np.intp)
     values = np.array([readings[column] for column in columns]).T
@@ -77,76 +83,13 @@ def read_individuals(
     names = np.array(list(model.layout.columns))[columns]
     cells.blame(~measured.any(axis=1), f"Nothing was measured: it has no {quoted(names)}.")
     settings = _settings(model, cells, {} if conditions is None else conditions)
-    return Individuals(columns, values, sds, laws, settings, cells.faults, cells.repeats)
+    individuals = Individuals(columns, values, sds, laws, settings, cells.faults)
+    for row, repeated in cells.repeats.items():
+        individuals.repeats[row] = individuals.arguments(model, row, repeated)
+    return individuals
 
 
-class _Cells:
-    """A table's columns as numbers. Each row keeps the first fault found in it."""
-
-    def __init__(self, table: pd.DataFrame, faults: str | None) -> None:
-        self.table, self.repeats = table, dict[int, dict[str, FloatArray]]()
-        self.faults = np.full(len(table), "", object)
-        if faults:
-            self.faults[:] = table[faults].to_numpy(object)
-
-    def blame(self, rows: Any, fault: str) -> None:
-        if len(places := np.flatnonzero(rows)):
-            self.faults[places[self.faults[places] == ""]] = fault
-
-    def blame_row(self, row: int, fault: str) -> None:
-        self.faults[row] = self.faults[row] or fault
-
-    def column(self, name: str) -> pd.Series:
-        require_known([name], [c for c in self.table.columns if isinstance(c, str)], "column")
-        if (column := self.table[name]).ndim > 1:
-            raise UqpopError(f'The table has two columns named "{name}". Rename one of them.')
-        return column
-
-    def numbers(self, column: pd.Series, what: str) -> FloatArray:
-        """The cells as finite numbers, with NaN for an empty or a faulty one."""
-        if pd.api.types.is_any_real_numeric_dtype(column):
-            values = column.to_numpy(float, na_value=np.nan)
-            bad = np.isinf(values)
-        else:
-            text = column.astype(object).astype("string").str.strip().fillna("")
-            values = pd.to_numeric(text, errors="coerce").to_numpy(float, na_value=np.nan)
-            bad = ~np.isfinite(values) & (text != "").to_numpy(bool)
-        for row in np.flatnonzero(bad):
-            self.blame_row(row, f'{what} must be a finite number, not "{column.iloc[row]!s:.60}".')
-        return np.where(bad, np.nan, values)
-
-    def output(self, name: str, shape: tuple[int, ...]) -> FloatArray:
-        """An output's values, shape (rows, its columns). A cell may hold a curve, or repeats."""
-        column, what = self.column(name), f'"{name}"'
-        values = np.full((len(column), int(np.prod(shape))), np.nan)
-        if column.dtype == object:
-            listed = column.map(pd.api.types.is_list_like).to_numpy(bool)
-            for row in np.flatnonzero(listed):
-                self._unpack(row, name, shape, column.iloc[row], values)
-            column = column.mask(listed)
-        single = self.numbers(column, what)
-        if shape:
-            self.blame(~np.isnan(single), f"{what} must be an array of shape {shape}.")
-            return values
-        return single[:, None]
-
-    def _unpack(
-        self, row: int, name: str, shape: tuple[int, ...], cell: Any, values: FloatArray
-    ) -> None:
-        try:
-            array = np.array(cell, float)
-        except (TypeError, ValueError):
-            array = np.array([np.inf])
-        if np.isinf(array).any() or shape not in (array.shape, array.shape[1:]):
-            each = f" in arrays of shape {shape}" if shape else ""
-            self.blame_row(row, f'"{name}" must be finite numbers{each}, not "{cell!s:.60}".')
-        elif array.shape == shape:
-            values[row] = array.ravel()
-        elif array.size:
-            self.repeats.setdefault(int(row), {})[name] = array
-
-
-def _readings(model: Model, cells: _Cells) -> dict[int, FloatArray]:
+def _readings(model: Model, cells: Cells) -> dict[int, FloatArray]:
     """The values in each of the model's output columns that the table has."""
     layout, readings = model.layout, dict[int, FloatArray]()
     for name in dict.fromkeys(cells.table.columns):
@@ -179,7 +122,7 @@ def _require_unlike(name: str, model: Model, table: pd.DataFrame) -> None:
 
 
 def _noise(
-    model: Model, cells: _Cells, noise: Any, columns: IntArray, measured: Any
+    model: Model, cells: Cells, noise: Any, columns: IntArray, measured: Any
 ) -> tuple[FloatArray, dict[Any, Noise]]:
     """Each reading's standard deviation where that is known, and all other noise by name."""
     labels = list(model.layout.columns)
@@ -194,7 +137,7 @@ def _noise(
         places = np.flatnonzero(np.isin(columns, own))
         each = stated.shape[1] > 1
         sds[:, places] = stated[:, positions_in(own, columns[places])] if each else stated
-        for place in places:
+        for place in places.tolist():
             owners[place] = keys[name]
     for place, (column, owner) in enumerate(zip(columns, owners, strict=True)):
         if owner is None and measured[:, place].any():
@@ -208,7 +151,7 @@ def _noise(
     return sds, laws
 
 
-def _levels(cells: _Cells, name: str, given: Any, points: list[str]) -> FloatArray | Noise:
+def _levels(cells: Cells, name: str, given: Any, points: list[str]) -> FloatArray | Noise:
     """One entry of `noise` as sds of shape (1 or rows, 1 or points), or as a noise model."""
     table, what = cells.table, f'The noise of "{name}"'
     if isinstance(given, str):
@@ -247,7 +190,7 @@ def completed(model: Model, given: Mapping[str, float]) -> FloatArray:
     return one_setting(model, {**middle, **given} if hasattr(given, "keys") else given)
 
 
-def _settings(model: Model, cells: _Cells, shared: Mapping[str, float]) -> FloatArray:
+def _settings(model: Model, cells: Cells, shared: Mapping[str, float]) -> FloatArray:
     """Each row's conditions: from its own cells, or else the shared ones."""
     known = model.conditions
     usual = completed(model, shared)

@@ -1,17 +1,22 @@
 """Weighted samples that many individuals share, laid out for sums under normal likelihoods."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from uqpop.arrays import FloatArray, IntArray
+from uqpop.arrays import BoolArray, FloatArray, IntArray
 
 # Samples are summed in blocks of this many: in single precision within one, in double across.
 BLOCK = 512
 # A weight is held above this log, so that its square is never subnormal.
 FLOOR = -40.0
+# Standardised numbers are held below this, so that no square of a product overflows.
+HUGE = 1e8
+# Single precision keeps a residual to 0.002 only this many noise widths from the pool's centre.
+SHARPEST = 2e4
 # Sorted copies of the samples are kept while they hold fewer numbers than this.
 MOST_KEPT = 2**24
 # Loading the compiled kernel takes as long as NumPy takes for about this many weights.
@@ -58,10 +63,10 @@ class Gauges:
         return self.whiteners if self.whiteners.ndim == 2 else self.whiteners.diagonal(0, 1, 2)
 
     def misfits(self, row: int, outputs: FloatArray) -> FloatArray:
-        """One row's squared residual at outputs of shape (samples, sites)."""
-        misses, whitener = self.readings[row] - outputs, self.whiteners[row]
-        white = misses * whitener if whitener.ndim == 1 else misses @ whitener.T
-        return np.einsum("ij,ij->i", white, white)
+        """One row's squared residual at outputs of shape (sites, samples)."""
+        misses, whitener = self.readings[row, :, None] - outputs, self.whiteners[row]
+        white = whitener[:, None] * misses if whitener.ndim == 1 else whitener @ misses
+        return np.einsum("ij,ij->j", white, white)
 
 
 class Pool:
@@ -81,14 +86,16 @@ class Pool:
         self.outputs, self.quantities = outputs, quantities
         self.log_weights, self.log_ratio = log_weights, log_ratio
         self.peak = float(log_weights.max())
-        self.centre = outputs[log_weights.argmax()]
-        reach = np.abs(outputs - self.centre).mean(axis=0)
-        self.reach = np.where(reach > 0, reach, 1.0)
+        some = outputs[:: 1 + len(outputs) // BLOCK]
+        self.centre = np.median(some, axis=0)
+        reach = np.quantile(np.abs(some - self.centre), 0.75, axis=0)
+        widest = np.ptp(outputs, axis=0)
+        self.reach = np.where(reach > 0, reach, np.where(widest > 0, widest, 1.0))
         self._views: dict[int | None, View] = {}
 
     @cached_property
     def _table(self) -> np.ndarray:
-        standard = ((self.outputs - self.centre) / self.reach).T.clip(-1e9, 1e9)
+        standard = ((self.outputs - self.centre) / self.reach).T.clip(-HUGE, HUGE)
         # A misfit is about the number of sites, and this keeps its weight near 1.
         level = self.log_weights - self.peak + len(self.centre) / 2
         return np.vstack([standard, level, self.log_ratio]).astype(np.float32)
@@ -101,12 +108,12 @@ class Pool:
         order = np.arange(count) if quantity is None else np.argsort(values)
         order = np.pad(order, (0, -count % BLOCK), "edge")
         table, values = self._table.take(order, axis=1), values[order]
-        table[-2, count:] = -1e9
-        table = table.reshape(len(table), -1, BLOCK)
+        table[-2, count:] = -HUGE
+        table = _aligned(table.reshape(len(table), -1, BLOCK))
         scale = float(values[-1] - values[0]) or 1.0
         blocks = ((values - values[0]) / scale).reshape(-1, BLOCK)
         centres = blocks[:, BLOCK // 2].copy()
-        offsets = (blocks - centres[:, None]).astype(np.float32)
+        offsets = _aligned(blocks - centres[:, None])
         view = View(table[:-2], table[-2], table[-1], offsets, centres, values, scale)
         if (len(self._views) + 1) * table.size <= MOST_KEPT:
             self._views[quantity] = view
@@ -116,21 +123,12 @@ class Pool:
         self, gauges: Gauges, levels: FloatArray, compiled: bool
     ) -> tuple[Totals, FloatArray]:
         """The totals, and each quantity's mean, sd and two quantiles: (rows, quantities, 4)."""
+        block_sums: Callable[..., None] = _block_sums
         if compiled:
-            from uqpop.inference.fleet.kernel import block_sums
-        else:
-            block_sums = _block_sums
-        white = gauges.whiteners if gauges.whiteners.ndim == 3 else gauges.whiteners[:, :, None]
-        misses = gauges.readings - self.centre
-        full = gauges.whiteners.ndim == 3
-        with np.errstate(over="ignore", invalid="ignore"):
-            slopes = white * (self.reach if full else self.reach[:, None])
-            shifts = (white @ misses[:, :, None])[:, :, 0] if full else white[:, :, 0] * misses
-        # Past these sizes no sample has any weight, and squares would overflow.
-        slopes, shifts = (
-            np.ascontiguousarray(np.nan_to_num(part).clip(-1e8, 1e8), np.float32)
-            for part in (slopes, shifts)
-        )
+            from uqpop.inference.fleet import kernel
+
+            block_sums = kernel.block_sums
+        slopes, shifts = self._lines(gauges)
         count = self.quantities.shape[1]
         statistics, extras = np.empty((len(gauges), count, 4)), np.zeros((len(gauges), 4))
         for quantity in range(count) if count else [None]:
@@ -142,16 +140,35 @@ class Pool:
                 statistics[:, quantity, 0] = view.values[0] + view.scale * moments[:, 0]
                 statistics[:, quantity, 1] = view.scale * np.sqrt(moments[:, 1].clip(0))
                 statistics[:, quantity, 2:] = view.values[ranks]
-        return self._totals(extras), statistics
+        sizes = np.abs(shifts).max(axis=1) / SHARPEST, np.abs(slopes).max(axis=(1, 2)) / HUGE
+        return self._totals(extras, np.maximum(*sizes) < 1), statistics
 
-    def _totals(self, extras: FloatArray) -> Totals:
+    def _lines(self, gauges: Gauges) -> list[np.ndarray]:
+        """Slopes and shifts that take the standardised outputs to whitened residuals."""
+        white, misses = gauges.whiteners, gauges.readings - self.centre
+        with np.errstate(over="ignore", invalid="ignore"):
+            if white.ndim == 3:
+                lines = white * self.reach, np.vecdot(white, misses[:, None])
+            else:
+                lines = (white * self.reach)[:, :, None], white * misses
+        return [np.ascontiguousarray(np.nan_to_num(a).clip(-HUGE, HUGE), np.float32) for a in lines]
+
+    def _totals(self, extras: FloatArray, precise: BoolArray) -> Totals:
         mass, squares, misfit, log_ratio = extras.T
         log_mass = np.log(mass) + self.peak - len(self.centre) / 2
         # Near the floor, the weights that were raised to it would count.
-        resolved = mass > 1e6 * len(self.outputs) * np.exp(FLOOR)
+        resolved = precise & (mass > 1e6 * len(self.outputs) * np.exp(FLOOR))
         kl = ((log_ratio - misfit / 2) / mass - log_mass).clip(0)
         size = np.where(resolved, mass**2 / squares, 0.0)
         return Totals(np.where(resolved, log_mass, -np.inf), size, misfit / mass, kl)
+
+
+def _aligned(array: np.ndarray) -> np.ndarray:
+    """A single-precision copy that starts on a cache line, so that no vector straddles two."""
+    room = np.empty(array.size + 16, np.float32)
+    copy = room[-room.ctypes.data % 64 // 4 :][: array.size].reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
 def _block_sums(

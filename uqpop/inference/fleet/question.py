@@ -67,7 +67,7 @@ class Question:
                 future = posterior.predict(
                     self.predict_noise,
                     outputs=self.predicted,
-                    conditions=conditions | dict(self.predict_conditions),
+                    conditions=self.predict_conditions,
                     seed=self.seed,
                 )
                 numbers[split : -len(MEASURES)] = self._statistics(future, self.predicted)

@@ -8,7 +8,7 @@ import numpy as np
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.errors import UqpopError
 from uqpop.inference.background import Background
-from uqpop.inference.fleet.group import Group
+from uqpop.inference.fleet.group import Group, spread_out
 from uqpop.inference.fleet.interpolation import Solved
 from uqpop.inference.fleet.reweighting import LOG_EVIDENCE, LOG_SIZE, SHORT, Task, reweight
 from uqpop.inference.methods import solve
@@ -18,15 +18,18 @@ from uqpop.sampling.target import Cloud, Target
 from uqpop.sampling.weights import normalise, resample
 
 # A tile is split until each row should find about this share of its samples useful.
-LEAST_SHARE = 1 / 24
+# Samples placed by the rows' own posteriors do several times better than that estimate.
+LEAST_SHARE, GUIDED_BONUS = 1 / 24, 3
 # A tile gets this many times the samples that its rows should need.
 SURPLUS, MOST_DRAWS = 3, 2**19
 # With this many effective samples, the prior's own show roughly where a posterior lies.
 LEAST_GUIDING = 20
-GUIDES, EXAMPLES = 48, 3000
+# This many of a tile's posteriors guide its samples, each raised to a power that widens it.
+GUIDES, WIDENING, EXAMPLES = 48, 0.7, 2000
 # Below this many rows, a tile without guidance costs more than SMC for each.
 LEAST_UNGUIDED = 3
-ROUNDS = 3
+# Rows that are still short go into new tiles, with this many times the samples.
+EFFORTS = (1, 1.5, 4)
 
 
 def rescue(
@@ -41,15 +44,14 @@ def rescue(
     sizes, rough = np.expm1(first.numbers[:, LOG_SIZE]), first.numbers[:, LOG_EVIDENCE].copy()
     dimension = len(background.model.initial)
     parts = [np.flatnonzero(first.verdicts == SHORT)]
-    for attempt in range(ROUNDS):
-        tiles = [tile for part in parts for tile in _tiles(group, part, dimension)]
+    for effort in EFFORTS:
+        tiles = [tile for part in parts for tile in _tiles(group, part, sizes, dimension)]
         parts = []
-        for rows, share in tiles:
-            guided = np.median(sizes[rows]) >= LEAST_GUIDING
+        for rows, share, guided in tiles:
             if not guided and len(rows) < LEAST_UNGUIDED:
                 continue
-            tile, wanted = group[rows], SURPLUS * 2**attempt * least / share
-            count = min(2 ** round(np.log2(wanted)), MOST_DRAWS)
+            tile, wanted = group[rows], SURPLUS * effort * least / share
+            count = 2 ** round(np.log2(min(wanted, 4 * least * len(rows), MOST_DRAWS)))
             try:
                 cloud = _draw(tile, background, guided, count, rng)
             except UqpopError:
@@ -75,17 +77,21 @@ def _halves(group: Group, rows: IntArray) -> list[IntArray]:
     return [half for half in (rows[lower], rows[~lower]) if len(half)]
 
 
-def _tiles(group: Group, rows: IntArray, dimension: int) -> Iterator[tuple[IntArray, float]]:
-    """Sets of neighbouring rows, and the share of a set's samples that should serve each row."""
+def _tiles(
+    group: Group, rows: IntArray, sizes: FloatArray, dimension: int
+) -> Iterator[tuple[IntArray, float, bool]]:
+    """Sets of neighbours; the share of their samples that should serve each; and if guided."""
     pending = [rows] if len(rows) else []
     while pending:
         rows = pending.pop()
-        share = max(_overlap(group, rows, dimension), 1 / len(rows))
+        guided = bool(np.median(sizes[rows]) >= LEAST_GUIDING)
+        overlap = _overlap(group, rows, dimension) * (GUIDED_BONUS if guided else 1)
+        share = float(np.clip(overlap, 1 / len(rows), 1))
         halves = _halves(group, rows) if share < LEAST_SHARE else []
         if len(halves) > 1:
             pending += halves
         else:
-            yield rows, share
+            yield rows, share, guided
 
 
 def _overlap(group: Group, rows: IntArray, dimension: int) -> float:
@@ -117,13 +123,13 @@ def _draw(
 
 def _from_posteriors(tile: Group, background: Background, rng: np.random.Generator) -> FloatArray:
     """Scores from some of the rows' posteriors, a little widened, by the prior's own samples."""
-    held = np.flatnonzero(background.cloud.weights)
-    outputs, prior = tile.sites.at(background.samples)[held], background.cloud.weights[held]
-    gauges = tile.gauges(rng.permutation(len(tile))[:GUIDES])
+    outputs = tile.sites.at(background.samples)
+    held = np.flatnonzero((background.cloud.weights > 0) & np.isfinite(outputs).all(axis=1))
+    outputs, prior = outputs.T.take(held, axis=1), background.cloud.weights[held]
+    gauges = tile.gauges(spread_out(tile.centred / np.median(tile.widths, axis=0), GUIDES))
     total, log_prior = np.zeros(len(held)), np.log(prior)
     for row in range(len(gauges)):
-        misfits = np.nan_to_num(gauges.misfits(row, outputs), nan=np.inf)
-        total += normalise(0.7 * (log_prior - misfits / 2))[0]
+        total += normalise(WIDENING * (log_prior - gauges.misfits(row, outputs) / 2))[0]
     return background.cloud.scores[held[resample(total, 2 * EXAMPLES, rng)]]
 
 

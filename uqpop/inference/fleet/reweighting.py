@@ -104,7 +104,8 @@ def _pools(
         if not len(rows := np.flatnonzero(kept)):
             return None
         log_weights = np.log(weights[rows]) + cloud.log_evidence
-        return Pool(outputs[rows], columns[rows], log_weights, cloud.log_tilt[rows])
+        kept_outputs, kept_columns = (part.T.take(rows, axis=1).T for part in (outputs, columns))
+        return Pool(kept_outputs, kept_columns, log_weights, cloud.log_tilt[rows])
 
     return (
         pool(usable, cloud.weights, quantities),

@@ -123,7 +123,7 @@ def infer_file(
     )
     parts = (
         (
-            read_individuals(model, chunk, noise, run.options.conditions, _FAULT),
+            read_individuals(model, chunk, noise, run.options.conditions, chunk[_FAULT]),
             chunk.index if identifier else (chunk.index + 1).rename("individual"),
         )
         for chunk in chunks

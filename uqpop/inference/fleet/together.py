@@ -1,5 +1,7 @@
 """The answers for a group, by the same rules as `answer` and from the same samples."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from uqpop.arrays import BoolArray, generator
@@ -9,7 +11,7 @@ from uqpop.inference.fleet.interpolation import Solved
 from uqpop.inference.fleet.pool import WORTH_COMPILING
 from uqpop.inference.fleet.question import Answers, Question
 from uqpop.inference.fleet.rescue import rescue
-from uqpop.inference.fleet.reweighting import DONE, KL, LOG_EVIDENCE, Task, reweight
+from uqpop.inference.fleet.reweighting import DONE, KL, LOG_EVIDENCE, SHORT, Task, reweight
 from uqpop.inference.fleet.usualness import p_values
 from uqpop.inference.methods import enough
 from uqpop.inference.refusals import IMPOSSIBLE_SDS
@@ -18,7 +20,7 @@ from uqpop.inference.typicality import ATYPICAL
 # Samples other than `infer`'s own must fix an interval's ends to about 0.01 standard deviations.
 ENOUGH_RESCUED = 8000
 # Ordinary Bayes is needed only for its KL, which these many samples fix to about 1%.
-ENOUGH_FOR_KL = 300
+ENOUGH_FOR_KL, FIRST_SAMPLES = 300, 2**14
 # Interpolation solves about this many rows for each width of the noise that the readings span.
 KNOTS_PER_WIDTH = 12
 
@@ -39,7 +41,7 @@ def answer_group(question: Question, group: Group) -> Answers:
         numbers, verdicts = _posteriors(Task(question, compiled), part, basis, rng)
         done, gain = verdicts == DONE, np.zeros(len(part))
         if basis.ratio and done.any():
-            standard = _posteriors(Task(None, compiled), part[done], basis.standard, rng)
+            standard = _standard(Task(None, compiled), part[done], basis.standard, rng)
             standard_kl = standard.numbers[:, KL]
             with np.errstate(divide="ignore", invalid="ignore"):
                 gain[done] = numbers[done, KL] / standard_kl - 1
@@ -58,6 +60,18 @@ def _posteriors(task: Task, group: Group, basis: Background, rng: np.random.Gene
     return solved
 
 
+def _standard(task: Task, group: Group, basis: Background, rng: np.random.Generator) -> Solved:
+    """`_posteriors` for the KL alone, for which the first samples of the sequence often serve."""
+    if group.is_line or len(basis.samples) <= FIRST_SAMPLES:
+        return _posteriors(task, group, basis, rng)
+    weights = np.where(np.arange(len(basis.samples)) < FIRST_SAMPLES, 1 / FIRST_SAMPLES, 0.0)
+    least = enough(len(basis.model.initial)) / 2
+    solved = reweight(task, group, basis.samples, replace(basis.cloud, weights=weights), least)
+    if (short := solved.verdicts == SHORT).any():
+        solved.numbers[short], solved.verdicts[short] = _posteriors(task, group[short], basis, rng)
+    return solved
+
+
 def _in_range(background: Background, group: Group) -> BoolArray:
     """Which rows `require_in_range` lets pass without a search."""
     outputs = group.sites.at(background.initial)
@@ -69,7 +83,7 @@ def _in_range(background: Background, group: Group) -> BoolArray:
 def _work(question: Question, group: Group) -> float:
     """About how many weights the group's answers will take."""
     rows = float(len(group))
-    if len(group.sites) == 1 and group.common:
+    if group.is_line:
         rows = min(rows, KNOTS_PER_WIDTH * (1 + np.ptp(group.values) / group.widths[0, 0]))
     passes = 1 + len(question.inferred) + len(question.predicted)
     return rows * passes * len(question.prior.background.samples)

@@ -3,13 +3,19 @@
 import numpy as np
 from scipy import special
 
-from uqpop.arrays import FloatArray, IntArray
+from uqpop.arrays import BoolArray, FloatArray, IntArray, generator
 from uqpop.inference.background import Background
-from uqpop.inference.fleet.group import Group
+from uqpop.inference.fleet.group import Group, spread_out
 from uqpop.inference.fleet.interpolation import Solved
 from uqpop.inference.fleet.predictive import Predictive
-from uqpop.inference.fleet.ranking import Ranking, by_density, is_lonely
-from uqpop.inference.typicality import ATYPICAL, Outline, outline, predictive_quantile
+from uqpop.inference.typicality import (
+    ATYPICAL,
+    Outline,
+    by_density,
+    is_lonely,
+    outline,
+    predictive_quantile,
+)
 from uqpop.sampling.mixture import LOG_ROOT_2PI, shares
 
 # Within these factors of the threshold, a shortcut may not decide who is atypical.
@@ -19,7 +25,7 @@ RANKS = special.ndtr(np.linspace(-3.9, 3.9, 96))
 # The error allowed in a p-value that is taken from other rows' noise levels, and how many rows
 # test it. The simulation behind every such p-value has an error of its own of up to 0.004.
 RANK_TOLERANCE, TESTS = np.minimum(0.015, 0.25 * RANKS + 4e-4), 4
-BATCH = 2048
+PROBES, BATCH = 1024, 2048
 
 
 def p_values(background: Background, group: Group) -> FloatArray:
@@ -44,7 +50,7 @@ def p_values(background: Background, group: Group) -> FloatArray:
     return tails
 
 
-def _is_near(p: FloatArray, margin: float) -> np.ndarray:
+def _is_near(p: FloatArray, margin: float) -> BoolArray:
     return (p > ATYPICAL / margin) & (p < ATYPICAL * margin)
 
 
@@ -70,7 +76,7 @@ def _by_density(background: Background, group: Group) -> FloatArray:
     if kinds.max() < 2 * (terms.shape[1] + TESTS):
         for kind in range(kinds.max() + 1):
             p[kinds == kind] = _exactly(background, group, np.flatnonzero(kinds == kind))
-    elif (table := _fitted(background, group, terms)) is None:
+    elif (table := _fitted(background, shape, group, terms)) is None:
         widest = logs[:, np.ptp(logs, axis=0).argmax()]
         lower = widest < (widest.min() + widest.max()) / 2
         lower = lower if lower.any() else kinds <= kinds.max() // 2
@@ -91,16 +97,13 @@ def _terms(logs: FloatArray) -> FloatArray:
     return np.column_stack([np.ones(len(logs)), along, along**2])
 
 
-def _fitted(background: Background, group: Group, terms: FloatArray) -> FloatArray | None:
+def _fitted(
+    background: Background, shape: Outline, group: Group, terms: FloatArray
+) -> FloatArray | None:
     """Coefficients that give the depth at each of `RANKS`, or None if they fail their test."""
     size = terms.shape[1]
-    chosen = _spread_out(terms[:, : (size + 1) // 2], size + 2 + TESTS)
-    depths = np.empty((len(chosen), len(RANKS)))
-    for place, row in enumerate(chosen):
-        ranking = Ranking.of(background, group.likelihood(group.values[row], group.sds[row]))
-        assert ranking
-        peak = special.logsumexp(ranking.mixture.log_peaks)
-        depths[place] = ranking.levels[(RANKS * len(ranking.levels)).astype(int)] - peak
+    chosen = spread_out(terms[:, : (size + 1) // 2], size + 2 + TESTS)
+    depths = np.array([_table(background, shape, group, row) for row in chosen])
     trial = np.linalg.lstsq(terms[chosen[:-TESTS]], depths[:-TESTS])[0]
     for fitted, true in zip(terms[chosen] @ trial, depths, strict=True):
         if not (np.abs(np.interp(fitted, true, RANKS) - RANKS) <= RANK_TOLERANCE).all():
@@ -108,37 +111,47 @@ def _fitted(background: Background, group: Group, terms: FloatArray) -> FloatArr
     return np.linalg.lstsq(terms[chosen], depths)[0]
 
 
-def _spread_out(points: FloatArray, count: int) -> IntArray:
-    """The most central point, and then each time the one furthest from those before."""
-    chosen, gaps = [np.abs(points).sum(axis=1).argmin()], np.inf
-    while len(chosen) < count:
-        gaps = np.minimum(gaps, np.abs(points - points[chosen[-1]]).sum(axis=1))
-        chosen.append(np.argmax(gaps))
-    return np.array(chosen)
+def _table(background: Background, shape: Outline, group: Group, row: int) -> FloatArray:
+    """The depth at each of `RANKS` for one row's noise, from the p-values of made-up readings."""
+    noise = _noise(shape, group, np.array([row]))
+    probes = shape.mixture.blurred(noise[0]).with_tails(0.4, 1.8).draw(PROBES, generator(None))
+    readings = shape.centre + probes @ np.linalg.pinv(shape.directions, 0)
+    p = by_density(background, group.likelihood(group.values[row], group.sds[row]), readings)
+    level, peaks = _levels(shape, probes, noise)
+    return np.interp(RANKS, np.sort(p), np.sort(level - shares(peaks)[1]))
+
+
+def _noise(shape: Outline, group: Group, rows: IntArray) -> FloatArray:
+    """The covariance of these rows' noise and the model's error, along the outline's directions."""
+    scaled = group.sds[rows, :, None] * shape.directions
+    shared = 0 if group.shared is None else shape.directions.T @ group.shared @ shape.directions
+    return scaled.mT @ scaled + shared
+
+
+def _levels(shape: Outline, points: FloatArray, noise: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The log density at each point under its own noise, and each component's log peak there."""
+    mixture = shape.mixture
+    factors = np.linalg.cholesky(mixture.covariances[:, None] + noise)
+    white = points - mixture.means[:, None]
+    for axis in range(white.shape[2]):
+        known = np.vecdot(factors[:, :, axis, :axis], white[:, :, :axis])
+        white[:, :, axis] = (white[:, :, axis] - known) / factors[:, :, axis, axis]
+    widths = (np.log(factors.diagonal(0, 2, 3)) + LOG_ROOT_2PI).sum(axis=2)
+    peaks = np.log(mixture.weights)[:, None] - widths
+    return shares(peaks - np.vecdot(white, white) / 2)[1], peaks
 
 
 def _ranked(shape: Outline, group: Group, rows: IntArray, tables: FloatArray) -> FloatArray:
     """These rows' p-values, given each one's depths at `RANKS`."""
-    mixture, directions = shape.mixture, shape.directions
-    scaled = group.sds[rows, :, None] * directions
-    noise = scaled.mT @ scaled
-    if group.shared is not None:
-        noise += directions.T @ group.shared @ directions
-    factors = np.linalg.cholesky(mixture.covariances[:, None] + noise)
-    white = (group.centred[rows] - shape.centre) @ directions - mixture.means[:, None]
-    with np.errstate(all="ignore"):
-        for axis in range(white.shape[2]):
-            known = np.vecdot(factors[:, :, axis, :axis], white[:, :, :axis])
-            white[:, :, axis] = (white[:, :, axis] - known) / factors[:, :, axis, axis]
-        widths = (np.log(factors.diagonal(0, 2, 3)) + LOG_ROOT_2PI).sum(axis=2)
-        peaks = np.log(mixture.weights)[:, None] - widths
-        level = np.nan_to_num(shares(peaks - np.vecdot(white, white) / 2)[1], nan=-np.inf)
-        depth = level - shares(peaks)[1]
-        above = (tables < depth[:, None]).sum(axis=1).clip(1, len(RANKS) - 1)
-        low, high = (tables[np.arange(len(rows)), above + step] for step in (-1, 0))
+    points = (group.centred[rows] - shape.centre) @ shape.directions
+    level, peaks = _levels(shape, points, _noise(shape, group, rows))
+    depth = level - shares(peaks)[1]
+    above = (tables < depth[:, None]).sum(axis=1).clip(1, len(RANKS) - 1)
+    low, high = (tables[np.arange(len(rows)), above + step] for step in (-1, 0))
+    with np.errstate(divide="ignore", invalid="ignore"):
         within = np.nan_to_num((depth - low) / (high - low)).clip(0, 1)
     p = np.interp(above - 1 + within, np.arange(len(RANKS)), RANKS)
     far = depth < tables[:, 0]
-    tails = special.chdtrc(white.shape[2], 2 * (peaks[:, far] - level[far]).clip(0))
-    p[far] = np.minimum(mixture.weights @ tails, RANKS[0])
+    tails = special.chdtrc(points.shape[1], 2 * (peaks[:, far] - level[far]).clip(0))
+    p[far] = np.minimum(shape.mixture.weights @ tails, RANKS[0])
     return p
