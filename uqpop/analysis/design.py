@@ -124,7 +124,11 @@ class _Trial:
     ) -> tuple[FloatArray, FloatArray, FloatArray]:
         """The model at these sites, readings there, and the targets' true values."""
         samples, count = self.solution.samples, len(sites)
-        outputs = sites.at(samples) if count else np.zeros((len(samples), 0))
+        outputs = (
+            self.prior.background.error.corrected(sites).at(samples)
+            if count
+            else np.zeros((len(samples), 0))
+        )
         truth = read = outputs
         if len(both := _joined(sites, self.predicted)):
             truth, read = draws_at(self.prior, self.solution, both, self.noise, rng)

@@ -11,11 +11,22 @@ from uqpop.inference.noise.independent import Independent
 from uqpop.inference.readings import Readings, Sites
 from uqpop.models import Model
 from uqpop.population.learned_error import LearnedError
+from uqpop.population.samples import Samples
+from uqpop.population.trend import Trend
 from uqpop.storable import storable
 
 # A surrogate's error changes sign several times across each input's range. This is the distance,
 # in normal scores of the conditions, over which it is taken to stay alike.
 CORRELATION_LENGTH = 0.5
+
+
+@dataclass(frozen=True)
+class _CorrectedSites(Sites):
+    trend: Trend
+    slopes: FloatArray  # (sites, terms)
+
+    def at(self, samples: Samples) -> FloatArray:
+        return super().at(samples) + self.trend.terms(samples.scores) @ self.slopes.T
 
 
 @storable
@@ -52,6 +63,16 @@ class ModelError:
         if not self.learned:
             return self
         return replace(self, learned=self.learned.beside(columns, variances))
+
+    def corrected(self, sites: Sites) -> Sites:
+        """These sites, with outputs that include the part of the error that follows the parameters.
+
+        `mean`, `sd` and `covariance` describe the rest, so the model is always read through this.
+        """
+        if not (self.learned and self.learned.trend):
+            return sites
+        slopes = self.learned.slopes_at(sites.columns, sites.settings)
+        return _CorrectedSites(sites.columns, sites.settings, self.learned.trend, slopes)
 
     def mean(self, sites: Sites) -> FloatArray:
         """The error's mean, shape (sites,)."""

@@ -58,7 +58,7 @@ def draws_at(
     error = likelihood.error if likelihood else prior.background.error
     for part in () if noise is None else by_instrument(noise).values():
         error = error.beside_noise(noise_by_name(prior.model, part))
-    forecast = Forecast(solution, likelihood, sites, noise, draw)
+    forecast = Forecast(solution, likelihood, error.corrected(sites), noise, draw)
     forecast.centre += error.mean(sites)
     if error.sd(sites).any():
         forecast.add(*_error(sites, error, solution, likelihood, draw))

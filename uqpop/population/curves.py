@@ -21,17 +21,19 @@ from uqpop.population.fits import Fits, best_scores, branches, first_scores, off
 from uqpop.population.hierarchical import hierarchical
 from uqpop.population.joint import SpillError
 from uqpop.population.learned_error import LearnedError, learned_error
-from uqpop.population.learning import learn_scatter
+from uqpop.population.learning import Misses, learn_scatter
 from uqpop.population.probes import ScoreProbe
 from uqpop.population.projection import projected
 from uqpop.population.ratio import Ratio, Term, Updated, whitening
 from uqpop.population.records import Records
 from uqpop.population.samples import Samples
 from uqpop.population.scatter import FIRST_GUESS, Cells, Scatter
-from uqpop.population.watch import Watch, checked
+from uqpop.population.trend import Parts, with_trend
+from uqpop.population.watch import Watch, checked, require_fit
 from uqpop.sampling.mixture import Mixture
 from uqpop.sampling.target import Cloud
 
+TREND = False
 MODEL_ERRORS = ("auto", "always", "never")
 # The error is learned about the fits, and the fits are made under the error, this many times.
 ROUNDS = 2
@@ -56,16 +58,21 @@ def from_curves(
     if model_error != "always":
         require_agreement(scatter, scores, initial)
     for _ in range(ROUNDS):
-        scatter, share = learn_scatter(scatter.cells, off_the_edge(records.model, scores))
+        misses = Misses.at(scatter.cells, about := off_the_edge(records.model, scores))
+        scatter, share = learn_scatter(misses)
         scores = best_scores(scatter, scores)[0]
-    learned = None if model_error == "never" else learned_error(scatter, share)
+    parts = Parts(scatter, share, None, np.zeros((len(scatter.cells), 0)))
     fits, size = Fits.at(scatter, scores), scores.shape[1]
     possible, clear = _directions(scatter, fits)
     sparse = (_rank(fits.information, 0.0) < possible).mean() > MOST_SPARSE
     unreachable = share_outside(scatter, scores)
-    updated = None
-    if estimator == "auto" and not sparse:
-        if clear == size and (sets := branches(scatter, fits, initial)):
+    fitted = not sparse and not records.model.initial.discrete.any()
+    sets = branches(scatter, fits, initial) if fitted and clear == size else []
+    if len(sets) == 1 and TREND:
+        parts = with_trend(parts, misses, about)
+    updated, used = None, estimator
+    if estimator == "auto" and fitted:
+        if sets:
             mixture, scores = _of_fits(scatter, fits, sets, rng)
             updated = _of_mixture(mixture, records, initial, rng)
         else:
@@ -76,9 +83,12 @@ def from_curves(
         if sparse or possible < size:
             scatter = _blurred(scatter, scores)
         mixture, scores = hierarchical(scatter, Fits.at(scatter, scores), rng)
-        updated, estimator = _of_mixture(mixture, records, initial, rng), "hierarchical"
-    watch = Watch.of_cells(scatter)
-    return updated, checked(watch, updated, scores, initial, unreachable, estimator, rng), learned
+        updated, used = _of_mixture(mixture, records, initial, rng), "hierarchical"
+    check = checked(Watch.of_cells(scatter), updated, scores, initial, unreachable, used, rng)
+    # A normal population is the premise of hierarchical Bayes, so there a misfit is only reported.
+    if estimator == "auto":
+        require_fit(check)
+    return updated, check, None if model_error == "never" else learned_error(parts)
 
 
 def _directions(scatter: Scatter, fits: Fits) -> tuple[int, int]:

@@ -24,6 +24,8 @@ PILOTS = 48
 # distance between them, in standard errors, is more than the second.
 AS_GOOD, APART = 10.0, 50.0
 RIVAL_STARTS, LEAST_COVERED = 16, 0.95
+# An integer has no slope to follow, so its score is moved by each of these in turn.
+INTEGER_SHIFTS = (1.0, -1.0, 0.5, -0.5, 0.25, -0.25, 0.1, -0.1)
 # This score lies 0.02% of a uniform range from its end.
 EDGE = 3.5
 
@@ -86,6 +88,8 @@ def best_scores(
     who = np.arange(len(starts)) if rows is None else rows
     centre = prior.means[0] if prior else 0.0
     root = np.linalg.inv(prior.factors[0]).T if prior else np.eye(starts.shape[1])
+    # A pull on an integer would drag it off its step, and the search would stall there.
+    root = root * ~scatter.cells.records.model.initial.discrete[:, None]
 
     def residuals(scores: FloatArray, active: IntArray) -> FloatArray:
         return np.hstack([scatter.whitened(scores, who[active]), (scores - centre) @ root])
@@ -109,6 +113,12 @@ def first_scores(scatter: Scatter, initial: Samples) -> FloatArray:
     best = found[costs.argmin(axis=0), np.arange(len(pilots))]
     candidates = np.vstack([best, initial.scores[:FEWEST_CANDIDATES]])
     scores, costs = best_scores(scatter, _nearest(scatter, candidates, everyone))
+    for axis in np.flatnonzero(records.model.initial.discrete):
+        for shift in INTEGER_SHIFTS:
+            moved = scores + shift * np.eye(scores.shape[1])[axis]
+            trial, trial_costs = best_scores(scatter, moved.clip(-EDGE, EDGE))
+            better = trial_costs < costs - 1e-3
+            scores[better], costs[better] = trial[better], trial_costs[better]
     if not np.isfinite(costs).all():
         raise UqpopError(
             f"The model has no finite outputs at the readings of {np.isinf(costs).sum()} of the "

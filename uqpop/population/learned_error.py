@@ -7,7 +7,7 @@ import numpy as np
 from uqpop.arrays import BoolArray, FloatArray, IntArray
 from uqpop.errors import quoted
 from uqpop.models import Model
-from uqpop.population.scatter import Scatter
+from uqpop.population.trend import Parts, Trend
 from uqpop.storable import storable
 
 # Past the population's conditions, the error's mean fades over this distance in normal scores.
@@ -26,6 +26,8 @@ class LearnedError:
     covered: FloatArray  # the least and greatest scores of the conditions, (2, conditions)
     mean: FloatArray
     loadings: FloatArray  # of the patterns that an individual's sites share
+    trend: Trend | None
+    slopes: FloatArray  # of the error on the trend's terms
     variance: FloatArray  # independent between sites
     unstated: FloatArray  # more such variance, which may have been the table's measurement noise
     allowed: FloatArray  # by column, the noise variance already allowed for; NaN if none is
@@ -34,6 +36,7 @@ class LearnedError:
     def summary(self) -> str:
         """The error's size in one line."""
         squares = self.mean**2 + (self.loadings**2).sum(axis=2) + self.variance + self.unstated
+        squares += (self.slopes**2).sum(axis=2)
         sizes = {
             name: np.sqrt(squares[:, span].mean()) for name, span in self.model.layout.spans.items()
         }
@@ -59,19 +62,28 @@ class LearnedError:
         self, columns: IntArray, settings: FloatArray
     ) -> tuple[FloatArray, FloatArray, FloatArray]:
         """The mean, the loadings (sites, patterns) and the independent variance at these sites."""
-        scores = self.model.conditions.to_scores(settings)
-        distances = ((scores[:, None] - self.anchors) ** 2 * self._axes).sum(axis=2)
-        weights = (distances + 1e-12) ** -2.0
-        weights /= weights.sum(axis=1, keepdims=True)
-        mean, loadings, variance, unstated = (
+        weights, reach = self._nearness(settings)
+        mean, loadings, slopes, variance, unstated = (
             np.einsum("sa,as...->s...", weights, part[:, columns])
-            for part in (self.mean, self.loadings, self.variance, self.unstated)
+            for part in (self.mean, self.loadings, self.slopes, self.variance, self.unstated)
         )
         variance += (weights * (self.mean[:, columns].T - mean[:, None]) ** 2).sum(axis=1)
         variance += (unstated - np.nan_to_num(self.allowed[columns])).clip(0)
-        beyond = ((scores - scores.clip(*self.covered)) ** 2).sum(axis=1)
-        reach = np.exp(-0.5 * beyond / FADING**2)
-        return reach * mean, np.column_stack([loadings, np.sqrt(1 - reach**2) * mean]), variance
+        faded = np.sqrt(1 - reach**2) * np.column_stack([mean, slopes])
+        return reach[:, 0] * mean, np.hstack([loadings, faded]), variance
+
+    def slopes_at(self, columns: IntArray, settings: FloatArray) -> FloatArray:
+        """The slopes on the trend's terms at these sites, shape (sites, terms)."""
+        weights, reach = self._nearness(settings)
+        return reach * np.einsum("sa,ast->st", weights, self.slopes[:, columns])
+
+    def _nearness(self, settings: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Each anchor's weight, by inverse distance; and how much of the mean has not faded."""
+        scores = self.model.conditions.to_scores(settings)
+        distances = ((scores[:, None] - self.anchors) ** 2 * self._axes).sum(axis=2)
+        weights = (distances + 1e-12) ** -2.0
+        beyond = ((scores - scores.clip(*self.covered)) ** 2).sum(axis=1, keepdims=True)
+        return weights / weights.sum(axis=1, keepdims=True), np.exp(-0.5 * beyond / FADING**2)
 
     @property
     def _axes(self) -> FloatArray:
@@ -80,36 +92,49 @@ class LearnedError:
         return (np.ptp(self.anchors, axis=0) / np.where(widths > 0, widths, 1.0)) ** 2
 
 
-def learned_error(scatter: Scatter, share: float) -> LearnedError | None:
-    """The part of a scatter that is not stated noise. `share` of its mean was kept."""
+def learned_error(parts: Parts) -> LearnedError | None:
+    """What the parts hold beyond the stated noise, or None if that is nothing."""
+    scatter, share, trend, slopes = parts
     cells, records = scatter.cells, scatter.cells.records
-    model, count = records.model, len(records)
+    model, count, terms = records.model, len(records), slopes.shape[1]
     # As in Student's predictive, an estimated mean and spread each widen what comes next.
-    loadings = scatter.loadings * np.sqrt((1 + 1 / count) * (count - 1) / (count - 3))
-    excess = (scatter.variance - cells.known) * (count + 1) / (count - 1)
-    variance = share * cells.known / np.maximum(cells.counts, 1)
-    if not (share or loadings.size or excess.any()):
+    widening = 1 + (1 + terms) / count
+    loadings = scatter.loadings * np.sqrt(widening * count / (count - 3 - terms))
+    excess = (scatter.variance - cells.known) * widening * count / (count - 1)
+    variance = (share + terms) * cells.known / np.maximum(cells.counts, 1)
+    if not (share or terms or loadings.size or excess.any()):
         return None
     stated = cells.of_columns(records.noise > 0)
-    parts = [scatter.mean, variance + excess * stated, excess * ~stated, *loadings.T]
-    table = np.zeros((len(cells.anchors), model.layout.width, len(parts)))
-    table[:, records.columns] = np.array(parts).T.reshape(len(table), -1, len(parts))
+    layers = [scatter.mean, variance + excess * stated, excess * ~stated, *slopes.T, *loadings.T]
+    table = np.zeros((len(cells.anchors), model.layout.width, len(layers)))
+    table[:, records.columns] = np.array(layers).T.reshape(len(table), -1, len(layers))
     read = np.zeros(table.shape[:2], bool)
     read[:, records.columns] = cells.counts.reshape(len(table), -1) > 0
     _fill(table, read, cells.anchors, model)
     scores = model.conditions.to_scores(records.settings[records.taken])
     covered = np.array([scores.min(axis=0), scores.max(axis=0)])
     mean, variance, unstated = np.moveaxis(table[:, :, :3], 2, 0)
+    slopes, loadings = np.split(table[:, :, 3:], [terms], axis=2)
     nothing = np.full(model.layout.width, np.nan)
     return LearnedError(
-        model, count, cells.anchors, covered, mean, table[:, :, 3:], variance, unstated, nothing
+        model,
+        count,
+        cells.anchors,
+        covered,
+        mean,
+        loadings,
+        trend,
+        slopes,
+        variance,
+        unstated,
+        nothing,
     )
 
 
 def _fill(table: FloatArray, read: BoolArray, anchors: FloatArray, model: Model) -> None:
     """Give an error to the cells without readings, in outputs that have some.
 
-    `table` holds the mean, the two variances and then the loadings along its last axis.
+    `table` holds the mean, the two variances, the slopes and the loadings along its last axis.
     """
     distances = ((anchors[:, None] - anchors) ** 2).sum(axis=2)
     for anchor, own in enumerate(distances):

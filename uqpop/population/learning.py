@@ -25,7 +25,7 @@ RIDGE = 1e-8
 
 
 @dataclass(frozen=True)
-class _Split:
+class Split:
     """Each individual's misses, split among its parameters, the patterns and what is left."""
 
     amounts: FloatArray  # of each pattern, (individuals, patterns)
@@ -35,16 +35,34 @@ class _Split:
     misfit: float
 
 
-class _Misses:
+@dataclass(frozen=True)
+class Misses:
     """The misses of the fits, with the model taken to be linear about each."""
 
-    def __init__(self, cells: Cells, scores: FloatArray) -> None:
-        records, everyone = cells.records, np.arange(len(scores))
-        self.cells, self.size = cells, scores.shape[1]
-        self.values = records.misses(scores, everyone)
-        self.slopes = -jacobian(lambda z: records.misses(z, everyone), scores, self.values)
+    cells: Cells
+    values: FloatArray
+    slopes: FloatArray  # (individuals, readings, parameters)
+    spent: int = 0  # coefficients already fitted in each cell
 
-    def split(self, scatter: Scatter) -> _Split:
+    @classmethod
+    def at(cls, cells: Cells, scores: FloatArray) -> "Misses":
+        """The misses at these scores."""
+        records, everyone = cells.records, np.arange(len(scores))
+        values = records.misses(scores, everyone)
+        slopes = -jacobian(lambda z: records.misses(z, everyone), scores, values)
+        return cls(cells, np.nan_to_num(values), slopes)
+
+    @property
+    def size(self) -> int:
+        """The number of parameters."""
+        return self.slopes.shape[2]
+
+    def width(self, split: Split) -> float:
+        """The number of cells, less those that each individual's parameters take up."""
+        return float((self.cells.total(split.freedom) / np.maximum(self.cells.counts, 1)).sum())
+
+    def split(self, scatter: Scatter) -> Split:
+        """The misses' likeliest parts under this scatter."""
         scales, size = scatter.scales, self.size
         design = np.concatenate([self.slopes * scales[:, :, None], scatter.patterns], axis=2)
         precision, axes = design.mT @ design, np.arange(design.shape[2])
@@ -57,7 +75,7 @@ class _Misses:
         freedom = (1 - np.einsum("ikj,ikj->ik", gain, design)).clip(0) * (scales > 0)
         misfit = float((white**2).sum() + (found[:, size:] ** 2).sum())
         left = white * np.sqrt(scatter.variance)[self.cells.index]
-        return _Split(found[:, size:], covariance, left, freedom, misfit)
+        return Split(found[:, size:], covariance, left, freedom, misfit)
 
     def step(self, scatter: Scatter) -> Scatter:
         """One step of expectation-maximisation, with the amounts rescaled to hasten it."""
@@ -83,9 +101,9 @@ class _Misses:
 
     def variance(self, left: FloatArray, freedom: FloatArray, spent: int) -> FloatArray:
         """The independent variance in each cell, after `spent` coefficients were fitted to it."""
-        cells = self.cells
+        cells, spent = self.cells, spent + self.spent
         squares = cells.total(left**2)
-        degrees = cells.total(freedom) * (1 - spent / np.maximum(cells.counts, spent))
+        degrees = cells.total(freedom) * (1 - spent / np.maximum(cells.counts, max(spent, 1)))
         variance = cells.known.copy()
         for own in cells.outputs:
             known, judged = cells.known[own], degrees[own] > 1e-3
@@ -103,8 +121,7 @@ class _Misses:
     def new_patterns(self, scatter: Scatter) -> FloatArray:
         """Loadings for what is left over and stands above the largest eigenvalue of noise."""
         cells, split, held = self.cells, self.split(scatter), scatter.loadings.shape[1]
-        rows = len(self.values) - 1 - held
-        width = (cells.total(split.freedom) / np.maximum(cells.counts, 1)).sum()
+        rows, width = len(self.values) - 1 - self.spent - held, self.width(split)
         room = int(min(MOST_PATTERNS - held, rows - 3, width - 0.5))
         if room < 1:
             return np.zeros((len(cells), 0))
@@ -124,10 +141,9 @@ class _Misses:
 
     def mean_share(self, scatter: Scatter) -> float:
         """The James-Stein share of the mean that is not chance."""
-        cells, split = self.cells, self.split(scatter)
+        split = self.split(scatter)
         gain = self.split(replace(scatter, mean=0 * scatter.mean)).misfit - split.misfit
-        size = (cells.total(split.freedom) / np.maximum(cells.counts, 1)).sum()
-        size += scatter.loadings.shape[1]
+        size = self.width(split)
         if gain <= size or (special.chdtrc(size, gain) > CHANCE and not scatter.loadings.size):
             return 0.0
         return float(1 - size / gain)
@@ -152,11 +168,12 @@ def _pooled(squares: FloatArray, degrees: FloatArray) -> FloatArray:
     return np.exp(pooled) * (squares / np.exp(pooled)).sum() / degrees.sum()
 
 
-def learn_scatter(cells: Cells, scores: FloatArray) -> tuple[Scatter, float]:
-    """The readings' scatter about the fits at `scores`, and the share of its mean that is kept."""
-    misses, scatter = _Misses(cells, scores), Scatter.stated(cells, FIRST_GUESS)
+def learn_scatter(misses: Misses) -> tuple[Scatter, float]:
+    """The readings' scatter about the fits, and the share of its mean that is kept."""
+    cells = misses.cells
+    scatter = Scatter.stated(cells, FIRST_GUESS)
     split = misses.split(scatter)
-    if split.freedom.sum() * (1 - 1 / len(scores)) < LEAST_FREEDOM:
+    if split.freedom.sum() * (1 - 1 / len(misses.values)) < LEAST_FREEDOM:
         return Scatter.stated(cells), 0.0
     # Points that the model misses count for less in the fits, so its error stays where it arises.
     for _ in range(2):

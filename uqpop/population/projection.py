@@ -79,11 +79,9 @@ def _pivots(sites: Watch, scores: FloatArray, rank: int) -> IntArray:
     """The sites that respond most, each given the earlier ones, over the whole population."""
     slopes = slopes_at(sites.probe, scores[:: 1 + len(scores) // POINTS])
     slopes /= np.sqrt(sites.scatter.variance[sites.cells])[:, None]
-    # An integer parameter has no slope, so the fits' rank leaves it out.
-    most = rank + int(sites.probe.model.initial.discrete.sum())
     kept: list[int] = []
     floor = 0.0
-    while len(kept) < min(most, MOST_DIRECTIONS):
+    while len(kept) < rank:
         # A low quantile prefers a site that responds in everyone, and so does not fold.
         sizes = np.linalg.norm(slopes, axis=2)
         sizes = np.quantile(sizes, 0.1, axis=0) + 0.01 * sizes.mean(axis=0)
@@ -114,8 +112,5 @@ def _fitted(probe: Probe, fits: Fits, rank: int) -> Description:
     clear &= np.isfinite(rows).all(axis=1)
     common = noise[clear].mean(axis=0)
     if (np.diag(common) < 1e-6 * spread).all():
-        rows, common = (
-            np.where(np.abs(rows - outputs) ** 2 < 1e-14 * spread, outputs, rows),
-            0 * common,
-        )
+        common = 0 * common
     return Description(probe, rows[clear], common, True, np.zeros(len(common), np.intp))

@@ -72,7 +72,7 @@ def checked(
     estimator: str,
     rng: np.random.Generator,
 ) -> Check:
-    """The check of a prior against individuals with these `scores`. A bad one is refused."""
+    """The check of a prior against individuals with these `scores`."""
     observed = watch.observed(scores, rng)
     drawn = updated.cloud.scores[resample(updated.cloud.weights, SHOWN_DRAWS, rng)]
     shown = watch.simulated(drawn, rng)
@@ -83,13 +83,17 @@ def checked(
         points, rows = (np.nan_to_num(part, nan=np.finfo(float).max / 4) for part in (points, rows))
         share = misplaced_mass(points, Cloud.of_initial(drawn), rows, len(rows))
         misplaced += share / shown.shape[1]
-    # A normal population is the premise of hierarchical Bayes, so its misfit is only reported.
-    if estimator == "auto" and misplaced > MOST_MISPLACED + 1.5 / np.sqrt(len(observed)):
-        raise UqpopError(
-            f"No prior was found that reproduces the population's {quoted(watch.probe.labels)}: "
-            f"the best misplaces {misplaced:.0%} of it. Narrow the initial range so that each "
-            "individual has one best fit, or give fewer outputs."
-        )
     predicted = watch.probe(initial.scores[:SHOWN_DRAWS])
     labels, size = tuple(watch.probe.labels), updated.cloud.effective_size
     return Check(labels, observed, shown, predicted, misplaced, unreachable, size, estimator)
+
+
+def require_fit(check: Check) -> None:
+    """Refuse a prior that misplaces more of the table than its size can excuse."""
+    if check.misplaced > MOST_MISPLACED + 1.5 / np.sqrt(len(check.observed)):
+        raise UqpopError(
+            f"No prior was found that reproduces the population's {quoted(check.outputs)}: the "
+            f"best misplaces {check.misplaced:.0%} of it. Narrow the initial range, or measure more "
+            'of each individual, so that each has one best fit; or pass estimator="hierarchical" '
+            "to take the population as normal."
+        )

@@ -1,0 +1,96 @@
+"""The part of the model's error that follows an individual's parameters.
+
+A law with a missing term misses a fast individual by more than a slow one. Taken for chance, that
+would cost as much accuracy as the error is large.
+"""
+
+from dataclasses import dataclass, replace
+from math import comb
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from uqpop.arrays import FloatArray
+from uqpop.population.flattening import monomials
+from uqpop.population.learning import Misses, learn_scatter
+from uqpop.population.scatter import Scatter
+from uqpop.storable import storable
+
+DEGREES = (1, 2)
+INDIVIDUALS_PER_TERM = 6
+# A degree is kept if chance would give its gain less often than this, and under half of that gain.
+CHANCE, LEAST_SHARE = 0.001, 0.5
+# The trend is level past this many of the population's standard deviations.
+REACH = 3.5
+
+
+@storable
+@dataclass(frozen=True)
+class Trend:
+    """Polynomials of the scores, orthonormal over the population."""
+
+    centre: FloatArray
+    whitener: FloatArray
+    degree: int
+    basis: FloatArray  # (monomials, terms)
+
+    @classmethod
+    def of_scores(cls, scores: FloatArray, degree: int) -> "Trend":
+        """The terms up to this degree, without the constant."""
+        centre = scores.mean(axis=0)
+        whitener = _whitener(scores - centre)
+        raw = monomials(((scores - centre) @ whitener).clip(-REACH, REACH), degree)
+        basis = _whitener(raw[:, 1:] - raw[:, 1:].mean(axis=0))
+        return cls(centre, whitener, degree, np.vstack([-raw[:, 1:].mean(axis=0) @ basis, basis]))
+
+    def terms(self, scores: FloatArray) -> FloatArray:
+        """The terms at these scores, shape (points, terms)."""
+        white = ((scores - self.centre) @ self.whitener).clip(-REACH, REACH)
+        return monomials(white, self.degree) @ self.basis
+
+
+def _whitener(deviations: FloatArray) -> FloatArray:
+    """The matrix that takes deviations to unit covariance, in the directions where they vary."""
+    _, sizes, axes = np.linalg.svd(deviations / np.sqrt(len(deviations)), full_matrices=False)
+    kept = sizes > 1e-6 * sizes[:1]
+    return axes[kept].T / sizes[kept]
+
+
+class Parts(NamedTuple):
+    """A scatter, the share of its mean that was kept, and any trend that it lies about."""
+
+    scatter: Scatter
+    share: float
+    trend: Trend | None
+    slopes: FloatArray  # (cells, terms)
+
+
+def with_trend(plain: Parts, misses: Misses, scores: FloatArray) -> Parts:
+    """The parts with the trend of the highest degree that stands out from chance, if any does."""
+    scatter, cells, best = plain.scatter, misses.cells, plain
+    if not (scatter.loadings.size or (scatter.variance > cells.known).any()):
+        return plain
+    split = misses.split(scatter)
+    errors = split.left + (scatter.loadings[cells.index] @ split.amounts[:, :, None])[:, :, 0]
+    totals, held = cells.by_individual(errors), np.zeros(errors.shape)
+    for degree in DEGREES:
+        if INDIVIDUALS_PER_TERM * comb(scores.shape[1] + degree, degree) > len(scores):
+            break
+        trend = Trend.of_scores(scores, degree)
+        terms = trend.terms(scores)
+        if (added := terms.shape[1] - best.slopes.shape[1]) < 1:
+            break
+        squares = np.einsum("ic,ia,ib->cab", cells.incidence, terms, terms, optimize=True)
+        ridge = 0.1 * np.eye(terms.shape[1])
+        slopes = np.linalg.solve(squares + ridge, (totals.T @ terms)[:, :, None])[:, :, 0]
+        fitted = np.take_along_axis(terms @ slopes.T, cells.index, axis=1)
+        values = errors - fitted
+        rest = replace(misses, values=values, spent=terms.shape[1])
+        left = learn_scatter(rest)[0]
+        gain = replace(rest, values=errors - held).split(left).misfit - rest.split(left).misfit
+        size = added * misses.width(split)
+        if special.chdtrc(size, max(gain, 0)) < CHANCE and size < (1 - LEAST_SHARE) * gain:
+            left = replace(left, mean=left.mean + scatter.mean)
+            best, held = Parts(left, plain.share, trend, slopes), fitted
+    return best
