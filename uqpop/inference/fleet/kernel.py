@@ -25,11 +25,13 @@ _inlined = numba.njit(inline="always", fastmath=_MATH)
 @_inlined
 def _weight(log_weight: np.float32, misfit: np.float32) -> np.float32:
     """exp(log_weight − misfit / 2). The library's exponential does not vectorise."""
-    power = max(log_weight - _HALF * misfit, _FLOOR) * _LOG2_E
+    exponent = log_weight - _HALF * misfit
+    power = max(exponent, _FLOOR) * _LOG2_E
     whole = np.rint(power)
     x = power - whole
     scale = np.int32((np.int32(whole) + np.int32(127)) << np.int32(23)).view(np.float32)
-    return scale * (_C0 + x * (_C1 + x * (_C2 + x * (_C3 + x * _C4))))
+    weight = scale * (_C0 + x * (_C1 + x * (_C2 + x * (_C3 + x * _C4))))
+    return weight if exponent > _FLOOR else _ZERO
 
 
 @_inlined
@@ -156,6 +158,7 @@ def _moments(sums: FloatArray, centres: FloatArray, moments: FloatArray) -> floa
     for block in range(len(centres)):
         total += sums[block, 0]
         mean += sums[block, 0] * centres[block] + sums[block, 1]
+    total = max(total, 1e-300)
     mean /= total
     for block in range(len(centres)):
         away = centres[block] - mean

@@ -11,7 +11,7 @@ from uqpop.arrays import BoolArray, FloatArray, IntArray
 
 # Samples are summed in blocks of this many: in single precision within one, in double across.
 BLOCK = 512
-# A weight is held above this log, so that its square is never subnormal.
+# A weight below this log counts as zero, so that no square of one is subnormal.
 FLOOR = -40.0
 # Standardised numbers are held below this, so that no square of a product overflows.
 HUGE = 1e8
@@ -30,8 +30,9 @@ class View(NamedTuple):
     log_weights: np.ndarray
     log_ratio: np.ndarray
     offsets: np.ndarray  # the quantity less its block's centre, in units of `scale`
-    centres: FloatArray  # (blocks,), likewise
+    centres: FloatArray  # (blocks,), from `origin` in those units
     values: FloatArray  # (samples,), the quantity itself
+    origin: float
     scale: float
 
 
@@ -110,11 +111,12 @@ class Pool:
         table, values = self._table.take(order, axis=1), values[order]
         table[-2, count:] = -HUGE
         table = _aligned(table.reshape(len(table), -1, BLOCK))
-        scale = float(values[-1] - values[0]) or 1.0
-        blocks = ((values - values[0]) / scale).reshape(-1, BLOCK)
+        low, origin, high = values[np.arange(1, 4) * count // 4].tolist()
+        scale = (high - low) or float(values[-1] - values[0]) or 1.0
+        blocks = ((values - origin) / scale).clip(-(HUGE**2), HUGE**2).reshape(-1, BLOCK)
         centres = blocks[:, BLOCK // 2].copy()
         offsets = _aligned(blocks - centres[:, None])
-        view = View(table[:-2], table[-2], table[-1], offsets, centres, values, scale)
+        view = View(table[:-2], table[-2], table[-1], offsets, centres, values, origin, scale)
         if (len(self._views) + 1) * table.size <= MOST_KEPT:
             self._views[quantity] = view
         return view
@@ -137,7 +139,7 @@ class Pool:
             wanted = extras[: 0 if quantity else None], levels[: 2 if count else 0]
             block_sums(*view[:5], slopes, shifts, *wanted, moments, ranks)
             if quantity is not None:
-                statistics[:, quantity, 0] = view.values[0] + view.scale * moments[:, 0]
+                statistics[:, quantity, 0] = view.origin + view.scale * moments[:, 0]
                 statistics[:, quantity, 1] = view.scale * np.sqrt(moments[:, 1].clip(0))
                 statistics[:, quantity, 2:] = view.values[ranks]
         sizes = np.abs(shifts).max(axis=1) / SHARPEST, np.abs(slopes).max(axis=(1, 2)) / HUGE
@@ -155,8 +157,9 @@ class Pool:
 
     def _totals(self, extras: FloatArray, precise: BoolArray) -> Totals:
         mass, squares, misfit, log_ratio = extras.T
+        mass, squares = mass.clip(1e-100), squares.clip(1e-100)
         log_mass = np.log(mass) + self.peak - len(self.centre) / 2
-        # Near the floor, the weights that were raised to it would count.
+        # Near the floor, the weights that were dropped would count.
         resolved = precise & (mass > 1e6 * len(self.outputs) * np.exp(FLOOR))
         kl = ((log_ratio - misfit / 2) / mass - log_mass).clip(0)
         size = np.where(resolved, mass**2 / squares, 0.0)
@@ -191,9 +194,11 @@ def _block_sums(
         white -= shift[:, None]
         white *= white
         misfit = (white.sum(axis=0) if len(white) > 1 else white).reshape(-1, BLOCK)
-        weights = np.exp(np.maximum(log_weights - np.float32(0.5) * misfit, np.float32(FLOOR)))
+        exponents = log_weights - np.float32(0.5) * misfit
+        weights = np.exp(np.maximum(exponents, np.float32(FLOOR)))
+        weights *= exponents > FLOOR
         masses = (weights @ np.ones(BLOCK, np.float32)).astype(float)
-        total = masses.sum()
+        total = max(masses.sum(), 1e-300)
         if len(extras):
             others = (weights, misfit, log_ratio)
             extras[row] = total, *(np.vecdot(weights, other).sum(dtype=float) for other in others)

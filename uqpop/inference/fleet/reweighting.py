@@ -1,6 +1,7 @@
 """A group's posteriors from one set of weighted samples."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -26,6 +27,8 @@ DONE, SHORT, DOUBTFUL = range(3)
 LOG_EVIDENCE, KL, LOG_SIZE = -3, -2, -1
 # `infer` judges a row with this much weight where a prediction fails or a score is at its limit.
 MOST_SUSPECT = 5e-4
+# A quantity with less than this share of the samples' spread is as good as known.
+CERTAIN = 1e-5
 BATCH = 4096
 
 
@@ -74,13 +77,15 @@ def reweight(task: Task, group: Group, samples: Samples, cloud: Cloud, least: fl
         parts = map(solve_batch, np.array_split(rows, 1 + len(rows) // BATCH))
         return Solved(*map(np.concatenate, zip(*parts, strict=True)))
 
-    return group.solve(solve, _scales)
+    spreads = np.ptp(np.quantile(pool.quantities[::64], [0.1, 0.9], axis=0), axis=0)
+    return group.solve(solve, partial(_scales, CERTAIN * spreads))
 
 
-def _scales(numbers: FloatArray) -> FloatArray:
-    sds = numbers[:, 1 : LOG_EVIDENCE : len(STATISTICS)].repeat(len(STATISTICS), axis=1)
+def _scales(least: FloatArray, numbers: FloatArray) -> FloatArray:
+    """What each column's error is measured against. The effective size need only be rough."""
+    sds = np.maximum(numbers[:, 1 : LOG_EVIDENCE : len(STATISTICS)], least)
     ones = np.ones(len(numbers))
-    return np.column_stack([sds, ones, numbers[:, KL] / 2, 30 * ones])
+    return np.column_stack([sds.repeat(len(STATISTICS), 1), ones, numbers[:, KL] / 2, 30 * ones])
 
 
 def _pools(
