@@ -33,7 +33,8 @@ class Likelihood:
     def __init__(self, readings: Sequence[Readings], error: ModelError) -> None:
         error = error.beside(readings)
         self.readings, self.error = tuple(readings), error
-        self.sites, places = Sites.distinct([group.sites for group in readings])
+        sites, places = Sites.distinct([group.sites for group in readings])
+        self.sites = error.corrected(sites)
         if len(self.sites) > MOST_SITES:
             raise UqpopError(
                 f"The data cover {len(self.sites):,} different outputs; the limit is "
@@ -186,7 +187,7 @@ class Likelihood:
         noise = scores * self.sds if self.covariance is None else scores @ self._factor.T
         with np.errstate(all="ignore"):
             others = [
-                group.noise.draw(own, unknowns, rng.standard_normal(own.shape))
+                group.noise.sample(own, unknowns, rng)
                 for group, own, unknowns in self.seen_by_others(outputs, truth, extra)
             ]
         return truth[:, self.normal] + noise, others

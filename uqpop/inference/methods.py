@@ -11,6 +11,7 @@ from uqpop.inference.background import Background
 from uqpop.inference.gradients import posterior_slope
 from uqpop.inference.likelihood import Likelihood
 from uqpop.inference.linear import Linear, conjugate_noise
+from uqpop.inference.running import at_prior_samples
 from uqpop.inference.simulation import by_simulation
 from uqpop.population.samples import Samples
 from uqpop.sampling.approximation import Approximation
@@ -114,8 +115,7 @@ def _start(background: Background, likelihood: Likelihood) -> Cloud:
 def _reweight_or_temper(
     background: Background, likelihood: Likelihood, method: str, rng: np.random.Generator
 ) -> Solution:
-    start, extra = _start(background, likelihood), background.extra_scores(likelihood.extra_count)
-    log_likelihood = likelihood.over(likelihood.log_density, background.samples, extra)
+    start, log_likelihood = _start(background, likelihood), at_prior_samples(background, likelihood)
     cloud = start.reweighted(log_likelihood)
     if method == "reweight" and cloud.effective_size < LEAST_REWEIGHTED:
         raise UqpopError(

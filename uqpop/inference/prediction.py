@@ -16,7 +16,7 @@ from uqpop.inference.readings import Readings, Sites
 from uqpop.inference.refusals import trusted_part
 from uqpop.inference.summary import Summary
 from uqpop.models import Layout, Model
-from uqpop.population.samples import Samples
+from uqpop.population.samples import MOST_REMEMBERED, Samples
 from uqpop.sampling.target import Cloud
 from uqpop.sampling.weights import resample
 
@@ -28,6 +28,7 @@ ROOM, LEAST_SAMPLES, MOST_COLUMNS = 2**23, 1000, 250_000
 # Past this many columns the error is drawn column by column, which is right for each alone.
 MOST_CORRELATED = 2000
 MOST_QUASI_RANDOM = 32
+EVEN_SAMPLES = 2**15
 
 
 class Prediction(Summary):
@@ -83,9 +84,7 @@ def predict(
     rng: np.random.Generator,
 ) -> Prediction:
     """These outputs at one setting. `likelihood` holds the data that `solution` has seen."""
-    model, error = error.model, likelihood.error if likelihood else error
-    for part in () if noise is None else by_instrument(noise).values():
-        error = error.beside_noise(noise_by_name(model, part))
+    model = error.model
     names = list(model.layout.shapes) if outputs is None else outputs
     names = list(dict.fromkeys([names] if isinstance(names, str) else names))
     columns = model.layout.locate(names)
@@ -98,14 +97,7 @@ def predict(
     width = len(columns) + Forecast.readings_needed(likelihood)
     solution = _within_room(Solution(solution.samples, cloud, solution.method), width, rng)
     sites = Sites(columns, np.tile(setting, (len(columns), 1)))
-    draw = _Scores(solution, rng)
-    forecast = Forecast(solution, likelihood, sites, noise, draw)
-    forecast.centre += error.mean(sites)
-    if (sd := error.sd(sites)).any():
-        mean, deviation = _error(sites, error, solution, likelihood, draw)
-        share = (model.error_sd(columns) / np.where(sd > 0, sd, 1)).clip(max=1) ** 2
-        forecast.add(mean, deviation, surrogate=share, model_error=1 - share)
-    forecast.add_model_error()
+    forecast = forecast_at(solution, likelihood, error, sites, noise, rng)
     forecast.add_noise()
     layout = Layout({name: model.layout.shapes.get(name, ()) for name in names})
     title = "Predicted outputs" if noise is None else "Predicted measurements"
@@ -116,12 +108,49 @@ def predict(
     )
 
 
+def forecast_at(
+    solution: Solution,
+    likelihood: Likelihood | None,
+    error: ModelError,
+    sites: Sites,
+    noise: Any,
+    rng: np.random.Generator,
+) -> Forecast:
+    """The outputs at any sites, with every error added, and ready for `noise`."""
+    model, error = error.model, likelihood.error if likelihood else error
+    for part in () if noise is None else by_instrument(noise).values():
+        error = error.beside_noise(noise_by_name(model, part))
+    draw = _Scores(solution, rng)
+    forecast = Forecast(solution, likelihood, error.corrected(sites), noise, draw)
+    forecast.centre += error.mean(sites)
+    if (sd := error.sd(sites)).any():
+        mean, deviation = _error(sites, error, solution, likelihood, draw)
+        share = (model.error_sd(sites.columns) / np.where(sd > 0, sd, 1)).clip(max=1) ** 2
+        forecast.add(mean, deviation, surrogate=share, model_error=1 - share)
+    forecast.add_model_error()
+    return forecast
+
+
+def evened(solution: Solution, rng: np.random.Generator) -> Solution:
+    """Many equally weighted samples, so that the noise drawn for each adds little error."""
+    if solution.cloud.weights.max() <= 4 / EVEN_SAMPLES:
+        return solution
+    return _resampled(solution, EVEN_SAMPLES, rng)
+
+
+def _resampled(solution: Solution, count: int, rng: np.random.Generator) -> Solution:
+    rows = resample(solution.cloud.weights, count, rng)
+    cloud = Cloud.of_initial(solution.cloud.scores[rows])
+    samples = Samples(solution.samples.model, cloud.scores)
+    # A loaded function cannot be run again.
+    if len(known := solution.samples.remembered) * count <= MOST_REMEMBERED:
+        samples.remembered = {key: outputs[rows] for key, outputs in known.items()}
+    return Solution(samples, cloud, solution.method)
+
+
 def _within_room(solution: Solution, width: int, rng: np.random.Generator) -> Solution:
     count = max(LEAST_SAMPLES, ROOM // width)
-    if len(solution.samples) <= count:
-        return solution
-    cloud = Cloud.of_initial(solution.cloud.scores[resample(solution.cloud.weights, count, rng)])
-    return Solution(Samples(solution.samples.model, cloud.scores), cloud, solution.method)
+    return solution if len(solution.samples) <= count else _resampled(solution, count, rng)
 
 
 class _Scores:

@@ -18,7 +18,7 @@ from uqpop.inference.export import to_arviz
 from uqpop.inference.likelihood import Likelihood
 from uqpop.inference.methods import UNGUIDED, Solution, solve
 from uqpop.inference.peak import most_probable
-from uqpop.inference.prediction import Prediction, predict
+from uqpop.inference.prediction import Prediction, evened, predict
 from uqpop.inference.readings import Readings, as_simulated, read
 from uqpop.inference.summary import Summary
 from uqpop.inference.typicality import p_value
@@ -117,12 +117,12 @@ class Prior(Summary):
     ) -> Prediction:
         """The distribution of the outputs; with `noise`, of a new measurement of them."""
         setting = one_setting(self.model, self._completed(conditions))
-        error = self.background.error
-        return predict(
-            self.solution, self.likelihood, error, outputs, noise, setting, generator(seed)
-        )
+        solution, likelihood, rng = self.solution, self.likelihood, generator(seed)
+        if noise is not None or (likelihood and likelihood.others):
+            solution = evened(solution, rng)
+        return predict(solution, likelihood, self.background.error, outputs, noise, setting, rng)
 
-    def remaining_life(self, output: str, limit: float, times: Any = None, **options: Any) -> Any:
+    def remaining_life(self, output: str, limit: float, times: Any, **options: Any) -> Any:
         """When a curve will reach a limit. `uqpop.inference.life` lists the options."""
         from uqpop.inference.life import remaining_life
 

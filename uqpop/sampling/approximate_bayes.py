@@ -6,27 +6,36 @@ where they would be had their simulations matched exactly (Beaumont, Zhang and B
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
 from uqpop.arrays import BoolArray, FloatArray
 from uqpop.errors import UqpopError
 from uqpop.models import SCORE_LIMIT
-from uqpop.sampling.approximation import Approximation, mean_and_sd
+from uqpop.sampling.approximation import Approximation, mean_and_sd, standard_moments
 from uqpop.sampling.mixture import Mixture, log_standard_normal
 from uqpop.sampling.mixture_fit import fit_mixture
 from uqpop.sampling.target import Cloud
 from uqpop.sampling.weights import effective_size, normalise, resample
 
-SIMULATIONS, KEPT, EXAMPLES = 2**16, 8000, 4096
+# Simulations come in batches. Each round takes one, and the answer takes `LAST_BATCHES`.
+BATCH, LAST_BATCHES, EXAMPLES = 2**14, 16, 4096
+KEPT, LAST_KEPT = 1024, 8192  # in effective samples
+LEAST_EFFECTIVE = 2000
+# If a mean or spread is noisier than this, as under a long tail, four times as many are simulated.
+MOST_NOISE = 0.015
+# A proposal is the kept parameters' shape, widened, and partly widened again, with some of the
+# prior. One as narrow as the posterior would leave its tails to a few heavy weights.
+WIDENING, WIDE_SHARE, PRIOR_SHARE = 2.0, 0.3, 0.1
 MOST_ROUNDS, MOST_COMPONENTS = 12, 16
 # Rounds stop once the kept parameters' entropy falls by less than this, in nats.
 SETTLED = 0.05
 # An answer is refused if its error, less twice the noise of that estimate, passes this.
 MOST_ERROR = 0.05
-# The data must lie within this Mahalanobis distance of the kept simulations.
-FURTHEST = 4.0
+# The data are out of reach if a normal fitted to the kept simulations gives them this p-value.
+UNREACHED = 1e-4
 
 
 @dataclass(frozen=True)
@@ -54,9 +63,15 @@ class Kept:
         trend = np.linalg.lstsq(root * centred, root * self.scores, rcond=1e-8)[0]
         return (self.scores - self.misses @ trend).clip(-SCORE_LIMIT, SCORE_LIMIT)
 
+    def noise(self) -> float:
+        """The largest Monte Carlo error of a mean or a spread, in standard deviations."""
+        adjusted = self.adjusted()
+        mean, sd = mean_and_sd(adjusted, self.weights)
+        return float(np.sqrt(standard_moments((adjusted - mean) / sd, self.weights)[1].max()))
 
-def _nearest(scores: FloatArray, log_weights: FloatArray, misses: FloatArray) -> Kept:
-    """The closest simulations that together are worth `KEPT`."""
+
+def _nearest(scores: FloatArray, log_weights: FloatArray, misses: FloatArray, wanted: int) -> Kept:
+    """The closest simulations that together are worth `wanted`."""
     valid = np.isfinite(log_weights) & np.isfinite(misses).all(axis=1)
     if valid.sum() < EXAMPLES // 4:
         raise UqpopError("Almost every simulation failed. Check the model over its initial range.")
@@ -67,9 +82,9 @@ def _nearest(scores: FloatArray, log_weights: FloatArray, misses: FloatArray) ->
     squares = (misses**2).sum(axis=1)
     order = np.argsort(squares)
     sizes = weights[order].cumsum() ** 2 / ((weights[order] ** 2).cumsum() + 1e-300)
-    last = np.argmax(sizes >= min(KEPT, sizes.max() / 2))
+    last = np.argmax(sizes >= min(wanted, sizes.max() / 2))
     # Exact matches carry no error, so fewer of them serve.
-    if sizes[max(0, np.count_nonzero(squares == 0) - 1)] >= KEPT / 2:
+    if sizes[max(0, np.count_nonzero(squares == 0) - 1)] >= wanted / 2:
         last = np.intp(0)
     return Kept(scores, weights, misses).part((squares <= squares[order[last]]) & (weights > 0))
 
@@ -84,7 +99,7 @@ def _require_reached(kept: Kept) -> None:
     centre = kept.weights @ kept.misses
     deviations = kept.misses - centre
     covariance = (deviations.T * kept.weights) @ deviations + 1e-12 * np.eye(len(centre))
-    if centre @ np.linalg.solve(covariance, centre) > FURTHEST**2:
+    if centre @ np.linalg.solve(covariance, centre) > special.chdtri(len(centre), UNREACHED):
         raise UqpopError(
             "The model cannot produce these data: no simulation comes near them. Check the units, "
             "or widen the initial ranges."
@@ -99,13 +114,10 @@ def _judged(kept: Kept, adjusted: FloatArray) -> Approximation:
     if not near.any():
         return Approximation(description, 0.0, 0.0)
     mean, sd = mean_and_sd(adjusted, kept.weights)
-    estimates, variances, levels = [], [], []
-    for half in kept.part(near), kept.part(~near):
-        standard = (half.adjusted() - mean) / sd
-        watched = np.hstack([standard, standard**2 / 2])
-        estimates.append(half.weights @ watched)
-        variances.append(half.weights**2 @ (watched - estimates[-1]) ** 2)
-        levels.append(half.weights @ half.squares)
+    halves = kept.part(near), kept.part(~near)
+    moments = (standard_moments((half.adjusted() - mean) / sd, half.weights) for half in halves)
+    estimates, variances = zip(*moments, strict=True)
+    levels = [half.weights @ half.squares for half in halves]
     # To leading order the error is proportional to the mean squared distance.
     reach = kept.weights @ squares / (levels[1] - levels[0])
     error, noise = reach * np.abs(estimates[1] - estimates[0]), reach * np.sqrt(sum(variances))
@@ -128,21 +140,35 @@ def approximate_bayes(
     `simulate(scores)` gives the log ratio, and one simulation less the data, (points, summaries).
     `start` samples the prior.
     """
-    scores = start.scores[resample(start.weights, EXAMPLES, rng)]
-    shape, entropy = _shape(scores)
-    for _ in range(MOST_ROUNDS):
-        mixture = shape.with_tails(0.2, 2.0)
-        scores = mixture.draw(SIMULATIONS, rng)
+    prior, entropy = _shape(start.scores[resample(start.weights, EXAMPLES, rng)])
+
+    def closest(shape: Mixture, batches: int, wanted: int) -> Kept:
+        near = replace(shape, covariances=WIDENING**2 * shape.covariances)
+        near = near.with_tails(WIDE_SHARE, WIDENING)
+        proposal = Mixture(
+            np.r_[(1 - PRIOR_SHARE) * near.weights, PRIOR_SHARE * prior.weights],
+            np.r_[near.means, prior.means],
+            np.r_[near.covariances, prior.covariances],
+        )
+        scores = proposal.draw(batches * BATCH, rng)
         scores = scores[(np.abs(scores) <= SCORE_LIMIT).all(axis=1)]
-        log_ratio, misses = simulate(scores)
-        log_weights = log_standard_normal(scores) + log_ratio - mixture.log_density(scores)
-        kept = _nearest(scores, log_weights, misses)
+        parts = zip(*map(simulate, np.array_split(scores, batches)), strict=True)
+        log_ratio, misses = map(np.concatenate, parts)
+        log_weights = log_standard_normal(scores) + log_ratio - proposal.log_density(scores)
+        return _nearest(scores, log_weights, misses, wanted)
+
+    shape = prior
+    for _ in range(MOST_ROUNDS):
+        kept = closest(shape, 1, KEPT)
         before = entropy
-        shape, entropy = _shape(kept.scores[resample(kept.weights, EXAMPLES, rng)])
+        shape, entropy = _shape(kept.scores[resample(kept.weights, KEPT, rng)])
         if entropy > before - SETTLED:
             break
+    kept = closest(shape, LAST_BATCHES, LAST_KEPT)
     _require_reached(kept)
-    if (size := effective_size(kept.weights)) < KEPT / 4:
+    if kept.noise() > MOST_NOISE:
+        kept = closest(shape, 4 * LAST_BATCHES, 4 * LAST_KEPT)
+    if (size := effective_size(kept.weights)) < LEAST_EFFECTIVE:
         raise UqpopError(
             f"Only {size:.0f} simulations come near the data, which lie far in the prior's tail. "
             "Check the units, or widen the initial ranges."

@@ -66,6 +66,16 @@ def errors(scores: FloatArray, rough: FloatArray, exact: FloatArray) -> tuple[fl
     return float((np.abs(mean - true_mean) / true_sd).max()), float(np.abs(sd / true_sd - 1).max())
 
 
+def standard_moments(standard: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The means of standardised points and of half their squares, with each estimate's variance.
+
+    A change in the second is a relative change in the standard deviation.
+    """
+    watched = np.hstack([standard, standard**2 / 2])
+    estimate = weights @ watched
+    return estimate, weights**2 @ (watched - estimate) ** 2
+
+
 def poor(method: str, reason: str) -> UqpopError:
     """The refusal of an approximation."""
     return UqpopError(f'The method "{method}" is too poor here: {reason}. Use method="auto".')
@@ -124,12 +134,9 @@ def _require_agreement(cloud: Cloud, guide: Cloud, method: str) -> None:
     mean, sd = mean_and_sd(guide.scores, guide.weights)
     estimates, variances = [], []
     for each in cloud, guide:
-        standard = (each.scores - mean) / sd
-        watched = np.hstack([standard, standard**2 / 2])
-        estimate = each.weights @ watched
+        estimate, variance = standard_moments((each.scores - mean) / sd, each.weights)
         estimates.append(np.r_[estimate, each.log_evidence])
-        variance = each.weights**2 @ (watched - estimate) ** 2 / each.efficiency
-        variances.append(np.r_[variance, each.log_evidence_error**2])
+        variances.append(np.r_[variance / each.efficiency, each.log_evidence_error**2])
     gaps = np.abs(estimates[0] - estimates[1])
     if (gaps > MOST_GAP + NOISE_SDS * np.sqrt(variances[0] + variances[1])).any():
         raise poor(method, "it misses a part of the posterior, such as a tail or a second peak")

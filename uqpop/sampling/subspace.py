@@ -63,7 +63,7 @@ def subspace(
         if share >= GOOD_SHARE:
             break
         cloud = exact if exact.effective_size >= GRADIENTS else rough
-    if share < LEAST_SHARE:
+    if share < LEAST_SHARE or exact.effective_size < SIZE / 2:
         raise poor(
             "subspace", f"the data inform more directions than the {len(axes)} that it keeps"
         )

@@ -27,7 +27,7 @@ def _hermite_terms(points: FloatArray, degree: int) -> FloatArray:
     orders = np.arange(degree + 1)
     table = np.polynomial.hermite_e.hermevander(points, degree) / np.sqrt(special.factorial(orders))
     terms = []
-    for order in orders:
+    for order in range(degree + 1):
         for factors in combinations_with_replacement(range(points.shape[1]), order):
             axes, powers = np.unique(np.array(factors, np.intp), return_counts=True)
             terms.append(table[:, axes, powers].prod(axis=1))

@@ -82,6 +82,12 @@ class Noise(ABC):
     def draw(self, truth: FloatArray, unknowns: FloatArray, scores: FloatArray) -> FloatArray:
         """Simulated readings, from standard normal `scores` of the same shape as `truth`."""
 
+    def sample(
+        self, truth: FloatArray, unknowns: FloatArray, rng: np.random.Generator
+    ) -> FloatArray:
+        """Simulated readings, at random."""
+        return self.draw(truth, unknowns, rng.standard_normal(truth.shape))
+
     def to_scores(self, values: FloatArray, truth: FloatArray, unknowns: FloatArray) -> FloatArray:
         """The readings as standard normal scores: the inverse of `draw`."""
         return self.residuals(values, truth, unknowns)
@@ -124,19 +130,21 @@ def same(one: Any, other: Any) -> bool:
     if one is other:
         return True
     if isinstance(one, Law) and isinstance(other, Law):
-        return np.array_equal(one.from_scores(_PROBES), other.from_scores(_PROBES))
+        return same(one.to_record(), other.to_record()) or np.array_equal(
+            one.from_scores(_PROBES), other.from_scores(_PROBES)
+        )
     if type(one) is not type(other):
         return False
     if isinstance(one, Noise) and is_dataclass(one):
         return all(same(getattr(one, part.name), getattr(other, part.name)) for part in fields(one))
     if isinstance(one, dict):
         return same(tuple(one.items()), tuple(other.items()))
-    if isinstance(one, tuple):
+    if isinstance(one, tuple | list):
         return len(one) == len(other) and all(map(same, one, other))
     return np.array_equal(one, other) if isinstance(one, np.ndarray) else bool(one == other)
 
 
-def settle(noise: Noise, **checked: Any) -> None:
+def settle(noise: Noise, /, **checked: Any) -> None:
     """Replace the fields of a frozen noise model by their checked forms."""
     for name, value in checked.items():
         object.__setattr__(noise, name, value)

@@ -41,7 +41,7 @@ class Embedded(Scaled):
     def __post_init__(self) -> None:
         given = [self.parameters] if isinstance(self.parameters, str) else self.parameters
         given = given.items() if isinstance(given, Mapping) else given
-        pairs = list(given) if np.iterable(given) else []
+        pairs: list[Any] = list(given) if np.iterable(given) else []
         pairs = [(pair, stats.uniform(0, 1)) if isinstance(pair, str) else pair for pair in pairs]
         named = all(isinstance(p, tuple) and len(p) == 2 and isinstance(p[0], str) for p in pairs)
         if not (named and len(dict(pairs)) in POINTS):

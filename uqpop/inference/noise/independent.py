@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.errors import UqpopError
@@ -21,6 +21,10 @@ from uqpop.inference.noise.base import (
 from uqpop.models.laws import Law, as_law
 from uqpop.sampling.mixture import LOG_ROOT_2PI
 from uqpop.storable import storable
+
+# Quantiles are slow, so many draws are looked up among this many equally likely cells. Only the
+# outer cells, which are wide, are drawn from exactly.
+CELLS, OUTER_CELLS = 2**14, 32
 
 
 class Independent(Noise):
@@ -202,6 +206,18 @@ class Additive(Independent):
 
     def draw(self, truth: FloatArray, unknowns: FloatArray, scores: FloatArray) -> FloatArray:
         return truth + self.law.from_scores(scores.reshape(-1, 1)).reshape(truth.shape)
+
+    def sample(
+        self, truth: FloatArray, unknowns: FloatArray, rng: np.random.Generator
+    ) -> FloatArray:
+        if truth.size <= 8 * CELLS:
+            return super().sample(truth, unknowns, rng)
+        middles = self.law.from_scores(special.ndtri((np.arange(CELLS)[:, None] + 0.5) / CELLS))
+        cells = rng.integers(CELLS, size=truth.shape, dtype=np.int16)
+        noise, outer = middles[cells, 0], (cells < OUTER_CELLS) | (cells >= CELLS - OUTER_CELLS)
+        levels = (cells[outer] + rng.random(np.count_nonzero(outer))) / CELLS
+        noise[outer] = self.law.from_scores(special.ndtri(levels)[:, None])[:, 0]
+        return truth + noise
 
     def to_scores(self, values: FloatArray, truth: FloatArray, unknowns: FloatArray) -> FloatArray:
         return self.law.to_scores((values - truth).reshape(-1, 1)).reshape(truth.shape)

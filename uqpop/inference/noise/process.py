@@ -58,9 +58,11 @@ def separations(places: Places, along: Any, by_repeat: bool) -> FloatArray:
     """The distance between each pair of readings; infinite where they are unrelated.
 
     Along a condition, different output columns are unrelated. Along a curve, so are different
-    repeats if `by_repeat`.
+    repeats if `by_repeat`; but if there is neither, distance is then counted in repeats.
     """
     conditions, width = places.model.conditions.names, len(places.own)
+    if along is None and by_repeat and width == 1 and not conditions:
+        return np.abs(places.repeats[:, None] - places.repeats).astype(float)
     if along is None:
         if len(conditions) + (width > 1) > 1:
             raise UqpopError(

@@ -118,7 +118,7 @@ class Censored(Noise):
         return replace(self, noise=inner(self.noise, places))
 
     def accepted(self, values: FloatArray, name: str) -> FloatArray:
-        return self.noise.accepted(values.clip(self.low, self.high), name)
+        return self.noise.accepted(np.clip(values, self.low, self.high), name)
 
     def resolution(self, values: FloatArray, unknowns: FloatArray) -> FloatArray | float:
         return self.noise.resolution(values, unknowns)
