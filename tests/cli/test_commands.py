@@ -37,11 +37,17 @@ def test_the_first_study_runs_as_it_stands_and_is_never_overwritten(command, tmp
     assert code == 0
     assert "3 ok" in out
     stages = strict_json(command("run", "new study/study.toml", "--json")[1])["stages"]
-    assert [stage["reused"] for stage in stages.values()] == [True] * 3
+    assert {name: stage["reused"] for name, stage in stages.items()} == dict.fromkeys(
+        ["train", "prior", "infer", "report"], True
+    )
     first = stages["infer"]["rows"][0]
     assert first["id"] == "007"
     assert first["nu_mean"] == pytest.approx(1.3e-5 * first["E_mean"] / 8.2e6, abs=1e-3)
     assert "as good as it claims" in command("validate", "new study")[1]
+    report = tmp_path / "new study/results/study/report.html"
+    assert "No fresh runs" in report.read_text("utf-8")
+    assert "== report: done" in command("report", "new study")[1]
+    assert "In 60 fresh runs" in report.read_text("utf-8")
     (tmp_path / "new study/study.toml").unlink()
     code, _, err = command("init", "new study")
     assert (code, '"model.py"' in err) == (1, True)

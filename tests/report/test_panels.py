@@ -5,12 +5,6 @@ import uqpop as uq
 from uqpop.report import three_panels
 
 
-@pytest.fixture(scope="module")
-def posterior():
-    prior = uq.population_prior(uq.dogbone.surrogate(), uq.dogbone.POPULATION)
-    return prior.infer(uq.dogbone.DATA, uq.dogbone.NOISE)
-
-
 def test_the_innermost_region_of_each_panel_holds_half_its_probability(posterior):
     axes = three_panels(posterior).axes
     assert (axes[0].get_xlabel(), axes[0].get_ylabel()) == ("E (GPa)", "nu")

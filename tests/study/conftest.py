@@ -9,6 +9,7 @@ def model(a, b):
 """
 # Section 4.2 of the paper, whose posterior is known in closed form.
 PAPER = """
+report = false
 [model]
 file = "model.py"
 vectorized = true

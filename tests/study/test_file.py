@@ -59,7 +59,7 @@ def test_a_joint_normal_takes_any_units():
         ("y = 0.3162", "y = -0.3162", "noise.y: It should be greater than 0"),
         ("y = 0.31622776601683794", 'y = { colum = "s" }', 'noise.y: .*Did you mean "column"'),
         ("y = 0.39", "y = nan", r"individual #1.data.y: It should be a finite number"),
-        ("y = 0.39", "y = 0,39", r"not valid TOML.*line 15"),
+        ("y = 0.39", "y = 0,39", r"not valid TOML.*line 16"),
         ("data = { y = 0.39 }", "", "individual #1.data: It is required"),
         ("[[individual]]", "[individual]", "double brackets"),
         ("cheap = true", 'command = "solve"', "exactly one of"),

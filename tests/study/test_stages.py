@@ -133,7 +133,9 @@ def test_a_table_of_runs_and_then_its_saved_surrogate_give_the_closed_form(folde
     assert check(folder.study).summary["runs_ahead"] == 0
     require_papers_posterior(folder)
     online = (folder.path / "study.toml").read_text().partition("[population]")
-    folder.write("study.toml", '[model]\nsurrogate = "kept.npz"\n' + "".join(online[1:]))
+    folder.write(
+        "study.toml", 'report = false\n[model]\nsurrogate = "kept.npz"\n' + "".join(online[1:])
+    )
     assert folder.made() == ["prior", "infer"]
     require_papers_posterior(folder)
 
@@ -196,3 +198,19 @@ def test_the_state_is_versioned_and_a_newer_or_damaged_one_is_left_alone(folder)
     for text, cause in ('{"format": 2}', "Upgrade"), ("[", "damaged"):
         with pytest.raises(UqpopError, match=cause):
             folder.write("results/study/state.json", text).made()
+
+
+def test_failed_runs_are_made_again_only_with_retry(folder, monkeypatch):
+    flaky = "import os\ndef model(a, b):\n    assert a < 0.7 or 'LICENCE' in os.environ"
+    folder.edit("def model(a, b):", flaky, "model.py").trained("runs = 32").edit(
+        "vectorized = true", ""
+    )
+    failed = run_stage(folder.study, "train").summary["failed_runs"]
+    monkeypatch.setenv("LICENCE", "free")
+    assert run_stage(folder.study, "train", force=True).summary["failed_runs"] == failed > 0
+    assert (
+        check(folder.edit("runs = 32", "runs = 32\nretry = true").study).summary["runs_ahead"]
+        == failed
+    )
+    assert run_stage(folder.study, "train").summary["failed_runs"] == 0
+    assert run_stage(folder.study, "train").reused

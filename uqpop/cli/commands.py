@@ -136,10 +136,19 @@ def validate(study: StudyPath = HERE, force: Force = False, as_json: Json = Fals
 
 
 @app.command()
+def report(study: StudyPath = HERE, force: Force = False, as_json: Json = False) -> None:
+    """Write the report: one HTML file with the answer, its checks and pictures.
+
+    It infers first if that is out of date, and never trains or validates.
+    """
+    _one_stage("report", study, force, as_json)
+
+
+@app.command()
 def run(study: StudyPath = HERE, force: Force = False, as_json: Json = False) -> None:
     """Check the study, then do the stages that are out of date.
 
-    The stages are train, prior, infer and, if the study has a [validate] section, validate.
+    The stages are train, prior, infer, validate (if the study has that section) and report.
     """
     with _opened("run", study, as_json) as (out, loaded):
         from uqpop.study import check, run, up_to_date

@@ -9,7 +9,7 @@ import numpy as np
 
 from uqpop.inference import Posterior, Prior
 from uqpop.report import style
-from uqpop.report.densities import Marginal, correlation, plane
+from uqpop.report.densities import Marginal, correlation, is_skewed, plane
 from uqpop.report.style import Scale
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class Quantity:
         values, weights = list(columns.values())[-1]
         ends = values[weights > 1e-3 * weights.max()]
         unit = style.unit_of(name.removeprefix("noise_"), next(iter(results.values())).model.units)
-        scale = Scale.of(name, unit, ends, _is_skewed(values, weights))
+        scale = Scale.of(name, unit, ends, is_skewed(values, weights))
         marginals = {label: Marginal.of(scale(v), w) for label, (v, w) in columns.items()}
         main = list(marginals.values())[-1]
         reach = ZOOM * (main.high - main.low)
@@ -56,18 +56,13 @@ class Quantity:
         return cls(scale, marginals, (low, high))
 
 
-def _is_skewed(values: Any, weights: Any) -> bool:
-    """Whether most of the weight crowds at the low end, where only a logarithm would show it."""
-    return bool(weights @ (values < weights @ values) > 0.7)
-
-
 def plot_posterior(posterior: Posterior, parameters: Sequence[str] | str | None = None) -> "Figure":
     """A corner plot: each parameter's density, and the 50% and 90% regions of each pair.
 
     The prior and ordinary Bayes are drawn by their 90% regions. Past six `parameters`, the picture
     has every density and the five most correlated pairs.
     """
-    informed = posterior.prior.check is not None
+    informed = posterior.background.ratio is not None
     results = {"Population prior" if informed else "Prior": (posterior.prior, PRIOR)}
     if posterior.standard is not posterior:
         results["Ordinary Bayes"] = posterior.standard, STANDARD
@@ -155,7 +150,7 @@ def _regions(
     for label in others:
         x, y, mass, levels = plane(across.marginals[label], up.marginals[label], SHARES)
         if not _is_flat(levels):
-            line = {f"{key}s": [value] for key, value in lines[label].items()}
+            line: dict[str, Any] = {f"{key}s": [value] for key, value in lines[label].items()}
             axes.contour(x, y, mass, levels[:1], **line)
     axes.set(xlim=across.limits, ylim=up.limits, xlabel=across.scale.label, ylabel=up.scale.label)
 

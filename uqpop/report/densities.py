@@ -15,6 +15,8 @@ TAIL, MARGIN = 0.001, 0.15
 MOST_STEPS = 60
 # Past this correlation a cloud is a ridge, and is smoothed along it rather than across.
 RIDGE = 0.85
+# The share below the mean is 0.5 for a symmetric law and 0.63 for an exponential one.
+SKEWED = 0.7
 # In standard deviations: the interquartile range, and the median width of a twentieth.
 _QUARTILES_OF_NORMAL, _TWENTIETH_OF_NORMAL = 1.349, 0.15
 
@@ -106,6 +108,11 @@ def plane(one: Marginal, other: Marginal, shares: tuple[float, ...]) -> tuple[Fl
     nodes = np.r_[0, np.arange(PLANE_BINS) + 0.5, PLANE_BINS]
     across, up = np.meshgrid(one.low + nodes * cells[0], other.low + nodes * cells[1])
     return across, up + slope * (across - centre), np.pad(smooth, 1, "edge"), heights
+
+
+def is_skewed(values: FloatArray, weights: FloatArray) -> bool:
+    """Whether most of the weight crowds at the low end, where only a logarithm would show it."""
+    return bool(weights @ (values < weights @ values) > SKEWED)
 
 
 def correlation(x: FloatArray, y: FloatArray, weights: FloatArray) -> float:

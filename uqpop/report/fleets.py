@@ -35,7 +35,8 @@ def plot_fleet(
 ) -> "Figure":
     """Each individual's mean and interval, ranked, with atypical individuals marked.
 
-    Up to 40 are named. Past 300, a band gives the typical interval at each rank.
+    Up to 40 are named. Past 300, a band gives the typical interval at each rank. If the fleet's
+    check of the prior failed, a last panel shows how.
     """
     known = quantities_of(table)
     if not known or "status" not in table:
@@ -49,7 +50,11 @@ def plot_fleet(
     if not answered:
         raise UqpopError("No individual has an answer to draw. The column status says why.")
     height = max(0.19 * answered + 0.9, 1.8) if answered <= MOST_NAMED else 3.6
-    figure, panels = style.grid(len(names), 3, (3.4, height))
+    check = table.attrs.get("check") or {}
+    failed = check.get("passed") is False
+    figure, panels = style.grid(len(names) + failed, 3, (3.4, height))
+    if failed:
+        _check(panels.pop(), check["outputs"])
     units = table.attrs.get("units", {}) if units is None else units
     atypical = (table["status"] == "atypical").to_numpy(bool, na_value=False)
     for axes, name in zip(panels, names, strict=True):
@@ -101,3 +106,12 @@ def _band(axes: "Axes", mean: FloatArray, low: FloatArray, high: FloatArray) -> 
     )
     axes.fill_betweenx(ranks, left, right, color=style.LIGHT, alpha=0.6, label="Typical interval")
     axes.plot(middle, ranks, color=style.BLUE, label="Mean")
+
+
+def _check(axes: "Axes", outputs: Mapping[str, Any]) -> None:
+    name = min(outputs, key=lambda name: outputs[name]["p_value"])
+    counts = outputs[name]["histogram"]
+    axes.stairs(counts, np.linspace(0, 1, len(counts) + 1), fill=True, color=style.ORANGE)
+    axes.axhline(np.mean(counts), color="black", linestyle="--", label="Under a right prior")
+    axes.set_title("The fleet does not follow the prior", fontsize=10)
+    axes.set(xlabel=f"Predictive quantile of {style.plain(name)}", ylabel="Individuals")

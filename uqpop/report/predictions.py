@@ -112,7 +112,7 @@ def _placed(prediction: Prediction, x: Any) -> dict[str, float]:
         if not curves:
             return dict(zip(prediction.names, _numbers(x, "x", len(prediction.names)), strict=True))
         x = dict.fromkeys(curves, x)
-    names, placed = list(layout.columns), {}
+    names, placed = list(layout.columns), dict[str, float]()
     for name, positions in x.items():
         columns = [names[place] for place in layout.locate([name])]
         placed |= dict(
@@ -134,7 +134,7 @@ def _numbers(given: Any, what: str, count: int | None = None) -> FloatArray:
 def _own_data(prediction: Prediction) -> dict[str, list[float]]:
     """The individual's readings by column, of those taken under the conditions predicted."""
     names, found = list(prediction.model.layout.columns), dict[str, list[float]]()
-    for group in getattr(prediction, "readings", ()):
+    for group in prediction.readings:
         same = (group.sites.settings == prediction.setting).all(axis=1)
         for column, value in zip(group.sites.columns[same], group.values[same], strict=True):
             found.setdefault(names[column], []).append(value)

@@ -5,17 +5,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from uqpop.arrays import FloatArray
 from uqpop.errors import UqpopError
 from uqpop.inference import Prior
 from uqpop.population.check import Check
 from uqpop.report import style
 from uqpop.report.corner import MAIN, PRIOR, ZOOM, corner
-from uqpop.report.densities import Marginal
+from uqpop.report.densities import Marginal, is_skewed
 from uqpop.report.style import Scale
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+# So few distinct values are a table's own rows, which a smooth curve would misrepresent.
+FEW_ROWS = 300
 
 
 def plot_prior(
@@ -52,17 +56,29 @@ def plot_prior(
 def _output(axes: "Axes", check: Check, name: str, unit: str) -> None:
     column = check.outputs.index(name)
     draws = [part[:, column] for part in (check.observed, check.updated, check.predicted)]
-    middle = np.nanquantile(draws[0], [0.01, 0.99])
-    scale = Scale.of(name, unit, middle, np.nanmean(draws[0] < np.nanmean(draws[0])) > 0.7)
+    rows = draws[0][np.isfinite(draws[0])]
+    middle = np.quantile(rows, [0.01, 0.99])
+    scale = Scale.of(name, unit, middle, is_skewed(rows, np.full(len(rows), 1 / len(rows))))
     observed, updated, predicted = (Marginal.of(scale(values)) for values in draws)
     axes.plot(*predicted.line(), label="Predicted (initial)", **PRIOR)
-    axes.fill_between(*observed.line(), color=style.ORANGE, alpha=0.4, lw=0, label="Observed")
+    seen = scale(rows)
+    outline = observed.line() if observed.whole or len(np.unique(seen)) > FEW_ROWS else _bars(seen)
+    axes.fill_between(*outline, color=style.ORANGE, alpha=0.4, lw=0, label="Observed")
     axes.plot(*updated.line(), label="Updated (prior)", **MAIN)
-    low, high = min(observed.low, updated.low), max(observed.high, updated.high)
+    low, high = min(outline[0][0], updated.low), max(outline[0][-1], updated.high)
     reach = ZOOM / 2 * (high - low)
     limits = np.clip(predicted.low, low - reach, low), np.clip(predicted.high, high, high + reach)
     # A pile-up of the initial outputs, as at a cap, must not flatten the two that matter.
-    top = max(observed.line()[1].max(), updated.line()[1].max())
+    top = max(outline[1].max(), updated.line()[1].max())
     axes.set(xlim=limits, ylim=(0, min(axes.get_ylim()[1], 2 * top)), xlabel=scale.label, yticks=[])
     axes.spines["left"].set_visible(False)
     axes.locator_params(nbins=5)
+
+
+def _bars(values: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The outline of a histogram whose first and last bars are centred on the extremes."""
+    count = min(len(np.unique(values)), int(1.5 * np.sqrt(min(len(values), FEW_ROWS))))
+    half = np.ptp(values) / (2 * max(count - 1, 1)) or 0.01 * abs(values[0]) or 0.5
+    ends = values.min() - half, values.max() + half
+    density, edges = np.histogram(values, count, ends, density=True)
+    return np.repeat(edges, 2), np.r_[0, np.repeat(density, 2), 0]

@@ -46,6 +46,14 @@ def unit_of(name: str, units: Mapping[str, str]) -> str:
     return units.get(name) or units.get(name.rpartition("[")[0], "")
 
 
+def prefixed(unit: str, size: float) -> tuple[str, float]:
+    """The unit that suits values of this size, and its factor: GPa and 1e9 for 2e11 Pa."""
+    power = 3 * int(np.floor(np.log10(size) / 3)) if 0 < size < np.inf else 0
+    if unit in _PREFIXED and power in _PREFIXES:
+        return _PREFIXES[power] + unit, 10.0**power
+    return unit, 1.0
+
+
 @dataclass(frozen=True)
 class Scale:
     """How a quantity lies along an axis: in GPa if it is 2e11 Pa, or by its logarithm."""
@@ -61,9 +69,7 @@ class Scale:
         ends = ends[np.isfinite(ends)]
         size = np.abs(ends).max(initial=0.0) or 1.0
         wide = may_be_logarithmic and 0 < ends.min(initial=size) < size / WIDEST_LINEAR
-        power, factor = 3 * int(np.floor(np.log10(size) / 3)), 1.0
-        if unit in _PREFIXED and power in _PREFIXES and not wide:
-            unit, factor = _PREFIXES[power] + unit, 10.0**power
+        unit, factor = (unit, 1.0) if wide else prefixed(unit, size)
         label = "log₁₀ " * bool(wide) + plain(name) + (f" ({plain(unit)})" if unit else "")
         return cls(label, factor, bool(wide))
 

@@ -14,6 +14,8 @@ from uqpop.inference.fleet.individuals import Individuals, read_individuals
 from uqpop.inference.fleet.run import Options, Run
 from uqpop.models import Model
 from uqpop.study.individuals import Fleet
+from uqpop.study.noises import noise_models
+from uqpop.study.outputs import covered
 from uqpop.study.schema import StudyFile
 
 
@@ -26,7 +28,7 @@ def answer_fleet(
         level=spec.infer.interval,
         predict=predicted,
         predict_conditions=ask.conditions if ask else None,
-        predict_noise=ask.noise if ask and ask.noise else None,
+        predict_noise=noise_models(ask.noise, "predict.noise") if ask and ask.noise else None,
         method=spec.infer.method,
         seed=spec.seed,
     )
@@ -41,7 +43,7 @@ def _individuals(model: Model, fleet: Fleet) -> tuple[Individuals, pd.Index]:
     """One row for each individual. Those who have several keep them all as their repeats."""
     first = ~fleet.data.index.duplicated() if fleet.data.index.has_duplicates else slice(None)
     table = pd.concat([part[first] for part in (fleet.data, fleet.conditions)], axis=1)
-    noise = {name: fleet.noise[name].to_numpy()[first] for name in fleet.data}
+    noise = fleet.laws | {name: fleet.noise[name].to_numpy()[first] for name in _normal(fleet)}
     individuals = read_individuals(model, table, noise, None, fleet.faults[first])
     for row, places in enumerate(fleet.places() if len(table) < len(fleet.data) else ()):
         if len(places) > 1:
@@ -52,9 +54,14 @@ def _individuals(model: Model, fleet: Fleet) -> tuple[Individuals, pd.Index]:
     return individuals, table.index
 
 
+def _normal(fleet: Fleet) -> list[str]:
+    """The measured columns whose noise is a standard deviation."""
+    return [n for n in fleet.data if not covered(n, fleet.laws) or fleet.noise[n].notna().any()]
+
+
 def measurements(
     fleet: Fleet, places: IntArray
-) -> tuple[dict[str, FloatArray], dict[str, float], dict[str, FloatArray]]:
+) -> tuple[dict[str, FloatArray], dict[str, Any], dict[str, FloatArray]]:
     """The data, noise and conditions of the individual in these rows, as `infer` takes them."""
     if fault := next(filter(None, fleet.faults.iloc[places]), None):
         raise UqpopError(fault)
@@ -62,13 +69,15 @@ def measurements(
     measured = ~np.isnan(values)
     if not measured.any():
         raise UqpopError(f"Nothing was measured: it has no {quoted(fleet.data)}.")
-    data, noise = {}, {}
+    data, noise, normal = {}, dict[str, Any](fleet.laws), set(_normal(fleet))
     for column in np.flatnonzero(measured.any(axis=0)):
         name, rows = fleet.data.columns[column], measured[:, column]
-        stated = np.unique(levels[rows, column])
+        data[name], stated = values[rows, column], np.unique(levels[rows, column])
+        if name not in normal:
+            continue
         if len(stated) > 1 or np.isnan(stated[0]):
             raise UqpopError(f'The noise of "{name}" needs one value, the same for its repeats.')
-        data[name], noise[name] = values[rows, column], float(stated[0])
+        noise[name] = float(stated[0])
     known = fleet.conditions.iloc[places]
     read = measured.any(axis=1)
     return data, noise, {name: _condition(name, known[name].to_numpy(), read) for name in known}

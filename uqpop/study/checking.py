@@ -135,6 +135,8 @@ def _runs_ahead(study: Study, model: Model, stages: dict[str, bool]) -> tuple[in
         most = _most_runs(study, model)
         points, _ = training.seeded_design(model, None, generator(study.spec.seed)).first(most)
         stored = count_stored(model, points, study.store)
+        if study.spec.train.retry and (earlier := models.current_surrogate(study)):
+            stored = max(0, stored - len(earlier.history.errors))
         ahead = most - stored
     if study.spec.validation and not stages["validate"]:
         ahead += offline.validation_runs(study)

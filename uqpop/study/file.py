@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from uqpop.errors import UqpopError
 from uqpop.files import PathLike
 from uqpop.study.distributions import distributions
+from uqpop.study.noises import noise_models
 from uqpop.study.schema import StudyFile
 
 DEFAULT_NAME = "study.toml"
@@ -86,6 +87,8 @@ def read_study(path: PathLike) -> Study:
     try:
         spec = StudyFile.model_validate(content)
         observed = spec.population.observed if spec.population else {}
+        noise_models(spec.noise, "noise")
+        noise_models(spec.predict.noise if spec.predict else {}, "predict.noise")
         return Study(
             file.absolute(),
             spec,

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from uqpop.arrays import IntArray
+from uqpop.arrays import BoolArray, IntArray
 from uqpop.errors import UqpopError, quoted, require_known
+from uqpop.inference.noise import Noise
 from uqpop.study.file import Study
-from uqpop.study.outputs import Vocabulary, covered, level
+from uqpop.study.noises import noise_models
+from uqpop.study.outputs import Vocabulary, covered, curve_of, level
 from uqpop.study.schema import Individual, Individuals, NoiseColumn
 from uqpop.study.tables import output_columns, read_section
 
@@ -23,12 +25,18 @@ class Fleet:
     """Tables with one index, of identifiers. An identifier recurs where a measurement does."""
 
     data: pd.DataFrame  # a column for each measured column of the model; NaN is not measured
-    noise: pd.DataFrame  # the standard deviation of each value in `data`
+    noise: pd.DataFrame  # the standard deviation of each value in `data`, unless it has a law
     conditions: pd.DataFrame
     faults: pd.Series  # why a row could not be read, or ""
+    laws: dict[str, Noise]  # the noise models, each by its output or column
 
     def __len__(self) -> int:
         return self.data.index.nunique()
+
+    def only(self, rows: BoolArray) -> "Fleet":
+        """The fleet of these rows."""
+        parts = self.data[rows], self.noise[rows], self.conditions[rows], self.faults[rows]
+        return Fleet(*parts, self.laws)
 
     def places(self) -> Iterator[IntArray]:
         """Each individual's rows, in the order of first appearance."""
@@ -61,7 +69,14 @@ def read_fleet(study: Study, vocabulary: Vocabulary) -> Fleet:
     names, *parts = zip(*rows, strict=True)
     index = pd.Index(names, name="individual")
     values, levels, conditions = (pd.DataFrame(list(part), index, dtype=float) for part in parts)
-    return Fleet(values, levels, conditions, pd.Series("", index))
+    return Fleet(values, levels, conditions, pd.Series("", index), _laws(spec.noise, values))
+
+
+def _laws(stated: Mapping[str, Any], data: pd.DataFrame) -> dict[str, Noise]:
+    """The noise models that apply to a measured column."""
+    used = {name if name in stated else curve_of(name) for name in data}
+    laws = noise_models(stated, "noise").items()
+    return {name: law for name, law in laws if name in used and isinstance(law, Noise)}
 
 
 def require_conditions(given: Mapping[str, float], vocabulary: Vocabulary) -> None:
@@ -92,6 +107,10 @@ def _written_out(
     noise = {}
     for name in repeats:
         found = level(name, entry.noise, vocabulary) or level(name, shared, vocabulary)
+        if isinstance(level(name, shared, vocabulary), dict):
+            if not isinstance(found, dict):
+                raise UqpopError(f'"{name}" has a noise model in [noise], which all must share.')
+            found = np.nan
         noise[name] = found.default if isinstance(found, NoiseColumn) else found
     _require_noise(noise)
     depth = max(map(len, repeats.values()))
@@ -134,13 +153,15 @@ def _from_table(study: Study, section: Individuals, vocabulary: Vocabulary) -> F
     _require_noise(noise)
     levels = {name: _per_row(name, item, table) for name, item in noise.items()}
     conditions = table.reindex(columns=vocabulary.conditions).fillna(section.conditions)
-    return Fleet(data, pd.DataFrame(levels, table.index), conditions, table[_FAULT])
+    return Fleet(
+        data, pd.DataFrame(levels, table.index), conditions, table[_FAULT], _laws(stated, data)
+    )
 
 
 def _per_row(column: str, stated: Any, table: pd.DataFrame) -> Any:
     """A column's noise in each row. A long table may give it for each place on a curve."""
     if not isinstance(stated, NoiseColumn):
-        return stated
+        return np.nan if isinstance(stated, dict) else stated
     placed = stated.column + "".join(column.partition("[")[1:])
     if placed not in table and stated.column not in table:
         raise UqpopError(f'The noise of "{column}" needs a column "{placed}".')

@@ -34,7 +34,7 @@ def train(study: Study) -> Outcome:
             options["conditions"] = study.conditions
             surrogate = fit(table, study.initial, units=spec.units, seed=spec.seed, **options)
         else:
-            options = spec.train.given(*models.TRAIN_OPTIONS) | _run_options(study)
+            options = spec.train.given(*models.TRAIN_OPTIONS, "retry") | _run_options(study)
             surrogate = training.train(models.full_model(study), **options)
     with_provenance(surrogate, study=made_from).save(study.surrogate_path)
     if models.training_digest(study) != made_from:
@@ -46,9 +46,11 @@ def train(study: Study) -> Outcome:
 
 
 def already_trained(study: Study) -> Outcome | None:
-    """The outcome of training, if the saved surrogate is up to date."""
+    """The outcome of training, if the surrogate is up to date and has no run to retry."""
     surrogate = models.current_surrogate(study)
-    return _trained(study, surrogate, reused=True) if surrogate else None
+    if surrogate is None or (study.spec.train.retry and surrogate.history.errors):
+        return None
+    return _trained(study, surrogate, reused=True)
 
 
 def _trained(study: Study, surrogate: Surrogate, reused: bool) -> Outcome:

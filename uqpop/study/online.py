@@ -3,14 +3,18 @@
 from pathlib import Path
 from typing import Any
 
-from uqpop.errors import UqpopError, require_known
-from uqpop.inference import load, population_prior, standard_prior
+import pandas as pd
+
+from uqpop.errors import UqpopError, quoted, require_known
+from uqpop.inference import Prior, load, population_prior, standard_prior
+from uqpop.models import Model
 from uqpop.study import models
 from uqpop.study.answers import answer_fleet
 from uqpop.study.content import digest
 from uqpop.study.file import Study
 from uqpop.study.individuals import read_fleet, require_conditions
 from uqpop.study.outputs import Vocabulary, level
+from uqpop.study.overlap import Overlap
 from uqpop.study.overview import Overview
 from uqpop.study.schema import Table
 from uqpop.study.state import Outcome
@@ -89,16 +93,26 @@ def predicted_columns(study: Study, vocabulary: Vocabulary) -> list[str]:
     return columns
 
 
+def make_prior(study: Study, model: Model, observed: Any, noise: Any) -> Prior:
+    """The prior from this population, with the study's options."""
+    section = study.spec.population
+    options = section.given("estimator", "model_error", "samples", "conditions") if section else {}
+    with study.about("population"):
+        return population_prior(model, observed, noise, seed=study.spec.seed, **options)
+
+
+def saved_prior(study: Study) -> Prior:
+    """The prior that its stage saved, on the model's own code if that is cheap."""
+    return load(prior_path(study), models.full_model(study) if study.spec.model.cheap else None)
+
+
 def prior(study: Study) -> Outcome:
     """Make and save the prior: the population's, or the initial distribution if there is none."""
-    model, section, seed = models.online_model(study), study.spec.population, study.spec.seed
-    if section is None:
-        made = standard_prior(model, seed=seed)
+    model = models.online_model(study)
+    if study.spec.population is None:
+        made = standard_prior(model, seed=study.spec.seed)
     else:
-        observed, noise = population(study, Vocabulary.of(model, study.spec.units))
-        options = section.given("estimator", "samples", "conditions")
-        with study.about("population"):
-            made = population_prior(model, observed, noise, seed=seed, **options)
+        made = make_prior(study, model, *population(study, Vocabulary.of(model, study.spec.units)))
     made.save(prior_path(study))
     summary = {"mean": dict(made.mean), "sd": dict(made.sd), "kl": made.kl}
     if made.check:
@@ -108,15 +122,39 @@ def prior(study: Study) -> Outcome:
 
 
 def infer(study: Study) -> Outcome:
-    """Infer every individual from the saved prior, and write the table of results."""
-    spec = study.spec
-    saved = load(prior_path(study), models.full_model(study) if spec.model.cheap else None)
-    vocabulary = Vocabulary.of(saved.model, spec.units)
+    """Infer every individual, and write the table of results."""
+    saved = saved_prior(study)
+    vocabulary = Vocabulary.of(saved.model, study.spec.units)
     fleet = read_fleet(study, vocabulary)
-    table = answer_fleet(spec, saved, fleet, predicted_columns(study, vocabulary))
+    observed, noise = population(study, vocabulary) if study.spec.population else (None, None)
+    overlap = Overlap.of(study, observed, fleet.data.index.unique())
+    predicted, parts = predicted_columns(study, vocabulary), []
+    for rows, part in overlap.divide(fleet):
+        own = _without(study, saved, observed, noise, rows) if len(rows) else saved
+        parts.append(answer_fleet(study.spec, own, part, predicted))
+    # Only strangers to the population can test its prior, and they come first.
+    check = (
+        None
+        if overlap.left_out and len(overlap.members) == len(fleet)
+        else parts[0].attrs.get("check")
+    )
+    table = pd.concat(parts).loc[fleet.data.index.unique()] if len(parts) > 1 else parts[0]
     write_table(table, table_path(study))
-    overview = Overview(table, vocabulary.units)
+    notes = [overlap.note, check["verdict"] if check and check["passed"] is False else ""]
+    overview = Overview(table, vocabulary.units, list(filter(None, notes)))
     first = table.head(MOST_ROWS_IN_SUMMARY)
-    rows = [{"id": str(name), **row} for name, row in first.to_dict("index").items()]
-    summary = {"individuals": len(table), **overview.counts, "rows": rows}
+    shown = [{"id": str(name), **row} for name, row in first.to_dict("index").items()]
+    summary = {"individuals": len(table), **overview.counts, "check": check, "rows": shown}
     return Outcome(summary, repr(overview), failed=overview.counts["refused"] == len(table))
+
+
+def _without(
+    study: Study, saved: Prior, observed: pd.DataFrame, noise: Any, rows: pd.Index
+) -> Prior:
+    try:
+        return make_prior(study, saved.model, observed.drop(rows), noise)
+    except UqpopError as error:
+        raise UqpopError(
+            f"{error} This arose with {quoted(rows)} left out, so as not to use an individual's "
+            "own readings in its prior. population.leave_out = false keeps them in."
+        ) from error

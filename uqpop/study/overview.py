@@ -6,23 +6,30 @@ import numpy as np
 import pandas as pd
 
 from uqpop.display import MOST_ROWS_SHOWN, Printable, number
+from uqpop.report.fleets import quantities_of
 from uqpop.report.style import unit_of, visible
 
 # What fits a terminal's width, and a glance. The table file has everything.
 MOST_QUANTITIES_SHOWN, MOST_REASONS_SHOWN = 4, 5
 
 
+def kinds_of(table: pd.DataFrame) -> pd.Series:
+    """For each row of a table of results, whether it is ok, atypical or refused."""
+    status = table["status"].astype(str)
+    return status.where(status.isin(["ok", "atypical"]), "refused")
+
+
 class Overview(Printable):
     """The first rows of a table of results, as a person wants to read them."""
 
-    def __init__(self, table: pd.DataFrame, units: Mapping[str, str]) -> None:
-        self.table, self.units = table, units
-        kinds = table["status"].where(table["status"].isin(["ok", "atypical"]), "refused")
+    def __init__(self, table: pd.DataFrame, units: Mapping[str, str], notes: Sequence[str]) -> None:
+        self.table, self.units, self.notes = table, units, notes
+        kinds = kinds_of(table)
         self.counts = {kind: int((kinds == kind).sum()) for kind in ("ok", "atypical", "refused")}
         self.kinds = kinds
 
     def _display(self) -> tuple[str, Sequence[Sequence[str]], Sequence[str]]:
-        names = [name.removesuffix("_mean") for name in self.table if name.endswith("_mean")]
+        names = quantities_of(self.table)
         if len(names) > MOST_QUANTITIES_SHOWN:
             names = [*names[: MOST_QUANTITIES_SHOWN - 1], names[-1]]
         units = [unit_of(name, self.units) for name in names]
@@ -40,7 +47,7 @@ class Overview(Printable):
         if self.counts["atypical"]:
             notes.append("Atypical individuals are unlike the population, and get ordinary Bayes.")
         counts = ", ".join(f"{count:,} {kind}" for kind, count in self.counts.items() if count)
-        return f"Individuals, mean ± sd: {counts}", rows, notes
+        return f"Individuals, mean ± sd: {counts}", rows, [*notes, *self.notes]
 
 
 def _plus_minus(mean: float, sd: float) -> str:

@@ -6,9 +6,11 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Discriminator,
     Field,
     PositiveFloat,
     PositiveInt,
+    Tag,
     model_validator,
 )
 
@@ -35,7 +37,9 @@ Levels = dict[str, PositiveFloat | list[PositiveFloat]]
 class Section(BaseModel):
     """A table of the file. An unknown key is refused with the nearest valid one."""
 
-    model_config = ConfigDict(strict=True, frozen=True, allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        strict=True, frozen=True, allow_inf_nan=False, defer_build=True, protected_namespaces=()
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -120,6 +124,7 @@ class Training(Section):
     method: str = "auto"
     transform: str = "auto"
     order: int | None = None
+    retry: bool = False
     workers: PositiveInt | None = None
     scheduler: str | None = None
     save: str | None = None
@@ -133,14 +138,18 @@ class Population(Table):
     noise: Levels = {}
     conditions: dict[str, float] = {}
     repeats: bool = False
+    leave_out: bool = True
     estimator: str | None = None
+    model_error: Literal["auto", "always", "never"] = "auto"
     samples: int | None = None
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if (self.table is None) == (not self.observed):
             raise ValueError('Set either "table", a file, or "observed", distributions of outputs.')
-        if self.observed and (foreign := self.given(*Table.model_fields, "noise", "repeats")):
+        if self.observed and (
+            foreign := self.given(*Table.model_fields, "noise", "repeats", "leave_out")
+        ):
             raise ValueError(f'{quoted(foreign)} goes with "table", not with "observed".')
         return self
 
@@ -169,6 +178,21 @@ class NoiseColumn(Section):
     default: PositiveFloat | None = None
 
 
+def _form(entry: Any) -> str:
+    if isinstance(entry, dict):
+        return "<column>" if entry.keys() & {"column", "default"} else "<model>"
+    return "<column>" if isinstance(entry, NoiseColumn) else "<level>"
+
+
+# A table of any other terms is a noise model, which `noises.noise_models` checks.
+NoiseEntry = Annotated[
+    Annotated[PositiveFloat | list[PositiveFloat], Tag("<level>")]
+    | Annotated[NoiseColumn, Tag("<column>")]
+    | Annotated[dict[str, Any], Tag("<model>")],
+    Discriminator(_form),
+]
+
+
 class Inference(Section):
     """How each individual is inferred, and the name of the table of results."""
 
@@ -182,7 +206,7 @@ class Prediction(Section):
 
     outputs: Names = Field(min_length=1)
     conditions: dict[str, float] = {}
-    noise: Levels = {}
+    noise: dict[str, PositiveFloat | list[PositiveFloat] | dict[str, Any]] = {}
 
 
 class Validation(Section):
@@ -198,6 +222,7 @@ class StudyFile(Section):
     title: str | None = None
     seed: int = Field(0, ge=0, lt=2**64)
     results: str | None = None
+    report: bool = True
     model: ModelSection
     initial: Distributions = {}
     conditions: Distributions = {}
@@ -206,7 +231,7 @@ class StudyFile(Section):
     population: Population | None = None
     individuals: Individuals | None = None
     individual: list[Individual] = []
-    noise: dict[str, PositiveFloat | list[PositiveFloat] | NoiseColumn] = {}
+    noise: dict[str, NoiseEntry] = {}
     infer: Inference = Field(default_factory=Inference)
     predict: Prediction | None = None
     validation: Validation | None = Field(None, alias="validate")
@@ -221,7 +246,9 @@ class StudyFile(Section):
             raise ValueError("Add [initial], with a distribution for each parameter.")
         if model.cheap and (foreign := self.given("train", "validation")):
             raise ValueError("A cheap model has no surrogate. Remove [train] and [validate].")
-        if model.runs and (foreign := self.train.given("runs", "tolerance", "budget", "store")):
+        if model.runs and (
+            foreign := self.train.given("runs", "tolerance", "budget", "store", "retry")
+        ):
             raise ValueError(f"The runs are already made. Remove {quoted(foreign)} from [train].")
         if self.individuals and self.individual:
             raise ValueError("Give [individuals], a table, or [[individual]] entries, not both.")

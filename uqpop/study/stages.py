@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from uqpop.errors import UqpopError, quoted, require_known
-from uqpop.study import offline, online
+from uqpop.study import offline, online, report
 from uqpop.study.file import Study
 from uqpop.study.models import model_files, needs_training, read_surrogate, training_digest
 from uqpop.study.state import Outcome, State
@@ -23,7 +23,7 @@ class Stage:
     needs: tuple[str, ...] = ()  # cheap stages that it brings up to date first
 
 
-STAGES = {
+STAGES: dict[str, Stage] = {
     "train": Stage(
         needs_training,
         training_digest,
@@ -50,6 +50,13 @@ STAGES = {
         offline.validate,
         ("prior",),
     ),
+    "report": Stage(
+        lambda s: s.spec.report and any(STAGES[name].wanted(s) for name in ("train", "prior")),
+        lambda s: report.report_digest(s, _shown(s)),
+        lambda s: [report.report_path(s)],
+        lambda s: report.write_report(s, _shown(s)),
+        ("prior", "infer"),
+    ),
 }
 
 
@@ -70,7 +77,8 @@ def run_stage(study: Study, name: str, force: bool = False) -> Outcome:
         return outcome
     require_safe(study)
     for earlier in stage.needs:
-        run_stage(study, earlier)
+        if STAGES[earlier].wanted(study) or name != "report":
+            run_stage(study, earlier)
     State(study.results).claim(stage.files(study))
     digest, outcome = stage.digest(study), stage.make(study)
     State(study.results).record(name, digest, outcome, stage.files(study))
@@ -83,6 +91,13 @@ def current(study: Study, name: str) -> Outcome | None:
         return offline.already_trained(study)
     stage = STAGES[name]
     return State(study.results).current(name, stage.digest(study), stage.files(study))
+
+
+def _shown(study: Study) -> dict[str, Outcome]:
+    """The outcomes that a report draws on. Validation is there whenever it is up to date."""
+    names = [name for name in ("prior", "infer") if STAGES[name].wanted(study)]
+    found = {name: current(study, name) for name in [*names, "validate"]}
+    return {name: outcome for name, outcome in found.items() if outcome}
 
 
 def up_to_date(study: Study) -> dict[str, bool]:

@@ -118,18 +118,19 @@ def read_population(
     if section.noise and (silent := [name for name in measured if noise[name] is None]):
         raise UqpopError(f"noise has no value for {quoted(silent)}. Give one, or list outputs.")
     table = table[[*measured, *varying]]
-    if table.index.has_duplicates:
-        return _averaged(table, noise, varying)
+    # Rows of one individual under different conditions are not repeats, and go on as they are.
+    if table.index.has_duplicates and (table[varying].groupby(level=0).nunique() <= 1).all(
+        axis=None
+    ):
+        return _averaged(table, noise)
     return table, noise if section.noise else None
 
 
 def _averaged(
-    table: pd.DataFrame, noise: dict[str, float | None], varying: list[str]
+    table: pd.DataFrame, noise: dict[str, float | None]
 ) -> tuple[pd.DataFrame, dict[str, float]]:
     """Each individual's mean of its repeats, and that mean's noise: as stated, or from them."""
     groups, levels = table.groupby(level=0, sort=False), {}
-    if changing := [name for name in varying if groups[name].nunique().max() > 1]:
-        raise UqpopError(f"{quoted(changing)} changes between one individual's repeats.")
     for name, stated in noise.items():
         counts = set(groups[name].count()) - {0}
         sd = stated or np.sqrt(groups[name].var().mean())

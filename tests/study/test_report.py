@@ -1,0 +1,105 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+from html import unescape
+
+import numpy as np
+import pytest
+
+from uqpop.study import run_stage
+
+MARKUP = "<img src=x onerror=document.title=1>&amp;</td>"
+# The report is shown in a frame beside a script, since it holds no script and allows none.
+INSPECTOR = """<iframe src="report.html" width="400" onload="
+const page = this.contentDocument, all = query => [...page.querySelectorAll(query)];
+document.body.textContent = JSON.stringify({
+  title: page.title,
+  sections: all('section').map(section => section.id),
+  rows: all('#answer tbody tr').map(row => [...row.cells].map(cell => cell.innerText)),
+  drawn: all('img').map(image => image.naturalWidth > 0),
+  fetched: this.contentWindow.performance.getEntriesByType('resource').length,
+  overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+})"></iframe>"""
+
+
+def reported(folder):
+    folder.edit("report = false", f'title = "{MARKUP}"').made()
+    return folder.path / "results/study/report.html"
+
+
+def checks(file):
+    """What the report says of each check, by its subject."""
+    pattern = r'<th scope="row">([^<]*)</th><td class="\w+">([^<]*)</td><td>([^<]*)'
+    found = re.findall(pattern, file.read_text("utf-8"))
+    return {subject: (state, unescape(text)) for subject, state, text in found}
+
+
+def inspected(report, profile):
+    browser = shutil.which(os.environ.get("UQPOP_CHROMIUM", "chromium"))
+    if not browser:
+        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        stop("Chromium is not on PATH, and UQPOP_CHROMIUM does not name it.")
+    page = report.with_name("inspector.html")
+    page.write_text(INSPECTOR, encoding="utf-8")
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    flags += " disable-component-update disable-sync allow-file-access-from-files dump-dom"
+    flags += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    words = [browser, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={profile}"]
+    done = subprocess.run([*words, page.as_uri()], capture_output=True, check=True, timeout=120)
+    return json.loads(unescape(re.search("<body>(.*)</body>", done.stdout.decode(), re.S)[1]))
+
+
+def test_a_browser_shows_the_answer_first_and_users_text_as_text(folder, tmp_path_factory):
+    folder.trained().with_table(f"id,y\n007,0.39\n{MARKUP},0.39\n试样,0.39\nempty,\n")
+    seen = inspected(reported(folder), tmp_path_factory.mktemp("profile"))
+    assert seen["title"] == MARKUP
+    assert seen["sections"] == ["answer", "trust", "pictures", "provenance"]
+    assert [row[0] for row in seen["rows"]] == ["007", MARKUP, "试样", "empty"]
+    # The closed form: a is 0.216 ± 0.141, and b is −0.032 ± 0.149.
+    assert seen["rows"][0][1:] == ["0.22\n-0.02 to 0.45", "-0.03\n-0.28 to 0.21", "ok"]
+    assert seen["rows"][3][1:] == ["–", "–", "refused"]
+    assert seen["drawn"] == [True] * 4
+    assert (seen["fetched"], seen["overflow"]) == (0, 0)
+
+
+def test_the_report_follows_the_title_and_the_data_and_repeats_exactly(folder):
+    first = (file := reported(folder)).read_bytes()
+    assert run_stage(folder.study, "report", force=True).summary == {"doubts": []}
+    assert file.read_bytes() == first
+    assert folder.edit(MARKUP, "Bars").made() == ["report"]
+    assert folder.edit("y = 0.39", "y = 0.4").made() == ["infer", "report"]
+    assert folder.made() == []
+
+
+def test_a_large_fleet_that_defies_its_prior_gives_a_short_page_that_says_so(folder):
+    readings = np.random.default_rng(0).normal(0.1, 0.7, 20_000)
+    rows = "".join(f"s{i},{value:.3f}\n" for i, value in enumerate(readings))
+    folder.edit("observed.p = { mean = 0.1, sd = 0.5 }", "observed.y = { mean = 0.1, sd = 0.2 }")
+    folder.with_table(f"id,y\n{rows}bad,high\n").edit(
+        "[noise]", '[infer]\ntable = "a #1.parquet"\n[noise]'
+    )
+    found, page = checks(file := reported(folder)), file.read_text("utf-8")
+    assert len(page) < 600_000
+    assert "the first 200 of 20,001 individuals" in page
+    assert set(re.findall('(?:href|src)="(?!data:)([^"]*)', page)) == {
+        "#trust",
+        "./a%20%231.parquet",
+    }
+    doubts = {subject for subject, (state, _) in found.items() if state == "Needs a look"}
+    assert doubts == {"Atypical individuals", "Refused individuals", "The fleet against the prior"}
+    assert "more scattered" in found["The fleet against the prior"][1]
+
+
+def test_a_poor_surrogate_is_doubted_even_with_no_one_to_infer(folder):
+    folder.edit("a + 3 * b", "abs(a - 0.4) + abs(b)", "model.py").trained("runs = 12\norder = 1")
+    text = (folder.path / "study.toml").read_text().partition("[population]")[0]
+    found = checks(reported(folder.write("study.toml", text)))
+    assert [state for state, _ in found.values()] == ["Needs a look", "Not checked"]
+    assert 'of the spread of "p"' in found["Surrogate error"][1]
+
+
+def test_a_report_is_written_when_no_one_has_an_answer(folder):
+    folder.with_table("id,y\nfar,1e6\n").edit("[noise]", '[predict]\noutputs = "p"\n[noise]')
+    assert checks(reported(folder))["Refused individuals"][1].startswith("1 of 1 ")

@@ -1,0 +1,47 @@
+"""A study's report: the answer, whether to trust it, pictures, and how it was made."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from uqpop.study import online
+from uqpop.study.content import digest
+from uqpop.study.file import Study
+from uqpop.study.state import Outcome
+
+
+def report_path(study: Study) -> Path:
+    """Where the report is saved."""
+    return study.results / "report.html"
+
+
+def report_digest(study: Study, outcomes: Mapping[str, Outcome]) -> str:
+    """A digest of all that the report shows."""
+    spec = study.spec
+    names = [part.table for part in (spec.population, spec.individuals) if part]
+    shown: list[Any] = [spec.title, study.path.name, names, list(outcomes)]
+    validation = outcomes["validate"].text if "validate" in outcomes else None
+    return digest(online.infer_digest(study), shown, validation)
+
+
+def write_report(study: Study, outcomes: Mapping[str, Outcome]) -> Outcome:
+    """Write the page, from the outcomes of the stages that are up to date."""
+    from uqpop.report.page import Page, add
+    from uqpop.study.report import answer, pictures, provenance, trust
+    from uqpop.study.report.results import Results
+
+    results = Results(study, outcomes)
+    findings = trust.findings(results)
+    doubts = [finding.subject for finding in findings if finding.sound is False]
+    verdict = (
+        f"Needs a look: {'; '.join(doubts).lower()}." if doubts else "No check raised a doubt."
+    )
+    page = Page(study.spec.title or study.path.stem)
+    line = add(page.main, "p", f"{answer.headline(results)} ", "verdict" + " doubt" * bool(doubts))
+    add(line, "a", verdict, href="#trust")
+    answer.write(page.section("answer", "The answer"), results)
+    trust.write(page.section("trust", "Whether to trust it"), results, findings)
+    pictures.write(page.section("pictures", "Pictures"), results)
+    provenance.write(page.section("provenance", "Versions and seeds"), results)
+    page.save(report_path(study))
+    return Outcome({"doubts": doubts}, verdict)

@@ -1,0 +1,106 @@
+"""What a study's stages left behind, gathered for its report."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from uqpop.errors import UqpopError
+from uqpop.inference import Posterior, Prior
+from uqpop.study import models, online
+from uqpop.study.answers import measurements
+from uqpop.study.file import Study
+from uqpop.study.individuals import Fleet, read_fleet
+from uqpop.study.outputs import Vocabulary, curve_of
+from uqpop.study.overlap import Overlap
+from uqpop.study.overview import kinds_of
+from uqpop.study.state import Outcome
+from uqpop.tables import read_table
+from uqpop.tables.long import targets
+
+
+class Results:
+    """The model, the prior and the table of results. What a study lacks is None, or empty."""
+
+    def __init__(self, study: Study, outcomes: Mapping[str, Outcome]) -> None:
+        self.study, self.outcomes = study, outcomes
+        self.prior: Prior | None = online.saved_prior(study) if "prior" in outcomes else None
+        self.model = self.prior.model if self.prior else models.online_model(study)
+        self.vocabulary = Vocabulary.of(self.model, study.spec.units)
+        self.predicted = online.predicted_columns(study, self.vocabulary)
+        self.table = pd.DataFrame({"status": pd.Series(dtype=str)})
+        if "infer" in outcomes:
+            self.table = read_table(online.table_path(study), identifier=self.fleet.data.index.name)
+            self.table.index = self.fleet.data.index.unique()
+            self.table.attrs["check"] = outcomes["infer"].summary["check"]
+        self.kinds = kinds_of(self.table)
+
+    @cached_property
+    def fleet(self) -> Fleet:
+        """The individuals' readings."""
+        return read_fleet(self.study, self.vocabulary)
+
+    @cached_property
+    def _population(self) -> tuple[Any, Any]:
+        wanted = self.study.spec.population
+        return online.population(self.study, self.vocabulary) if wanted else (None, None)
+
+    @property
+    def population(self) -> Any:
+        """The population's table or distributions."""
+        return self._population[0]
+
+    @cached_property
+    def overlap(self) -> Overlap:
+        """The individuals who are also in the population."""
+        return Overlap.of(self.study, self.population, self.table.index)
+
+    @cached_property
+    def held_out(self) -> pd.DataFrame:
+        """Readings of predicted columns that the population has, and no answer has seen."""
+        members = self.overlap.members
+        if not self.overlap.left_out or members.empty or len(self.model.conditions):
+            return pd.DataFrame()
+        unseen = [n for n in self.predicted if n in self.population and n not in self.fleet.data]
+        return self.population.loc[members, unseen].set_axis(members.index)
+
+    @cached_property
+    def examples(self) -> dict[Any, Posterior]:
+        """The posteriors of the first individual with an answer, and of the least usual one."""
+        answered, found = self.table[self.kinds != "refused"], {}
+        if self.prior is None or answered.empty:
+            return {}
+        hardest = pd.to_numeric(answered["p_value"]).fillna(1.0).argmin()
+        wanted, spec = answered.index[sorted({0, hardest})], self.study.spec
+        for identifier in wanted:
+            one = self.fleet.only(self.fleet.data.index == identifier)
+            ((rows, _),) = self.overlap.divide(one)
+            with suppress(UqpopError):
+                prior = self.prior
+                if len(rows):
+                    observed, levels = self._population
+                    prior = online.make_prior(self.study, self.model, observed.drop(rows), levels)
+                data, noise, conditions = measurements(one, next(one.places()))
+                found[identifier] = prior.infer(
+                    data, noise, spec.infer.method, conditions=conditions, seed=spec.seed
+                )
+        return found
+
+    @cached_property
+    def places(self) -> dict[str, tuple[str, Any]]:
+        """For each column that a long table places: the name of the position, and its value."""
+        sections = filter(None, [self.study.spec.population, self.study.spec.individuals])
+        return {
+            column: (section.position or "", place)
+            for section in sections
+            for item in section.at.items()
+            for column, place in targets(*item).items()
+        }
+
+    def label(self, name: str) -> tuple[str, str]:
+        """A column as its curve and where along it it lies, if that is known; else its name."""
+        if name not in self.places:
+            return name, ""
+        return curve_of(name), "{} = {}".format(*self.places[name])

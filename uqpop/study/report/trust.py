@@ -1,0 +1,172 @@
+"""The report's second section: every check, and what it found."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+from xml.etree.ElementTree import Element
+
+import numpy as np
+from scipy import stats
+
+from uqpop.inference.typicality import ATYPICAL
+from uqpop.report.page import Cell, add, add_table
+from uqpop.study.overlap import MOST_ROWS_THAT_MATTER
+from uqpop.study.report.answer import add_printed
+from uqpop.study.report.results import Results
+from uqpop.surrogate import Surrogate
+
+# Past these, a figure is no longer small beside the widths of the answers: the surrogate's error
+# and the sampling error in standard deviations, and a share of the prior's or population's mass.
+SURROGATE_ERROR, SAMPLING_ERROR, MASS = 0.05, 0.1, 0.05
+# The chance of a false alarm from a count: of intervals that hold, or of atypical individuals.
+FALSE_ALARMS = 0.01
+MOST_LISTED = 20
+
+
+class Finding(NamedTuple):
+    """One check. `sound` is None if it was not made."""
+
+    subject: str
+    sound: bool | None
+    text: str
+
+
+def findings(results: Results) -> list[Finding]:
+    """Every check that applies to the study."""
+    checks = [_surrogate, _prior] + [_sampling, _individuals, _fleet, _overlap] * (
+        len(results.table) > 0
+    )
+    return [finding for check in checks for finding in check(results)]
+
+
+def write(section: Element, results: Results, found: Sequence[Finding]) -> None:
+    """The table of checks, then the individuals who were atypical or refused."""
+    states = {
+        True: Cell("Passed", kind="sound"),
+        False: Cell("Needs a look", kind="doubt"),
+        None: Cell("Not checked", kind="unknown"),
+    }
+    add_table(section, [], [[each.subject, states[each.sound], each.text] for each in found])
+    for kind, column, heading in ("atypical", "p_value", "p-value"), ("refused", "status", "Why"):
+        if len(rows := results.table[results.kinds == kind]):
+            cut = f": {MOST_LISTED} of {len(rows):,}" * (len(rows) > MOST_LISTED)
+            add(section, "h3", f"{kind.capitalize()} individuals{cut}")
+            listed = rows[column]
+            if kind == "atypical":
+                listed = listed.nsmallest(MOST_LISTED).map("{:.2g}".format)
+            lines = [[str(name), text] for name, text in listed.head(MOST_LISTED).items()]
+            add_table(section, [str(rows.index.name), heading], lines)
+    if results.prior and results.prior.check:
+        add_printed(section, results.prior.check)
+
+
+def _surrogate(results: Results) -> Iterator[Finding]:
+    model = results.model
+    if not isinstance(model, Surrogate):
+        yield Finding("Surrogate error", True, "There is none: the model itself was used.")
+        return
+    worst = max(model.error, key=model.error.__getitem__)
+    failed = len(model.history.errors)
+    text = (
+        f'On held-out runs the error is {model.error[worst]:.2g} of the spread of "{worst}"'
+        + ", the worst output" * (len(model.error) > 1)
+        + f", from {model.runs:,} runs. The intervals include it."
+        + " The budget ran out before the tolerance was met." * (model.converged is False)
+        + f" {failed:,} runs failed." * bool(failed)
+    )
+    yield Finding("Surrogate error", model.error[worst] <= SURROGATE_ERROR and not failed, text)
+    if not (outcome := results.outcomes.get("validate")):
+        runnable = results.study.spec.model.kind not in ("runs", "surrogate")
+        remedy = " `uqpop validate` makes some." * runnable
+        yield Finding("Validation", None, f"No fresh runs of the full model were made.{remedy}")
+        return
+    figures = outcome.summary
+    shifts = [*figures["prior_shift"].values(), *figures["posterior_shift"].values()]
+    error, shift = (
+        max(abs(v or 0) for v in part) for part in (figures["error"].values(), [0, *shifts])
+    )
+    text = f"In {figures['runs']} fresh runs of the full model, the error is at most {error:.2g}."
+    text += f" Correcting by them moves no mean by more than {shift:.2g} sd." * bool(shifts)
+    yield Finding("Validation", not outcome.failed, " ".join([text, *figures["faults"]]))
+
+
+def _prior(results: Results) -> Iterator[Finding]:
+    if results.prior is None:
+        return
+    if (check := results.prior.check) is None:
+        yield Finding("The prior", None, "There is no population, so this is ordinary Bayes.")
+        return
+    text = (
+        f"Against the population, {check.misplaced:.1%} of the prior's mass is misplaced, and "
+        f"{check.unreachable:.1%} of the population is out of the model's reach."
+    )
+    notes = results.prior.background.error.notes
+    sound = max(check.misplaced, check.unreachable) <= MASS
+    yield Finding("The prior", bool(sound), " ".join([text, *notes]))
+
+
+def _sampling(results: Results) -> Iterator[Finding]:
+    errors = {
+        name: max(each.monte_carlo_error[n] / (each.sd[n] or np.inf) for n in each.names)
+        for name, each in results.examples.items()
+    }
+    if not errors:
+        yield Finding("Sampling error", None, "There is no posterior to measure it on.")
+        return
+    size = min(each.effective_size for each in results.examples.values())
+    who = f"{results.table.index.name} {' and '.join(map(str, errors))}"
+    who += " (the first and the least usual)" * (len(errors) > 1)
+    text = (
+        f"For {who}, the Monte Carlo error of a mean is at most {max(errors.values()):.2g} sd, "
+        f"from at least {size:,.0f} effective samples."
+    )
+    yield Finding("Sampling error", bool(max(errors.values()) <= SAMPLING_ERROR), text)
+
+
+def _individuals(results: Results) -> Iterator[Finding]:
+    atypical, refused = (int((results.kinds == kind).sum()) for kind in ("atypical", "refused"))
+    total = len(results.kinds)
+    if results.prior and results.prior.check:
+        text = (
+            f"{atypical:,} of {total:,}. Their readings are unlike the population's (p below "
+            "0.001), so they get ordinary Bayes. Chance alone marks one in a thousand."
+            if atypical
+            else "None. A difference that the readings cannot see would not show."
+        )
+        by_chance = (
+            total * ATYPICAL >= 1 and stats.binom.sf(atypical - 1, total, ATYPICAL) >= FALSE_ALARMS
+        )
+        yield Finding("Atypical individuals", bool(by_chance or not atypical), text)
+    text = f"{refused:,} of {total:,} have no answer, or no prediction." if refused else "None."
+    yield Finding("Refused individuals", not refused, text)
+
+
+def _fleet(results: Results) -> Iterator[Finding]:
+    if check := results.outcomes["infer"].summary.get("check"):
+        yield Finding("The fleet against the prior", check["passed"], check["verdict"])
+    elif not results.overlap.members.empty:
+        text = "The individuals come from the population's own table."
+        yield Finding("The fleet against the prior", None, text)
+
+
+def _overlap(results: Results) -> Iterator[Finding]:
+    overlap = results.overlap
+    if overlap.note:
+        slight = results.population.index.nunique() > MOST_ROWS_THAT_MATTER
+        text = overlap.note + " Among so many, one makes no difference." * slight
+        yield Finding("Readings used twice", overlap.left_out or slight, text)
+    for name in results.held_out.columns[::-1][:1]:
+        parts = results.table[[f"{name}_{part}" for part in ("mean", "low", "high")]]
+        both = parts.join(results.held_out[name], how="inner").dropna()
+        if count := len(both):
+            mean, low, high, read = both.to_numpy(float).T
+            held, ask = int(((low <= read) & (read <= high)).sum()), results.study.spec
+            text = (
+                f"The population's table has {' at '.join(filter(None, results.label(name)))} for "
+                f"{count:,} of the individuals, and their predictions did not see it. The RMSE is "
+                f"{np.sqrt(np.mean((mean - read) ** 2)):.3g}, and {held:,} of the "
+                f"{100 * ask.infer.interval:.4g}% intervals hold the reading."
+            )
+            if not (ask.predict and ask.predict.noise):
+                text += " Without predict.noise, the intervals leave out the reading's noise."
+            sound = stats.binom.cdf(held, count, ask.infer.interval) >= FALSE_ALARMS
+            yield Finding("Predictions against readings", bool(sound), text)
