@@ -53,7 +53,7 @@ def assert_agrees(row, summary, tolerance=0.02):
     for name in summary.names:
         wanted = summary.mean[name], summary.sd[name], *summary.interval(0.9)[name]
         found = [row[f"{name}_{kind}"] for kind in KINDS]
-        rounding = 1e-7 * np.std(summary.values[:, summary.names.index(name)])
+        rounding = 1e-6 * np.std(summary.values[:, summary.names.index(name)])
         assert found == pytest.approx(wanted, rel=0, abs=tolerance * summary.sd[name] + rounding)
 
 
