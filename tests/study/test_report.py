@@ -58,8 +58,8 @@ def test_a_browser_shows_the_answer_first_and_users_text_as_text(folder, tmp_pat
     assert seen["sections"] == ["answer", "trust", "pictures", "provenance"]
     assert [row[0] for row in seen["rows"]] == ["007", MARKUP, "试样", "empty"]
     # The closed form: a is 0.216 ± 0.141, and b is −0.032 ± 0.149.
-    assert seen["rows"][0][1:] == ["0.22\n-0.02 to 0.45", "-0.03\n-0.28 to 0.21", "ok"]
-    assert seen["rows"][3][1:] == ["–", "–", "refused"]
+    assert seen["rows"][0][1:] == ["ok", "0.22\n-0.02 to 0.45", "-0.03\n-0.28 to 0.21"]
+    assert seen["rows"][3][1:] == ["refused", "–", "–"]
     assert seen["drawn"] == [True] * 4
     assert (seen["fetched"], seen["overflow"]) == (0, 0)
 
@@ -103,3 +103,12 @@ def test_a_poor_surrogate_is_doubted_even_with_no_one_to_infer(folder):
 def test_a_report_is_written_when_no_one_has_an_answer(folder):
     folder.with_table("id,y\nfar,1e6\n").edit("[noise]", '[predict]\noutputs = "p"\n[noise]')
     assert checks(reported(folder))["Refused individuals"][1].startswith("1 of 1 ")
+
+
+@pytest.mark.parametrize(("reading", "scored"), [(0.3, True), (0.31, False)])
+def test_a_namesake_in_the_population_is_not_taken_for_a_held_out_reading(folder, reading, scored):
+    rows = "".join(f"{i},{0.2 * (i % 4)},{i / 10}\n" for i in range(10))
+    folder.write("others.csv", f"id,p,y\n{rows}").with_table(f"id,y\n3,{reading}\n")
+    folder.edit("observed.p = { mean = 0.1, sd = 0.5 }", 'table = "others.csv"\nidentifier = "id"')
+    folder.edit("[noise]", '[predict]\noutputs = "p"\n[noise]')
+    assert ("Predictions against readings" in checks(reported(folder))) == scored

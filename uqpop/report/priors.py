@@ -48,7 +48,7 @@ def plot_prior(
     names = style.chosen(spaced if outputs is None else outputs, check.outputs, "output")
     figure, panels = style.grid(len(names), 3 if len(names) < 10 else 4, (3.2, 2.3))
     for axes, name in zip(panels, names, strict=True):
-        _output(axes, check, name, style.unit_of(name, prior.model.units))
+        _output(axes, check, name, style.unit_of(name.partition(" at ")[0], prior.model.units))
     known = len(check.outputs) * (outputs is None)
     return style.finish(figure, "The prior's outputs against the population", len(names), known)
 

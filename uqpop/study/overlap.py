@@ -20,6 +20,7 @@ class Overlap:
 
     members: pd.Series
     left_out: bool
+    one_file: bool
 
     @classmethod
     def of(cls, study: Study, population: object, identifiers: pd.Index) -> "Overlap":
@@ -27,16 +28,16 @@ class Overlap:
         section, own = study.spec.population, study.spec.individuals
         members = pd.Series(index=identifiers[:0], dtype=object)
         if section is None or not isinstance(population, pd.DataFrame):
-            return cls(members, False)
-        labels = population.index.unique()
+            return cls(members, False, False)
+        labels, one_file = population.index.unique(), bool(own) and _one_file(study)
         if section.identifier and (own is None or own.identifier):
             # One that is written out without an id is only numbered.
             named = [str(entry.id) for entry in study.spec.individual if entry.id is not None]
             shared = identifiers[identifiers.isin(labels if own else labels.intersection(named))]
             members = pd.Series(shared, shared)
-        elif own and _one_file(study) and len(labels) == len(identifiers):
+        elif one_file and len(labels) == len(identifiers):
             members = pd.Series(labels, identifiers)
-        return cls(members, section.leave_out and len(labels) <= MOST_ROWS_THAT_MATTER)
+        return cls(members, section.leave_out and len(labels) <= MOST_ROWS_THAT_MATTER, one_file)
 
     def divide(self, fleet: Fleet) -> Iterator[tuple[pd.Index, Fleet]]:
         """The fleet in parts, each with the population's rows that its prior must do without."""
@@ -57,6 +58,7 @@ class Overlap:
         start = (
             f"{count:,} of the individuals {'are' if count > 1 else 'is'} also in the population"
         )
+        start += "" if self.one_file else ", going by identifiers"
         if self.left_out:
             return f"{start}. Each is answered under a prior made without its own readings."
         return f"{start}, and the prior includes their own readings."

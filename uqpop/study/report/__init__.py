@@ -36,7 +36,7 @@ def write_report(study: Study, outcomes: Mapping[str, Outcome]) -> Outcome:
     verdict = (
         f"Needs a look: {'; '.join(doubts).lower()}." if doubts else "No check raised a doubt."
     )
-    page = Page(study.spec.title or study.path.stem)
+    page = Page(study.spec.title or f"Report of {study.path.name}")
     line = add(page.main, "p", f"{answer.headline(results)} ", "verdict" + " doubt" * bool(doubts))
     add(line, "a", verdict, href="#trust")
     answer.write(page.section("answer", "The answer"), results)

@@ -97,11 +97,11 @@ def write(section: Element, results: Results) -> None:
     add(section, "p", text)
     header: list[Cell | str] = [
         str(table.index.name),
-        *(column.heading for column in columns),
         "Status",
+        *(column.heading for column in columns),
     ]
     rows: list[list[Cell | str]] = [
-        [str(name), *(column.cell(row) for column in columns), _status(kind)]
+        [str(name), _status(kind), *(column.cell(row) for column in columns)]
         for (name, row), kind in zip(table.head(MOST_ROWS).iterrows(), results.kinds, strict=False)
     ]
     add_table(section, header, rows, "figures")

@@ -37,7 +37,8 @@ def _pictures(results: Results) -> Iterator[tuple["Figure", str]]:
         caption = "The individuals in rank order, each with its mean and interval." + "".join(
             f" {name} is at {where}." for name in ranked if (where := results.label(name)[1])
         )
-        yield plot(results.table, quantities=ranked, units=results.vocabulary.units), caption
+        if len(results.table) > 1:
+            yield plot(results.table, quantities=ranked, units=results.vocabulary.units), caption
         curves = [name for name in last if sum(curve_of(c) == name for c in results.predicted) > 1]
         for name in curves[:MOST_CURVES]:
             yield _curves(results, name), f"Each individual's predicted {name}, with its readings."

@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from uqpop.errors import UqpopError
@@ -17,7 +19,6 @@ from uqpop.study.outputs import Vocabulary, curve_of
 from uqpop.study.overlap import Overlap
 from uqpop.study.overview import kinds_of
 from uqpop.study.state import Outcome
-from uqpop.tables import read_table
 from uqpop.tables.long import targets
 
 
@@ -32,7 +33,7 @@ class Results:
         self.predicted = online.predicted_columns(study, self.vocabulary)
         self.table = pd.DataFrame({"status": pd.Series(dtype=str)})
         if "infer" in outcomes:
-            self.table = read_table(online.table_path(study), identifier=self.fleet.data.index.name)
+            self.table = _read_back(online.table_path(study))
             self.table.index = self.fleet.data.index.unique()
             self.table.attrs["check"] = outcomes["infer"].summary["check"]
         self.kinds = kinds_of(self.table)
@@ -63,6 +64,10 @@ class Results:
         members = self.overlap.members
         if not self.overlap.left_out or members.empty or len(self.model.conditions):
             return pd.DataFrame()
+        if not self.overlap.one_file:  # two tables may merely number different individuals alike
+            early = self.fleet.data.groupby(level=0).mean().loc[members.index]
+            known = self.population.loc[members].reindex(columns=early.columns)
+            members = members[np.isclose(early, known, 1e-9, 0).any(axis=1)]
         unseen = [n for n in self.predicted if n in self.population and n not in self.fleet.data]
         return self.population.loc[members, unseen].set_axis(members.index)
 
@@ -104,3 +109,13 @@ class Results:
         if name not in self.places:
             return name, ""
         return curve_of(name), "{} = {}".format(*self.places[name])
+
+
+def _read_back(path: Path) -> pd.DataFrame:
+    """The table of results without its identifiers. Its digest shows that it is as written."""
+    if path.suffix == ".parquet":
+        return pd.read_parquet(path).iloc[:, 1:]
+    if path.suffix == ".xlsx":
+        return pd.read_excel(path).iloc[:, 1:]
+    separator = "\t" if path.suffix == ".tsv" else ","
+    return pd.read_csv(path, sep=separator, dtype={0: str, "status": str}).iloc[:, 1:]
