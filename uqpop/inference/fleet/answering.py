@@ -104,7 +104,7 @@ def _one_by_one(
         nonlocal solved
         answers = question.blank(len(chosen))
         for place, row in enumerate(rows[chosen]):
-            answers.put(np.array([place]), question.answer(individuals, row))
+            answers.numbers[[place]], answers.status[[place]] = question.answer(individuals, row)
             advance(1)
         solved += len(chosen)
         return Solved(answers.numbers, answers.status)

@@ -108,14 +108,15 @@ class Pool:
         values = np.zeros(count) if quantity is None else self.quantities[:, quantity]
         order = np.arange(count) if quantity is None else np.argsort(values)
         order = np.pad(order, (0, -count % BLOCK), "edge")
-        table, values = self._table.take(order, axis=1), values[order]
+        table, values = _aligned(len(self._table), len(order)), values[order]
+        self._table.take(order, axis=1, out=table, mode="clip")
         table[-2, count:] = -HUGE
-        table = _aligned(table.reshape(len(table), -1, BLOCK))
+        table = table.reshape(len(table), -1, BLOCK)
         low, origin, high = values[np.arange(1, 4) * count // 4].tolist()
         scale = (high - low) or float(values[-1] - values[0]) or 1.0
         blocks = ((values - origin) / scale).clip(-(HUGE**2), HUGE**2).reshape(-1, BLOCK)
         centres = blocks[:, BLOCK // 2].copy()
-        offsets = _aligned(blocks - centres[:, None])
+        offsets = np.subtract(blocks, centres[:, None], out=_aligned(*blocks.shape))
         view = View(table[:-2], table[-2], table[-1], offsets, centres, values, origin, scale)
         if (len(self._views) + 1) * table.size <= MOST_KEPT:
             self._views[quantity] = view
@@ -166,12 +167,10 @@ class Pool:
         return Totals(np.where(resolved, log_mass, -np.inf), size, misfit / mass, kl)
 
 
-def _aligned(array: np.ndarray) -> np.ndarray:
-    """A single-precision copy that starts on a cache line, so that no vector straddles two."""
-    room = np.empty(array.size + 16, np.float32)
-    copy = room[-room.ctypes.data % 64 // 4 :][: array.size].reshape(array.shape)
-    copy[...] = array
-    return copy
+def _aligned(rows: int, columns: int) -> np.ndarray:
+    """Room in single precision that starts on a cache line, so that no vector straddles two."""
+    room = np.empty(rows * columns + 16, np.float32)
+    return room[-room.ctypes.data % 64 // 4 :][: rows * columns].reshape(rows, columns)
 
 
 def _block_sums(
@@ -189,15 +188,17 @@ def _block_sums(
 ) -> None:
     """`kernel.block_sums` in NumPy, for fleets too small to repay loading it."""
     flat, squared = outputs.reshape(len(outputs), -1), offsets * offsets
+    white, weights = np.empty_like(flat), np.empty_like(offsets)
+    ones, least = np.ones(BLOCK, np.float32), np.exp(np.float32(FLOOR))
     for row, (slope, shift) in enumerate(zip(slopes, shifts, strict=True)):
-        white = slope @ flat if slope.shape[1] > 1 else slope * flat
+        (np.matmul if slope.shape[1] > 1 else np.multiply)(slope, flat, out=white)
         white -= shift[:, None]
         white *= white
         misfit = (white.sum(axis=0) if len(white) > 1 else white).reshape(-1, BLOCK)
-        exponents = log_weights - np.float32(0.5) * misfit
-        weights = np.exp(np.maximum(exponents, np.float32(FLOOR)))
-        weights *= exponents > FLOOR
-        masses = (weights @ np.ones(BLOCK, np.float32)).astype(float)
+        np.add(np.multiply(misfit, -0.5, out=weights), log_weights, out=weights)
+        np.exp(np.maximum(weights, FLOOR, out=weights), out=weights)
+        weights -= least
+        masses = (weights @ ones).astype(float)
         total = max(masses.sum(), 1e-300)
         if len(extras):
             others = (weights, misfit, log_ratio)

@@ -51,6 +51,8 @@ class Predictive:
         with np.errstate(over="ignore"):
             for start in range(0, len(readings), BATCH):
                 rows = slice(start, start + BATCH)
-                scores = (readings[rows, None] - self.means) / np.hypot(sds[rows, None], self.sds)
+                noise = sds[rows, None]
+                widths = noise * np.sqrt(1 + (self.sds / noise).clip(max=1e100) ** 2)
+                scores = (readings[rows, None] - self.means) / widths
                 result[rows] = special.ndtr(scores) @ self.masses
         return result

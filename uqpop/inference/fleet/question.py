@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,7 @@ STATISTICS = ("mean", "sd", "low", "high")
 MEASURES = ("log_evidence", "information_gain", "p_value")
 
 
-@dataclass(frozen=True)
-class Answers:
+class Answers(NamedTuple):
     """Rows of results. `numbers` has each quantity's `STATISTICS`, and then the `MEASURES`."""
 
     numbers: FloatArray  # (rows, 4 × quantities + 3)
@@ -26,7 +25,9 @@ class Answers:
 
     def put(self, rows: IntArray, other: "Answers") -> None:
         """Fill in these rows."""
-        self.numbers[rows], self.status[rows] = other.numbers, other.status
+        self.status[rows] = other.status
+        for column, values in zip(self.numbers.T, other.numbers.T, strict=True):
+            column[rows] = values
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,9 @@ class Question:
 
     def blank(self, rows: int) -> Answers:
         """Room for this many answers."""
-        return Answers(np.full((rows, len(self.header)), np.nan), np.full(rows, "", object))
+        return Answers(
+            np.full((rows, len(self.header)), np.nan, order="F"), np.full(rows, "", object)
+        )
 
     def answer(self, individuals: Individuals, row: int) -> Answers:
         """One individual's row. If only its prediction is refused, the rest is kept."""

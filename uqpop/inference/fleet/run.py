@@ -63,9 +63,10 @@ class Run:
 
     @property
     def attrs(self) -> dict[str, Any]:
-        """The interval's level, the rows of each status, and the check of the prior."""
+        """The interval's level, the units, the rows of each status, and the check of the prior."""
         check = self.calibration.result()
-        return {"level": self.question.level, "counts": dict(self.counts), "check": check}
+        level, units = self.question.level, dict(self.question.prior.model.units)
+        return {"level": level, "units": units, "counts": dict(self.counts), "check": check}
 
     def tables(
         self, parts: Iterable[tuple[Individuals, pd.Index]], total: int | None

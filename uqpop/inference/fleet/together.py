@@ -48,8 +48,7 @@ def answer_group(question: Question, group: Group) -> Answers:
             # Data that teach next to nothing have a KL below the sums' rounding.
             done[done] = (standard.verdicts == DONE) & (standard_kl > 1e-3)
         numbers[:, LOG_EVIDENCE + 1], numbers[:, LOG_EVIDENCE + 2] = gain, p[chosen]
-        answers.numbers[rows[chosen]] = numbers
-        answers.status[rows[chosen[done]]] = status
+        answers.put(rows[chosen], Answers(numbers, np.array(["", status], object)[1 * done]))
     return answers
 
 

@@ -25,7 +25,7 @@ RANKS = special.ndtr(np.linspace(-3.9, 3.9, 96))
 # The error allowed in a p-value that is taken from other rows' noise levels, and how many rows
 # test it. The simulation behind every such p-value has an error of its own of up to 0.004.
 RANK_TOLERANCE, TESTS = np.minimum(0.015, 0.25 * RANKS + 4e-4), 4
-PROBES, BATCH = 1024, 2048
+MOST_CROSSED, PROBES, BATCH = 5, 1024, 2048
 
 
 def p_values(background: Background, group: Group) -> FloatArray:
@@ -72,11 +72,12 @@ def _by_density(background: Background, group: Group) -> FloatArray:
         return _exactly(background, group, np.arange(len(group)))
     p, logs = np.empty(len(group)), np.log(group.widths)
     kinds = np.unique(group.sds, axis=0, return_inverse=True)[1]
-    terms = _terms(logs)
-    if kinds.max() < 2 * (terms.shape[1] + TESTS):
+    along, terms = _terms(logs)
+    simulated = terms.shape[1] + 2 * TESTS
+    if kinds.max() < 2 * simulated:
         for kind in range(kinds.max() + 1):
             p[kinds == kind] = _exactly(background, group, np.flatnonzero(kinds == kind))
-    elif (table := _fitted(background, shape, group, terms)) is None:
+    elif (table := _fitted(background, shape, group, terms, spread_out(along, simulated))) is None:
         widest = logs[:, np.ptp(logs, axis=0).argmax()]
         lower = widest < (widest.min() + widest.max()) / 2
         lower = lower if lower.any() else kinds <= kinds.max() // 2
@@ -90,19 +91,19 @@ def _by_density(background: Background, group: Group) -> FloatArray:
     return p
 
 
-def _terms(logs: FloatArray) -> FloatArray:
-    """1, the directions in which the rows' log noise varies, and their squares."""
+def _terms(logs: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The directions in which the rows' log noise varies, and the terms of a quadratic in them."""
     left, sizes, _ = np.linalg.svd(logs - logs.mean(axis=0), full_matrices=False)
     along = left[:, sizes > 1e-6 * np.sqrt(len(logs))] * np.sqrt(len(logs))
-    return np.column_stack([np.ones(len(logs)), along, along**2])
+    first, second = np.triu_indices(min(along.shape[1], MOST_CROSSED), 1)
+    crossed = along[:, first] * along[:, second]
+    return along, np.column_stack([np.ones(len(logs)), along, along**2, crossed])
 
 
 def _fitted(
-    background: Background, shape: Outline, group: Group, terms: FloatArray
+    background: Background, shape: Outline, group: Group, terms: FloatArray, chosen: IntArray
 ) -> FloatArray | None:
     """Coefficients that give the depth at each of `RANKS`, or None if they fail their test."""
-    size = terms.shape[1]
-    chosen = spread_out(terms[:, : (size + 1) // 2], size + 2 + TESTS)
     depths = np.array([_table(background, shape, group, row) for row in chosen])
     trial = np.linalg.lstsq(terms[chosen[:-TESTS]], depths[:-TESTS])[0]
     for fitted, true in zip(terms[chosen] @ trial, depths, strict=True):
