@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from uqpop.arrays import Seed, generator, sobol_normal
-from uqpop.errors import UqpopError, require_count, require_known
+from uqpop.errors import UqpopError, quoted, require_count, require_known
 from uqpop.files import PathLike, Record, read_archive
 from uqpop.inference import storage
 from uqpop.inference.background import Background
@@ -64,6 +64,8 @@ def population_prior(
     require_known([model_error], MODEL_ERRORS, "model_error setting")
     rng = generator(seed)
     initial, error = _initial_samples(model, samples, rng), ModelError(model)
+    if hasattr(population, "to_frame") and population.name is not None:
+        population = population.to_frame()
     if not hasattr(population, "columns"):
         _require_distributions(population, noise, estimator)
         description = describe_distributions(model, population, conditions, rng)
@@ -86,7 +88,13 @@ def _require_distributions(population: Any, noise: Any, estimator: str) -> None:
             "population must be {output: distribution} or a DataFrame with one row per individual, "
             f"not {population!r}. uq.read_table reads one from a file."
         )
-    if noise:
+    for name, given in population.items():
+        if hasattr(given, "__array__") or isinstance(given, list | tuple):
+            raise UqpopError(
+                f"The population's {quoted([name])} is a list of values, not a distribution. Pass "
+                "measured individuals as a table: pd.DataFrame(population)."
+            )
+    if noise is not None and not (hasattr(noise, "items") and len(noise) == 0):
         raise UqpopError(
             "noise= describes a table of measurements. A population given as a distribution is "
             "taken to be that of the true outputs."

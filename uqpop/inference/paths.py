@@ -7,10 +7,8 @@ import numpy as np
 
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.errors import UqpopError
-from uqpop.inference.forecast import Forecast
 from uqpop.inference.methods import Solution
-from uqpop.inference.noise import by_instrument, noise_by_name
-from uqpop.inference.prediction import _error, _Scores
+from uqpop.inference.prediction import forecast_at
 from uqpop.inference.prior import Prior
 from uqpop.inference.readings import Sites
 from uqpop.inference.refusals import trusted_part
@@ -54,15 +52,8 @@ def draws_at(
     prior: Prior, solution: Solution, sites: Sites, noise: Any, rng: np.random.Generator
 ) -> tuple[FloatArray, FloatArray]:
     """The outputs with the model's error, and readings of them; each of shape (samples, sites)."""
-    likelihood, draw = prior.likelihood, _Scores(solution, rng)
-    error = likelihood.error if likelihood else prior.background.error
-    for part in () if noise is None else by_instrument(noise).values():
-        error = error.beside_noise(noise_by_name(prior.model, part))
-    forecast = Forecast(solution, likelihood, error.corrected(sites), noise, draw)
-    forecast.centre += error.mean(sites)
-    if error.sd(sites).any():
-        forecast.add(*_error(sites, error, solution, likelihood, draw))
-    forecast.add_model_error()
+    error = prior.background.error
+    forecast = forecast_at(solution, prior.likelihood, error, sites, noise, rng)
     truth = forecast.values().copy()
     forecast.add_noise()
     return truth, forecast.values()

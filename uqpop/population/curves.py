@@ -33,7 +33,6 @@ from uqpop.population.watch import Watch, checked, require_fit
 from uqpop.sampling.mixture import Mixture
 from uqpop.sampling.target import Cloud
 
-TREND = False
 MODEL_ERRORS = ("auto", "always", "never")
 # The error is learned about the fits, and the fits are made under the error, this many times.
 ROUNDS = 2
@@ -68,7 +67,7 @@ def from_curves(
     unreachable = share_outside(scatter, scores)
     fitted = not sparse and not records.model.initial.discrete.any()
     sets = branches(scatter, fits, initial) if fitted and clear == size else []
-    if len(sets) == 1 and TREND:
+    if len(sets) == 1:
         parts = with_trend(parts, misses, about)
     updated, used = None, estimator
     if estimator == "auto" and fitted:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from uqpop.arrays import FloatArray
+from uqpop.arrays import BoolArray, FloatArray
 from uqpop.population.flattening import monomials
 from uqpop.population.learning import Misses, learn_scatter
 from uqpop.population.scatter import Scatter
@@ -28,26 +28,32 @@ REACH = 3.5
 @storable
 @dataclass(frozen=True)
 class Trend:
-    """Polynomials of the scores, orthonormal over the population."""
+    """Polynomials of the parameters, orthonormal over the population."""
 
+    uniform: BoolArray  # these are taken as they are, and other parameters as their scores
     centre: FloatArray
     whitener: FloatArray
     degree: int
     basis: FloatArray  # (monomials, terms)
 
     @classmethod
-    def of_scores(cls, scores: FloatArray, degree: int) -> "Trend":
+    def of_scores(cls, scores: FloatArray, uniform: BoolArray, degree: int) -> "Trend":
         """The terms up to this degree, without the constant."""
-        centre = scores.mean(axis=0)
-        whitener = _whitener(scores - centre)
-        raw = monomials(((scores - centre) @ whitener).clip(-REACH, REACH), degree)
-        basis = _whitener(raw[:, 1:] - raw[:, 1:].mean(axis=0))
-        return cls(centre, whitener, degree, np.vstack([-raw[:, 1:].mean(axis=0) @ basis, basis]))
+        points = _points(scores, uniform)
+        centre = points.mean(axis=0)
+        whitener = _whitener(points - centre)
+        raw = monomials(((points - centre) @ whitener).clip(-REACH, REACH), degree)[:, 1:]
+        basis = _whitener(raw - raw.mean(axis=0))
+        return cls(uniform, centre, whitener, degree, np.vstack([-raw.mean(axis=0) @ basis, basis]))
 
     def terms(self, scores: FloatArray) -> FloatArray:
         """The terms at these scores, shape (points, terms)."""
-        white = ((scores - self.centre) @ self.whitener).clip(-REACH, REACH)
-        return monomials(white, self.degree) @ self.basis
+        white = (_points(scores, self.uniform) - self.centre) @ self.whitener
+        return monomials(white.clip(-REACH, REACH), self.degree) @ self.basis
+
+
+def _points(scores: FloatArray, uniform: BoolArray) -> FloatArray:
+    return np.where(uniform, special.ndtr(scores), scores)
 
 
 def _whitener(deviations: FloatArray) -> FloatArray:
@@ -77,7 +83,7 @@ def with_trend(plain: Parts, misses: Misses, scores: FloatArray) -> Parts:
     for degree in DEGREES:
         if INDIVIDUALS_PER_TERM * comb(scores.shape[1] + degree, degree) > len(scores):
             break
-        trend = Trend.of_scores(scores, degree)
+        trend = Trend.of_scores(scores, cells.records.model.initial.uniform, degree)
         terms = trend.terms(scores)
         if (added := terms.shape[1] - best.slopes.shape[1]) < 1:
             break
