@@ -106,6 +106,13 @@ def test_readings_under_other_conditions_are_not_drawn():
     assert line(axes, "Data")[0].tolist() == [2]
 
 
+def test_a_life_is_drawn_as_the_chance_of_having_reached_the_limit(straight):
+    figure = straight.remaining_life("u", 1.0, TIMES, direction="rising").plot()
+    times, chances = figure.axes[0].lines[0].get_data()
+    assert chances == pytest.approx(stats.norm.sf(1 / times), abs=0.005)
+    assert times[-1] == 2
+
+
 def test_a_small_fleet_is_ranked_by_name_with_the_atypical_marked():
     figure = plot(fleet(20))
     (axes,) = figure.axes

@@ -8,9 +8,11 @@ import pandas as pd
 
 from uqpop.errors import UqpopError, require_known
 from uqpop.inference import Posterior, Prior
+from uqpop.inference.life import Life
 from uqpop.inference.prediction import Prediction
 from uqpop.report.corner import plot_posterior
 from uqpop.report.fleets import plot_fleet
+from uqpop.report.lives import plot_life
 from uqpop.report.predictions import plot_prediction
 from uqpop.report.priors import plot_prior
 from uqpop.report.surrogates import plot_surrogate
@@ -25,17 +27,18 @@ PLOTS: dict[type, Callable[..., "Figure"]] = {
     Posterior: plot_posterior,
     Prior: plot_prior,
     Prediction: plot_prediction,
+    Life: plot_life,
     pd.DataFrame: plot_fleet,
 }
 
 
 def plot(thing: Any, **options: Any) -> "Figure":
-    """The picture of a surrogate, prior, posterior, prediction or fleet's table of results."""
+    """The picture of a surrogate, prior, posterior, prediction, life or fleet's results."""
     for kind, draw in PLOTS.items():
         if isinstance(thing, kind):
             require_known(options, list(inspect.signature(draw).parameters)[1:], "option")
             return draw(thing, **options)
     raise UqpopError(
         f"There is no picture of a {type(thing).__name__}. Plot a surrogate, a prior, a posterior, "
-        "a prediction or the result of infer_fleet."
+        "a prediction, a remaining life or the result of infer_fleet."
     )
