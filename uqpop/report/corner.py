@@ -94,7 +94,7 @@ def corner(
     else:
         figure = _triangle(quantities, lines)
     for axes in figure.axes:
-        axes.locator_params(nbins=4)
+        axes.locator_params(nbins=4, steps=[1, 2, 5, 10])
     return style.finish(figure, title, count, len(known) * (parameters is None))
 
 

@@ -114,4 +114,4 @@ def _check(axes: "Axes", outputs: Mapping[str, Any]) -> None:
     axes.stairs(counts, np.linspace(0, 1, len(counts) + 1), fill=True, color=style.ORANGE)
     axes.axhline(np.mean(counts), color="black", linestyle="--", label="Under a right prior")
     axes.set_title("The fleet does not follow the prior", fontsize=10)
-    axes.set(xlabel=f"Predictive quantile of {style.plain(name)}", ylabel="Individuals")
+    axes.set(xlabel=f"Predictive quantile of {style.plain(name)}", ylabel="Readings tested")

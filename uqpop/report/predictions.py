@@ -190,8 +190,8 @@ def draw_series(
         points = series.positions[places.astype(int)], scale(values)
     if seen:
         axes.plot(*points, "o" if len(seen) < 100 else ".", **_DATA)
-    if undefined := int(np.isnan(median).sum()):
-        axes.set_title(f"The model is not finite at {undefined} of these points", fontsize=9)
+    if undefined := np.isnan(median).mean():
+        axes.set_title(f"Left out: the {undefined:.0%} where the model fails", fontsize=9)
     axes.locator_params(nbins=5)
 
 
