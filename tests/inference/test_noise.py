@@ -97,6 +97,15 @@ def test_a_quantity_of_the_noise_is_inferred_with_the_parameters(name):
     assert_matches(level().infer({"y": Y}, {"y": noise}), known)
 
 
+def test_a_masked_reading_was_not_measured():
+    masked = np.ma.array([4.2, 99.0, 4.6], mask=[False, True, False])
+    posterior = level().infer({"y": masked}, {"y": [0.2, 5.0, 0.2]})
+    assert (posterior.mean["a"], posterior.sd["a"]) == pytest.approx((4.4, 0.02**0.5), abs=1e-3)
+    curve = np.ma.array(np.where(T == 1, 99.0, CURVE), mask=T == 1)
+    known = by_algebra("ab", np.tile(DESIGN[T != 1], (2, 1)), np.tile(CURVE[T != 1], 2), np.eye(8))
+    assert_matches(line().infer({"u": [curve, curve]}, {"u": 1.0}), known)
+
+
 def test_instruments_are_fused_and_a_precise_one_calibrates_a_biased_one():
     noise = {"y": {"gauge": nz.Biased(0.7, stats.norm(0, 2)), "laser": 0.1}}
     posterior = level().infer({"y": {"gauge": Y, "laser": 3.0}}, noise)

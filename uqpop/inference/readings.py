@@ -97,9 +97,10 @@ def _groups(
     columns, rows, values, repeats = map(np.concatenate, zip(*parts.values(), strict=True))
     # A single column may have a standard deviation for each of its repeats.
     each = {
-        name: as_noise(noise[name], name, len(part[0]))
+        name: as_noise(noise[name], name, int(np.size(data[name])))
         for name, part in parts.items()
-        if len(part[0]) > 1 and not model.layout.shapes.get(name) and _is_list(noise, name)
+        if not model.layout.shapes.get(name) and _is_list(noise, name)
+        if np.count_nonzero(columns == part[0][0]) == len(part[0])
     }
     entries = noise_by_name(model, dict(noise) | dict.fromkeys(each, 1.0) if each else noise)
     owner = owners(model, entries)[columns]
@@ -129,9 +130,10 @@ def _entry(
     """The column, conditions, value and repeat of each reading under one name of the data."""
     columns, shape = model.layout.locate([name]), model.layout.shapes.get(name, ())
     try:
-        values = np.array(given, float)
+        masked = np.ma.array(given, float)
     except (TypeError, ValueError):
         raise UqpopError(f'The data for "{name}" must be numbers, not {given!r}.') from None
+    values = masked.filled(np.nan)
     if shape not in (values.shape, values.shape[1:]):
         wanted = f"an array of shape {shape}" if shape else "a number"
         raise UqpopError(
@@ -140,7 +142,8 @@ def _entry(
         )
     values = values.reshape(-1, len(columns))
     # Along a curve NaN marks a point that was not measured; on its own it is a mistake.
-    measured = ~np.isnan(values) if shape else np.ones(values.shape, bool)
+    # A mask means not measured anywhere.
+    measured = ~np.isnan(values) if shape else ~np.ma.getmaskarray(masked).reshape(-1, 1)
     if not (measured.any() and np.isfinite(values[measured]).all()):
         raise UqpopError(f'The data for "{name}" must be finite numbers, not {given!r}.')
     rows = np.empty((len(values), len(settings)))

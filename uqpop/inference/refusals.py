@@ -33,6 +33,8 @@ def require_in_range(background: Background, likelihood: Likelihood) -> None:
             f"Repeats of {_names(likelihood)} scatter {np.sqrt(likelihood.scatter / repeats):.3g} "
             "times as much as their noise allows. Raise the noise, or infer it with uq.Unknown."
         )
+    if (learned := likelihood.error.learned) and learned.trend:
+        return  # that error moves the range, so only the fit can tell
     sites, initial = likelihood.sites, background.initial
     sds = np.hypot(likelihood.sds, likelihood.error.sd(sites)[likelihood.normal])
     screened = zip(likelihood.normal[:MOST_SCREENED], likelihood.means, sds, strict=False)
