@@ -66,3 +66,14 @@ def test_binned_predictive_quantiles_are_right_for_any_noise(sd):
     wanted = special.ndtr((readings[:, None] - values) / sd) @ weights / weights.sum()
     found = Predictive.of(values, weights).below(readings, np.full(len(readings), sd))
     assert found == pytest.approx(wanted, abs=0.003)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_narrow_peak_keeps_its_width_beside_a_distant_one(compiled):
+    rng = np.random.default_rng(0)
+    peaks = np.repeat([0.0, 1.0], [3000, 3100])
+    values = (peaks + 1e-6 * rng.normal(size=len(peaks)))[:, None]
+    pool = Pool(peaks[:, None], values, np.zeros(len(peaks)), np.zeros(len(peaks)))
+    gauges = Gauges(np.array([[0.0], [1.0]]), np.full((2, 1), 20.0))
+    sds = pool.summarise(gauges, LEVELS, compiled)[1][:, 0, 1]
+    assert sds == pytest.approx([values[:3000].std(), values[3000:].std()], rel=1e-4)

@@ -17,6 +17,8 @@ FLOOR = -40.0
 HUGE = 1e8
 # Single precision keeps a residual to 0.002 only this many noise widths from the pool's centre.
 SHARPEST = 2e4
+# A jump in a quantity is wide at this many times the span of half a block beside it.
+WIDE_JUMP, MOST_JUMPS = 10, 32
 # Sorted copies of the samples are kept while they hold fewer numbers than this.
 MOST_KEPT = 2**24
 # Loading the compiled kernel takes as long as NumPy takes for about this many weights.
@@ -107,12 +109,12 @@ class Pool:
         count = len(self.outputs)
         values = np.zeros(count) if quantity is None else self.quantities[:, quantity]
         order = np.arange(count) if quantity is None else np.argsort(values)
-        order = np.pad(order, (0, -count % BLOCK), "edge")
+        order, padding = _in_blocks(order, values[order])
         table, values = _aligned(len(self._table), len(order)), values[order]
         self._table.take(order, axis=1, out=table, mode="clip")
-        table[-2, count:] = -HUGE
+        table[-2, padding] = -HUGE
         table = table.reshape(len(table), -1, BLOCK)
-        low, origin, high = values[np.arange(1, 4) * count // 4].tolist()
+        low, origin, high = values[np.arange(1, 4) * len(values) // 4].tolist()
         scale = (high - low) or float(values[-1] - values[0]) or 1.0
         blocks = ((values - origin) / scale).clip(-(HUGE**2), HUGE**2).reshape(-1, BLOCK)
         centres = blocks[:, BLOCK // 2].copy()
@@ -165,6 +167,21 @@ class Pool:
         kl = ((log_ratio - misfit / 2) / mass - log_mass).clip(0)
         size = np.where(resolved, mass**2 / squares, 0.0)
         return Totals(np.where(resolved, log_mass, -np.inf), size, misfit / mass, kl)
+
+
+def _in_blocks(order: IntArray, values: FloatArray) -> tuple[IntArray, BoolArray]:
+    """`order` padded to whole blocks, none across a wide jump in `values`; and the padding.
+
+    Within a block that held two atoms or peaks, rounding would swamp the variance of either.
+    """
+    gaps, spans = np.diff(values), values[BLOCK // 2 :] - values[: -BLOCK // 2]
+    inner = gaps[BLOCK // 2 : -BLOCK // 2]
+    beside = np.minimum(spans[: len(inner)], spans[len(spans) - len(inner) :])
+    jumps = BLOCK // 2 + np.flatnonzero(inner > WIDE_JUMP * beside)
+    runs = np.split(order, 1 + np.sort(jumps[np.argsort(gaps[jumps])[-MOST_JUMPS:]]))
+    padded = [np.pad(run, (0, -len(run) % BLOCK), "edge") for run in runs]
+    order = np.concatenate(padded)
+    return order, np.r_[False, order[1:] == order[:-1]]
 
 
 def _aligned(rows: int, columns: int) -> np.ndarray:
