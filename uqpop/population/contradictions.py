@@ -35,7 +35,9 @@ def require_agreement(scatter: Scatter, scores: FloatArray, initial: Samples) ->
     worst, culprit = 1.0, None
     for own in cells.outputs:
         total = steady[own].sum() - 2 * chance[own].sum()
-        if total > max(rest[own].sum(), 16 * chance[own].sum()):
+        # Noise carries readings past the end of a range, and there the fits cannot follow them.
+        noise = cells.known[own] @ counts[own]
+        if total > max(rest[own].sum(), 16 * chance[own].sum(), noise):
             share = np.sqrt(total / (sizes[own] + cells.known[own]).sum())
             if (excess := share / (GROSS_IN_CURVE if len(own) >= CURVE else GROSS)) > worst:
                 worst, culprit = excess, own[steady[own].argmax()]
@@ -65,10 +67,14 @@ def share_outside(scatter: Scatter, scores: FloatArray) -> float:
     ridge = 1e-10 * np.diagonal(fits.information, 0, 1, 2)[:, None] + 1e-12
     spread = np.linalg.inv(fits.information + ridge * np.eye(size))
     wanted = values + slopes * (spread @ fits.gradient[:, :, None])[:, :, 0]
-    slack = NOISE_SLACK * np.abs(slopes) * np.sqrt(np.abs(np.diagonal(spread, 0, 1, 2)))
-    slack += SPREAD_SLACK * values.std(axis=0)
-    outside = (wanted < initial.low - slack) | (wanted > initial.high + slack)
+    errors = np.abs(slopes) * np.sqrt(np.abs(np.diagonal(spread, 0, 1, 2)))
+    beyond = np.maximum(initial.low - wanted, wanted - initial.high)
+    slack = SPREAD_SLACK * values.std(axis=0)
+    # Noise can excuse any one individual for lying past an end, but not most of them.
+    most = (beyond > slack).mean(axis=0) > 0.5 + NOISE_SLACK * 0.5 / np.sqrt(len(scores))
+    outside = beyond > slack + NOISE_SLACK * errors
     outside = (outside & (np.abs(scores) > 2)) | (np.abs(scores) > SCORE_LIMIT - 0.5)
+    outside |= most & (beyond > slack)
     count = int(outside.any(axis=1).sum())
     if count > max(1, MOST_OUTSIDE * len(scores)):
         worst = outside.sum(axis=0).argmax()

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from uqpop.arrays import FloatArray, IntArray
-from uqpop.errors import UqpopError
+from uqpop.arrays import FloatArray
 from uqpop.models import SCORE_LIMIT
 from uqpop.population.check import Check
 from uqpop.population.contradictions import require_agreement, share_outside
@@ -16,9 +15,9 @@ from uqpop.population.deconvolution import (
     individual_draws,
     next_individual,
 )
-from uqpop.population.directions import ERROR_MARGIN, RESOLUTION
 from uqpop.population.fits import Fits, best_scores, branches, first_scores, off_the_edge
 from uqpop.population.hierarchical import hierarchical
+from uqpop.population.identification import Directions, blurred, off_plateaus
 from uqpop.population.joint import SpillError
 from uqpop.population.learned_error import LearnedError, learned_error
 from uqpop.population.learning import Misses, learn_scatter
@@ -36,16 +35,6 @@ from uqpop.sampling.target import Cloud
 MODEL_ERRORS = ("auto", "always", "never")
 # The error is learned about the fits, and the fits are made under the error, this many times.
 ROUNDS = 2
-# The directions are counted at this many individuals' fits, over this many individuals' sites.
-PLACES, POOLED = 5, 64
-# A direction is clear if all the individuals together hold this many times the initial
-# distribution's information about it, and each holds at least the faintest share.
-TOGETHER, FAINTEST = 5.0, 0.1
-# If more than this share of the individuals see fewer directions than the table does, their own
-# fits are too loose to build on, and the population is sampled instead.
-MOST_SPARSE = 0.3
-# A chain cannot follow an exact reading's contour, so it is blurred by this share of the spread.
-BLUR = 0.03
 
 
 def from_curves(
@@ -61,28 +50,27 @@ def from_curves(
         scatter, share = learn_scatter(misses)
         scores = best_scores(scatter, scores)[0]
     parts = Parts(scatter, share, None, np.zeros((len(scatter.cells), 0)))
-    fits, size = Fits.at(scatter, scores), scores.shape[1]
-    possible, clear = _directions(scatter, fits)
-    sparse = (_rank(fits.information, 0.0) < possible).mean() > MOST_SPARSE
-    unreachable = share_outside(scatter, scores)
-    fitted = not sparse and not records.model.initial.discrete.any()
-    sets = branches(scatter, fits, initial) if fitted and clear == size else []
+    fits, unreachable = Fits.at(scatter, scores), share_outside(scatter, scores)
+    seen = Directions.of_fits(scatter, fits)
+    firm = not (seen.sparse or records.model.initial.discrete.any())
+    sets = branches(scatter, fits, initial) if firm and seen.straight else []
     if len(sets) == 1:
-        parts = with_trend(parts, misses, about)
+        parts = with_trend(parts, misses, about @ seen.axes @ seen.axes.T)
+
     updated, used = None, estimator
-    if estimator == "auto" and fitted:
-        if sets:
-            mixture, scores = _of_fits(scatter, fits, sets, rng)
-            updated = _of_mixture(mixture, records, initial, rng)
-        else:
-            # Outputs that lie in a thin curved band are better described by their parameters.
-            with suppress(SpillError):
-                updated, unreachable = projected(scatter, fits, max(clear, 1), initial, rng)
+    if estimator == "auto" and sets:
+        mixture, scores = _of_fits(scatter, fits, sets, seen, rng)
+        updated = _of_mixture(mixture, records, initial, rng)
+    elif estimator == "auto" and firm:
+        # Outputs that lie in a thin curved band are better described by their parameters.
+        with suppress(SpillError):
+            updated, unreachable = projected(scatter, fits, max(seen.clear, 1), initial, rng)
     if updated is None:
-        if sparse or possible < size:
-            scatter = _blurred(scatter, scores)
+        if seen.sparse or not seen.straight:
+            scatter = blurred(scatter, fits)
         mixture, scores = hierarchical(scatter, Fits.at(scatter, scores), rng)
-        updated, used = _of_mixture(mixture, records, initial, rng), "hierarchical"
+        mixture, used = seen.widened(seen.narrowed(mixture)), "hierarchical"
+        updated = _of_mixture(mixture, records, initial, rng)
     check = checked(Watch.of_cells(scatter), updated, scores, initial, unreachable, used, rng)
     # A normal population is the premise of hierarchical Bayes, so there a misfit is only reported.
     if estimator == "auto":
@@ -90,58 +78,28 @@ def from_curves(
     return updated, check, None if model_error == "never" else learned_error(parts)
 
 
-def _directions(scatter: Scatter, fits: Fits) -> tuple[int, int]:
-    """How many directions the table responds to, and how many of those it shows clearly."""
-    cells, records = scatter.cells, scatter.cells.records
-    # A surrogate's error does not average out along a curve, and can mimic a direction.
-    error = cells.of_columns(ERROR_MARGIN * records.model.error_sd(records.columns)) ** 2
-    cautious = replace(scatter, variance=scatter.variance + records.values.shape[1] * error)
-    rows = np.arange(len(records))[:: -(-len(records) // POOLED)]
-    places = fits.scores[:: -(-len(records) // PLACES)].clip(-2, 2)
-    pooled = np.array(
-        [
-            Fits.at(cautious, np.tile(place, (len(rows), 1)), rows).information.mean(axis=0)
-            for place in places
-        ]
-    )
-    possible = int(_rank(pooled, 0.0).max())
-    if not possible and not records.model.initial.discrete.any():
-        raise UqpopError(
-            "The population's outputs do not depend on the parameters, so they tell nothing about "
-            "them. Use other outputs."
-        )
-    return possible, int(
-        np.sort(_rank(pooled, max(FAINTEST, TOGETHER / len(records))))[len(pooled) // 2]
-    )
-
-
-def _rank(information: FloatArray, least: float) -> IntArray:
-    sizes = np.linalg.eigvalsh(np.nan_to_num(information))
-    return (sizes > np.maximum(least, RESOLUTION**2 * sizes[:, -1:])).sum(axis=1)
-
-
-def _blurred(scatter: Scatter, scores: FloatArray) -> Scatter:
-    """The scatter, raised to a slight share of how much the individuals differ."""
-    cells = scatter.cells
-    middle = np.tile(np.median(scores, axis=0), (len(scores), 1))
-    misses = np.nan_to_num(cells.records.misses(middle, np.arange(len(scores))))
-    spread = cells.total(misses**2) / np.maximum(cells.counts, 1)
-    return replace(scatter, variance=np.maximum(scatter.variance, BLUR**2 * spread))
-
-
 def _of_fits(
-    scatter: Scatter, fits: Fits, sets: list[tuple[float, Fits]], rng: np.random.Generator
+    scatter: Scatter,
+    fits: Fits,
+    sets: list[tuple[float, Fits]],
+    seen: Directions,
+    rng: np.random.Generator,
 ) -> tuple[Mixture, FloatArray]:
     """The scores of one more individual, and one posterior draw of each known individual's."""
     if len(sets) > 1:
-        parts = [(weight, next_individual(own, best_mixture(own), rng)) for weight, own in sets]
-        pieces = ((weight * part.weights, part.means, part.covariances) for weight, part in parts)
+        pieces = []
+        for weight, own in sets:
+            part = next_individual(own := own.along(seen.axes), best_mixture(own), rng)
+            pieces.append((weight * part.weights, part.means, part.covariances))
         weights, means, covariances = map(np.concatenate, zip(*pieces, strict=True))
-        return Mixture(weights / weights.sum(), means, covariances), fits.scores
+        return seen.widened(Mixture(weights / weights.sum(), means, covariances)), fits.scores
     # A loose fit's quadratic is truest where the population, not the initial density, puts it.
-    fits = Fits.at(scatter, best_scores(scatter, fits.scores, prior=deconvolved(fits)[0])[0])
+    normal = seen.widened(deconvolved(fits.along(seen.axes))[0])
+    fits = Fits.at(scatter, best_scores(scatter, fits.scores, prior=normal)[0])
+    fits = off_plateaus(scatter, fits, rng).along(seen.axes)
     mixture = best_mixture(fits)
-    return next_individual(fits, mixture, rng), individual_draws(fits, mixture, rng)
+    draws = individual_draws(fits, mixture, rng) @ seen.axes.T
+    return seen.widened(next_individual(fits, mixture, rng)), draws
 
 
 def _of_mixture(

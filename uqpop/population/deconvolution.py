@@ -7,11 +7,12 @@ import numpy as np
 
 from uqpop.arrays import FloatArray
 from uqpop.population.fits import Fits
-from uqpop.population.observed import MOST_COMPONENTS, ROWS_PER_COMPONENT
 from uqpop.population.predictive import predictive
+from uqpop.population.smoothing import MOST_COMPONENTS
 from uqpop.sampling.mixture import Mixture, shares
 from uqpop.sampling.mixture_fit import fit_mixture
 
+ROWS_PER_COMPONENT = 5  # for each parameter, and once more
 MOST_STEPS = 200
 # Iteration stops when the mean log likelihood gains less than this.
 TOLERANCE = 1e-4
@@ -59,7 +60,7 @@ def deconvolved(fits: Fits, start: Mixture | None = None) -> tuple[Mixture, floa
 def best_mixture(fits: Fits) -> Mixture:
     """A normal, or a mixture if the Bayesian information criterion prefers one."""
     (count, size), (normal, level) = fits.scores.shape, deconvolved(fits)
-    most = min(MOST_COMPONENTS, count // (ROWS_PER_COMPONENT * size))
+    most = min(MOST_COMPONENTS, count // (ROWS_PER_COMPONENT * (size + 1)))
     centres, spreads = fits.given(normal.means[0], normal.covariances[0])
     start = fit_mixture(centres, most, iterations=50)
     if len(start.weights) == 1:

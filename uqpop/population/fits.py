@@ -61,6 +61,11 @@ class Fits:
             self.scores[rows], self.gradient[rows], self.information[rows], self.misfit[rows]
         )
 
+    def along(self, axes: FloatArray) -> "Fits":
+        """The same quadratics in the coordinates of these orthonormal columns."""
+        information = axes.T @ self.information @ axes
+        return Fits(self.scores @ axes, self.gradient @ axes, information, self.misfit)
+
     def moved(self, scores: FloatArray) -> "Fits":
         """The same quadratics, written about other scores."""
         step = scores - self.scores

@@ -5,17 +5,18 @@ The mean has a normal prior, and the standard deviations have the half-t priors 
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from uqpop.arrays import BoolArray, FloatArray
+from uqpop.arrays import BoolArray, FloatArray, IntArray
 from uqpop.models import SCORE_LIMIT
 from uqpop.population.fits import Fits
 from uqpop.population.scatter import Scatter
 from uqpop.sampling.mixture import Mixture
 
 MEAN_VARIANCE, SPREAD_SCALE, FREEDOM = 0.5, 0.5, 4
-WARM_UP, SWEEPS, NODES = 200, 400, 64
+WARM_UP, SWEEPS, NODES, WANDERING = 200, 400, 64, 30
 # Several chains run side by side while they hold no more than this many individuals in all.
 MOST_CHAINS, ROOM = 8, 512
 # With this many readings for each parameter, a likelihood is taken to be its quadratic.
@@ -47,6 +48,17 @@ def hierarchical(
     return Mixture(weights, np.concatenate(means), np.concatenate(covariances)), state.scores[
         :count
     ]
+
+
+def wandered(
+    scatter: Scatter, scores: FloatArray, rows: IntArray, rng: np.random.Generator
+) -> FloatArray:
+    """A draw of each of these individuals' scores from its posterior under the initial density."""
+    local, size = partial(Fits.at, scatter, rows=rows), scores.shape[1]
+    state, covariance = local(scores), np.tile(np.eye(size), (len(rows), 1, 1))
+    for _ in range(WANDERING):
+        state = _move(state, local, 0 * scores, covariance, rng)
+    return state.scores
 
 
 def _population(

@@ -17,7 +17,7 @@ from uqpop.population.learning import Misses, learn_scatter
 from uqpop.population.scatter import Scatter
 from uqpop.storable import storable
 
-DEGREES = (1, 2)
+DEGREES = (1, 2, 3)
 INDIVIDUALS_PER_TERM = 6
 # A degree is kept if chance would give its gain less often than this, and under half of that gain.
 CHANCE, LEAST_SHARE = 0.001, 0.5
