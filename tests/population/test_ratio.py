@@ -192,3 +192,25 @@ def test_an_integer_output_beside_a_continuous_one_keeps_its_counts():
     case = Case(lambda a, k: {"x": a * k, "count": k}, initial, truth, ["x", "count"], {})
     prior = uq.population_prior(case.model, case.observed(np.random.default_rng(7)))
     assert_moments(prior, case.moments())
+
+
+def test_redundant_outputs_with_the_wrong_dependence_are_refused():
+    model = model_of(lambda a, b: {"x": a, "y": 2 * a}, a=NORMAL, b=NORMAL)
+    opposed = stats.multivariate_normal([0, 0], [[0.25, -0.45], [-0.45, 1]])
+    with pytest.raises(uq.UqpopError, match="combinations that it cannot produce"):
+        uq.population_prior(model, {("x", "y"): opposed})
+
+
+def test_a_model_in_single_precision_is_inverted_like_any_other():
+    def function(a, b):
+        return {"x": (300 + a + b).astype("f4"), "y": (300 + a - b).astype("f4")}
+
+    law = stats.multivariate_normal([301, 300], 0.18 * np.eye(2))
+    prior = uq.population_prior(model_of(function, a=NORMAL, b=NORMAL), {("x", "y"): law})
+    assert_moments(prior, dict.fromkeys("ab", (0.5, 0.3)))
+
+
+@pytest.mark.parametrize("digits", [2, 3])
+def test_a_model_that_rounds_its_output_takes_a_continuous_population(digits):
+    model = model_of(lambda a: {"q": a.round(digits)}, a=UNIT)
+    assert_moments(uq.population_prior(model, {"q": stats.norm(0.5, 0.1)}), {"a": (0.5, 0.1)})

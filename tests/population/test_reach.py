@@ -75,3 +75,10 @@ def test_an_output_that_never_changes_is_refused():
     model = uq.Model(lambda a: {"q": 0 * a + 1}, {"a": UNIT}, vectorized=True)
     with pytest.raises(uq.UqpopError):
         uq.population_prior(model, {"q": stats.norm(1, 0.1)})
+
+
+@pytest.mark.parametrize(("mean", "sd", "noise"), [(1.1, 0.05, 0.2), (0.95, 0.1, 0.1)])
+def test_noise_does_not_hide_a_population_that_is_out_of_reach(mean, sd, noise):
+    table = pd.DataFrame({"q": np.random.default_rng(3).normal(mean, np.hypot(sd, noise), 3000)})
+    with pytest.raises(uq.UqpopError, match="above 1"):
+        uq.population_prior(LINE, table, {"q": noise})

@@ -95,3 +95,69 @@ def test_noise_is_taken_out_of_each_column_and_its_offset_too():
 def test_a_bad_table_is_refused_with_its_cause(table, noise, words):
     with pytest.raises(uq.UqpopError, match=words):
         uq.population_prior(LINE, pd.DataFrame(table), noise)
+
+
+def share(prior, low, high):
+    return prior.weights @ ((prior.values[:, 0] > low) & (prior.values[:, 0] < high))
+
+
+@pytest.mark.parametrize(("rows", "noise"), [(3000, 0.3), (150, 0)])
+def test_three_even_peaks_are_not_taken_for_one(rows, noise):
+    rng = np.random.default_rng(5)
+    values = rng.choice([-3, 0, 3], rows, p=[0.2, 0.6, 0.2]) + rng.normal(
+        0, np.hypot(0.2, noise), rows
+    )
+    prior = uq.population_prior(LINE, pd.DataFrame({"q": values}), {"q": noise})
+    assert share(prior, 1, 2) + share(prior, -2, -1) < 0.01
+
+
+def test_noise_is_taken_out_of_peaks_however_far_apart():
+    rng = np.random.default_rng(6)
+    values = rng.choice([-10, 10], 5000) + rng.normal(0, np.hypot(0.3, 0.5), 5000)
+    prior = uq.population_prior(LINE, pd.DataFrame({"q": values}), {"q": 0.5})
+    assert prior.sample(20_000)["a"].abs().std() == pytest.approx(0.3, rel=0.1)
+
+
+def test_a_sparse_column_is_wide_itself_and_widens_no_other():
+    table = pd.DataFrame(np.random.default_rng(7).normal(size=(2000, 2)), columns=["x", "y"])
+    table.loc[8:, "y"] = np.nan
+    prior = uq.population_prior(PLANE, table)
+    assert prior.sd["a"] == pytest.approx(table["x"].std(), rel=0.02)
+    assert prior.sd["b"] > 1.2 * table["y"].std()
+
+
+@pytest.mark.parametrize("digits", ["{:.2g}", "{:.0f}"])
+def test_rounding_is_undone_where_the_last_digit_varies(digits):
+    values = [float(digits.format(value)) for value in np.random.default_rng(8).normal(11, 2, 3000)]
+    prior = uq.population_prior(LINE, pd.DataFrame({"q": [*values, 11.01]}))
+    assert share(prior, 11.2, 11.8) == pytest.approx(
+        np.diff(stats.norm.cdf([11.2, 11.8], 11, 2))[0], abs=0.02
+    )
+
+
+def test_one_empty_cell_changes_next_to_nothing():
+    model = uq.Model(
+        lambda a, b: {"x": np.exp(a), "y": np.exp(a + b)},
+        dict.fromkeys("ab", stats.norm(0, 2)),
+        True,
+    )
+    rng = np.random.default_rng(9)
+    table = pd.DataFrame(model(a=rng.normal(1, 1.3, 2000), b=rng.normal(0, 0.1, 2000)))
+    table.iloc[0, 0] = np.nan
+    assert uq.population_prior(model, table).sd["b"] == pytest.approx(0.1, rel=0.04)
+
+
+HINGE = uq.Model(
+    lambda a, b: {"x": np.maximum(a, 0), "y": a + b}, dict.fromkeys("ab", stats.norm()), True
+)
+
+
+def test_a_few_rows_off_an_atom_keep_their_place():
+    prior = uq.population_prior(HINGE, pd.DataFrame({"x": [0] * 96 + [2.0, 2.1, 1.9, 2.05]}))
+    assert share(prior, 1.5, 2.5) == pytest.approx(0.04, abs=0.006)
+
+
+def test_a_short_table_with_an_atom_beside_another_output_is_refused():
+    a, b = np.random.default_rng(10).normal(size=(2, 40))
+    with pytest.raises(uq.UqpopError, match='Use "x" alone'):
+        uq.population_prior(HINGE, pd.DataFrame(HINGE(a=a, b=b)))

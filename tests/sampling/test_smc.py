@@ -93,3 +93,10 @@ def test_the_reported_error_is_no_smaller_than_the_scatter_over_seeds():
     runs = [prior.infer({"q": 1.0}, {"q": 0.05}, seed=seed) for seed in range(10)]
     assert np.std([run.mean["b"] for run in runs]) < 1.5 * runs[0].monte_carlo_error["b"]
     assert np.std([run.log_evidence for run in runs]) < 1.5 * runs[0].log_evidence_error
+
+
+def test_eight_modes_of_unequal_weight_are_all_kept():
+    law = stats.norm(0.3, 1)
+    posterior, mean = posterior_of(lambda x: x**2, 3, law, np.ones(3), 3 * SHARP), np.tanh(0.3)
+    log_evidence = 3 * np.log(law.pdf([-1, 1]).mean())
+    assert_right(posterior, np.full(3, mean), np.full(3, np.sqrt(1 - mean**2)), log_evidence)

@@ -115,7 +115,9 @@ def validate(
         )
 
     def posterior_on(prior: Prior) -> Posterior:
-        return prior.infer({} if data is None else data, noise or {}, conditions=conditions)
+        return prior.infer(
+            {} if data is None else data, {} if noise is None else noise, conditions=conditions
+        )
 
     # The cheap answers come first, so that a mistake in the arguments costs no run.
     first_prior = prior_on(surrogate)

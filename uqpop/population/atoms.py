@@ -6,7 +6,7 @@ import numpy as np
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray
 from uqpop.errors import UqpopError
-from uqpop.population.description import Description
+from uqpop.population.description import DRAWS, Description
 from uqpop.population.ratio import Factor
 from uqpop.population.reach import MOST_UNREACHABLE, NOISE_SLACK
 from uqpop.storable import storable
@@ -15,6 +15,8 @@ from uqpop.storable import storable
 LEAST_TIES = 8
 # A typed value is an atom's if it agrees to this relative precision.
 PRECISION = 1e-9
+# Steps below this share of the population's spread are rounding, and add under 1% to it.
+ROUNDING = 0.4
 
 
 @storable
@@ -44,6 +46,14 @@ def locate(atoms: FloatArray, values: FloatArray) -> tuple[IntArray, BoolArray]:
     """The atom nearest each value, and whether the value is that atom."""
     nearest = np.searchsorted((atoms[1:] + atoms[:-1]) / 2, values)
     return nearest, np.abs(values - atoms[nearest]) <= PRECISION * np.abs(atoms[nearest])
+
+
+def rounding_step(atoms: FloatArray, values: FloatArray) -> float:
+    """The step to which the model rounds, if its atoms are only that to this population; or 0."""
+    low, high = np.nanquantile(values[:DRAWS], [0.16, 0.84]) if len(atoms) else (0.0, 0.0)
+    steps = np.diff(atoms[(atoms >= low) & (atoms <= high)])
+    fine = len(steps) >= 2 / ROUNDING - 1 and steps.max() < ROUNDING * (high - low) / 2
+    return float(steps.max()) if fine else 0.0
 
 
 def split_off(

@@ -14,11 +14,14 @@ MOST_CELLS = 64
 ROWS_PER_CELL = 50
 
 
-def misplaced_mass(points: FloatArray, cloud: Cloud, reference: FloatArray, count: float) -> float:
+def misplaced_mass(
+    points: FloatArray, cloud: Cloud, reference: FloatArray, count: float, margin: float = 0
+) -> float:
     """The share of a cloud's mass that lies in the wrong cell, beyond what chance explains.
 
     Cells hold equal shares of `reference`, which is worth `count` independent points. They cut
     across all coordinates at once, so matching marginals and moments does not make this small.
+    Chance is taken to explain its mean plus `margin` standard deviations.
     """
     depth = int(np.log2(np.clip(min(count, len(reference)) / ROWS_PER_CELL, 2, MOST_CELLS)))
     cells, reference_cells = np.zeros(len(points), np.intp), np.zeros(len(reference), np.intp)
@@ -33,6 +36,7 @@ def misplaced_mass(points: FloatArray, cloud: Cloud, reference: FloatArray, coun
     distance = np.abs(np.bincount(cells, cloud.weights, 2**depth) - wanted).sum() / 2
     variances = wanted * (1 - wanted) * (1 / count + 1 / max(cloud.effective_size, 1))
     chance = np.sqrt(variances / (2 * np.pi)).sum()
+    chance += margin * np.sqrt(variances.sum() * (1 - 2 / np.pi) / 2)
     return float(np.sqrt(max(0.0, distance**2 - chance**2)))
 
 

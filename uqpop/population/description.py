@@ -63,34 +63,34 @@ def describe_distributions(
         raise UqpopError(f"The population gives {quoted(sorted(repeated))} more than once.")
     width = len(probe.columns)
     scores = stratified_scores(DRAWS)[:, None] if width == 1 else sobol_normal(DRAWS, width, rng)
-    rows, centres, marginals = np.empty_like(scores), np.empty_like(scores), {}
+    rows, centres = np.empty_like(scores), np.empty_like(scores)
+    marginals: dict[int, Marginal] = {}
     groups = np.repeat(np.arange(len(keys)), [len(block) for block in blocks])
     for group, (key, distribution) in enumerate(zip(keys, population.values(), strict=True)):
         span = np.flatnonzero(groups == group)
         label = f"the population's {quoted(key)}"
-        drawn, bare, marginal = _draw(distribution, scores[:, span], label, rng)
+        drawn, bare, tables = _draw(distribution, scores[:, span], label, rng)
         if drawn.shape != (DRAWS, len(span)) or not np.isfinite(drawn).all():
             raise UqpopError(
                 f"The distribution of {label} must give {len(span)} finite values for each "
                 f"individual; it gives {drawn.shape[-1]}."
             )
         rows[:, span], centres[:, span] = drawn, bare
-        if marginal:
-            marginals[int(span[0])] = marginal
+        marginals.update(zip(span.tolist(), tables, strict=False))
     smoothed = None if np.array_equal(rows, centres) else centres
     return Description(probe, rows, np.zeros((width, width)), False, groups, marginals, smoothed)
 
 
 def _draw(
     distribution: Any, scores: FloatArray, label: str, rng: np.random.Generator
-) -> tuple[FloatArray, FloatArray, Marginal | None]:
-    """Draws; the same without any kernel smoothing; and the table of one continuous quantity."""
+) -> tuple[FloatArray, FloatArray, list[Marginal]]:
+    """Draws; the same without any kernel smoothing; and tables, if the values are independent."""
     if isinstance(distribution, stats.gaussian_kde):
         picked = np.searchsorted(np.cumsum(distribution.weights), (np.arange(DRAWS) + 0.5) / DRAWS)
         centres = distribution.dataset.T[rng.permutation(picked)]
         if centres.shape != scores.shape:
-            return centres, centres, None
-        return centres + scores @ np.linalg.cholesky(distribution.covariance).T, centres, None
+            return centres, centres, []
+        return centres + scores @ np.linalg.cholesky(distribution.covariance).T, centres, []
     try:
         law = as_law(distribution, label)
     except UqpopError:
@@ -98,15 +98,15 @@ def _draw(
         if scores.shape[1] == 1 or not hasattr(distribution, "rvs"):
             raise
         drawn = np.asarray(distribution.rvs(size=DRAWS, random_state=rng), float)
-        return drawn, drawn, None
+        return drawn, drawn, []
     if law.dimension != scores.shape[1]:
         scores = np.zeros((DRAWS, law.dimension))
-    if law.dimension > 1 or law.discrete:
+    if any(factor.dimension > 1 or factor.discrete for factor in law.factors()):
         drawn = law.from_scores(scores)
-        return drawn, drawn, None
-    marginal = Marginal.of_law(law)
-    drawn = marginal.from_scores(scores)
-    return drawn, drawn, marginal
+        return drawn, drawn, []
+    tables = [Marginal.of_law(factor) for factor in law.factors()]
+    drawn = np.column_stack([m.from_scores(z) for m, z in zip(tables, scores.T, strict=True)])
+    return drawn, drawn, tables
 
 
 def describe_table(
@@ -162,8 +162,8 @@ def table_outputs(
         raise UqpopError(f"noise names {quoted(strays)}, which the population table lacks.")
     offsets, sds = np.array([noise.get(column, (0.0, 0.0)) for column in columns]).T
     # The far end of a curve may have been reached by only a few individuals.
-    points = sum(name not in model.layout.shapes for name in names)
-    least = 0 if points > len(model.initial) else LEAST_ROWS
+    along = sum(name not in model.layout.shapes for name in names)
+    least = 0 if along > len(model.initial) else LEAST_ROWS
     values = [
         numeric_column(table, name, LEAST_ROWS if name in model.layout.shapes else least)
         for name in names

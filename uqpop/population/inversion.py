@@ -7,7 +7,7 @@ import numpy as np
 from uqpop.arrays import FloatArray
 from uqpop.errors import UqpopError, quoted
 from uqpop.population.check import Check, misplaced_mass
-from uqpop.population.description import Description
+from uqpop.population.description import DRAWS, Description
 from uqpop.population.directions import independent_outputs
 from uqpop.population.joint import joint_ratio
 from uqpop.population.kde import kde_ratio
@@ -15,12 +15,18 @@ from uqpop.population.ratio import Updated
 from uqpop.population.reach import within_range
 from uqpop.population.samples import Samples
 from uqpop.population.single import single_ratio
+from uqpop.population.smoothing import SLIGHT, unrounded
 from uqpop.sampling.weights import quantiles, resample
 
 ESTIMATORS = ("auto", "kde", "hierarchical")
 # Misplacing more than this can move a mean by more than a tenth of a standard deviation.
 MOST_MISPLACED = 0.1
 SHOWN_DRAWS = 4096
+# A short table misplaces much by chance; it must do so by this many standard deviations more.
+CHANCE_MARGIN = 4.0
+# The most that an output which was not inverted may differ from what the others imply, as a gap
+# between distribution functions. A spread that is 13% off makes this gap.
+MOST_DISAGREEMENT = 0.03
 
 
 def invert(
@@ -43,6 +49,8 @@ def invert(
             mean_ratio = float(np.exp(updated.cloud.log_evidence))
         count = len(draws) if estimator == "kde" and used.is_table else np.inf
         misplaced = misplaced_mass(used.probe.at(updated.samples), updated.cloud, draws, count)
+    if used.is_table and updated.cloud.effective_size:
+        misplaced = max(misplaced, _against_rows(used, updated, rng))
     if not updated.cloud.effective_size or (estimator == "auto" and misplaced > MOST_MISPLACED):
         raise UqpopError(
             f"No prior was found that reproduces the population's {quoted(used.probe.labels)}: the "
@@ -71,6 +79,19 @@ def invert(
     return updated.normalised(), check
 
 
+def _against_rows(description: Description, updated: Updated, rng: np.random.Generator) -> float:
+    """The mass misplaced between a noisy table's rows and the prior's outputs plus that noise."""
+    rows, probe = description.rows, description.probe
+    # Complete rows need not be like those with gaps, and a surrogate's error would pass for misfit.
+    error = probe.model.error_sd(probe.columns) ** 2 > SLIGHT * np.nanvar(rows, axis=0)
+    if not description.noise.any() or np.isnan(rows).any() or error.any():
+        return 0.0
+    outputs = probe.at(updated.samples)
+    rows = unrounded(rows[rng.permutation(len(rows))[:DRAWS]], np.array(False), rng)
+    noise = rng.multivariate_normal(0 * rows[0], description.noise, len(outputs), method="eigh")
+    return misplaced_mass(outputs + noise, updated.cloud, rows, len(rows), CHANCE_MARGIN)
+
+
 def _require_agreement(description: Description, kept: list[int], updated: Updated) -> None:
     """Refuse a population whose other outputs do not follow from those that were inverted."""
     for position, label in enumerate(description.probe.labels):
@@ -89,7 +110,7 @@ def _require_agreement(description: Description, kept: list[int], updated: Updat
             (_below(seen, cuts - 2 * blur) - levels).max(),
         )
         # Kolmogorov's bound at the 0.1% level allows for the size of a table.
-        if gap > MOST_MISPLACED / 2 + 1.95 / np.sqrt(len(seen)):
+        if gap > MOST_DISAGREEMENT + description.is_table * 1.95 / np.sqrt(len(seen)):
             low, high = np.quantile(seen, [0.05, 0.95])
             inverted = quoted(description.probe.subset(kept).labels)
             raise UqpopError(
@@ -97,6 +118,24 @@ def _require_agreement(description: Description, kept: list[int], updated: Updat
                 f"{cuts[0]:.4g} and {cuts[-1]:.4g}; the population has {low:.4g} to {high:.4g}. "
                 "Check the model, or leave one of them out."
             )
+        if not description.is_table:
+            _require_same_dependence(description, position, updated)
+
+
+def _require_same_dependence(description: Description, position: int, updated: Updated) -> None:
+    """Refuse a joint distribution whose outputs vary together otherwise than the model's must."""
+    group = description.subset(
+        np.flatnonzero(description.groups == description.groups[position]).tolist()
+    )
+    if group.centres is not None or group.rows.shape[1] == 1:
+        return
+    outputs = group.probe.at(updated.samples)
+    if (share := misplaced_mass(outputs, updated.cloud, group.rows, DRAWS)) > 2 * MOST_MISPLACED:
+        raise UqpopError(
+            f"In the model some of {quoted(group.probe.labels)} follow from the others, and "
+            f"{share:.0%} of the population has them in combinations that it cannot produce. Check "
+            "the model, or leave one of them out."
+        )
 
 
 def _below(ordered: FloatArray, cuts: FloatArray) -> FloatArray:

@@ -15,6 +15,7 @@ from uqpop.population.observed import Observed, observe
 from uqpop.population.ratio import Features, Ratio, Term, Updated, whitening
 from uqpop.population.reach import MOST_UNREACHABLE, pull_back, widen, witnesses
 from uqpop.population.samples import Samples
+from uqpop.population.smoothing import SpillError
 from uqpop.population.tilt import fit_tilt
 from uqpop.sampling.mixture import Mixture
 from uqpop.sampling.mixture_fit import fit_mixture
@@ -33,10 +34,6 @@ LEAST_REACHED = 100
 MOST_SPILLED = 0.08
 # Fewer effective samples cannot give a mean to 0.03 standard deviations, nor show a wrong shape.
 LEAST_EFFECTIVE_SHARE = 1 / 64
-
-
-class SpillError(UqpopError):
-    """A table's rows are within reach, but a smooth density through them is not."""
 
 
 @dataclass(frozen=True)
@@ -99,10 +96,7 @@ def _reference(
         scale = np.diag(1 / np.maximum(slack, REACHED * rows.std(axis=0)))
         missed = 1 - float(pull_back(probe, initial, flattening, rows, scale, 1.0)[1].mean())
     if description.is_table and missed <= MOST_UNREACHABLE and unreachable > MOST_SPILLED:
-        raise SpillError(
-            f"The model's {quoted(probe.labels)} lie in a band too thin or curved for this table "
-            "to show the population's shape in it. Use fewer outputs, or more individuals."
-        )
+        raise SpillError(description)
     if missed > MOST_UNREACHABLE or reached.sum() < LEAST_REACHED:
         share = missed if missed > MOST_UNREACHABLE else unreachable
         raise _out_of_reach(description, initial, share)

@@ -5,26 +5,22 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from uqpop.arrays import FloatArray
-from uqpop.errors import UqpopError, quoted
-from uqpop.population.atoms import find_atoms, locate
+from uqpop.arrays import BoolArray, FloatArray
+from uqpop.errors import UqpopError
+from uqpop.population.atoms import find_atoms, locate, rounding_step
 from uqpop.population.description import DRAWS, Description
 from uqpop.population.flattening import Flattening
 from uqpop.population.marginal import Marginal, stratified_scores
 from uqpop.population.matching import counted, match
 from uqpop.population.predictive import predictive
-from uqpop.population.ratio import FLAT_LIMIT, Term
+from uqpop.population.ratio import Term
+from uqpop.population.smoothing import SLIGHT, Smooth, SpillError, require_enough, smooth, unrounded
 from uqpop.sampling.mixture import Mixture
-from uqpop.sampling.mixture_fit import fit_mixture, relative_axes
 
-MOST_COMPONENTS = 8
-ROWS_PER_COMPONENT = 15
 # From this many exact rows on, the prior is held to the rows themselves, not only to a smooth fit.
 MANY_ROWS = 200
-# Noise below this share of the variance changes a standard deviation by under 1%.
-SLIGHT = 0.02
-# Outputs are taken in their own units unless the flattened ones fit better by this many nats.
-FLAT_MARGIN = 1.0
+# Up to this share of rows is left out for having empty cells, so that the rest count as exact.
+FEW_GAPS = 0.01
 # Quasi-random draws count a distribution about as well as this many times more random ones.
 QUASI_RANDOM_GAIN = 4
 
@@ -57,29 +53,67 @@ def observe(
         single = description.marginals[0] if width == 1 else None
         return Observed(terms, rows, QUASI_RANDOM_GAIN * DRAWS, single)
 
+    complete = np.isfinite(rows).all(axis=1)
+    if gaps := complete.mean() < 1 - FEW_GAPS:
+        complete[:] = True
+    rows = rows[complete]
+    at_atoms = _at_atoms(rows, predicted)
     if description.is_table:
-        _require_enough(description)
-        rows = _unrounded(rows, predicted, rng)
+        require_enough(description)
+        rows = unrounded(rows, at_atoms, rng)
     fitted = rows[rng.choice(len(rows), DRAWS, replace=False)] if len(rows) > DRAWS else rows
-    exact = not blurred and _is_exact(fitted, description.noise)
-    mixture, chart = _fit(fitted, description.noise, flattening if exact else None)
-    if description.is_table:
-        count = int(np.isfinite(fitted).sum(axis=0).min())
-        mixture = predictive(mixture, count, description.noise * (chart is None), rng)
+    fit = smooth(fitted, description.noise, None if blurred else flattening)
+    many = MANY_ROWS // 2 if at_atoms.any() else MANY_ROWS
+    by_rows = fit.exact and not (blurred or gaps) and len(rows) >= many
+    if description.is_table and at_atoms.any() and not by_rows:
+        label = description.probe.labels[at_atoms.sum(axis=0).argmax()]
+        raise UqpopError(
+            f'The model gives some values of "{label}" with positive probability, and so do rows '
+            f"of the population. Beside other outputs that takes {many} exact, complete rows. Use "
+            f'"{label}" alone, or leave it out.'
+        )
+    if gaps and fit.chart:
+        raise SpillError(description)
+    mixture = _next_individual(fit, fitted, description, rng)
     if blurred:
         mixture = mixture.blurred(error)
-    by_rows = exact and len(rows) >= MANY_ROWS
     if width == 1:
-        marginal = _tabulated(mixture, chart, rows[:, 0] if by_rows else None)
+        marginal = _tabulated(mixture, fit.chart, rows[:, 0] if by_rows else None)
         draws = marginal.from_scores(stratified_scores(DRAWS))[:, None]
         return Observed((Term(marginal.density()),), draws, np.inf, marginal)
-    terms = _mixture_terms(mixture, chart, tuple(range(width)))
+    terms = _mixture_terms(mixture, fit.chart, tuple(range(width)))
     if by_rows:
         return Observed(terms, rng.permutation(fitted), len(fitted), None)
     draws = mixture.draw(DRAWS, rng)
-    return Observed(
-        terms, chart.backward(draws) if chart else draws, QUASI_RANDOM_GAIN * DRAWS, None
-    )
+    draws = fit.chart.backward(draws) if fit.chart else draws
+    return Observed(terms, draws, QUASI_RANDOM_GAIN * DRAWS, None)
+
+
+def _at_atoms(rows: FloatArray, predicted: FloatArray | None) -> BoolArray:
+    found = np.zeros(rows.shape, bool)
+    for position, values in enumerate(() if predicted is None else predicted.T):
+        atoms = find_atoms(values)[0]
+        if len(atoms) and not rounding_step(atoms, rows[:, position]):
+            found[:, position] = locate(atoms, rows[:, position])[1]
+    return found
+
+
+def _next_individual(
+    fit: Smooth, rows: FloatArray, description: Description, rng: np.random.Generator
+) -> Mixture:
+    """The mixture less a table's noise, and wider for each column's lack of rows."""
+    if not description.is_table:
+        return fit.mixture
+    counts, width = np.isfinite(rows).sum(axis=0), rows.shape[1]
+    mixture = predictive(fit.mixture, counts.max(), description.noise * (not fit.chart), rng)
+    if counts.min() == counts.max():
+        return mixture
+    # A sparser column is less sure in what the others do not explain: Student's variance says how.
+    growth = (counts + width) / np.maximum(counts - width - 2, 1)
+    variances = np.diagonal(fit.mixture.covariances, axis1=1, axis2=2)
+    scales = np.sqrt(variances[:, :, None] * variances[:, None, :])
+    unexplained = variances / np.diagonal(np.linalg.inv(fit.mixture.covariances / scales), 0, 1, 2)
+    return mixture.blurred(np.diag((growth - growth.min()) * (fit.mixture.weights @ unexplained)))
 
 
 def _stated_terms(description: Description, flattening: Flattening | None) -> tuple[Term, ...]:
@@ -87,11 +121,14 @@ def _stated_terms(description: Description, flattening: Flattening | None) -> tu
     for group in np.unique(description.groups):
         columns = tuple(np.flatnonzero(description.groups == group).tolist())
         if columns[0] in description.marginals:
-            terms += (Term(description.marginals[columns[0]].density(), "outputs", columns),)
+            terms += tuple(
+                Term(description.marginals[i].density(), "outputs", (i,)) for i in columns
+            )
         else:
+            part = description.subset(list(columns))
             whole = len(columns) == len(description.groups)
-            fit = _fit(description.rows[:, columns], None, flattening if whole else None)
-            terms += _mixture_terms(*fit, columns)
+            fit = smooth(part.rows, part.noise, flattening if whole else None)
+            terms += _mixture_terms(fit.mixture, fit.chart, columns)
     return terms
 
 
@@ -101,28 +138,6 @@ def _mixture_terms(
     if chart:
         return Term(mixture, "flat", columns), Term(None, "log_slope")
     return (Term(mixture, "outputs", columns),)
-
-
-def _fit(
-    rows: FloatArray, noise: FloatArray | None, flattening: Flattening | None
-) -> tuple[Mixture, Flattening | None]:
-    """A mixture for the rows, and the flattening if it was better fitted in those coordinates."""
-    most = min(MOST_COMPONENTS, max(1, len(rows) // (ROWS_PER_COMPONENT * rows.shape[1])))
-    iterations = int(np.clip(2e5 / len(rows), 20, 200))
-    floor = None
-    if noise is not None and noise.any():
-        # Rows can scatter less than their noise by chance, and that shows a small true spread.
-        floor = noise / (1 + 4 * np.sqrt(2 / len(rows)))
-    raw = fit_mixture(rows, most, iterations=iterations, floor=floor)
-    if flattening is None:
-        return raw, None
-    _, flat, log_slope = flattening.forward(rows)
-    if (np.abs(flat) > FLAT_LIMIT).mean() > 0.001:
-        return raw, None
-    other = fit_mixture(flat, most, iterations=iterations)
-    gain = (other.log_density(flat) + log_slope - raw.log_density(rows)).sum()
-    extra = (len(other.weights) - len(raw.weights)) * (rows.shape[1] + 1) * (rows.shape[1] + 2) / 4
-    return (other, flattening) if gain > FLAT_MARGIN + extra * np.log(len(rows)) else (raw, None)
 
 
 def _tabulated(mixture: Mixture, chart: Flattening | None, rows: FloatArray | None) -> Marginal:
@@ -138,56 +153,3 @@ def _tabulated(mixture: Mixture, chart: Flattening | None, rows: FloatArray | No
     middles = (marginal.values[1:] + marginal.values[:-1]) / 2
     masses = np.diff(special.ndtr(marginal.scores)) * np.exp(factor.log_density(middles[:, None]))
     return Marginal.of_masses(marginal.values, masses)
-
-
-def _is_exact(rows: FloatArray, noise: FloatArray) -> bool:
-    """Whether the rows are complete and their noise is slight in every direction."""
-    if not np.isfinite(rows).all():
-        return False
-    if not noise.any():
-        return True
-    total = fit_mixture(rows, 1, floor=noise).covariances[0]
-    return bool(relative_axes(total, noise)[1].max() < SLIGHT)
-
-
-def _unrounded(
-    rows: FloatArray, predicted: FloatArray | None, rng: np.random.Generator
-) -> FloatArray:
-    """Rows spread over their last digit, where rounding has tied many of a long table's values."""
-    if len(rows) < ROWS_PER_COMPONENT * 2:
-        return rows
-    rows = rows.copy()
-    for position, column in enumerate(rows.T):
-        loose = np.isfinite(column)
-        if predicted is not None and len(atoms := find_atoms(predicted[:, position])[0]):
-            loose &= ~locate(atoms, column)[1]
-        distinct = np.unique(column[loose])
-        if 1 < len(distinct) < 0.9 * loose.sum():
-            column[loose] += np.diff(distinct).min() * rng.uniform(-0.5, 0.5, loose.sum())
-    return rows
-
-
-def _require_enough(description: Description) -> None:
-    """Refuse a table that cannot show the population's spread."""
-    rows, labels = description.rows, description.probe.labels
-    seen = np.isfinite(rows).astype(float)
-    together, least = seen.T @ seen, rows.shape[1] + 2
-    if together.min() < least:
-        pair = dict.fromkeys(labels[i] for i in np.unravel_index(together.argmin(), together.shape))
-        raise UqpopError(
-            f"Only {together.min():.0f} rows of the population have {quoted(pair)}; with "
-            f"{len(labels)} outputs it takes {least}. Add individuals or leave a column out."
-        )
-    for label, column, noise in zip(labels, rows.T, np.diag(description.noise), strict=True):
-        values = column[np.isfinite(column)]
-        if not noise and np.ptp(values) == 0:
-            raise UqpopError(
-                f'Every row of the population has the same "{label}", {values[0]:g}. State the '
-                "noise or the rounding of that column with noise=."
-            )
-        scatter = len(values) * values.var()
-        if noise and np.ptp(values) and special.chdtr(len(values) - 1, scatter / noise) < 1e-6:
-            raise UqpopError(
-                f'The population\'s "{label}" has a standard deviation of {values.std():.3g}, well '
-                f"below its stated noise of {np.sqrt(noise):.3g}. Check the noise and its units."
-            )

@@ -73,14 +73,15 @@ def within_range(description: Description, initial: Samples) -> BoolArray:
                 continue
             beyond = reach > sign * extreme(probe, initial, sign)
             if (share := beyond.sum() / np.isfinite(values).sum()) > MOST_UNREACHABLE:
-                raise _out_of_range(probe, initial, values, sign, share)
+                raise out_of_range(probe, initial, values, sign, share)
             inside &= ~beyond
     return inside
 
 
-def _out_of_range(
+def out_of_range(
     probe: Probe, initial: Samples, values: FloatArray, sign: int, share: float
 ) -> UqpopError:
+    """The refusal of a population with these values, `share` of it past the end on this side."""
     low, high = range_text(extreme(probe, initial, -1), extreme(probe, initial, 1))
     first, last = range_text(*np.nanquantile(values, [0.005, 0.995]))
     side = f"above {high}, the most" if sign > 0 else f"below {low}, the least"

@@ -1,26 +1,23 @@
-"""The ratio for one output, which gives sorted samples their observed mass."""
+"""The ratio for one output: a share for each of its atoms, and a density for the rest."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from uqpop.arrays import BoolArray, FloatArray
+from uqpop.arrays import FloatArray
 from uqpop.errors import UqpopError
-from uqpop.population.atoms import WithAtoms, find_atoms, locate, split_off
-from uqpop.population.description import DRAWS, LEAST_ROWS, Description
-from uqpop.population.flattening import Flattening
-from uqpop.population.marginal import Curve, Marginal, stratified_scores
-from uqpop.population.matching import match
-from uqpop.population.observed import Observed, observe
+from uqpop.population.atoms import WithAtoms, find_atoms, locate, rounding_step, split_off
+from uqpop.population.continuous import continuous_ratio
+from uqpop.population.description import DRAWS, Description
+from uqpop.population.marginal import Curve
 from uqpop.population.ratio import Ratio, Term, Updated, whitening
-from uqpop.population.reach import MOST_UNREACHABLE, extreme, widen, witnesses
-from uqpop.population.samples import Probe, Samples
-from uqpop.sampling.weights import normalise
+from uqpop.population.reach import MOST_UNREACHABLE
+from uqpop.population.samples import Samples
 
-# This much observed mass between two neighbouring samples is a hole. More samples will fill it,
-# unless the model cannot produce those values.
-HOLE = 0.002
-MOST_ROUNDS = 6
+# Three rows can show a spread. Fewer leave their part its predicted shape, if it is this small.
+ROWS_FOR_A_SPREAD, MOST_UNSHAPED = 3, 0.1
+# An output with fewer samples than this between its atoms is discrete.
+LEAST_BETWEEN = 500
 
 
 def single_ratio(
@@ -31,40 +28,53 @@ def single_ratio(
     predicted = probe.at(initial)[:, 0]
     predicted = predicted[np.isfinite(predicted)]
     atoms, predicted_shares = find_atoms(predicted)
-    if not len(atoms):
-        return _continuous(description, predicted, atoms, initial, rng)
+    digit = rounding_step(atoms, description.rows[:, 0])
+    if digit or not len(atoms):
+        updated, draws, lost = continuous_ratio(
+            description, predicted, atoms[:0], initial, rng, digit
+        )
+        if digit:
+            levels = np.unique(predicted)
+            draws = levels[locate(levels, draws)[0]]
+        return updated, draws, lost
 
     shares, rest = split_off(description, atoms, predicted_shares)
-    between = predicted[~locate(atoms, predicted)[1]]
-    remainder = max(0.0, 1 - shares.sum())
-    if len(between) < LEAST_ROWS * 100 and len(rest.rows) > MOST_UNREACHABLE * len(
-        description.rows
-    ):
-        raise UqpopError(
-            f'The model gives only {len(atoms)} separate values of "{probe.labels[0]}", and '
-            f"{remainder:.0%} of the population has others. Describe it by those values."
-        )
-    # The rest is fitted as if it were everyone, and then scaled to its share.
+    between, remainder = predicted[~locate(atoms, predicted)[1]], 1 - shares.sum()
+    _require_a_shape(description, len(rest.rows), len(between), atoms)
     ratio = Ratio(probe, *whitening(predicted[:, None]))
-    log_rest, draws, unreachable = np.zeros(1), between[:, None], 0.0
-    curve: Curve | None = Curve(np.zeros(1), log_rest + np.log(len(initial) / max(1, len(between))))
-    if len(rest.rows) >= LEAST_ROWS and len(between) >= LEAST_ROWS * 100:
-        updated, draws, unreachable = _continuous(rest, between, atoms, initial, rng)
-        ratio, curve = updated.ratio, _as_curve(updated.normalised().ratio)
+    curve, draws, unreachable = None, between[:0], 0.0
+    if remainder > 1e-9 and len(between):
+        # The rest is fitted as if it were everyone, and then scaled to its share.
+        curve, draws = Curve(np.zeros(1), np.log([len(initial) / len(between)])), between
+        if len(rest.rows) >= ROWS_FOR_A_SPREAD and len(between) >= LEAST_BETWEEN:
+            updated, draws, unreachable = continuous_ratio(rest, between, atoms, initial, rng)
+            ratio, curve = updated.ratio, _as_curve(updated.normalised().ratio)
+        curve = replace(curve, values=curve.values + np.log(remainder))
+        count = round(remainder * DRAWS)
+        draws = np.quantile(draws, (np.arange(count) + 0.5) / max(count, 1))
     with np.errstate(divide="ignore"):
-        if curve and remainder > 1e-9 and len(between):
-            curve = replace(curve, values=curve.values + np.log(remainder))
-        else:
-            curve = None
         log_atoms = np.log(shares / predicted_shares * len(initial) / len(predicted))
     ratio = replace(ratio, terms=(Term(WithAtoms(atoms, log_atoms, curve)),))
     updated = Updated.by_weighting(ratio, initial)
     if updated.is_thin(initial):
         updated = Updated.by_sampling(ratio, initial, rng)
-    at_atoms = np.repeat(atoms, np.round(shares * DRAWS).astype(int))
-    levels = (np.arange(DRAWS - len(at_atoms)) + 0.5) / max(1, DRAWS - len(at_atoms))
-    others = np.quantile(draws, levels) if curve and len(levels) else levels[:0]
-    return updated, np.r_[at_atoms, others][:, None], remainder * unreachable
+    draws = np.r_[np.repeat(atoms, np.round(shares * DRAWS).astype(int)), draws]
+    return updated, draws[:, None], remainder * unreachable
+
+
+def _require_a_shape(description: Description, rows: int, samples: int, atoms: FloatArray) -> None:
+    """Refuse if the `rows` off the atoms matter, and they or the `samples` there are too few."""
+    label, share = description.probe.labels[0], rows / len(description.rows)
+    if samples < LEAST_BETWEEN and share > MOST_UNREACHABLE:
+        raise UqpopError(
+            f'The model gives only {len(atoms)} separate values of "{label}", and {share:.0%} of '
+            "the population has others. Describe it by those values."
+        )
+    if rows < ROWS_FOR_A_SPREAD and share > MOST_UNSHAPED:
+        raise UqpopError(
+            f'Only {rows} of the population\'s "{label}" differ from a value that the model often '
+            "gives, too few to show their spread. Add individuals."
+        )
 
 
 def _as_curve(ratio: Ratio) -> Curve:
@@ -72,117 +82,3 @@ def _as_curve(ratio: Ratio) -> Curve:
     curve = factor.rest if isinstance(factor, WithAtoms) else factor
     assert isinstance(curve, Curve)
     return replace(curve, values=curve.values + ratio.offset)
-
-
-def _continuous(
-    description: Description,
-    predicted: FloatArray,
-    atoms: FloatArray,
-    initial: Samples,
-    rng: np.random.Generator,
-) -> tuple[Updated, FloatArray, float]:
-    """`single_ratio` for a population that has no mass at `atoms`."""
-    probe = description.probe
-    flattening = None if description.marginals else Flattening.of_samples(predicted[:, None])
-    observed = observe(description, flattening, rng)
-    assert observed.marginal
-    marginal, span = observed.marginal, _span(probe, initial, predicted, observed)
-    spilled = 1 - float(np.diff(marginal.cdf(np.array(span)))[0])
-    if spilled > HOLE and (description.is_table or description.centres is not None):
-        # What smoothing carried over an edge came from just inside it.
-        marginal = marginal.folded(*span)
-    draws = marginal.from_scores(stratified_scores(DRAWS))
-    fitter = _Fitter(Ratio(probe, *whitening(draws[8::16, None])), marginal, atoms, span)
-    updated, holes = fitter.fit(Updated.by_weighting(fitter.blank, initial))
-    for _ in range(MOST_ROUNDS):
-        missed = fitter.mass(holes).sum()
-        if not missed and not updated.is_thin(initial):
-            break
-        was_thin = updated.is_thin(initial)
-        updated, holes = fitter.fit(Updated.by_sampling(updated.ratio, initial, rng))
-        if not was_thin and fitter.mass(holes).sum() > 0.8 * missed:
-            break
-    if len(holes):
-        _require_few_in(holes, description, initial)
-        updated = fitter.fit(updated, holes)[0]
-    gaps = np.vstack([[-np.inf, span[0]], holes, [span[1], np.inf]])
-    unreachable = float(np.diff(observed.marginal.cdf(gaps)).sum())
-    return updated, draws[~_inside(gaps, draws), None], unreachable
-
-
-def _span(
-    probe: Probe, initial: Samples, predicted: FloatArray, observed: Observed
-) -> tuple[float, float]:
-    """The model's range, sought past the samples only where the population goes."""
-    low, high = float(predicted.min()), float(predicted.max())
-    if (observed.draws < low).mean() > HOLE / 10:
-        low = extreme(probe, initial, -1)
-    if (observed.draws > high).mean() > HOLE / 10:
-        high = extreme(probe, initial, 1)
-    return low, high
-
-
-def _inside(intervals: FloatArray, values: FloatArray) -> BoolArray:
-    """Whether each value is in one of the rising `intervals`, of shape (intervals, 2)."""
-    return np.searchsorted(intervals.ravel(), values) % 2 == 1
-
-
-def _require_few_in(holes: FloatArray, description: Description, initial: Samples) -> None:
-    rows, slack = witnesses(description)
-    wide = holes[holes[:, 1] - holes[:, 0] > 2 * slack[0]] + [slack[0], -slack[0]]
-    if (share := _inside(wide, rows[:, 0]).mean()) > MOST_UNREACHABLE:
-        low, high = holes[np.diff(holes).argmax()]
-        raise UqpopError(
-            f'{share:.0%} of the population\'s "{description.probe.labels[0]}" lies where the '
-            f"model gives no values, such as between {low:.4g} and {high:.4g}. "
-            + widen(description.probe, initial)
-        )
-
-
-class _Fitter:
-    """Fits the observed density times a smooth factor, which stands for 1 / predicted."""
-
-    def __init__(
-        self, blank: Ratio, marginal: Marginal, atoms: FloatArray, span: tuple[float, float]
-    ) -> None:
-        self.blank, self.marginal, self.atoms, self.span = blank, marginal, atoms, span
-        self.density = marginal.density()
-
-    def mass(self, intervals: FloatArray) -> FloatArray:
-        """The observed mass in each interval."""
-        return np.diff(self.marginal.cdf(intervals))[:, 0]
-
-    def fit(self, base: Updated, gaps: FloatArray | None = None) -> tuple[Updated, FloatArray]:
-        """The same samples under a ratio fitted to them, and the holes between them.
-
-        The mass in a hole goes to the samples beside it, unless `gaps` says that it is lost.
-        """
-        outputs = base.ratio.probe.at(base.samples)[:, 0]
-        usable = (base.cloud.weights > 0) & (outputs >= self.density.knots[0])
-        usable &= outputs <= self.density.knots[-1]
-        if len(self.atoms):
-            usable &= ~locate(self.atoms, outputs)[1]
-        order = np.flatnonzero(usable)
-        order = order[np.argsort(outputs[order])]
-        values = outputs[order]
-        edges = np.r_[min([self.span[0], *values[:1]]), values, max([self.span[1], *values[-1:]])]
-        between = np.diff(self.marginal.cdf(edges))
-        wide = np.flatnonzero(between > HOLE)
-        curve = self.density
-        if len(values):
-            if gaps is not None:
-                between[wide] = 0
-            cumulative = np.r_[0, np.cumsum(between)[:-2] + between[1:-1] / 2, between.sum()]
-            log_weights = np.log(base.cloud.weights[order]) - base.cloud.log_tilt[order]
-            log_weights += curve.log_density(values[:, None])
-            log_weights -= normalise(log_weights)[1]
-            factor = match(values, log_weights, cumulative, efficiency=base.cloud.efficiency)
-            inner = (factor.knots > curve.knots[0]) & (factor.knots < curve.knots[-1])
-            knots = np.union1d(curve.knots, factor.knots[inner])[:, None]
-            curve = Curve(knots[:, 0], curve.log_density(knots) + factor.log_density(knots), True)
-        nothing = np.full(len(self.atoms), -np.inf)
-        term = Term(WithAtoms(self.atoms, nothing, curve) if len(self.atoms) else curve)
-        log_ratio = np.full(len(outputs), -np.inf)
-        log_ratio[order] = curve.log_density(values[:, None])
-        holes = np.column_stack([edges[wide], edges[wide + 1]])
-        return base.under(self.blank.extended(term), log_ratio), holes

@@ -9,7 +9,7 @@ from scipy import special
 from uqpop.arrays import BoolArray, FloatArray
 from uqpop.models import SCORE_LIMIT
 from uqpop.sampling.mixture import log_standard_normal
-from uqpop.sampling.newton import LONGEST_STEP, jacobian
+from uqpop.sampling.newton import LONGEST_STEP, jacobian, serving_step
 from uqpop.sampling.target import Map
 
 # A direction is thin if the residuals hold it to less than a third of its initial spread.
@@ -60,6 +60,7 @@ class Ridge:
     combinations: FloatArray  # (residuals, thin directions)
     across: FloatArray  # (thin directions, dimension)
     along: FloatArray  # (other directions, dimension)
+    step: float  # for finite differences
 
     @classmethod
     def near(cls, residuals: Map, examples: FloatArray, rng: np.random.Generator) -> "Ridge | None":
@@ -68,11 +69,13 @@ class Ridge:
         # the mean slope it does not vanish on a ring.
         distances = ((examples - examples[rng.integers(len(examples))]) ** 2).sum(axis=1)
         points = examples[np.argsort(distances)[: len(examples) // 4 : 8]]
-        slopes = jacobian(residuals, points, residuals(points)).mean(axis=0)
+        values = residuals(points)
+        step = serving_step(residuals, points, values)
+        slopes = jacobian(residuals, points, values, step=step).mean(axis=0)
         # Dependent residuals are many, and their full set of combinations would be huge.
         left, sizes, right = np.linalg.svd(slopes, full_matrices=len(slopes) < slopes.shape[1])
         thin = int((sizes > THIN).sum())
-        return cls(residuals, left[:, :thin], right[:thin], right[thin:]) if thin else None
+        return cls(residuals, left[:, :thin], right[:thin], right[thin:], step) if thin else None
 
     def _levels(self, scores: FloatArray) -> FloatArray:
         with np.errstate(invalid="ignore"):
@@ -80,7 +83,7 @@ class Ridge:
 
     def forward(self, scores: FloatArray) -> tuple[FloatArray, FloatArray]:
         levels = self._levels(scores)
-        slopes = jacobian(self._levels, scores, levels, self.across)
+        slopes = jacobian(self._levels, scores, levels, self.across, self.step)
         return np.hstack([levels, scores @ self.along.T]), np.linalg.slogdet(slopes)[1]
 
     def backward(self, coordinates: FloatArray, origins: FloatArray) -> FloatArray:
@@ -110,7 +113,7 @@ class Ridge:
             active = active[going]
             if not len(active):
                 break
-            slopes = jacobian(self._levels, scores[active], levels[going], self.across)
+            slopes = jacobian(self._levels, scores[active], levels[going], self.across, self.step)
             regular = np.linalg.slogdet(slopes)[0] != 0
             active = active[regular]
             steps = np.linalg.solve(slopes[regular], misses[going][regular, :, None])[:, :, 0]

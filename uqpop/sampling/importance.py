@@ -8,7 +8,7 @@ from uqpop.sampling.moves import fit_in_cube
 from uqpop.sampling.target import Cloud, Target
 from uqpop.sampling.weights import effective_size, normalise
 
-MOST_COMPONENTS = 16
+MOST_COMPONENTS = 64
 # A proposal needs heavier tails than its target, or the weights have no variance to speak of.
 TAIL_SHARE = 0.15
 

@@ -43,12 +43,15 @@ def fit_mixture(
 
     mixture = Mixture(np.ones(1), np.zeros((1, dimension)), np.eye(dimension)[None])
     best, fit = _iterate(mixture, patterns, floor, 10 * iterations if len(patterns) > 1 else 2)
-    while 2 * len(best.weights) <= most:
-        trial, trial_fit = _iterate(_split(best, filled), patterns, floor, iterations)
+    trial, failures = best, 0
+    # Two components do nothing for three even peaks, so one split that does not pay ends nothing.
+    while 2 * len(trial.weights) <= most and failures < 2:
+        trial, trial_fit = _iterate(_split(trial, filled), patterns, floor, iterations)
         added = len(trial.weights) - len(best.weights)
-        if added <= 0 or trial_fit - fit <= added * penalty:
-            break
-        best, fit = trial, trial_fit
+        if added > 0 and trial_fit - fit > added * penalty:
+            best, fit, failures = trial, trial_fit, 0
+        else:
+            failures += 1
     return Mixture(best.weights, centre + scale * best.means, square * best.covariances)
 
 

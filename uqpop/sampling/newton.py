@@ -1,6 +1,7 @@
 """Derivatives and least-squares solutions for many points at once."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -8,8 +9,11 @@ from uqpop.arrays import FloatArray, IntArray
 from uqpop.models import SCORE_LIMIT
 from uqpop.sampling.target import Map
 
-# In normal scores: small against any feature of a model, large against its rounding.
+# Steps in normal scores, for models in double precision, in single, and with a few printed digits.
 STEP = 1e-5
+STEPS = (STEP, 3e-3, 1e-1)
+# Over a step that serves, the slope changes by less than this share of itself.
+SMOOTH = 3e-3
 # Levenberg's damping, as a share of the largest curvature.
 LEAST_DAMPING, MOST_DAMPING = 1e-12, 1e3
 # A longer step, in normal scores, would run into the flat ends of a bounded parameter.
@@ -17,16 +21,35 @@ LONGEST_STEP = 1.5
 
 
 def jacobian(
-    function: Map, scores: FloatArray, values: FloatArray, directions: FloatArray | None = None
+    function: Map,
+    scores: FloatArray,
+    values: FloatArray,
+    directions: FloatArray | None = None,
+    step: float | None = None,
 ) -> FloatArray:
     """Forward differences of `function`, shape (points, values, directions); 0 where undefined.
 
     `values` is the function at `scores`. `directions` has one per row; by default, the axes.
     """
     directions = np.eye(scores.shape[1]) if directions is None else directions
+    step = step or serving_step(function, scores, values)
     with np.errstate(invalid="ignore", over="ignore"):
-        slopes = np.stack([function(scores + STEP * row) - values for row in directions], axis=2)
-        return np.nan_to_num(slopes / STEP, nan=0.0, posinf=0.0, neginf=0.0)
+        slopes = np.stack([function(scores + step * row) - values for row in directions], axis=2)
+        return np.nan_to_num(slopes / step, nan=0.0, posinf=0.0, neginf=0.0)
+
+
+def serving_step(function: Map, scores: FloatArray, values: FloatArray) -> float:
+    """The shortest step over which the function is smooth; a longer one if it rounds its values."""
+    size = scores.shape[1]
+    direction, roughness = np.cos(np.arange(size)) / np.sqrt(size), []
+    for step in STEPS:
+        with np.errstate(invalid="ignore", over="ignore"):
+            ahead, behind = (function(scores + side * direction) - values for side in (step, -step))
+            bend, rise = (np.nansum(np.abs(part), axis=1) for part in (ahead + behind, ahead))
+        roughness.append(np.median(bend[rise > 0] / rise[rise > 0]) if rise.any() else np.inf)
+        if roughness[-1] < SMOOTH:
+            break
+    return STEPS[int(np.argmin(np.nan_to_num(roughness, nan=np.inf)))]
 
 
 def least_squares(
@@ -44,12 +67,14 @@ def least_squares(
     scores, active = starts.copy(), np.arange(len(starts))
     misses = residuals(scores, active)
     costs = _cost(misses)
-    damping = np.full(len(scores), 1e-6)
+    damping, step = np.full(len(scores), 1e-6), 0.0
     for _ in range(iterations):
         active = active[(costs[active] > tolerance**2) & np.isfinite(costs[active])]
         if not len(active):
             break
-        slopes = jacobian(lambda z, rows=active: residuals(z, rows), scores[active], misses[active])  # type: ignore[misc]
+        own = partial(_for_rows, residuals, active)
+        step = step or serving_step(own, scores[active], misses[active])
+        slopes = jacobian(own, scores[active], misses[active], step=step)
         trial = scores[active] - _damped_step(slopes, misses[active], damping[active])
         trial = trial.clip(-SCORE_LIMIT, SCORE_LIMIT)
         trial_misses = residuals(trial, active)
@@ -62,6 +87,12 @@ def least_squares(
         damping[active] = np.maximum(damping[active] * np.where(better, 0.1, 30), LEAST_DAMPING)
         active = active[~stalled & (damping[active] < MOST_DAMPING)]
     return scores, misses
+
+
+def _for_rows(
+    residuals: Callable[[FloatArray, IntArray], FloatArray], rows: IntArray, scores: FloatArray
+) -> FloatArray:
+    return residuals(scores, rows)
 
 
 def _cost(misses: FloatArray) -> FloatArray:

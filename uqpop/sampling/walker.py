@@ -12,8 +12,9 @@ from uqpop.sampling.target import Target
 LEAST_STEPS, SLOW_STEPS, MOST_STEPS = 4, 14, 40
 # Chains have forgotten their start when no coordinate is more correlated with it than this.
 FORGOTTEN = 0.2
-MOST_COMPONENTS = 8
 NORMAL, MIXTURE, RIDGE = range(3)
+# A mixture may grow by this factor from one fit to the next, so that few modes cost little.
+GROWTH, MOST_COMPONENTS = 4, 32
 
 
 class Walker:
@@ -21,7 +22,7 @@ class Walker:
 
     def __init__(self, target: Target, rng: np.random.Generator) -> None:
         self.target, self.rng = target, rng
-        self.effort = NORMAL
+        self.effort, self.components = NORMAL, 1
         self.strides = [1.0, 0.5]  # for the cube and for the ridge
 
     def walk(self, chains: Chains, power: float, examples: FloatArray) -> list[Chains]:
@@ -43,8 +44,9 @@ class Walker:
         return states
 
     def _proposals(self, examples: FloatArray) -> list[tuple[Chart, Mixture]]:
-        most = 1 if self.effort == NORMAL else MOST_COMPONENTS
+        most = 1 if self.effort == NORMAL else min(GROWTH * self.components, MOST_COMPONENTS)
         proposals: list[tuple[Chart, Mixture]] = [fit_in_cube(self.target, examples, most)]
+        self.components = len(proposals[0][1].weights)
         if self.effort == RIDGE and (
             ridge := Ridge.near(self.target.residuals, examples, self.rng)
         ):
