@@ -22,10 +22,12 @@ def to_arviz(
     try:
         import arviz
     except ImportError as error:
-        raise UqpopError("This needs ArviZ: pip install 'uqpop[arviz]'.") from error
+        raise UqpopError("This needs ArviZ: pip install arviz") from error
     if isinstance(cloud, Trace):
         draws = values.reshape(-1, cloud.chains, len(names))
     else:
         count = int(min(MOST_DRAWS, cloud.effective_size))
         draws = values[resample(cloud.weights, count, rng), None]
-    return arviz.from_dict({"posterior": dict(zip(names, draws.T, strict=True))})
+    groups = {"posterior": dict(zip(names, draws.T, strict=True))}
+    # Python 3.11 can have only ArviZ 0.x, which takes the groups as keywords.
+    return arviz.from_dict(**groups) if arviz.__version__ < "1" else arviz.from_dict(groups)
