@@ -172,7 +172,7 @@ def _population_gains(
                 sites.columns[[position]], sites.settings[position]
             )[:, 0]
             known = np.where(np.isnan(outputs), np.nanmean(outputs), outputs)
-            variance = weights @ (known - weights @ known) ** 2
+            variance = float(weights @ (known - weights @ known) ** 2)
             gains[label] = 0.0
             if variance > spread**2:
                 gains[label] = (

@@ -15,8 +15,9 @@ from uqpop.sampling.weights import effective_size, moments, resample
 
 FITTED, MOST_COMPONENTS = 8192, 16
 SAMPLES_PER_BIN, MOST_BINS, SCALE_BINS = 100, 256, 32
-# A flexible density must better the normal one by this many nats for each column, or be chance.
-CHANCE = 0.002
+# A flexible density must better the normal one by this many nats for each column, and by what
+# this many coefficients would gain by chance.
+MARGIN, COEFFICIENTS = 0.002, 200
 # Noise whose size changes by less than this factor along an output is taken to be level.
 LEVEL = 1.3
 
@@ -39,9 +40,11 @@ def entropy(points: FloatArray, weights: FloatArray, rng: np.random.Generator) -
     if len(mean) == 1:
         flexible = _entropy_of_scores(flat[:, 0], weights)
     else:
-        flexible = -weights @ fit_mixture(flat[rows[:FITTED]], MOST_COMPONENTS).log_density(flat)
-    flexible -= weights @ log_slope
-    least = flexible if flexible < normal - CHANCE * len(mean) else normal
+        mixture = fit_mixture(flat[rows[:FITTED]], MOST_COMPONENTS)
+        flexible = float(-weights @ mixture.log_density(flat))
+    flexible -= float(weights @ log_slope)
+    chance = len(mean) * (MARGIN + COEFFICIENTS / (2 * effective_size(weights)))
+    least = flexible if flexible < normal - chance else normal
     return float(least + np.log(scale).sum())
 
 

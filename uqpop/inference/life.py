@@ -51,11 +51,15 @@ class Life(Summary):
             "mean. Extend the times, or use interval() and probability()."
         )
 
-    def probability(self, time: float) -> float:
-        """The probability that life is at most `time`."""
-        if as_number(time, "time", positive=False) > self.horizon * (1 + 1e-9) and self.beyond:
-            raise UqpopError(f"The curve ends at {self.horizon:.4g}, before {time:g}. Extend it.")
-        return float(self.weights[self._lives <= time].sum())
+    def probability(
+        self, name: str, *, above: float | None = None, below: float | None = None
+    ) -> Any:
+        """The probability that "life" lies between these times, which the curve must reach."""
+        result = super().probability(name, above=above, below=below)
+        latest = max(time for time in (above, below, -np.inf) if time is not None)
+        if self.beyond and latest > self.horizon + 1e-9 * abs(self.horizon):
+            raise UqpopError(f"The curve ends at {self.horizon:.4g}, before {latest:g}. Extend it.")
+        return result + self.beyond if below is None else result
 
     def _display(self) -> tuple[str, Sequence[Sequence[str]], Sequence[str]]:
         low, high = self.interval(0.9)["life"]

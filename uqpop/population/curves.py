@@ -64,14 +64,14 @@ def from_curves(
     elif estimator == "auto" and firm:
         # Outputs that lie in a thin curved band are better described by their parameters.
         with suppress(SpillError):
-            updated, unreachable = projected(scatter, fits, max(seen.clear, 1), initial, rng)
+            updated, unreachable = projected(parts, fits, max(seen.clear, 1), initial, rng)
     if updated is None:
         if seen.sparse or not seen.straight:
             scatter = blurred(scatter, fits)
         mixture, scores = hierarchical(scatter, Fits.at(scatter, scores), rng)
         mixture, used = seen.widened(seen.narrowed(mixture)), "hierarchical"
         updated = _of_mixture(mixture, records, initial, rng)
-    check = checked(Watch.of_cells(scatter), updated, scores, initial, unreachable, used, rng)
+    check = checked(Watch.of_cells(parts), updated, scores, initial, unreachable, used, rng)
     # A normal population is the premise of hierarchical Bayes, so there a misfit is only reported.
     if estimator == "auto":
         require_fit(check)

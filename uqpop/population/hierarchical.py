@@ -16,7 +16,7 @@ from uqpop.population.scatter import Scatter
 from uqpop.sampling.mixture import Mixture
 
 MEAN_VARIANCE, SPREAD_SCALE, FREEDOM = 0.5, 0.5, 4
-WARM_UP, SWEEPS, NODES, WANDERING = 200, 400, 64, 30
+WARM_UP, SWEEPS, NODES, WANDERING = 200, 400, 32, 30
 # Several chains run side by side while they hold no more than this many individuals in all.
 MOST_CHAINS, ROOM = 8, 512
 # With this many readings for each parameter, a likelihood is taken to be its quadratic.
@@ -40,14 +40,26 @@ def hierarchical(
     for sweep in range(WARM_UP + SWEEPS):
         covariance = np.linalg.inv(precision)
         state = _move(state, local, mean.repeat(count, 0), covariance.repeat(count, 0), rng)
-        mean, precision = _population(state.scores.reshape(chains, count, size), precision, rng)
-        if sweep >= WARM_UP and sweep % (SWEEPS * chains // NODES) == 0:
-            means.append(mean)
-            covariances.append(np.linalg.inv(precision))
-    weights = np.full(chains * len(means), 1 / (chains * len(means)))
-    return Mixture(weights, np.concatenate(means), np.concatenate(covariances)), state.scores[
-        :count
+        scores = state.scores.reshape(chains, count, size)
+        spread = np.linalg.inv(count * precision + np.eye(size) / MEAN_VARIANCE)
+        centre = (spread @ precision @ scores.sum(axis=1)[:, :, None])[:, :, 0]
+        if sweep >= WARM_UP:  # with the population's mean integrated out
+            means.append(centre)
+            covariances.append(covariance + spread)
+        normals = rng.standard_normal((chains, size, 1))
+        mean = centre + (np.linalg.cholesky(spread) @ normals)[:, :, 0]
+        precision = _precision(scores - mean[:, None], precision, rng)
+    return _thinned(np.concatenate(means), np.concatenate(covariances)), state.scores[:count]
+
+
+def _thinned(means: FloatArray, covariances: FloatArray) -> Mixture:
+    """A mixture of a few components, each with the moments of draws that are about as wide."""
+    groups = np.array_split(np.argsort(np.linalg.slogdet(covariances)[1]), NODES)
+    centres = np.array([means[group].mean(axis=0) for group in groups])
+    pooled = [
+        covariances[group].mean(axis=0) + np.cov(means[group].T, bias=True) for group in groups
     ]
+    return Mixture(np.array(list(map(len, groups))) / len(means), centres, np.array(pooled))
 
 
 def wandered(
@@ -61,21 +73,15 @@ def wandered(
     return state.scores
 
 
-def _population(
-    scores: FloatArray, precision: FloatArray, rng: np.random.Generator
-) -> tuple[FloatArray, FloatArray]:
-    """Gibbs draws of each chain's mean and precision, given its individuals' scores."""
-    chains, count, size = scores.shape
-    spread = np.linalg.inv(count * precision + np.eye(size) / MEAN_VARIANCE)
-    mean = spread @ precision @ scores.sum(axis=1)[:, :, None]
-    mean = (mean + np.linalg.cholesky(spread) @ rng.standard_normal(mean.shape))[:, :, 0]
+def _precision(gaps: FloatArray, precision: FloatArray, rng: np.random.Generator) -> FloatArray:
+    """A Gibbs draw of each chain's precision, given its individuals' gaps from its mean."""
+    chains, count, size = gaps.shape
     rates = FREEDOM * np.diagonal(precision, axis1=1, axis2=2) + SPREAD_SCALE**-2
     scales = rng.gamma((FREEDOM + size) / 2, 1 / rates)
-    gaps = scores - mean[:, None]
     squares = gaps.mT @ gaps + 2 * FREEDOM * scales[:, :, None] * np.eye(size)
     normals = rng.standard_normal((chains, size, FREEDOM + size - 1 + count))
     roots = np.linalg.solve(np.linalg.cholesky(squares).mT, normals)
-    return mean, roots @ roots.mT
+    return roots @ roots.mT
 
 
 def _move(

@@ -104,7 +104,7 @@ def learned_error(parts: Parts) -> LearnedError | None:
     variance = (share + terms) * cells.known / np.maximum(cells.counts, 1)
     if not (share or terms or loadings.size or excess.any()):
         return None
-    stated = cells.of_columns(records.noise > 0)
+    stated = cells.of_columns(records.noise) > 0
     layers = [scatter.mean, variance + excess * stated, excess * ~stated, *slopes.T, *loadings.T]
     table = np.zeros((len(cells.anchors), model.layout.width, len(layers)))
     table[:, records.columns] = np.array(layers).T.reshape(len(table), -1, len(layers))

@@ -16,7 +16,7 @@ from uqpop.population.fits import Fits
 from uqpop.population.inversion import invert
 from uqpop.population.ratio import Term, Updated
 from uqpop.population.samples import Probe, Samples
-from uqpop.population.scatter import Scatter
+from uqpop.population.trend import Parts
 from uqpop.population.watch import Watch
 from uqpop.sampling.newton import jacobian
 from uqpop.storable import storable
@@ -47,7 +47,7 @@ class Fence:
 
 
 def projected(
-    scatter: Scatter, fits: Fits, rank: int, initial: Samples, rng: np.random.Generator
+    parts: Parts, fits: Fits, rank: int, initial: Samples, rng: np.random.Generator
 ) -> tuple[Updated, float]:
     """The updated density for curves with `rank` directions, and the share out of reach."""
     if rank > MOST_DIRECTIONS:
@@ -55,14 +55,14 @@ def projected(
             f"The population fixes {rank} directions of the parameters, but not all of them; the "
             f'limit is then {MOST_DIRECTIONS}. Fix the idle parameters, or use "hierarchical".'
         )
-    sites = Watch.of_cells(scatter, CANDIDATES)
+    sites = Watch.of_cells(parts, CANDIDATES)
     pivots = _pivots(sites, fits.scores, rank)
     updated, check = invert(_fitted(sites.probe.subset(pivots), fits, rank), initial, "auto", rng)
     guards = np.r_[pivots, np.arange(len(sites.who))[:: 1 + len(sites.who) // GUARDS]]
     probe = sites.probe.subset(guards)
     outputs = probe(fits.scores)
     centre = np.nanmean(outputs, axis=0)
-    scale = np.sqrt(np.nanvar(outputs, axis=0) + scatter.variance[sites.cells[guards]])
+    scale = np.sqrt(np.nanvar(outputs, axis=0) + parts.scatter.variance[sites.cells[guards]])
     radius = float(np.nanmax(np.abs(outputs - centre) / scale))
     fence = Fence(probe, len(pivots), centre, scale, radius)
     log_factor = fence.log_density(updated.samples.scores)

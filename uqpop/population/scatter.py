@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from uqpop.arrays import FloatArray, IntArray
+from uqpop.arrays import BoolArray, FloatArray, IntArray
 from uqpop.population.records import Records
 
 # Finite differences cannot fit an exact table closer than this share of its spread.
@@ -35,7 +35,8 @@ class Cells:
         who = np.nonzero(records.taken)[0]
         points = records.model.conditions.to_scores(records.settings[records.taken])
         most = min(MOST_ANCHORS, MOST_ANCHORED // records.model.layout.width)
-        groups, whole = [np.arange(len(who))], []
+        groups = [np.arange(len(who))]
+        whole: list[IntArray] = []
         while groups and len(groups) + len(whole) < most:
             group = groups.pop(0)
             if (upper := _cut(points[group], who[group])) is None:
@@ -93,7 +94,7 @@ class Cells:
         return self.of_columns(records.noise**2 + error**2 + (FLOOR * records.spread) ** 2)
 
 
-def _cut(points: FloatArray, who: IntArray) -> FloatArray | None:
+def _cut(points: FloatArray, who: IntArray) -> BoolArray | None:
     """Which of a group's settings lie above its best cut, if it can spare one."""
     options = []
     for values in points.T:

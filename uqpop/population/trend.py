@@ -15,9 +15,10 @@ from uqpop.arrays import BoolArray, FloatArray
 from uqpop.population.flattening import monomials
 from uqpop.population.learning import Misses, learn_scatter
 from uqpop.population.scatter import Scatter
+from uqpop.sampling.newton import STEP, jacobian
 from uqpop.storable import storable
 
-DEGREES = (1, 2, 3)
+DEGREES = (1, 2)
 INDIVIDUALS_PER_TERM = 6
 # A degree is kept if chance would give its gain less often than this, and under half of that gain.
 CHANCE, LEAST_SHARE = 0.001, 0.5
@@ -91,8 +92,11 @@ def with_trend(plain: Parts, misses: Misses, scores: FloatArray) -> Parts:
         ridge = 0.1 * np.eye(terms.shape[1])
         slopes = np.linalg.solve(squares + ridge, (totals.T @ terms)[:, :, None])[:, :, 0]
         fitted = np.take_along_axis(terms @ slopes.T, cells.index, axis=1)
-        values = errors - fitted
-        rest = replace(misses, values=values, spent=terms.shape[1])
+        # An error in a fit moves the trend too, and that is not the model's error.
+        steeper = misses.slopes + slopes[cells.index] @ jacobian(
+            trend.terms, scores, terms, step=STEP
+        )
+        rest = Misses(cells, errors - fitted, steeper, terms.shape[1])
         left = learn_scatter(rest)[0]
         gain = replace(rest, values=errors - held).split(left).misfit - rest.split(left).misfit
         size = added * misses.width(split)

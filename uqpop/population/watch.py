@@ -12,6 +12,7 @@ from uqpop.population.inversion import MOST_MISPLACED, SHOWN_DRAWS
 from uqpop.population.ratio import Updated
 from uqpop.population.samples import Probe, Samples
 from uqpop.population.scatter import Scatter
+from uqpop.population.trend import Parts
 from uqpop.sampling.target import Cloud
 from uqpop.sampling.weights import resample
 
@@ -22,14 +23,14 @@ WATCHED = 6
 class Watch:
     """Sites named by an individual and one of its readings."""
 
-    scatter: Scatter
+    parts: Parts
     who: IntArray
     readings: IntArray
 
     @classmethod
-    def of_cells(cls, scatter: Scatter, most: int = WATCHED) -> "Watch":
+    def of_cells(cls, parts: Parts, most: int = WATCHED) -> "Watch":
         """A site in each of up to `most` well-read cells, spread evenly over the table."""
-        cells, records = scatter.cells, scatter.cells.records
+        cells, records = parts.scatter.cells, parts.scatter.cells.records
         full = np.flatnonzero(cells.counts >= cells.counts.max() / 2)
         if len(cells.anchors) > 1:
             anchors = cells.anchors[full // len(records.columns)]
@@ -38,7 +39,12 @@ class Watch:
         places = np.flatnonzero(records.seen)
         read, first = np.unique(cells.index.ravel()[places], return_index=True)
         places = places[first[np.searchsorted(read, chosen)]]
-        return cls(scatter, *np.divmod(places, records.values.shape[1]))
+        return cls(parts, *np.divmod(places, records.values.shape[1]))
+
+    @property
+    def scatter(self) -> Scatter:
+        """The readings' scatter about the model and any trend in its error."""
+        return self.parts.scatter
 
     @cached_property
     def probe(self) -> Probe:
@@ -52,7 +58,10 @@ class Watch:
 
     def simulated(self, scores: FloatArray, rng: np.random.Generator) -> FloatArray:
         """Readings of individuals with these scores, with the model's error and the noise."""
-        return self.probe(scores) + self.scatter.draw(self.cells, len(scores), rng)
+        readings = self.probe(scores) + self.scatter.draw(self.cells, len(scores), rng)
+        if trend := self.parts.trend:
+            readings += trend.terms(scores) @ self.parts.slopes[self.cells].T
+        return readings
 
     def observed(self, scores: FloatArray, rng: np.random.Generator) -> FloatArray:
         """The table's readings here; simulated from `scores` for those not read just here."""

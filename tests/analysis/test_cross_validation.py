@@ -1,0 +1,106 @@
+"""Leaving individuals out, and the scores that judge the predictions."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import uqpop as uq
+from tests.population.curve_cases import NOISE, decay, sampled_decay, simulate
+from uqpop.analysis.scoring import regression, scores
+
+QUICK = {"priors": {"curves": {}}, "samples": 8192}
+QUESTION = {"given": ["u[0]", "u[1]"], "target": "u[5]"}
+
+
+def test_the_crps_of_a_normal_has_its_closed_form():
+    values, z = stats.norm(1, 2).ppf((np.arange(4000) + 0.5) / 4000), 0.75
+    exact = 2 * (z * (2 * stats.norm.cdf(z) - 1) + 2 * stats.norm.pdf(z) - np.pi**-0.5)
+    assert scores(values, np.ones(4000), 2.5, 0.9)["crps"] == pytest.approx(exact, rel=1e-3)
+
+
+def test_regression_gives_the_textbook_prediction_interval():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=9)
+    y = 2 * x + rng.normal(size=9)
+    line = stats.linregress(x, y)
+    error = line.stderr * np.sqrt(9 * x.var() * (1 + 1 / 9) + (1.5 - x.mean()) ** 2)
+    exact = stats.t(7, line.intercept + 1.5 * line.slope, error).interval(0.9)
+    found = np.quantile(regression(x[:, None], y, np.array([1.5])), [0.05, 0.95])
+    assert found == pytest.approx(exact, abs=0.01)
+
+
+def test_under_a_right_model_the_prior_beats_its_parts_and_its_intervals_hold():
+    table, _ = simulate(decay(), 110, 0.05)
+    options = QUESTION | QUICK | {"population_size": 30, "draws": 1}
+    result = uq.cross_validate(decay(), table, {"u": 0.05}, **options).scores
+    assert (
+        result.loc["curves", "crps"]
+        < result.loc[["ordinary Bayes", "population alone"], "crps"].min()
+    )
+    assert result.loc["curves", "answered"] == 80
+    assert 0.8 <= result.loc["curves", "held"] / 80 <= 0.98  # three standard errors
+
+
+def test_an_individuals_own_target_never_reaches_its_prediction():
+    table, _ = simulate(decay(), 7)
+    changed = table.copy()
+    changed.iloc[0, 2:] += 0.05
+    first, second = (
+        uq.cross_validate(decay(), t, NOISE, **QUESTION, **QUICK).predictions
+        for t in (table, changed)
+    )
+    own = first["individual"] == 0
+    assert own.sum() == 4
+    assert first["mean"][own].tolist() == second["mean"][own].tolist()
+    assert first["mean"][~own].tolist() != second["mean"][~own].tolist()
+
+
+def test_a_long_table_is_split_by_rows_and_scored_in_other_units():
+    table, _ = simulate(sampled_decay(), 7, turns=6)
+    turn = table.groupby(level=0).cumcount()
+    rows = {"given_rows": turn < 2, "target_rows": turn == 5}
+    result = uq.cross_validate(
+        sampled_decay(),
+        table,
+        NOISE,
+        given="u",
+        target="u",
+        transform=lambda u: 1e3 * u,
+        **rows,
+        **QUICK,
+    )
+    own = result.predictions.query("method == 'curves'")
+    assert own["truth"].tolist() == (1e3 * table["u"][turn == 5]).tolist()
+    assert result.scores.loc["curves", "rmse"] < result.scores.loc["population alone", "rmse"]
+
+
+def test_a_method_that_refuses_is_counted_and_explained():
+    table, _ = simulate(decay(), 6)
+    table["u[11]"] += 50
+    result = uq.cross_validate(decay(), table, NOISE, **QUESTION, **QUICK)
+    assert result.scores["refused"].to_dict() == {
+        "ordinary Bayes": 0,
+        "population alone": 6,
+        "curves": 6,
+        "regression": 0,
+    }
+    assert "curves: 6 refused. The population contradicts the model" in repr(result)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"target": "u"}, "both given and the target"),
+        ({"given": "v"}, 'Unknown output "v"'),
+        ({"target": "u[11]"}, "which the table lacks"),
+        ({"given_rows": [True]}, "True or False for each row"),
+        ({"population_size": 8}, "from 5 to 7"),
+        ({"priors": {"mine": {"estimater": "kde"}}}, 'Did you mean "estimator"'),
+        ({"noise": {"u[0]": 0.02}}, "No noise is given"),
+        ({"level": 90}, "between 0 and 1"),
+    ],
+)
+def test_bad_arguments_are_refused(options, message):
+    table = simulate(decay(), 8)[0].drop(columns="u[11]")
+    with pytest.raises(uq.UqpopError, match=message):
+        uq.cross_validate(decay(), table, **QUESTION | {"noise": NOISE} | options)

@@ -1,0 +1,107 @@
+"""The model's error, learned from a population's curves and carried to individuals."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import uqpop as uq
+from tests.population.curve_cases import NOISE, decay, prior_of, sampled_decay, simulate
+from uqpop.inference.readings import Sites
+
+X = np.linspace(-1, 1, 9)
+BEND, WAVE = X**2 - (X**2).mean(), np.cos(2 * np.pi * X) - np.cos(2 * np.pi * X).mean()
+LINE = uq.Model(
+    lambda a, b: {"u": a[:, None] + b[:, None] * X}, dict.fromkeys("ab", stats.norm()), True
+)
+EARLY = ["u[0]", "u[1]", "u[2]"]
+
+
+def lines(count, follows=0.0, seed=0):
+    """Noisy curves that a line misses, with their true mean and covariance."""
+    mean = 1 + 0.5 * X + 0.15 * BEND
+    loadings = np.array([0.2 + 0 * X, 0.1 * X + follows * BEND, 0.04 * WAVE])
+    covariance = loadings.T @ loadings + 0.02**2 * np.eye(len(X))
+    rows = np.random.default_rng(seed).multivariate_normal(mean, covariance, count)
+    return pd.DataFrame(rows, columns=list(LINE.layout.columns)), mean, covariance
+
+
+@pytest.mark.parametrize("follows", [0, 0.15])
+@pytest.mark.parametrize("stated", [NOISE, None])
+def test_a_wrong_model_predicts_as_the_true_law_does(follows, stated):
+    table, mean, covariance = lines(2000, follows)
+    data = lines(1, follows, seed=5)[0].iloc[0][EARLY]
+    gain = np.linalg.solve(covariance[:3, :3], covariance[:3, 8])
+    sd = np.sqrt(covariance[8, 8] - gain @ covariance[:3, 8])
+    prediction = prior_of(LINE, table, stated).infer(data.to_dict(), NOISE).predict(NOISE)
+    assert prediction.mean["u[8]"] == pytest.approx(
+        mean[8] + gain @ (data - mean[:3]), abs=0.15 * sd
+    )
+    assert prediction.sd["u[8]"] == pytest.approx(sd, rel=0.06)
+
+
+def test_a_fleet_gets_the_same_answers_as_single_individuals():
+    prior, fleet = prior_of(LINE, lines(300, 0.15)[0]), lines(3, 0.15, seed=5)[0][EARLY]
+    results = prior.infer_fleet(fleet, NOISE, predict=["u[8]"])
+    for row, data in fleet.iterrows():
+        single = prior.infer(data.to_dict(), NOISE).predict()
+        tolerance = 0.1 * single.sd["u[8]"]
+        assert results.loc[row, "u[8]_mean"] == pytest.approx(single.mean["u[8]"], abs=tolerance)
+
+
+def test_a_right_model_seldom_learns_any_error():
+    tables = (simulate(decay(), 25, seed=seed)[0] for seed in range(20))
+    learned = [prior_of(decay(), table, NOISE).background.error.learned for table in tables]
+    assert sum(error is not None for error in learned) <= 2
+
+
+def test_noise_that_the_table_did_not_state_is_not_counted_twice():
+    table, _ = simulate(decay(), 200)
+    data = {"u[0]": 1.5, "u[3]": 0.66}
+    stated, unstated = (
+        prior_of(decay(), table, noise).infer(data, NOISE) for noise in (NOISE, None)
+    )
+    assert unstated.sd["k"] == pytest.approx(stated.sd["k"], rel=0.04)
+    assert unstated.predict(NOISE).sd["u"] == pytest.approx(stated.predict(NOISE).sd["u"], rel=0.04)
+
+
+def test_repeats_do_not_average_the_error_away():
+    table = lines(300)[0]
+    for setting, holds in ("auto", True), ("never", False):
+        prior = prior_of(LINE, table, NOISE, model_error=setting)
+        posterior = prior.infer({"u[4]": [1.0] * 400}, NOISE)
+        expected = (0.2**-2 + (0.04 * WAVE[4]) ** -2) ** -0.5
+        assert (posterior.sd["a"] == pytest.approx(expected, rel=0.15)) == holds
+
+
+def test_points_between_those_of_the_table_get_an_interpolated_error():
+    table, _ = simulate(decay(41), 200, 0.002)
+    shape = 0.03 * np.sin(np.linspace(0, 9, 41))
+    whole, half = (
+        prior_of(decay(41), (table + shape).iloc[:, ::step], {"u": 0.002}) for step in (1, 2)
+    )
+    assert half.predict().mean["u"] == pytest.approx(whole.predict().mean["u"], abs=0.003)
+
+
+def test_an_error_that_depends_on_time_is_learned_and_fades_past_the_times_seen():
+    model = sampled_decay()
+    table, truth = simulate(model, 150, 0.005, turns=16)
+    table = table[table["t"] < 2].assign(u=lambda t: t["u"] + 0.04 * np.sin(5 * t["t"]))
+    prior = prior_of(model, table, {"u": 0.005})
+    for time in 0.3, 0.95, 1.55:
+        expected = (truth["a"] * np.exp(-truth["k"] * time)).mean() + 0.04 * np.sin(5 * time)
+        assert prior.predict(conditions={"t": time}).mean["u"] == pytest.approx(expected, abs=0.008)
+    error, sites = prior.background.error, Sites(np.zeros(2, int), np.array([[1.98], [2.99]]))
+    (near, far), sd = error.mean(sites), error.sd(sites)[1]
+    assert abs(far) < 0.01 * abs(near) < 0.01 * sd
+
+
+def test_a_saved_prior_keeps_its_error(tmp_path):
+    surrogate = uq.train(LINE, runs=20)
+    prior, data = prior_of(surrogate, lines(100, 0.15)[0]), {"u[0]": 0.6, "u[1]": 0.7}
+    assert "Model error learned from 100 individuals" in repr(prior)
+    prior.save(tmp_path / "prior.npz")
+    before, after = (
+        p.infer(data, NOISE).predict() for p in (prior, uq.load(tmp_path / "prior.npz"))
+    )
+    assert after.mean["u"] == pytest.approx(before.mean["u"])

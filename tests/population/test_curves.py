@@ -1,0 +1,200 @@
+"""Priors from whole curves and from rows with different conditions."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+import uqpop as uq
+from tests.population.curve_cases import (
+    LAWS,
+    NOISE,
+    RANGES,
+    assert_recovers,
+    decay,
+    prior_of,
+    sampled_decay,
+    simulate,
+)
+
+NORMAL, TIMES = stats.norm(), np.linspace(0.1, 1, 8)
+
+
+@pytest.mark.parametrize(("sd", "noise"), [(0.02, NOISE), (0.02, None), (0, None)])
+def test_curves_give_the_population_of_parameters(sd, noise):
+    table, truth = simulate(decay(), 150, sd)
+    prior = prior_of(decay(), table, noise)
+    assert_recovers(prior, truth)
+    assert prior.check.misplaced < 0.08
+
+
+def test_noise_as_large_as_the_spread_is_taken_out():
+    table, truth = simulate(decay(), 3000, 0.15)
+    assert_recovers(prior_of(decay(), table, {"u": 0.15}), truth, mean=0.15, sd=0.12)
+
+
+def test_a_thousand_columns_with_most_cells_empty_serve():
+    table, truth = simulate(decay(1000), 100)
+    table = table.mask(np.random.default_rng(1).random(table.shape) < 0.97)
+    assert_recovers(prior_of(decay(1000), table, NOISE), truth)
+
+
+def test_three_peaks_stay_apart():
+    peaks = LAWS | {"a": lambda rng, n: rng.normal(rng.choice([1, 1.5, 2.2], n), 0.03)}
+    table, truth = simulate(decay(), 300, laws=peaks)
+    a = prior_of(decay(), table, NOISE).sample(4000)["a"]
+    for peak in 1, 1.5, 2.2:
+        share = (abs(truth["a"] - peak) < 0.12).mean()
+        assert (abs(a - peak) < 0.12).mean() == pytest.approx(share, abs=0.03)
+
+
+def test_a_few_exact_curves_give_students_predictive():
+    model = uq.Model(lambda a: {"u": a[:, None] * TIMES}, {"a": NORMAL}, True)
+    table, truth = simulate(model, 8, 0, {"a": stats.norm(0.3, 0.05)})
+    student = stats.t(7, truth["a"].mean(), truth["a"].std(ddof=1) * np.sqrt(1 + 1 / 8))
+    interval = prior_of(model, table).interval(0.9)["a"]
+    assert interval == pytest.approx(student.interval(0.9), abs=0.002)
+
+
+def test_proportional_outputs_fix_one_direction_and_leave_the_other():
+    model = uq.Model(lambda a, b: {"x": a + b, "y": 2 * (a + b)}, {"a": NORMAL, "b": NORMAL}, True)
+    table, _ = simulate(model, 400, 0, dict.fromkeys("ab", stats.norm(0.5, 0.2)))
+    a, b = prior_of(model, table).values.T
+    assert (a + b).std() == pytest.approx(table["x"].std(), rel=0.03)
+    assert (a - b).std() == pytest.approx(np.sqrt(2), rel=0.02)
+
+
+def test_a_curved_unseen_direction_keeps_its_initial_distribution():
+    ranges = dict.fromkeys("bc", stats.uniform(0.5, 1))
+    model = uq.Model(lambda b, c: {"u": (b * c)[:, None] * TIMES}, ranges, True)
+    table, truth = simulate(model, 200, 0.001, dict.fromkeys("bc", stats.norm(1, 0.01)))
+    prior = prior_of(model, table, {"u": 0.001})
+    product = prior.sample(4000).prod(axis=1)
+    assert product.std() == pytest.approx((truth["b"] * truth["c"]).std(), rel=0.1)
+    # Along b c = 1, the density of b is 1 / b between 2/3 and 3/2.
+    assert prior.mean["b"] == pytest.approx((1.5 - 2 / 3) / np.log(2.25), abs=0.01)
+
+
+def test_fits_that_the_curves_cannot_tell_apart_share_the_mass_as_the_initial_density_does():
+    model = uq.Model(lambda a: {"u": a[:, None] ** 2 * TIMES}, {"a": stats.norm(0.3)}, True)
+    table, _ = simulate(model, 100, 0.002, {"a": stats.norm(1, 0.03)})
+    prior = prior_of(model, table, {"u": 0.002})
+    odds = stats.norm(0.3).pdf(1) / stats.norm(0.3).pdf(-1)
+    assert prior.weights @ (prior.values[:, 0] > 0) == pytest.approx(odds / (1 + odds), abs=0.01)
+
+
+def test_an_oscillation_is_fitted_at_its_own_frequency():
+    times = np.linspace(0, 3, 60)
+    model = uq.Model(lambda w: {"u": np.sin(w[:, None] * times)}, {"w": stats.uniform(1, 29)}, True)
+    table, truth = simulate(model, 100, laws={"w": stats.norm(15, 3)})
+    assert_recovers(prior_of(model, table, NOISE), truth)
+
+
+def test_individuals_on_a_plateau_are_spread_over_it():
+    model = uq.Model(lambda a: {"u": np.maximum(a, 0)[:, None] * TIMES}, {"a": NORMAL}, True)
+    laws = {"a": lambda rng, n: np.where(rng.random(n) < 0.25, -1, rng.normal(1.5, 0.2, n))}
+    table, truth = simulate(model, 200, 0, laws)
+    prior = prior_of(model, table)
+    below = prior.weights @ (prior.values[:, 0] < 0)
+    assert below == pytest.approx((truth["a"] < 0).mean(), abs=0.04)
+
+
+def test_an_integer_parameter_is_recovered():
+    ranges = {"a": RANGES["a"], "k": stats.randint(1, 6)}
+    model = uq.Model(lambda a, k: {"u": a[:, None] * TIMES ** k[:, None]}, ranges, True)
+    table, truth = simulate(model, 150, 0.002, LAWS | {"k": stats.binom(2, 0.3, 2)})
+    assert_recovers(prior_of(model, table, {"u": 0.002}), truth)
+
+
+def test_a_load_that_differs_between_rows_is_allowed_for():
+    ranges = {"E": stats.uniform(150, 100), "nu": stats.uniform(0.2, 0.2)}
+    model = uq.Model(lambda E, nu, F: {"x": F / E}, ranges, True, {"F": stats.uniform(1, 9)})
+    table, truth = simulate(model, 300, 1e-4, {"E": stats.norm(200, 5), "nu": ranges["nu"]})
+    prior = prior_of(model, table, {"x": 1e-4})
+    assert_recovers(prior, {"E": truth["E"]})
+    assert prior.sd["nu"] == pytest.approx(ranges["nu"].std(), rel=0.01)
+
+
+def test_rows_with_one_label_are_one_individual_in_any_order():
+    table, truth = simulate(sampled_decay(), 120, turns=6)
+    shuffled = table.sample(frac=0.9, random_state=0)
+    assert_recovers(prior_of(sampled_decay(), shuffled, NOISE), truth, mean=0.15, sd=0.15)
+
+
+def test_one_reading_of_each_member_of_a_fleet_teaches_the_prior():
+    table, truth = simulate(sampled_decay(), 600, 0.005)
+    prior = prior_of(sampled_decay(), table, {"u": 0.005})
+    assert prior.check.estimator == "hierarchical"
+    assert_recovers(prior, truth, mean=0.25, sd=0.25)
+
+
+def test_hierarchical_bayes_agrees_with_quadrature():
+    model = uq.Model(lambda a: {"y": a}, {"a": NORMAL}, True)
+    y = np.random.default_rng(0).normal(0.6, 0.5, 10)
+    mean, sd = np.meshgrid(np.linspace(-2, 3, 300), np.linspace(0.002, 3, 300))
+    density = stats.norm(0, 0.5**0.5).pdf(mean) * stats.t(4, 0, 0.5).pdf(sd)
+    density *= stats.norm.pdf(y[:, None, None], mean, np.hypot(sd, 0.2)).prod(axis=0)
+    centre = np.average(mean, weights=density)
+    spread = np.sqrt(np.average((mean - centre) ** 2 + sd**2, weights=density))
+    prior = prior_of(model, pd.DataFrame({"y": y}), {"y": 0.2}, estimator="hierarchical")
+    assert prior.mean["a"] == pytest.approx(centre, abs=0.1 * spread)
+    assert prior.sd["a"] == pytest.approx(spread, rel=0.1)
+
+
+@settings(max_examples=4, deadline=None, derandomize=True)
+@given(st.integers(-12, 12), st.floats(-100, 100))
+def test_no_result_depends_on_units_or_the_order_of_columns(power, offset):
+    def scaled(a, k):
+        return {"u": 10.0**power * (decay().function(a, k)["u"] + offset)}
+
+    table, _ = simulate(decay(), 30)
+    changed = 10.0**power * (table.iloc[:, ::-1] + offset)
+    plain, other = prior_of(decay(), table), prior_of(uq.Model(scaled, RANGES, True), changed)
+    assert other.mean["k"] == pytest.approx(plain.mean["k"], abs=0.002)
+    assert other.sd["k"] == pytest.approx(plain.sd["k"], rel=0.01)
+
+
+@pytest.mark.parametrize("law", [stats.norm(0.6, 0.1), stats.norm(0, 0.3)])
+def test_an_output_with_the_wrong_factor_is_refused_unless_asked_for(law):
+    model = uq.Model(lambda a: {"x": a, "y": 2 * a}, {"a": NORMAL}, True)
+    table = simulate(model, 50, 0.002, {"a": law})[0] * [1, 1.5]
+    with pytest.raises(uq.UqpopError, match="contradicts the model"):
+        prior_of(model, table)
+    prediction = prior_of(model, table, model_error="always").predict()
+    assert prediction.sd["y"] / prediction.sd["x"] == pytest.approx(3, rel=0.03)
+
+
+def test_curves_in_other_units_are_refused():
+    with pytest.raises(uq.UqpopError, match="check the units"):
+        prior_of(decay(), 25.4 * simulate(decay(), 30)[0])
+
+
+@pytest.mark.parametrize(
+    ("law", "sd"), [(stats.norm(2.45, 0.15), 0.02), (stats.norm(2.6, 0.05), 0.2)]
+)
+def test_a_population_past_the_initial_range_is_refused(law, sd):
+    table, _ = simulate(decay(), 300, sd, LAWS | {"a": law})
+    with pytest.raises(uq.UqpopError, match='Widen the initial range of "a"'):
+        prior_of(decay(), table, {"u": sd})
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (lambda t: t.rename_axis(None), {}, "index repeats and has no name"),
+        (lambda t: t.assign(t=t["t"].mask(t.index == 4)), {}, 'Row 4 .* condition "t"'),
+        (lambda t: t.assign(t=10 * t["t"]), {}, "outside its range"),
+        (lambda t: t.drop(columns="t"), {}, 'needs the condition "t"'),
+        (lambda t: t.loc[:2], {}, "has 3 individuals"),
+        (lambda t: t, {"estimator": "kde"}, "same conditions"),
+        (lambda t: t, {"model_error": "alwys"}, 'Did you mean "always"'),
+        (lambda t: {"u": NORMAL}, {"estimator": "hierarchical"}, "needs a table"),
+        (lambda t: {"u": t["u"].to_numpy()}, {}, "DataFrame"),
+    ],
+)
+def test_a_bad_table_is_refused_with_its_cause(change, options, message):
+    table, _ = simulate(sampled_decay(), 10, turns=3)
+    with pytest.raises(uq.UqpopError, match=message):
+        prior_of(sampled_decay(), change(table), **options)
