@@ -60,6 +60,12 @@ def test_a_bad_row_gets_its_reason_and_stops_nothing():
     assert table.equals(before)
 
 
+def test_one_absurd_noise_level_does_not_touch_the_other_rows():
+    table = draw(paper(), {"p": 0.3, "y": 0.3}, 9).assign(sd=[1e30] + [0.3] * 8)
+    result = paper().infer_fleet(table, {"p": 0.3, "y": "sd"})
+    assert result[1:].equals(paper().infer_fleet(table[1:], {"p": 0.3, "y": 0.3}))
+
+
 def test_noise_for_each_row_is_a_column_an_array_or_a_series():
     table = pd.DataFrame({"y": [0.1, 0.9, 0.5], "sd": [0.2, 0.4, 0.8]}, [*"pqr"])
     named = paper().infer_fleet(table, {"y": "sd"})
@@ -138,6 +144,13 @@ def test_a_file_is_answered_piece_by_piece_as_its_table_is(tmp_path, monkeypatch
     assert attrs["counts"] == wanted.attrs["counts"]
     assert attrs["check"]["outputs"]["y"]["readings"] == 249
     assert "250/" in capsys.readouterr().err
+
+
+def test_a_list_of_noise_levels_for_a_file_has_one_for_each_point(tmp_path):
+    source, target = tmp_path / "in.csv", tmp_path / "out.csv"
+    source.write_text("u[0],u[2],t\n" + "1,3,1\n" * 3)
+    uq.infer_file(curve_prior(), source, target, {"u": [1.0, 2.0, 3.0]})
+    assert uq.read_table(target)["a_mean"].tolist() == pytest.approx([2 / 3] * 3, abs=0.005)
 
 
 def test_a_file_of_results_changes_only_when_all_is_done(tmp_path, monkeypatch):

@@ -37,7 +37,7 @@ def answer_rows(
             rows = rows[np.argsort(individuals.values[rows, places[0]])]
         if group := _as_group(question, individuals, rows, places):
             # Whatever stops the group is some row's refusal, which `infer` will give.
-            with suppress(UqpopError):
+            with suppress(UqpopError, np.linalg.LinAlgError):
                 found = answer_group(question, group)
                 answers.put(rows, found)
                 left = rows[found.status == ""]

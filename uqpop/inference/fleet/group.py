@@ -28,7 +28,9 @@ class Group:
     def of(cls, sites: Sites, values: FloatArray, sds: FloatArray, error: ModelError) -> "Group":
         """The group, with only as much of a learned error as its rows' noise does not explain."""
         sites = error.corrected(sites)
-        if not error.learned or (sds == sds[:1]).all():
+        if not error.learned:
+            return cls(sites, values, sds, error)
+        if (sds == sds[:1]).all():
             return cls(sites, values, sds, error.beside_variances(sites.columns, sds[0] ** 2))
         # The part that noise can explain is independent, so it acts as a floor on each row's noise.
         whole, rest = (

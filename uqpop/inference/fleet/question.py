@@ -77,6 +77,10 @@ class Question:
             result.status[0] = posterior.status
         except UqpopError as error:
             result.status[0] = str(error)
+        except np.linalg.LinAlgError:
+            result.status[0] = (
+                "Its readings or noise levels differ too much in size to compute with."
+            )
         return result
 
     def _statistics(self, summary: Summary, names: tuple[str, ...]) -> FloatArray:

@@ -44,8 +44,9 @@ def rescue(
     sizes, rough = np.expm1(first.numbers[:, LOG_SIZE]), first.numbers[:, LOG_EVIDENCE].copy()
     dimension = len(background.model.initial)
     parts = [np.flatnonzero(first.verdicts == SHORT)]
+    needed = max(LEAST_SHARE, SURPLUS * least / MOST_DRAWS)
     for effort in EFFORTS:
-        tiles = [tile for part in parts for tile in _tiles(group, part, sizes, dimension)]
+        tiles = [tile for part in parts for tile in _tiles(group, part, sizes, dimension, needed)]
         parts = []
         for rows, share, guided in tiles:
             if not guided and len(rows) < LEAST_UNGUIDED:
@@ -78,7 +79,7 @@ def _halves(group: Group, rows: IntArray) -> list[IntArray]:
 
 
 def _tiles(
-    group: Group, rows: IntArray, sizes: FloatArray, dimension: int
+    group: Group, rows: IntArray, sizes: FloatArray, dimension: int, needed: float
 ) -> Iterator[tuple[IntArray, float, bool]]:
     """Sets of neighbours; the share of their samples that should serve each; and if guided."""
     pending = [rows] if len(rows) else []
@@ -87,7 +88,7 @@ def _tiles(
         guided = bool(np.median(sizes[rows]) >= LEAST_GUIDING)
         overlap = _overlap(group, rows, dimension) * (GUIDED_BONUS if guided else 1)
         share = float(np.clip(overlap, 1 / len(rows), 1))
-        halves = _halves(group, rows) if share < LEAST_SHARE else []
+        halves = _halves(group, rows) if share < needed else []
         if len(halves) > 1:
             pending += halves
         else:

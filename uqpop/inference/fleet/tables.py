@@ -4,12 +4,14 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from uqpop.errors import UqpopError
 from uqpop.files import PathLike
 from uqpop.inference.fleet.individuals import read_individuals
 from uqpop.inference.fleet.run import Options, Run
+from uqpop.inference.noise import as_noise
 from uqpop.inference.prior import Prior
 
 if TYPE_CHECKING:
@@ -112,6 +114,9 @@ def infer_file(
     if any(isinstance(entry, pd.Series) for entry in entries):
         raise UqpopError("A file's noise for each row must be in the file: name its column.")
     gauges = [entry for entry in entries if isinstance(entry, str)]
+    if entries:  # here a list is never one value for each row, however long a piece is
+        lists = {n: e for n, e in noise.items() if isinstance(e, list | tuple | np.ndarray)}
+        noise = {**noise, **{name: as_noise(entry) for name, entry in lists.items()}}
     chunks = read_chunks(
         source,
         list(dict.fromkeys(gauges)),

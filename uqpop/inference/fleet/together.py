@@ -13,14 +13,17 @@ from uqpop.inference.fleet.question import Answers, Question
 from uqpop.inference.fleet.rescue import rescue
 from uqpop.inference.fleet.reweighting import DONE, KL, LOG_EVIDENCE, SHORT, Task, reweight
 from uqpop.inference.fleet.usualness import p_values
-from uqpop.inference.methods import enough
+from uqpop.inference.methods import FEW_DIMENSIONS, enough
 from uqpop.inference.refusals import IMPOSSIBLE_SDS
 from uqpop.inference.typicality import ATYPICAL
 
 # Samples other than `infer`'s own must fix an interval's ends to about 0.01 standard deviations.
-ENOUGH_RESCUED = 8000
+# That takes fewer of them in few dimensions, where Sobol points do better than their number says.
+RESCUED_IN_FEW, RESCUED = 8000, 24_000
 # Ordinary Bayes is needed only for its KL, which these many samples fix to about 1%.
 ENOUGH_FOR_KL, FIRST_SAMPLES = 300, 2**14
+# A row whose noise is this many times an output's range, or far less than it, is left to `infer`.
+NOISE_RANGE = 1e3
 # Interpolation solves about this many rows for each width of the noise that the readings span.
 KNOTS_PER_WIDTH = 12
 
@@ -53,9 +56,12 @@ def answer_group(question: Question, group: Group) -> Answers:
 
 
 def _posteriors(task: Task, group: Group, basis: Background, rng: np.random.Generator) -> Solved:
-    own = enough(len(basis.model.initial)) if task.question else ENOUGH_FOR_KL
+    own, new = ENOUGH_FOR_KL, 2 * ENOUGH_FOR_KL
+    if task.question:
+        dimension = len(basis.model.initial)
+        own, new = enough(dimension), RESCUED_IN_FEW if dimension <= FEW_DIMENSIONS else RESCUED
     solved = reweight(task, group, basis.samples, basis.cloud, own)
-    rescue(task, group, basis, solved, ENOUGH_RESCUED if task.question else 2 * own, rng)
+    rescue(task, group, basis, solved, new, rng)
     return solved
 
 
@@ -72,11 +78,14 @@ def _standard(task: Task, group: Group, basis: Background, rng: np.random.Genera
 
 
 def _in_range(background: Background, group: Group) -> BoolArray:
-    """Which rows `require_in_range` lets pass without a search."""
+    """Which rows `require_in_range` lets pass without a search, and have noise of a sane size."""
     outputs = group.sites.at(background.initial)
     low, high = np.fmin.reduce(outputs), np.fmax.reduce(outputs)
     slack = IMPOSSIBLE_SDS * group.widths
-    return ((group.centred >= low - slack) & (group.centred <= high + slack)).all(axis=1)
+    inside = (group.centred >= low - slack) & (group.centred <= high + slack)
+    span = np.where(high > low, high - low, np.median(group.widths, axis=0))
+    sane = (group.widths < NOISE_RANGE * span) & (group.widths > span / NOISE_RANGE**3)
+    return (inside & sane).all(axis=1)
 
 
 def _work(question: Question, group: Group) -> float:
