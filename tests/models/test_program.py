@@ -115,6 +115,7 @@ def test_a_programs_files_count_by_content_and_not_by_place(folder, name):
         ({"command": []}, "empty"),
         ({"command": [*COMMAND, "{{e}}"]}, 'Did you mean "E"'),
         ({"command": [*COMMAND, "{{E:d}}"]}, "wrong format"),
+        ({"command": [*COMMAND, "{{E:.0e}}"]}, 'too coarse for the spread of "E"'),
         ({"template": "missing"}, "Cannot read the template"),
         ({"template": None}, 'never see "E", "n"'),
         ({"outputs": "../outputs.json"}, "inside the run's folder"),
@@ -143,6 +144,10 @@ def test_a_program_that_cannot_work_is_refused_before_any_run(folder, change, me
         ("o.csv", "name,value\nx,1\n", {"x": 1}),
         ("o.csv", "unit,value,name\nm,1,x\nm,2,y\n", {"x": 1, "y": 2}),
         ("o.csv", "status,u\nok,1\nok,2\n", {"u": [1, 2]}),
+        ("o.txt", "tip: 1.5\nmean = -2D-1\n", {"tip": 1.5, "mean": -0.2}),
+        ("o.csv", "x,1.5\n", {"x": 1.5}),
+        ("o.csv", "x;y\n1.234;2.500\n", {"x": 1.234, "y": 2.5}),
+        ("o.csv", "name,value,error\nx,1,0.1\ny,2,0.1\n", {"x": 1, "y": 2}),
         ("o.csv", "x,1.5\ny,2.5\n", {"x": 1.5, "y": 2.5}),
     ],
 )
@@ -162,6 +167,7 @@ def test_outputs_are_read_as_programs_write_them(tmp_path, name, text, expected)
         ("o.csv", "x,y\n"),
         ("o.csv", "1.5,2.5\n3.5,4.5\n"),
         ("o.csv", "t,u\n0,1\n1,****\n"),
+        ("o.csv", "x,y\n****,1\n"),
         ("o.csv", "name,value\nx,1\nx,2\n"),
     ],
 )

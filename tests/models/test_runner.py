@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 from uqpop import UqpopError
-from uqpop.models import Model, run_points, schedule, spread
+from uqpop.models import Model, run_points, runner, schedule, spread
 
 UNIT = {"a": stats.uniform()}
 POINTS = np.arange(40.0)[:, None] / 40
@@ -47,11 +47,27 @@ def test_no_run_is_spent_on_the_layout_or_on_a_repeated_point():
     assert calls == [0.1, 0.2]
 
 
-def test_a_model_that_always_fails_is_refused_early_with_its_error():
+@pytest.mark.parametrize(("quick_seconds", "tried"), [(30, 64), (0, 16)])
+def test_a_model_that_always_fails_is_refused_early_with_its_error(
+    quick_seconds, tried, monkeypatch
+):
+    monkeypatch.setattr(runner, "QUICK_SECONDS", quick_seconds)
     calls = []
     with pytest.raises(UqpopError, match=r"Every run failed.*ZeroDivisionError"):
-        run_points(Model(lambda a: calls.append(a) or 1 // 0, UNIT), POINTS)
-    assert len(calls) == 16
+        run_points(Model(lambda a: calls.append(a) or 1 // 0, UNIT), np.arange(99)[:, None] / 99)
+    assert len(calls) == tried
+
+
+def test_a_model_that_works_in_one_narrow_band_is_not_refused_wherever_that_lies():
+    for point in POINTS[::4, 0]:
+        model = Model(lambda a, point=point: {"y": 1 / int(a == point)}, UNIT)
+        assert len(run_points(model, POINTS).errors) == 39
+
+
+def test_one_odd_run_in_a_small_later_batch_is_only_a_failure():
+    model = Model(lambda a: {"u": np.ones(1 if a == 0.1 else 2)}, UNIT)
+    run_points(model, POINTS[20:])
+    assert list(run_points(model, POINTS[:8]).errors) == [4]
 
 
 def test_a_grid_that_starts_in_a_failing_corner_is_not_refused():

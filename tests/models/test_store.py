@@ -129,7 +129,10 @@ def test_a_changed_data_file_starts_afresh_but_a_scratch_file_does_not(tmp_path,
 
 
 def test_failures_are_retried_on_request_or_when_nothing_has_worked(tmp_path, monkeypatch):
-    model = Model(lambda a: {"y": np.sqrt(float(os.environ["UQPOP_TEST_LIMIT"]) - a)}, UNIT)
+    def limited(a):
+        return {"y": np.sqrt(float(os.environ["UQPOP_TEST_LIMIT"]) - a)}
+
+    model = Model(limited, UNIT, version="1")
     with pytest.raises(UqpopError, match="Every run failed"):
         run_points(model, POINTS, store=tmp_path)
     monkeypatch.setenv("UQPOP_TEST_LIMIT", "0.5")
@@ -184,3 +187,23 @@ def test_two_processes_share_a_store(tmp_path):
         (tmp_path / "hold").unlink()
     assert [printed(process)[1] for process in processes] == ["11.0", "11.0"]
     assert len(list(tmp_path.glob("runs/*/*"))) == 12
+
+
+def test_a_changed_environment_variable_is_a_changed_model(tmp_path, monkeypatch):
+    model = Model(lambda a: {"y": float(os.environ["STIFFNESS"])}, UNIT)
+    for stiffness, reused in [(1, 0), (2, 0), (1, 12)]:
+        monkeypatch.setenv("STIFFNESS", str(stiffness))
+        runs = run_points(model, POINTS, store=tmp_path)
+        assert (runs.values.max(), runs.reused) == (stiffness, reused)
+
+
+@pytest.mark.parametrize("command", [["sh", "solve.sh"], "sh solve.sh"])
+def test_a_changed_script_that_the_function_starts_is_a_changed_model(tmp_path, command):
+    def solve(a):
+        return {"y": float(subprocess.check_output(command, cwd=tmp_path, shell=shell))}
+
+    shell = isinstance(command, str)
+    for stiffness, reused in [(1, 0), (2, 0), (1, 2)]:
+        (tmp_path / "solve.sh").write_text(f"echo {stiffness}")
+        runs = run_points(Model(solve, UNIT), POINTS[:2], store=tmp_path / "runs")
+        assert (runs.values.max(), runs.reused) == (stiffness, reused)

@@ -15,9 +15,10 @@ from uqpop.errors import UqpopError
 from uqpop.models.identity import file_digest
 from uqpop.models.own_code import is_library_file
 
-# Code is in the fingerprint, and the system's own files are no part of a model.
+# Imported code is in the fingerprint, and the system's own files are no part of a model.
 _CODE = (".py", ".pyc")
 _SYSTEM = ("/dev/", "/etc/", "/proc/", "/run/", "/sys/", "/usr/")
+_EVENTS = frozenset({"open", "subprocess.Popen", "os.system"})
 _watch = threading.local()
 
 
@@ -25,7 +26,8 @@ _watch = threading.local()
 def watching() -> Iterator[dict[str, str]]:
     """Afterwards holds, by path, the digest of each file that this thread read and left as it was.
 
-    Python reports every file that it opens. Compiled code and other programs go unseen.
+    Python reports every file that it opens, and the command of every program that it starts.
+    What compiled code and those programs open goes unseen.
     """
     _listen()
     found: dict[str, str] = {}
@@ -35,7 +37,7 @@ def watching() -> Iterator[dict[str, str]]:
     finally:
         opened, _watch.opened = _watch.opened, None
     for path, written in opened.items():
-        if written or path.endswith(_CODE) or path.startswith(_SYSTEM) or is_library_file(path):
+        if written or path.startswith(_SYSTEM) or is_library_file(path):
             continue
         if digest := current_digest(path, changed_before=began):
             found[path] = digest
@@ -63,8 +65,15 @@ def _listen() -> None:
 
 
 def _note(event: str, arguments: tuple[Any, ...]) -> None:
-    if event == "open" and (opened := getattr(_watch, "opened", None)) is not None:
-        name, _, flags = arguments
-        with suppress(OSError, TypeError):  # a descriptor has no name
-            path = os.path.abspath(os.fsdecode(name))
-            opened[path] = opened.get(path) or bool(flags & (os.O_WRONLY | os.O_RDWR))
+    if event not in _EVENTS or (opened := getattr(_watch, "opened", None)) is None:
+        return
+    with suppress(OSError, TypeError, ValueError):  # a descriptor has no name
+        if event == "open":
+            path = os.path.abspath(os.fsdecode(arguments[0]))
+            if not path.endswith(_CODE):
+                opened[path] = opened.get(path) or bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
+            return
+        words, folder = (arguments, None) if event == "os.system" else arguments[1:3]
+        for word in map(os.fsdecode, words):
+            for part in {word, *word.split()}:  # a shell's command is one word
+                opened.setdefault(os.path.abspath(os.path.join(folder or "", part)), False)

@@ -5,6 +5,7 @@ import hashlib
 import importlib.util
 import io
 import logging
+import os
 import sys
 import threading
 import types
@@ -135,6 +136,8 @@ class _Digests:
             steps = [step for inner in codes for step in dis.get_instructions(inner)]
             loaded = {s.argval for s in steps if s.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
             values += [space[name] for name in sorted(loaded) if name in space]
+            if self._strict and used & {"environ", "getenv"}:
+                values.append(_settings(codes))
             values += [*_imports(steps, space.get("__package__")), vars(function)]
         for value in values:
             yield _module_parts(value, used) if isinstance(value, types.ModuleType) else value
@@ -189,6 +192,12 @@ def _code_parts(code: types.CodeType) -> Iterator[Any]:
     loaded = {step.arg for step in dis.get_instructions(code) if step.opcode in dis.hasconst}
     for index, constant in enumerate(code.co_consts):
         yield constant if index in loaded else None  # a docstring is never loaded
+
+
+def _settings(codes: list[types.CodeType]) -> dict[str, str]:
+    """The environment variables that this code names."""
+    texts = {text for code in codes for text in code.co_consts if isinstance(text, str)}
+    return {name: os.environ[name] for name in sorted(texts & os.environ.keys())}
 
 
 def _closure(function: types.FunctionType) -> Iterator[Any]:

@@ -12,6 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from uqpop.arrays import FloatArray, generator, sobol_normal
 from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.files import PathLike
 from uqpop.models.identity import file_digest
@@ -28,6 +31,8 @@ _TEMPLATE_SUFFIX = ".template"
 _SHELL_WORDS = {"|", "||", "&&", ";", "<", ">", ">>", "2>", "2>&1"}
 # The end of a log nearly always holds the reason for a failure.
 LOG_BYTES_QUOTED = 1000
+# A format may round an input by up to this share of its range; the surrogate's error shows that.
+BLUR = 0.05
 _running: dict["subprocess.Popen[bytes]", "Launcher"] = {}
 
 Templates = PathLike | Sequence[PathLike] | Mapping[str, PathLike] | None
@@ -100,21 +105,20 @@ class Launcher:
         return word
 
     def require_placeholders(self, inputs: Initial) -> None:
-        """Refuse a placeholder that is no input, and an input that has no placeholder."""
+        """Refuse a placeholder that is no input or blurs it, and an input that has none."""
         texts = [*self.templates.values(), *map(os.fsencode, self.command)]
-        used = [
-            found[1].decode(errors="replace") for t in texts for found in _PLACEHOLDER.finditer(t)
-        ]
+        placeholders = [found for text in texts for found in _PLACEHOLDER.finditer(text)]
+        used = [found[1].decode(errors="replace") for found in placeholders]
         require_known(used, inputs.names, "placeholder")
         if unused := [name for name in inputs.names if name not in used]:
             raise UqpopError(
                 f"The program would never see {quoted(unused)}. "
                 f"Write {{{{{unused[0]}}}}} in a template or in the command."
             )
-        kinds = zip(inputs.names, inputs.discrete, strict=True)
-        trial = {name: 1 if whole else 1.5 for name, whole in kinds}
-        for text in texts:
-            _fill(text, trial)
+        sample = inputs.from_scores(sobol_normal(16, len(inputs), generator(0)))
+        for found in placeholders:
+            column = inputs.names.index(found[1].decode())
+            _require_digits(found, sample[:, column], inputs.integer[column])
 
     def fingerprint_parts(self) -> object:
         """Files count by their content, so a study can move to another folder and keep its runs."""
@@ -209,6 +213,19 @@ def _fill(text: bytes, inputs: Mapping[str, float]) -> bytes:
             ) from None
 
     return _PLACEHOLDER.sub(value, text)
+
+
+def _require_digits(placeholder: re.Match[bytes], values: FloatArray, whole: bool) -> None:
+    name = placeholder[1].decode()
+    texts = [_fill(placeholder[0], {name: round(x) if whole else x}) for x in values.tolist()]
+    with suppress(ValueError):  # a format such as % does not read back
+        if whole or np.abs(np.array(texts, float) - values).max() <= BLUR * np.ptp(values):
+            return
+        raise UqpopError(
+            f"The placeholder {placeholder[0].decode()} writes {values[0]:.8g} as "
+            f'{texts[0].decode().strip()}, too coarse for the spread of "{name}". Give it more '
+            "digits, or the format e."
+        )
 
 
 def _is_inside(path: PathLike) -> bool:

@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
+from time import monotonic
 from typing import Any
 
 import numpy as np
 
-from uqpop.arrays import FloatArray, generator
+from uqpop.arrays import BoolArray, FloatArray, generator
 from uqpop.errors import UqpopError, quoted
 from uqpop.files import PathLike
 from uqpop.models.layout import Layout
@@ -26,8 +27,9 @@ from uqpop.models.schedule import Schedule
 from uqpop.models.spreading import worker_count
 from uqpop.models.store import Store
 
-# If this many runs from all over the design fail before one works, the model is broken.
-FIRST_FAILURES = 16
+# If this many runs from all over the design fail before one works, the model is broken. While
+# failures are quick, more are tried, in case it works in only a small part of its range.
+FIRST_FAILURES, QUICK_FAILURES, QUICK_SECONDS = 16, 64, 30.0
 # Up to this share of runs may come back in another shape, as when a solver stops early.
 ODD_SHARE = 0.1
 
@@ -41,6 +43,11 @@ class Runs:
     errors: Mapping[int, str]  # why each failed run failed, by its row
     layout: Layout
     reused: int  # how many rows came from the store
+
+    @property
+    def failed(self) -> BoolArray:
+        """Which runs failed, shape (runs,)."""
+        return np.isin(np.arange(len(self.points)), list(self.errors))
 
 
 def run_points(
@@ -96,14 +103,15 @@ class _Ledger:
         for row, point in enumerate(points):
             self._twins.setdefault(point.tobytes(), []).append(row)
         self.results: dict[int, Outputs | str] = {}
-        self.worked = 0
+        self.worked, self._began = 0, monotonic()
         self._forms: Counter[frozenset[Any]] = Counter()
 
     def waiting(self) -> list[int]:
         """The rows to run. The first are drawn at random, since a grid starts in one corner."""
         rows = [twins[0] for twins in self._twins.values() if twins[0] not in self.results]
-        first = set(generator(0).permutation(rows)[:FIRST_FAILURES].tolist())
-        return sorted(rows, key=lambda row: row not in first)
+        first = generator(0).permutation(rows)[:QUICK_FAILURES].tolist()
+        turns = {row: turn // FIRST_FAILURES for turn, row in enumerate(first)}
+        return sorted(rows, key=lambda row: turns.get(row, QUICK_FAILURES))
 
     def add(self, row: int, result: Outputs | str) -> None:
         twins = [r for r in self._twins[self._points[row].tobytes()] if r not in self.results]
@@ -113,7 +121,8 @@ class _Ledger:
             self._forms[frozenset(shapes_of(result).items())] += len(twins)
 
     def refuse_if_hopeless(self) -> None:
-        if not self.worked and len(self.results) >= FIRST_FAILURES:
+        enough = QUICK_FAILURES if monotonic() - self._began < QUICK_SECONDS else FIRST_FAILURES
+        if not self.worked and len(self.results) >= enough:
             raise self._all_failed()
         if len(self._forms) > 1 and self.worked >= FIRST_FAILURES:
             self._usual_shapes(odd_share=0.5)
@@ -139,6 +148,8 @@ class _Ledger:
             if known is None and self.results:
                 raise self._all_failed()
             return self._model.layout
+        if known is not None and self.worked < FIRST_FAILURES:
+            return known  # so few runs cannot show that odd ones are the rule
         usual = self._usual_shapes(ODD_SHARE)
         if known is not None and known.shapes != usual:
             raise changing_outputs(usual, known.shapes)
