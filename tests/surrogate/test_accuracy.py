@@ -75,6 +75,41 @@ def test_repeated_rows_do_not_flatter_the_error():
     assert often.error["y"] == pytest.approx(once.error["y"])
 
 
+def test_rows_that_nearly_repeat_do_not_flatter_the_error():
+    model = model_of(lambda a, b: np.sin(9 * a * b), SQUARE)
+    ratios = []
+    for seed in range(5):
+        points = draws(model, 14, seed)
+        table = table_of(model, np.vstack([points, points.round(6)]))
+        surrogate = uq.fit(table, SQUARE, method="omp")
+        ratios.append(surrogate.error["y"] / true_error(surrogate, model))
+    assert 0.5 < np.median(ratios) < 2
+
+
+def test_runs_crowded_where_the_model_is_easy_do_not_flatter_the_error():
+    model = model_of(lambda a, b: np.abs(a + b - 1.4), SQUARE)
+    even = stats.qmc.Sobol(2, rng=0).random(64)
+    points = np.vstack([even, 0.2 + 0.05 * draws(model, 600)])
+    surrogate = uq.fit(table_of(model, points), SQUARE, method="omp")
+    fresh = draws(model, 2000, seed=9)
+    misses = surrogate.evaluate(fresh) - model.evaluate(fresh)
+    assert 0.5 < surrogate.error_sd(FIRST) / np.sqrt(np.mean(misses**2)) < 2
+
+
+def test_eight_runs_of_a_plane_give_the_plane():
+    model = model_of(lambda a, b: 2 * a + b, SQUARE)
+    assert true_error(uq.train(model, 8), model) < 1e-12
+
+
+@pytest.mark.parametrize("seed", [3, 4, 5])
+def test_a_fit_does_not_run_away_in_heavy_tails_that_its_runs_never_reach(seed):
+    law = stats.t(3)
+    model = model_of(lambda a, b: a + np.sin(b), {"a": law, "b": law})
+    points = law.ppf(stats.qmc.LatinHypercube(2, rng=seed).random(50))
+    surrogate = uq.fit(table_of(model, points), model.initial)
+    assert true_error(surrogate, model, draws(model, 50_000)) < 0.5
+
+
 def test_a_grid_with_few_levels_admits_its_error_between_them():
     model = model_of(lambda a, b: np.sin(5 * a) * np.exp(b), SQUARE)
     grid = np.array([(a, b) for a in (0, 0.5, 1) for b in np.linspace(0, 1, 30)])

@@ -77,8 +77,8 @@ def test_too_few_good_runs_are_refused_with_the_first_error():
 
 
 def test_training_goes_on_after_a_batch_in_which_every_run_fails():
-    # The 33rd point alone is new in the second round.
-    last = uq.train(numbered(lambda x: x[0], 1), 33).history.points[-1, 0]
-    model = numbered(lambda x: np.where(x[0] == last, np.nan, np.abs(x[0] - 0.5)), 1)
-    with pytest.warns(UserWarning, match="After 33 runs"):
-        assert uq.train(model, budget=33, method="omp").failures.index.tolist() == [32]
+    # Only the first round's points work, so every later batch fails whole.
+    first = uq.train(numbered(lambda x: x[0], 1), 32).history.points[:, 0]
+    model = numbered(lambda x: np.where(np.isin(x[0], first), np.abs(x[0] - 0.5), np.nan), 1)
+    with pytest.warns(UserWarning, match="After 41 runs"):
+        assert uq.train(model, budget=41, method="omp").failures.index.tolist() == [*range(32, 41)]

@@ -32,20 +32,28 @@ def test_numbers_held_as_text_or_nullable_are_read_and_the_table_is_left_alone()
     pd.testing.assert_frame_equal(table, before)
 
 
+def test_columns_that_label_the_runs_are_left_out_and_named():
+    labels = {"Run ID": range(200), "status": "ok", "day": pd.Timestamp("2024-05-01")}
+    surrogate = uq.fit(TABLE.assign(**labels, count=3), SQUARE)
+    assert list(surrogate.error) == ["y", "count"]
+    assert 'as labels: "Run ID", "status", "day"' in repr(surrogate)
+
+
 @pytest.mark.parametrize(
     ("table", "message"),
     [
         (TABLE.to_numpy(), "must be a pandas DataFrame"),
         (TABLE.drop(columns="b"), 'no column for "b"'),
-        (TABLE.drop(columns="y"), "only inputs"),
+        (TABLE.drop(columns="y"), "no numbers but the inputs"),
         (TABLE[["a", "b", "y", "y"]], 'more than one column named "y"'),
-        (TABLE.assign(note="fine"), "Row 0: \"note\" is 'fine'"),
+        (TABLE.assign(z="0,95"), "Row 0: \"z\" is '0,95'"),
+        (pd.concat([TABLE.assign(a=0.5), TABLE.assign(b=0.3)]), 'both "a" from 0.5 and "b" from'),
         (TABLE.assign(z=np.nan), '"z" has no finite value'),
         (TABLE.assign(**{"u[1]": 1.0}), r"count from u\[0\]"),
         (TABLE.assign(a=TABLE["a"].mask(TABLE.index == 5)), 'Row 5: "a" is nan'),
         (TABLE.assign(a=TABLE["a"] * 1000), r'Row 0: "a" is .* outside .* 0 to 1'),
         (TABLE.assign(a=0.5), 'Every run has "a" = 0.5'),
-        (TABLE[:3], "number of runs must be .* from 4"),
+        (TABLE[:3], "has 3 runs, and it takes 4"),
         (TABLE.loc[TABLE.index.repeat(501)], "to 100,000"),
         (TABLE[TABLE["a"] < 0.5], r'"a" only from .* 5\d% of its distribution'),
         (TABLE[(TABLE["a"] - 0.5).abs() > 0.15], 'No run has "a" between 0.3'),

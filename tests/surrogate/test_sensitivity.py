@@ -18,6 +18,13 @@ def test_ishigamis_indices_are_the_published_closed_forms():
     assert surrogate.interactions("y").index[0] == ("x0", "x2")
 
 
+def test_the_indices_of_a_lognormal_output_are_the_closed_forms():
+    model = model_of(lambda a, b: np.exp(1.2 * a + 0.8 * b), dict.fromkeys("ab", stats.norm()))
+    first = np.expm1([1.44, 0.64]) / np.expm1(2.08)
+    expected = np.column_stack([first, 1 - first[::-1]])
+    assert uq.train(model, 24).sobol("y").to_numpy() == pytest.approx(expected, abs=0.004)
+
+
 def test_a_weighted_sum_of_ten_inputs_has_squared_weights_as_indices():
     weights = np.arange(1, 11)
     surrogate = uq.train(numbered(lambda x: weights @ x, 10), order=2)

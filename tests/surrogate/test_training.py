@@ -18,7 +18,7 @@ def test_a_bar_is_trained_to_the_tolerance_in_the_first_round():
     initial = {"E": stats.uniform(180e9, 30e9), "nu": stats.uniform(0.25, 0.1)}
     model = uq.Model(bar, initial, parallel=False)
     surrogate = uq.train(model)
-    assert (surrogate.converged, surrogate.runs) == (True, 32)
+    assert (surrogate.converged, surrogate.runs) == (True, 32 + 8)
     assert true_error(surrogate, model) < 1e-5
 
 
@@ -30,6 +30,19 @@ def test_runs_are_added_until_the_tolerance_is_met_and_none_is_repeated():
     surrogate = uq.train(model, tolerance=1e-3)
     assert 32 < surrogate.runs == len(seen) == len(set(seen)) < 256
     assert true_error(surrogate, WAVY) < 1e-3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_stop_that_the_first_round_misses_is_found_at_the_extremes(seed):
+    model = numbered(lambda x: np.minimum(x.sum(axis=0), 2.7), 3)  # 0.45% of the cube
+    with pytest.warns(UserWarning, match="above the tolerance"):
+        surrogate = uq.train(model, budget=56, seed=seed, method="omp")
+    assert surrogate.error["y"] > true_error(surrogate, model) / 3
+
+
+def test_a_rare_case_that_the_first_round_misses_is_found():
+    model = model_of(lambda a, b: 10 * a + b, {"a": stats.bernoulli(0.01), "b": UNIT})
+    assert uq.train(model).sd["y"] == pytest.approx(np.sqrt(0.99 + 1 / 12))
 
 
 def test_a_spent_budget_is_said_plainly():

@@ -13,11 +13,12 @@ from uqpop.files import Record
 from uqpop.models import Initial, Layout, Model
 from uqpop.surrogate.accuracy import measure_accuracy, relative_errors, root_mean_square
 from uqpop.surrogate.axes import MOST_DEGREE
-from uqpop.surrogate.design import Sampling
+from uqpop.surrogate.contest import Data, make_folds
+from uqpop.surrogate.design import Sampling, widened_sobol
 from uqpop.surrogate.domain import Domain
 from uqpop.surrogate.failures import failed_regions, quantiles
-from uqpop.surrogate.response import Response, column_spreads, learn
-from uqpop.surrogate.selection import Selector, Settings, held_out, make_folds, one_sign
+from uqpop.surrogate.response import Response, column_spreads
+from uqpop.surrogate.selection import Selector, Settings, one_sign
 from uqpop.surrogate.surrogate import History, Surrogate
 from uqpop.version import __version__
 
@@ -35,6 +36,8 @@ MOST_KERNEL_RUNS = 4000
 MOST_VALUES = 100_000_000
 # A grid's error between its levels shows only when a whole level is held out.
 MOST_GRID_LEVELS, LEVELS_HELD_OUT = 12, 3
+# Fits are compared at this many points, which reach well past the runs into each tail.
+FRESH_POINTS = 1024
 
 
 def read_settings(method: str, transform: str, order: int | None, inputs: Initial) -> Settings:
@@ -84,24 +87,26 @@ class Builder:
             return self._build(runs, sampling, hopeless)
 
     def _build(self, runs: "Runs", sampling: Sampling, hopeless: float) -> Surrogate:
-        good, groups = self._usable(runs)
+        good, groups = self._usable(runs, sampling)
         points, values = runs.points[good], runs.values[good]
         folds = make_folds(groups, generator(self.seed))
         rows = np.concatenate(folds)
-        predicted, between = np.empty((len(rows), runs.layout.width)), np.zeros(runs.layout.width)
+        predicted, least = np.empty((len(rows), runs.layout.width)), np.zeros(runs.layout.width)
+        domain = self.domain(runs)
+        fresh, weights = self._fresh_points(domain, points)
         responses, levels = {}, _grid_levels(points, self.inputs)
         for name, span in runs.layout.spans.items():
             output, coarse = values[:, span], self._coarse_response(name, runs.layout)
             if self.settings.transform == "log" and not one_sign(output):
                 raise UqpopError(f'"{name}" reaches or crosses zero, so it has no logarithm.')
-            recipe, predicted[:, span] = self.selector.select(
-                points, output, coarse, folds, hopeless
-            )
-            responses[name] = learn(recipe, points, output, coarse)
+            data = Data(points, output, coarse, fresh, weights)
+            choice = self.selector.select(data, folds, hopeless)
+            responses[name], predicted[:, span] = choice.response, choice.predicted
+            least[span] = choice.swing
             for grid in levels:
-                misses = [held_out(recipe, points, output, coarse, at) - output[at] for at in grid]
-                between[span] = np.maximum(between[span], root_mean_square(np.vstack(misses)))
-        return self.finish(runs, sampling, responses, good[rows], predicted, between)
+                misses = data.held_out(choice.recipe, grid) - output[np.concatenate(grid)]
+                least[span] = np.maximum(least[span], root_mean_square(misses))
+        return self.finish(runs, sampling, responses, good[rows], predicted, domain, least)
 
     def finish(
         self,
@@ -110,10 +115,11 @@ class Builder:
         responses: dict[str, Response],
         rows: IntArray,
         predicted: FloatArray,
+        domain: Domain,
         least_error: FloatArray | float = 0.0,
     ) -> Surrogate:
         """The surrogate with these responses, whose held-out predictions of `rows` are given."""
-        failed = np.isin(np.arange(len(runs.points)), list(runs.errors))
+        failed = runs.failed
         actual, layout, errors = runs.values[rows], runs.layout, {}
         spreads = column_spreads(
             runs.values[~failed], (sampling.weights * ~sampling.focused)[~failed] + 1e-300
@@ -132,13 +138,19 @@ class Builder:
             self._provenance(),
         )
         accuracy = measure_accuracy(rows, actual, predicted, rmse, layout)
-        domain = self._domain(runs.points, failed)
         named = self.model.initial, self.model.conditions, self.model.units
         return Surrogate(*named, layout, responses, accuracy, domain, history)
 
-    def _usable(self, runs: "Runs") -> tuple[IntArray, IntArray]:
+    def _fresh_points(self, domain: Domain, run: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Weighted points that stand for the trusted distribution; the runs, if that is tiny."""
+        points, weights = widened_sobol(self.inputs, FRESH_POINTS, self.seed)
+        if not (known := domain.trusted(points)).any():
+            return run, np.full(len(run), 1 / len(run))
+        return points[known], weights[known] / weights[known].sum()
+
+    def _usable(self, runs: "Runs", sampling: Sampling) -> tuple[IntArray, IntArray]:
         """The rows to fit, and a label for each that rows at the same point share."""
-        good = np.delete(np.arange(len(runs.points)), list(runs.errors))
+        good = np.flatnonzero(~runs.failed)
         _, first, groups = np.unique(
             runs.points[good], axis=0, return_index=True, return_inverse=True
         )
@@ -148,6 +160,9 @@ class Builder:
             new = (runs.values[good] != runs.values[good[first[groups]]]).any(axis=1)
             new[first] = True
             good, groups = good[new], groups[new]
+        if sampling.places is not None and not self.inputs.discrete.all():
+            labels, merged = np.unique(sampling.places[good], return_inverse=True)
+            groups = merged if len(labels) < len(first) else groups
         if (count := len(set(groups.tolist()))) < LEAST_RUNS:
             cause = f" The first failure: {next(iter(runs.errors.values()))}" if runs.errors else ""
             raise UqpopError(
@@ -166,7 +181,9 @@ class Builder:
             )
         return self.coarse.responses[name]
 
-    def _domain(self, points: FloatArray, failed: BoolArray) -> Domain:
+    def domain(self, runs: "Runs") -> Domain:
+        """Where a surrogate of these runs may be believed."""
+        points, failed = runs.points, runs.failed
         regions = failed_regions(quantiles(self.inputs, points), failed) if failed.any() else []
         low, high = self.trained
         if self.coarse is not None:

@@ -6,11 +6,13 @@ Held-out runs say nothing about a region that no run visits, so a large one is r
 import numpy as np
 from scipy import special, stats
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from uqpop.arrays import FloatArray, generator, sobol_normal
 from uqpop.errors import UqpopError
 from uqpop.models import Initial
 from uqpop.surrogate.building import grid_inputs
+from uqpop.surrogate.design import Sampling
 from uqpop.surrogate.failures import quantiles
 
 # An unvisited share of the initial distribution above this is refused; a smaller end is cut off.
@@ -21,7 +23,11 @@ GAP_LEVEL = 1e-4
 STRONG_CORRELATION = 0.6
 # A hole is this many times as wide as the widest that shuffling the runs' values leaves.
 HOLE = 1.5
-MOST_RUNS_COMPARED, PROBES = 2000, 512
+MOST_RUNS_COMPARED, PROBES, DRAWS = 2000, 512, 4096
+# Crowding is judged in this many cells of the initial distribution.
+CELLS = 64
+# Runs closer than this share of an even design's spacing are at one place.
+SAME_PLACE = 0.05
 _REMEDY = "Add runs there, or narrow `initial` to what the runs cover."
 
 
@@ -55,9 +61,32 @@ def trained_range(inputs: Initial, points: FloatArray) -> tuple[FloatArray, Floa
             )
     if len(inputs) > 1:
         some = generator(0).permutation(cube)[:MOST_RUNS_COMPARED]
+        _require_joint_changes(inputs, points)
         _require_independence(inputs, some)
         _require_no_holes(inputs, some)
     return low, high
+
+
+def table_sampling(inputs: Initial, points: FloatArray) -> Sampling:
+    """Weights that undo any crowding of these runs, and labels for those that nearly coincide.
+
+    Either would flatter the error: a held-out run is easy to predict from a close neighbour.
+    """
+    distinct, rows = np.unique(points, axis=0, return_inverse=True)
+    cube, draws = quantiles(inputs, distinct), quantiles(inputs, _draws(inputs))
+    cells, drawn = (cdist(part, draws[:CELLS]).argmin(axis=1) for part in (cube, draws))
+    counts = np.bincount(cells)[cells]
+    expected = len(cube) * (np.bincount(drawn, minlength=CELLS)[cells] + 1) / len(draws)
+    crowded = stats.poisson.sf(counts - 1, expected) < GAP_LEVEL / CELLS
+    weights = np.where(crowded, expected / counts, 1.0)
+    width = SAME_PLACE * len(cube) ** (-1 / len(inputs))
+    # The offset keeps round numbers, which tables favour, off the edges of the boxes.
+    places = np.unique(np.floor(cube / width + 1 / np.pi), axis=0, return_inverse=True)[1]
+    return Sampling(weights[rows], np.zeros(len(points), bool), places[rows])
+
+
+def _draws(inputs: Initial) -> FloatArray:
+    return inputs.from_scores(sobol_normal(DRAWS, len(inputs), generator(0)))
 
 
 def _missed_by_chance(runs: int, places: int) -> float:
@@ -66,9 +95,23 @@ def _missed_by_chance(runs: int, places: int) -> float:
 
 
 def _discrete_ends(inputs: Initial, points: FloatArray, column: int) -> FloatArray:
-    sample = inputs.from_scores(sobol_normal(4096, len(inputs), generator(0)))[:, column]
-    values = points[:, column]
+    sample, values = _draws(inputs)[:, column], points[:, column]
     return np.array([np.mean(sample < values.min()), np.mean(sample > values.max())])
+
+
+def _require_joint_changes(inputs: Initial, points: FloatArray) -> None:
+    """Refuse a study of one input at a time, which shows no interaction and no error either."""
+    usual = stats.mode(points).mode
+    sample = _draws(inputs)
+    changed, expected = (points != usual).astype(float), (sample != usual).astype(float)
+    shares = expected.T @ expected / len(sample)
+    large = max(LARGE_GAP, _missed_by_chance(len(points), len(inputs) ** 2))
+    if len(pairs := np.argwhere((changed.T @ changed == 0) & (shares > large))):
+        one, other = (f'"{inputs.names[i]}" from {usual[i]:.6g}' for i in pairs[0])
+        raise UqpopError(
+            f"No run changes both {one} and {other}, so nothing shows how they act together. "
+            "Add runs that vary the inputs at once, as a Latin hypercube does."
+        )
 
 
 def _require_independence(inputs: Initial, cube: FloatArray) -> None:

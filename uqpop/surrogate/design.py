@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from uqpop.arrays import BoolArray, FloatArray, generator, sobol_normal
+from uqpop.arrays import BoolArray, FloatArray, IntArray, generator, sobol_normal
 from uqpop.errors import UqpopError, quoted
 from uqpop.models import Initial
 
@@ -19,23 +19,24 @@ EVEN_START = 32
 
 @dataclass(frozen=True)
 class Sampling:
-    """How some points were drawn. Both arrays have shape (points,)."""
+    """How some points were drawn. The arrays have shape (points,)."""
 
     weights: FloatArray  # what makes them stand for the distribution that they were drawn for
     focused: BoolArray  # whether that is a focus, and not the initial distribution
+    places: IntArray | None = None  # labels shared by points so close that they count as one
 
-    @classmethod
-    def plain(cls, count: int) -> "Sampling":
-        """Points that follow the initial distribution."""
-        return cls(np.ones(count), np.zeros(count, bool))
+
+def widened(inputs: Initial, scores: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Scores, shape (..., inputs), stretched in unbounded inputs, and their log weights."""
+    unbounded = ~np.isfinite([inputs.low, inputs.high]).all(axis=0)
+    stretch = 1 + unbounded * WIDENING / np.sqrt(unbounded.sum() or 1)
+    return scores * stretch, scores**2 @ (1 - stretch**2) / 2
 
 
 def widened_sobol(inputs: Initial, count: int, seed: int) -> tuple[FloatArray, FloatArray]:
     """Scrambled Sobol points that reach further into unbounded tails, and importance weights."""
-    unbounded = ~np.isfinite([inputs.low, inputs.high]).all(axis=0)
-    stretch = 1 + unbounded * WIDENING / np.sqrt(unbounded.sum() or 1)
-    scores = sobol_normal(count, len(inputs), generator(seed))
-    return inputs.from_scores(scores * stretch), np.exp(scores**2 @ (1 - stretch**2) / 2)
+    scores, logs = widened(inputs, sobol_normal(count, len(inputs), generator(seed)))
+    return inputs.from_scores(scores), np.exp(logs)
 
 
 class Design:

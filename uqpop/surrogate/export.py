@@ -1,11 +1,13 @@
 """A response as a chaospy polynomial."""
 
+from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from uqpop.arrays import FloatArray, generator, sobol_normal
-from uqpop.errors import UqpopError
+from uqpop.errors import UqpopError, require_known
 from uqpop.models import Initial
 from uqpop.surrogate.axes import MOST_DEGREE, Axis, Coordinates, value_axes
 from uqpop.surrogate.expansion import Expansion
@@ -17,11 +19,16 @@ EXPORT_TOLERANCE = 1e-6
 
 
 def to_chaospy(
-    response: Response, inputs: Initial, error: float, centre: FloatArray, scale: FloatArray
+    response: Response,
+    inputs: Initial,
+    error: float,
+    centres: Mapping[str, float] | None,
+    scales: Mapping[str, float] | None,
 ) -> Any:
     """One polynomial per column, in the variables q = (input − centre) / scale."""
     import chaospy
 
+    centre, scale = _by_input(centres, "centre", inputs, 0), _by_input(scales, "scale", inputs, 1)
     scores = sobol_normal(REFIT_SAMPLES + CHECK_SAMPLES, len(inputs), generator(0))
     points, fresh = np.split(inputs.from_scores(scores), [REFIT_SAMPLES])
     expansion, truth = _in_values(response, inputs, points), response(fresh)
@@ -46,6 +53,16 @@ def to_chaospy(
         )
     names = tuple(f"q{column}" for column in range(len(inputs)))
     return chaospy.polynomial_from_attributes(powers, list(coefficients), names, retain_names=True)
+
+
+def _by_input(
+    given: Mapping[str, float] | None, argument: str, inputs: Initial, default: float
+) -> FloatArray:
+    given = {} if given is None else given
+    if not isinstance(given, Mapping) or not all(isinstance(v, Real) for v in given.values()):
+        raise UqpopError(f"{argument} must map inputs to numbers, not {given!r:.80}.")
+    require_known(given, inputs.names, "parameter")
+    return np.array([given.get(name, default) for name in inputs.names], float)
 
 
 def _in_values(response: Response, inputs: Initial, points: FloatArray) -> Expansion:

@@ -10,14 +10,24 @@ import pandas as pd
 
 from uqpop.arrays import FloatArray, Seed
 from uqpop.errors import UqpopError, quoted
-from uqpop.models import Initial, Layout, Model
-from uqpop.surrogate.building import Builder, read_settings, require_size, with_provenance
-from uqpop.surrogate.coverage import trained_range
-from uqpop.surrogate.design import Sampling
+from uqpop.models import Initial, Layout, Model, Runs
+from uqpop.surrogate.building import (
+    LEAST_RUNS,
+    Builder,
+    read_settings,
+    require_size,
+    with_provenance,
+)
+from uqpop.surrogate.coverage import table_sampling, trained_range
 from uqpop.surrogate.surrogate import Surrogate
 
 # A value written with few digits may pass its bound by this share of the runs' range.
 ROUNDED_BOUND = 1e-3
+_ROW_NUMBER = re.compile(
+    r"(run|case|sample|job|eval)?[ _]?(id|no\.?|number|index)?|unnamed: 0", re.I
+)
+# Text that starts like this may be a number gone wrong, such as "0,95" or "5 mm"; a date is not.
+_NUMERIC = re.compile(r"\s*(?!\d{4}-\d\d-\d\d)[-+−<>.,]*\d")
 _ELEMENT = re.compile(r"(.+)\[(\d+(?:, ?\d+)*)\]")
 
 
@@ -35,14 +45,13 @@ def fit(
 ) -> Surrogate:
     """The surrogate of the runs in `table`, one row each.
 
-    Every column that is not named in `initial` or `conditions` is an output, and the columns
-    `u[0]`, `u[1]`, ... form a curve `u`. A row with an empty or infinite output is a failed run.
+    Every column of numbers that is not named in `initial` or `conditions` is an output, and the
+    columns `u[0]`, `u[1]`, ... form a curve `u`. Columns of words, dates or run numbers are left
+    out. A row with an empty or infinite output is a failed run.
     `method` is "auto", "least_squares", "ridge", "omp", "lars", "bcs" or "gaussian_process";
     `transform` is "auto", "none" or "log"; `order` caps the total degree. `coarse` is the surrogate
     of a cheaper version of the model, which these runs correct. `seed` deals the runs into folds.
     """
-    from uqpop.models.runner import Runs
-
     model = Model(lambda **_: {}, initial, conditions=conditions, units=units)
     settings = read_settings(method, transform, order, model.inputs)
     if method == "projection":
@@ -50,9 +59,16 @@ def fit(
     if not isinstance(table, pd.DataFrame):
         raise UqpopError(f"The runs must be a pandas DataFrame, not a {type(table).__name__}.")
     table = table.dropna(how="all")
-    layout, outputs = _outputs(table, model.inputs.names)
+    names = model.inputs.names
+    labels = [name for name, cells in table.items() if name not in names and _is_label(name, cells)]
+    layout, outputs = _outputs(table, names, labels)
+    if len(table) < LEAST_RUNS:
+        raise UqpopError(
+            f"The table has {len(table)} runs, and it takes {LEAST_RUNS} to measure a surrogate's "
+            "error. Add more."
+        )
     require_size(len(table), layout.width, settings)
-    points, values = _numbers(table, list(model.inputs.names)), _numbers(table, outputs)
+    points, values = _numbers(table, list(names)), _numbers(table, outputs)
     _require_inside(points, model.inputs, table.index)
     finite, errors = np.isfinite(values), {}
     if len(empty := np.flatnonzero(~finite.any(axis=0))):
@@ -61,11 +77,25 @@ def fit(
         column = int(finite[row].argmin())
         errors[row] = f'Row {table.index[row]}: "{outputs[column]}" is {values[row, column]}.'
     builder = Builder(model, settings, coarse, seed, trained_range(model.inputs, points))
-    surrogate = builder.build(Runs(points, values, errors, layout, 0), Sampling.plain(len(points)))
-    return with_provenance(surrogate, source="table")
+    runs = Runs(points, values, errors, layout, 0)
+    surrogate = builder.build(runs, table_sampling(model.inputs, points))
+    return with_provenance(surrogate, source="table", left_out=list(map(str, labels)))
 
 
-def _outputs(table: pd.DataFrame, inputs: tuple[str, ...]) -> tuple[Layout, list[Any]]:
+def _is_label(name: Any, cells: pd.Series) -> bool:
+    """Whether a column describes the runs, as their number, date or a remark does."""
+    if cells.dtype.kind in "fb":
+        return False
+    if cells.dtype.kind in "iu":
+        return cells.is_unique and _ROW_NUMBER.fullmatch(str(name).strip()) is not None
+    filled = cells.dropna()
+    words = (isinstance(cell, str) and not _NUMERIC.match(cell) for cell in filled)
+    return cells.dtype.kind == "M" or (len(filled) > 0 and all(words))
+
+
+def _outputs(
+    table: pd.DataFrame, inputs: tuple[str, ...], labels: list[Any]
+) -> tuple[Layout, list[Any]]:
     """The outputs' layout, and the table's columns in its order."""
     if table.columns.has_duplicates:
         twice = table.columns[table.columns.duplicated()]
@@ -75,13 +105,13 @@ def _outputs(table: pd.DataFrame, inputs: tuple[str, ...]) -> tuple[Layout, list
             f"The table has no column for {quoted(missing)}. It has {quoted(table.columns)}."
         )
     elements: dict[str, dict[tuple[int, ...], Any]] = {}
-    for column in table.columns.drop(list(inputs)):
+    for column in table.columns.drop([*inputs, *labels]):
         match = _ELEMENT.fullmatch(str(column))
         name = match[1] if match else str(column)
         index = tuple(map(int, match[2].split(","))) if match else ()
         elements.setdefault(name, {})[index] = column
     if not elements:
-        raise UqpopError("The table has only inputs. Add a column for each output.")
+        raise UqpopError("The table has no numbers but the inputs. Add a column for each output.")
     shapes = {}
     for name, found in elements.items():
         shapes[name] = tuple(max(along) + 1 for along in zip(*found, strict=False))
@@ -94,12 +124,12 @@ def _outputs(table: pd.DataFrame, inputs: tuple[str, ...]) -> tuple[Layout, list
 
 
 def _numbers(table: pd.DataFrame, columns: list[Any]) -> FloatArray:
-    part = table[columns]
+    part = table[columns].copy()
     for name, kind in part.dtypes.items():
         if kind.kind in "fiub":
             continue
         cells = part[name].astype(object)
-        part = part.assign(**{str(name): pd.to_numeric(cells, errors="coerce")})
+        part[name] = pd.to_numeric(cells, errors="coerce")
         if kind.kind == "c" or (wrong := (part[name].isna() & cells.notna()).to_numpy()).any():
             row = 0 if kind.kind == "c" else int(wrong.argmax())
             raise UqpopError(
@@ -113,12 +143,16 @@ def _require_inside(points: FloatArray, inputs: Initial, index: pd.Index) -> Non
     for values, name, low, high in zip(
         points.T, inputs.names, inputs.low, inputs.high, strict=True
     ):
-        finite = np.isfinite(values)
-        slack = ROUNDED_BOUND * np.ptp(values) if finite.all() else 0.0
-        inside = finite & (values >= low - slack) & (values <= high + slack)
-        if not inside.all():
-            row = int(inside.argmin())
+        if not (finite := np.isfinite(values)).all():
+            row = int(finite.argmin())
+            raise UqpopError(
+                f'Row {index[row]}: "{name}" is {values[row]}. Fill it in, or drop the row.'
+            )
+        slack = ROUNDED_BOUND * np.ptp(values)
+        if (outside := (values < low - slack) | (values > high + slack)).any():
+            row = int(outside.argmax())
             raise UqpopError(
                 f'Row {index[row]}: "{name}" is {values[row]:.6g}, outside its distribution\'s '
-                f"range, {low:.6g} to {high:.6g}. Check its units, widen it or drop the row."
+                f"range, {low:.6g} to {high:.6g} ({outside.sum():,} of {len(values):,} rows are). "
+                "Check its units, widen the range or drop those rows."
             )

@@ -80,7 +80,8 @@ def _project(
     # The nodes follow no distribution, so they say nothing of the outputs' spread.
     weights = np.r_[sampling.weights, np.zeros(len(runs.points) - CHECK_RUNS)]
     sampling = Sampling(weights, np.zeros(len(weights), bool))
-    return builder.finish(runs, sampling, responses, np.arange(CHECK_RUNS), predicted)
+    rows = np.arange(CHECK_RUNS)
+    return builder.finish(runs, sampling, responses, rows, predicted, builder.domain(runs))
 
 
 def _sparse_nodes(inputs: int, order: int) -> int:

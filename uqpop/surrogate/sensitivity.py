@@ -4,19 +4,23 @@ A plain orthonormal expansion gives them exactly, from its coefficients. Any oth
 sampled, by quasi-Monte Carlo: its own coefficients describe a logarithm or a kernel instead.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
 from uqpop.arrays import BoolArray, FloatArray, generator, sobol_normal
 from uqpop.models import Initial
 from uqpop.surrogate.accuracy import root_mean_square
-from uqpop.surrogate.design import widened_sobol
+from uqpop.surrogate.design import widened, widened_sobol
 from uqpop.surrogate.domain import Domain
 from uqpop.surrogate.expansion import Expansion
 from uqpop.surrogate.response import Response, column_scales
 
-MOMENT_SAMPLES, INDEX_SAMPLES = 2**16, 2**14
+MOMENT_SAMPLES, INDEX_SAMPLES = 2**16, 2**13
+# Batches of samples are added until every index has this standard error, up to this many.
+INDEX_ERROR, MOST_BATCHES = 1e-3, 64
 # Fields get fewer samples, down to this many, to stay within about this many values.
 LEAST_SAMPLES, MOST_SAMPLED_VALUES = 2**11, 2**27
 # A field's indices are sampled on this many of its columns.
@@ -117,28 +121,52 @@ def indices(response: Response, inputs: Initial) -> Indices:
 
 
 def _sampled_indices(response: Response, inputs: Initial) -> Indices:
-    """Pick-freeze estimates (Saltelli, 2002; Jansen, 1999), from samples A and B both ways."""
+    """Pick-freeze estimates, from further batches of samples until they settle."""
     width, blocks = len(response.offset), len(inputs.blocks)
     count = int(np.clip(2**22 >> (width * blocks).bit_length(), LEAST_SAMPLES, INDEX_SAMPLES))
-    halves = np.hsplit(sobol_normal(count, 2 * len(inputs), generator(0)), 2)
-    a, b = (inputs.from_scores(scores) for scores in halves)
-    base, donor = np.vstack([a, b]), np.vstack([b, a])
-    values = response(base)
+    values = response(widened_sobol(inputs, LEAST_SAMPLES, 0)[0])
     if not np.isfinite(column_scales(values)).any():
         return Indices(np.zeros(blocks), np.zeros(blocks), np.zeros((blocks, blocks)))
-    centre = values.mean(axis=0)
-    size = np.abs(values - centre).max()
-    plain = ((values - centre) / size).ravel()
-    changes = np.empty((blocks, len(plain)))
+    size = np.abs(values - values[0]).max()
+    batches: list[tuple[float, FloatArray, FloatArray]] = []
+    most = np.clip(
+        MOST_SAMPLED_VALUES // (2 * count * blocks * max(width, blocks)), 1, MOST_BATCHES
+    )
+    for seed in range(most):
+        batches.append(_pick_freeze(lambda at: response(at) / size, inputs, count, seed))
+        variances, totals, pairs = map(np.array, zip(*batches, strict=True))
+        parts = np.hstack([totals, pairs.diagonal(axis1=1, axis2=2)])
+        scatter = (parts / variances[:, None]).std(axis=0).max()
+        if seed and scatter < INDEX_ERROR * np.sqrt(seed):
+            break
+    total, products = (totals.sum(axis=0) / variances.sum()).clip(0, 1), pairs.sum(axis=0)
+    products /= variances.sum()
+    # Products of differences vanish with the effect, so small indices stay precise.
+    first = np.clip(-products.diagonal() / 2, 0, total)
+    second = products.clip(0, np.minimum.outer(total, total))
+    np.fill_diagonal(second, 0.0)
+    return Indices(first, total, second)
+
+
+def _pick_freeze(
+    function: Callable[[FloatArray], FloatArray], inputs: Initial, count: int, seed: int
+) -> tuple[float, FloatArray, FloatArray]:
+    """Sums for the variance, the total effects and the products of changes by pairs of blocks.
+
+    Samples A and B serve both ways (Saltelli, 2002; Jansen, 1999). They reach wide into unbounded
+    tails, where a skewed output has its variance, and are weighted back.
+    """
+    halves = np.hsplit(sobol_normal(count, 2 * len(inputs), generator(seed)), 2)
+    scores, logs = widened(inputs, np.stack(halves))
+    a, b = map(inputs.from_scores, scores)
+    base, donor = np.vstack([a, b]), np.vstack([b, a])
+    weights = special.softmax(np.tile(logs.sum(axis=0), 2))
+    values, roots = function(base), np.sqrt(weights)[:, None]
+    plain = ((values - weights @ values) * roots).ravel()
+    changes = np.empty((len(inputs.blocks), len(plain)))
     for change, block in zip(changes, inputs.blocks, strict=True):
         mixed = base.copy()
         mixed[:, block.columns] = donor[:, block.columns]
-        change[:] = ((response(mixed) - values) / size).ravel()
-    variance, half = plain @ plain, len(plain) // 2
-    swapped = np.roll(changes, half, axis=1)
-    total = (changes**2).sum(axis=1) / 2 / variance
-    # Products of differences vanish with the effect, so small indices stay precise.
-    first = np.clip(-(changes * swapped).sum(axis=1) / 2 / variance, 0, total)
-    second = (changes @ swapped.T / variance).clip(0, np.minimum.outer(total, total))
-    np.fill_diagonal(second, 0.0)
-    return Indices(first, total, second)
+        change[:] = ((function(mixed) - values) * roots).ravel()
+    swapped = np.roll(changes, len(plain) // 2, axis=1)
+    return float(plain @ plain), (changes**2).sum(axis=1) / 2, changes @ swapped.T

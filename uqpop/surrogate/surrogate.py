@@ -11,7 +11,7 @@ import pandas as pd
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray
 from uqpop.display import ByName, Printable, number
-from uqpop.errors import UqpopError, require_known
+from uqpop.errors import UqpopError, quoted
 from uqpop.files import PathLike, Record, write_archive
 from uqpop.models import Initial, Layout, Model
 from uqpop.surrogate import export, sensitivity
@@ -158,6 +158,8 @@ class Surrogate(Printable, Model):
 
     def _response(self, output: str) -> tuple[str, Response]:
         """The output that this name or column belongs to, and the response of just that."""
+        if not isinstance(output, str):
+            raise UqpopError(f"Give the name of one output or column, not {output!r:.80}.")
         if output in self.responses:
             return output, self.responses[output]
         ((response, source, _),) = self._route(self.layout.locate([output]))
@@ -211,11 +213,8 @@ class Surrogate(Printable, Model):
 
         With `centre` and `scale` by input, the variables are (input − centre) / scale instead.
         """
-        (name, response), names = self._response(output), self.inputs.names
-        require_known([*(centre or {}), *(scale or {})], names, "parameter")
-        centres = np.array([(centre or {}).get(n, 0.0) for n in names], float)
-        scales = np.array([(scale or {}).get(n, 1.0) for n in names], float)
-        polynomial = export.to_chaospy(response, self.inputs, self.error[name], centres, scales)
+        name, response = self._response(output)
+        polynomial = export.to_chaospy(response, self.inputs, self.error[name], centre, scale)
         shape = self.layout.shapes.get(output)
         return polynomial.reshape(shape) if shape else polynomial[0]
 
@@ -254,6 +253,8 @@ class Surrogate(Printable, Model):
         if self.converged is False:
             tolerance = number(self.provenance["tolerance"])
             notes.append(f"The budget ran out before the tolerance of {tolerance} was met.")
+        if labels := self.provenance.get("left_out"):
+            notes.append(f"Left out of the table, as labels: {quoted(labels)}.")
         if errors := self.history.errors:
             notes.append(f"{len(errors):,} runs failed. The first: {next(iter(errors.values()))}")
         notes += [f"Not trusted: {self.domain.describe(r)}." for r in self.domain.regions]

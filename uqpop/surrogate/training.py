@@ -1,7 +1,6 @@
 """Run a model on a design that grows until its surrogate is good enough."""
 
 import warnings
-from collections.abc import Iterator
 from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +21,7 @@ from uqpop.surrogate.building import (
     with_provenance,
 )
 from uqpop.surrogate.design import Design
+from uqpop.surrogate.extremes import extreme_points, with_extremes
 from uqpop.surrogate.projection import projections
 from uqpop.surrogate.surrogate import Surrogate
 
@@ -37,6 +37,8 @@ BUDGET_PER_INPUT, LEAST_BUDGET, MOST_BUDGET = 64, 256, 2048
 RUNS_AFTER_A_FAILURE = 128
 # No slower method closes a gap to the tolerance wider than this, so more runs come first.
 HOPELESS = 10
+# Training ends with up to this many runs at the extremes, and at most one in so many of the budget.
+EXTREME_RUNS, EXTREME_SHARE = 8, 5
 
 
 def train(
@@ -89,14 +91,17 @@ def train(
     builder = Builder(model, settings, coarse, rng)
     runner = _Runner(model, store, options)
     if method == "projection":
-        attempts = projections(builder, runner, design, most, runs is None and order is None)
+        for surrogate in projections(builder, runner, design, most, runs is None and order is None):
+            if _is_good(surrogate, tolerance):
+                break
+    elif runs is None:
+        surrogate = _regressions(builder, runner, design, most, tolerance)
     else:
-        attempts = _regressions(builder, runner, design, most, None if runs else tolerance)
-    for surrogate in attempts:
-        errors = surrogate.focus_error or surrogate.error
-        failures_understood = not surrogate.history.errors or surrogate.runs >= RUNS_AFTER_A_FAILURE
-        if max(errors.values()) <= SAFETY * tolerance and failures_understood:
-            break
+        points, sampling = design.first(most)
+        made = runner(points)
+        require_size(most, made.layout.width, settings)
+        surrogate = builder.build(made, sampling)
+    errors = surrogate.focus_error or surrogate.error
     missed = [name for name, error in errors.items() if error > tolerance]
     if missed and runs is None:
         warnings.warn(
@@ -161,23 +166,35 @@ class _Runner:
 
 
 def _regressions(
-    builder: Builder, runner: _Runner, design: Design, most: int, tolerance: float | None
-) -> Iterator[Surrogate]:
-    """Surrogates from ever more runs, up to `most`; without a tolerance, from `most` at once."""
+    builder: Builder, runner: _Runner, design: Design, most: int, tolerance: float
+) -> Surrogate:
+    """The surrogate from ever more runs, until the tolerance holds at the extremes too."""
     # A coarse model leaves the fine runs little to explain, so they start from fewer.
     count = FIRST_RUNS // 4 if builder.coarse else max(FIRST_RUNS, 2 * len(builder.inputs))
-    adaptive = tolerance is not None
+    spare = min(count // 2, EXTREME_RUNS, most // EXTREME_SHARE)
+    extremes: FloatArray | None = None
     while True:
-        count = min(count, most) if adaptive else most
-        points, sampling = design.first(count)
-        runs = runner(points)
-        if adaptive:
-            most = min(most, MOST_VALUES // runs.layout.width)
-        require_size(count, runs.layout.width, builder.settings)
-        if count >= most or count - len(runs.errors) >= 2 * LEAST_RUNS:
-            yield builder.build(
-                runs, sampling, HOPELESS * tolerance if tolerance and count < most else np.inf
-            )
-        if count >= most:
-            return
+        added = 0 if extremes is None else len(extremes)
+        room = most - (spare if extremes is None else added)
+        points, sampling = design.first(count := min(count, room))
+        runs = runner(points if extremes is None else np.vstack([points, extremes]))
+        require_size(len(runs.points), runs.layout.width, builder.settings)
+        most = min(most, MOST_VALUES // runs.layout.width)
+        last = count >= room
+        if last or (~runs.failed).sum() >= 2 * LEAST_RUNS:
+            hopeless = np.inf if last else HOPELESS * tolerance
+            surrogate = builder.build(runs, with_extremes(sampling, added), hopeless)
+            good = _is_good(surrogate, tolerance)
+            if extremes is not None and (good or last):
+                return surrogate
+            if extremes is None and (good or count * GROWTH >= room):
+                extremes = extreme_points(surrogate, builder.seed, spare)
+            if good:
+                continue
         count = int(count * GROWTH)
+
+
+def _is_good(surrogate: Surrogate, tolerance: float) -> bool:
+    failures_understood = not surrogate.history.errors or surrogate.runs >= RUNS_AFTER_A_FAILURE
+    errors = surrogate.focus_error or surrogate.error
+    return failures_understood and max(errors.values()) <= SAFETY * tolerance

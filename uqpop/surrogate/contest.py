@@ -1,0 +1,165 @@
+"""Judge recipes for one output by runs that each fit never saw, and by how steady it is."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from uqpop.arrays import FloatArray, IntArray
+from uqpop.surrogate.accuracy import root_mean_square
+from uqpop.surrogate.regression import Search
+from uqpop.surrogate.response import Recipe, Response, column_scales, learn
+
+# This many held-out runs fix the error well enough; further folds are not fitted.
+ENOUGH_HELD_OUT = 400
+# Below this relative error, nothing else is worth trying.
+GOOD_ENOUGH = 1e-7
+# A challenger must bring the squared error down to this share, or the difference may be chance.
+CLEAR_WIN = 0.8
+# It is dropped as soon as it trails, or wins as soon as it leads by this factor, on enough runs.
+ROUT, FAIR_TRIAL = 10.0, 24
+# The swing is the median over this many folds: one that lost an outlying run does not decide it.
+SWING_FOLDS = 5
+
+
+def make_folds(groups: IntArray, rng: np.random.Generator) -> list[IntArray]:
+    """The rows to hold out in turn. Rows with the same entry in `groups` leave together.
+
+    Error can fall steeply with the number of runs, so small designs give up few runs at a time.
+    """
+    count = int(groups.max()) + 1
+    folds = min(count, 16 if count <= 128 else 10 if count <= 1000 else 5)
+    fold_of = (rng.permutation(count) % folds)[groups]
+    used = min(folds, -(-ENOUGH_HELD_OUT * folds // count))
+    return [np.flatnonzero(fold_of == fold) for fold in range(used)]
+
+
+@dataclass(frozen=True)
+class Data:
+    """One output's runs, and points with no run that stand for the trusted distribution."""
+
+    points: FloatArray  # shape (runs, inputs)
+    values: FloatArray  # shape (runs, columns)
+    coarse: Response | None
+    fresh: FloatArray  # shape (fresh points, inputs)
+    weights: FloatArray  # of the fresh points, summing to 1
+
+    def restricted(self, columns: IntArray) -> "Data":
+        """The data of these columns alone."""
+        coarse = self.coarse and self.coarse.restricted(columns)
+        return replace(self, values=self.values[:, columns], coarse=coarse)
+
+    def fit(self, recipe: Recipe) -> Response:
+        """The fit to every run."""
+        return learn(recipe, self.points, self.values, self.coarse)
+
+    def without(
+        self, recipe: Recipe, fold: IntArray, searches: list[Search] | None = None
+    ) -> Response:
+        """A fit that starts afresh without the rows in `fold`."""
+        rest = np.delete(self.points, fold, axis=0), np.delete(self.values, fold, axis=0)
+        return learn(recipe, *rest, self.coarse, searches)
+
+    def held_out(self, recipe: Recipe, folds: list[IntArray]) -> FloatArray:
+        """Predictions for the rows of `folds`, each from a fit without its fold."""
+        return np.vstack([self.without(recipe, fold)(self.points[fold]) for fold in folds])
+
+
+@dataclass
+class _Entry:
+    """What is known of one recipe so far. The lists have an item for each fold done."""
+
+    fits: list[Response] = field(default_factory=list)
+    predictions: list[FloatArray] = field(default_factory=list)
+    whole: Response | None = None
+    moves: list[FloatArray] = field(default_factory=list)
+
+
+class Contest:
+    """Recipes challenge the best so far, fold by fold, and stop as soon as the outcome is clear."""
+
+    def __init__(self, first: Recipe, data: Data, folds: list[IntArray]) -> None:
+        self.best, self.data, self.folds = first, data, folds
+        self.scales = column_scales(data.values)
+        self.entries: dict[Recipe, _Entry] = {}
+        self.searches: dict[tuple[Recipe, int], list[Search]] = {}
+        self.seen = np.cumsum([0, *map(len, folds)])
+        self.trial = min(len(folds), int(np.searchsorted(self.seen, FAIR_TRIAL)))
+
+    def losses(self, recipe: Recipe, count: int) -> FloatArray:
+        """The relative squared error, summed over each of the first `count` folds."""
+        entry = self.entries.setdefault(recipe, _Entry())
+        for fold in range(len(entry.fits), count):
+            searches = self.searches.setdefault((replace(recipe, method=""), fold), [])
+            entry.fits.append(self.data.without(recipe, self.folds[fold], searches))
+            entry.predictions.append(entry.fits[-1](self.data.points[self.folds[fold]]))
+        pairs = zip(entry.predictions[:count], self.folds, strict=False)
+        misses = (predicted - self.data.values[fold] for predicted, fold in pairs)
+        with np.errstate(over="ignore"):
+            return np.array([((miss / self.scales) ** 2).mean(axis=1).sum() for miss in misses])
+
+    def whole(self, recipe: Recipe) -> Response:
+        """The recipe's fit to every run."""
+        entry = self.entries[recipe]
+        entry.whole = entry.whole or self.data.fit(recipe)
+        return entry.whole
+
+    def swing(self, recipe: Recipe) -> FloatArray:
+        """How far leaving out a fold usually moves each column, as an RMS over the fresh points.
+
+        Among the runs this is less than the held-out error. Beyond them, where there is no run to
+        hold out, it is the only sign that a polynomial is running away.
+        """
+        entry, fresh = self.entries[recipe], self.data.fresh
+        if waiting := entry.fits[len(entry.moves) : SWING_FOLDS]:
+            values = self.whole(recipe)(fresh)
+            roots = np.sqrt(self.data.weights * len(fresh))[:, None]
+            entry.moves += [root_mean_square((fit(fresh) - values) * roots) for fit in waiting]
+        return np.median(entry.moves, axis=0)
+
+    def _risk(self, recipe: Recipe, count: int) -> float:
+        """The loss over the first `count` folds, or what the swing implies if that is more."""
+        loss = self.losses(recipe, count).sum()
+        with np.errstate(over="ignore"):
+            return max(loss, self.seen[count] * np.mean((self.swing(recipe) / self.scales) ** 2))
+
+    def exceeds(self, error: float) -> bool:
+        """Whether the best recipe's relative error is above this. The first folds may show it."""
+        return any(
+            self._risk(self.best, count) > error**2 * self.seen[count]
+            for count in (self.trial, len(self.folds))
+        )
+
+    def challenge(self, recipe: Recipe, above: float = GOOD_ENOUGH) -> None:
+        """Make `recipe` the best if it clearly is, unless the error is not `above` this."""
+        if recipe == self.best or not self.exceeds(above):
+            return
+        for count in range(self.trial, len(self.folds) + 1):
+            new, old = self.losses(recipe, count).sum(), self._risk(self.best, count)
+            # The fewer folds that are in, the more benefit of the doubt; and the best recipe's
+            # error may lie in a fold that the challenger has yet to reach.
+            usual = count * self.losses(self.best, len(self.entries[self.best].fits)).mean()
+            bar = CLEAR_WIN * max(old, usual) * (1 + 2 / count - 2 / len(self.folds))
+            if not new < bar:
+                return
+            if new * ROUT < old:
+                break
+        if self._risk(recipe, count) < bar:
+            self.best = recipe
+
+    def honest_predictions(self) -> FloatArray:
+        """Held-out predictions that carry no luck of the winner's.
+
+        Each fold is predicted by the finalist that did best on the *other* folds.
+        """
+        count = len(self.folds)
+        self.losses(self.best, count)
+        finalists = [recipe for recipe, entry in self.entries.items() if len(entry.fits) == count]
+        losses = np.array([self.losses(recipe, count) for recipe in finalists])
+        for row, recipe in zip(losses, finalists, strict=True):
+            if self.entries[recipe].moves and np.isfinite(total := row.sum()):
+                row += (self._risk(recipe, count) - total) / count
+        losses[finalists.index(self.best)] *= CLEAR_WIN
+        chosen = [np.delete(losses, fold, axis=1).sum(axis=1).argmin() for fold in range(count)]
+        return np.vstack(
+            [self.entries[finalists[c]].predictions[fold] for fold, c in enumerate(chosen)]
+        )

@@ -1,0 +1,57 @@
+"""Runs where a surrogate is likeliest to be wrong unseen.
+
+A few dozen runs can miss a yield point, a stop, a tail or a rare case altogether, and then
+cross-validation finds no error. Such things lie where an output is largest or smallest, or far from
+every run.
+"""
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from uqpop.arrays import FloatArray, generator, sobol_normal
+from uqpop.surrogate.design import Sampling
+from uqpop.surrogate.response import column_scales
+from uqpop.surrogate.surrogate import Surrogate
+
+# The extremes are those of this many draws, so each stands for one part in so many.
+CANDIDATES = 4096
+# A field's extremes are judged on this many of its columns.
+JUDGED_COLUMNS = 64
+
+
+def extreme_points(surrogate: Surrogate, seed: int, count: int) -> FloatArray:
+    """Up to `count` trusted points not yet run: half at the outputs' ends, the rest remote."""
+    inputs = surrogate.inputs
+    points = inputs.from_scores(sobol_normal(CANDIDATES, len(inputs), generator(seed)))
+    points = points[surrogate.trusted(points)]
+    if not len(points):
+        return points
+    scores = inputs.to_scores(points)
+    gaps = cdist(scores, inputs.to_scores(surrogate.history.points)).min(axis=1)
+    ends = _ends(surrogate, points, count // 2)
+    chosen: list[int] = []
+    while len(chosen) < count and gaps.max() > 0:
+        row = ends.pop(0) if ends else int(gaps.argmax())
+        if gaps[row] > 0:
+            chosen.append(row)
+            gaps = np.minimum(gaps, cdist(scores, scores[[row]])[:, 0])
+    return points[chosen]
+
+
+def _ends(surrogate: Surrogate, points: FloatArray, count: int) -> list[int]:
+    """The rows at which some column is at its highest or lowest, the most outlying first."""
+    columns = np.sort(generator(0).permutation(surrogate.layout.width)[:JUDGED_COLUMNS])
+    values = surrogate.evaluate(points, columns)
+    scales = np.concatenate([column_scales(column[:, None]) for column in values.T])
+    outlying = np.abs(values - np.median(values, axis=0)) / scales
+    rows = np.unique([values.argmax(axis=0), values.argmin(axis=0)])
+    return rows[np.argsort(-outlying[rows].max(axis=1), kind="stable")][:count].tolist()
+
+
+def with_extremes(sampling: Sampling, count: int) -> Sampling:
+    """`sampling`, followed by `count` extremes with the small weight that each deserves."""
+    weight = sampling.weights[~sampling.focused].sum() / CANDIDATES
+    return Sampling(
+        np.r_[sampling.weights, np.full(count, weight)],
+        np.r_[sampling.focused, np.zeros(count, bool)],
+    )
