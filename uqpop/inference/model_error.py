@@ -18,6 +18,9 @@ from uqpop.storable import storable
 # A surrogate's error changes sign several times across each input's range. This is the distance,
 # in normal scores of the conditions, over which it is taken to stay alike.
 CORRELATION_LENGTH = 0.5
+# At one in a thousand, Student's t with 4 degrees of freedom, the usual stand-in for heavy tails,
+# lies this many times as far out as a normal of the same variance.
+TAIL_WIDENING = 1.85
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,17 @@ class ModelError:
     def notes(self) -> list[str]:
         """A line about the learned error, if there is one."""
         return [self.learned.summary] if self.learned else []
+
+    @property
+    def cautious(self) -> "ModelError":
+        """The error to judge by, before an individual is called unlike its population.
+
+        A table shows the size of the model's error, but not its far tail. Were that tail taken as
+        normal, an unusual error would be blamed on the individual's parameters.
+        """
+        if not self.learned:
+            return self
+        return replace(self, learned=replace(self.learned, widening=TAIL_WIDENING))
 
     def beside(self, readings: Sequence[Readings]) -> "ModelError":
         """The error that remains once these readings' own noise is allowed for."""

@@ -31,6 +31,7 @@ class LearnedError:
     variance: FloatArray  # independent between sites
     unstated: FloatArray  # more such variance, which may have been the table's measurement noise
     allowed: FloatArray  # by column, the noise variance already allowed for; NaN if none is
+    widening: float = 1.0  # of the standard deviations
 
     @property
     def summary(self) -> str:
@@ -70,7 +71,11 @@ class LearnedError:
         variance += (weights * (self.mean[:, columns].T - mean[:, None]) ** 2).sum(axis=1)
         variance += (unstated - np.nan_to_num(self.allowed[columns])).clip(0)
         faded = np.sqrt(1 - reach**2) * np.column_stack([mean, slopes])
-        return reach[:, 0] * mean, np.hstack([loadings, faded]), variance
+        return (
+            reach[:, 0] * mean,
+            self.widening * np.hstack([loadings, faded]),
+            self.widening**2 * variance,
+        )
 
     def slopes_at(self, columns: IntArray, settings: FloatArray) -> FloatArray:
         """The slopes on the trend's terms at these sites, shape (sites, terms)."""
