@@ -2,21 +2,36 @@
 
 import numpy as np
 import pandas as pd
-from study import MODEL, NOISE, experiment
+from study import MODEL, NOISE
 
-PRIORS = {"default": {}, "no model error": {"model_error": "never"}}
+import uqpop as uq
 
+POPULATIONS, TESTED = 40, 50
+EARLY, LIFE = ["log_cycles[0]", "log_cycles[1]"], "log_cycles[8]"
 rng = np.random.default_rng(0)
-curves = MODEL(c=rng.normal(-4.1, 0.03, 3000), m=rng.normal(3.2, 0.2, 3000))["log_cycles"]
-table = pd.DataFrame(rng.normal(curves, NOISE["log_cycles"]), columns=list(MODEL.layout.columns))
-for size in 20, 67:
-    for stated in NOISE, None:
-        options = {"population_size": size, "draws": 50, "population_noise": stated}
-        scores = experiment(table, priors=PRIORS, samples=8192, **options).scores
-        default, never = (scores.loc[name] for name in PRIORS)
-        print(
-            f"{size} panels, noise {'stated' if stated else 'not stated'}: "
-            f"{default['held']:.0f} of {default['answered']:.0f} hold, and the intervals are "
-            f"{default['width'] / never['width'] - 1:.1%} wider than with no error learned",
-            flush=True,
-        )
+
+
+def panels(count):
+    """Noisy curves of panels that follow the law."""
+    curves = MODEL(c=rng.normal(-4.1, 0.03, count), m=rng.normal(3.2, 0.2, count))["log_cycles"]
+    return pd.DataFrame(rng.normal(curves, NOISE["log_cycles"]), columns=list(MODEL.layout.columns))
+
+
+def intervals(population, stated, tested, model_error):
+    """The 90% interval of each tested panel's last reading, as (low, high)."""
+    prior = uq.population_prior(MODEL, population, stated, model_error=model_error, samples=2**14)
+    fleet = prior.infer_fleet(tested[EARLY], NOISE, predict=[LIFE], predict_noise=NOISE)
+    return fleet[[f"{LIFE}_low", f"{LIFE}_high"]].to_numpy().T
+
+
+for size, stated in (20, NOISE), (20, None), (67, NOISE), (67, None):
+    held, widths = [], []
+    for _ in range(POPULATIONS):
+        population, tested = panels(size), panels(TESTED)
+        (low, high), plain = (intervals(population, stated, tested, e) for e in ("auto", "never"))
+        held.append(tested[LIFE].between(low, high))
+        widths.append((high - low) / (plain[1] - plain[0]))
+    print(
+        f"{size} panels, noise {'stated' if stated else 'not stated'}: {np.mean(held):.1%} hold; "
+        f"intervals are {np.mean(widths) - 1:.1%} wider than with no error learned"
+    )

@@ -5,10 +5,11 @@ import pytest
 from scipy import stats
 
 import uqpop as uq
-from tests.population.curve_cases import NOISE, decay, sampled_decay, simulate
+from tests.population.curve_cases import LAWS, decay, sampled_decay, simulate
 from uqpop.analysis.scoring import regression, scores
 
-QUICK = {"priors": {"curves": {}}, "samples": 8192}
+NOISE = {"u": 0.1}
+QUICK = {"priors": {"curves": {}}, "samples": 2**15}
 QUESTION = {"given": ["u[0]", "u[1]"], "target": "u[5]"}
 
 
@@ -30,9 +31,9 @@ def test_regression_gives_the_textbook_prediction_interval():
 
 
 def test_under_a_right_model_the_prior_beats_its_parts_and_its_intervals_hold():
-    table, _ = simulate(decay(), 110, 0.05)
-    options = QUESTION | QUICK | {"population_size": 30, "draws": 1}
-    result = uq.cross_validate(decay(), table, {"u": 0.05}, **options).scores
+    table, _ = simulate(decay(), 110, 0.1, LAWS | {"a": stats.norm(1.5, 0.25)})
+    options = QUESTION | QUICK | {"target": "u[2]", "population_size": 30, "draws": 1}
+    result = uq.cross_validate(decay(), table, NOISE, **options).scores
     assert (
         result.loc["curves", "crps"]
         < result.loc[["ordinary Bayes", "population alone"], "crps"].min()

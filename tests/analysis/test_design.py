@@ -77,6 +77,15 @@ def test_a_skewed_output_gains_what_quadrature_says(relative):
     )
 
 
+@pytest.mark.parametrize("target", [None, "k"])
+def test_a_precise_gauge_gains_the_whole_entropy_of_an_integer(target):
+    model = uq.Model(lambda k: {"y": 1.0 * k}, {"k": stats.randint(0, 4)}, True)
+    ranking = uq.rank_measurements(
+        uq.standard_prior(model, samples=8192), {"y": 0.01}, target=target
+    )
+    assert ranking["y"] == pytest.approx(np.log(4), rel=0.03)
+
+
 def test_the_best_time_to_read_a_decay_is_its_time_constant():
     ranges, times = {"k": stats.norm(0.5, 0.02)}, {"t": stats.uniform(0, 10)}
     model = uq.Model(lambda k, t: {"u": np.exp(-k * t)}, ranges, True, times)

@@ -104,7 +104,7 @@ def test_individuals_on_a_plateau_are_spread_over_it():
 def test_an_integer_parameter_is_recovered():
     ranges = {"a": RANGES["a"], "k": stats.randint(1, 6)}
     model = uq.Model(lambda a, k: {"u": a[:, None] * TIMES ** k[:, None]}, ranges, True)
-    table, truth = simulate(model, 150, 0.002, LAWS | {"k": stats.binom(2, 0.3, 2)})
+    table, truth = simulate(model, 270, 0.002, LAWS | {"k": stats.binom(2, 0.3, 2)})
     assert_recovers(prior_of(model, table, {"u": 0.002}), truth)
 
 
@@ -164,6 +164,17 @@ def test_an_output_with_the_wrong_factor_is_refused_unless_asked_for(law):
         prior_of(model, table)
     prediction = prior_of(model, table, model_error="always").predict()
     assert prediction.sd["y"] / prediction.sd["x"] == pytest.approx(3, rel=0.03)
+
+
+def test_two_batches_with_the_same_labels_are_not_taken_for_repeats():
+    first, second = (simulate(decay(), 20, seed=seed)[0] for seed in range(2))
+    with pytest.raises(uq.UqpopError, match="reset_index"):
+        prior_of(decay(), pd.concat([first, second]), NOISE)
+
+
+def test_identical_rows_without_noise_are_refused():
+    with pytest.raises(uq.UqpopError, match="is the same"):
+        prior_of(decay(), simulate(decay(), 1)[0].iloc[[0] * 8].reset_index(drop=True))
 
 
 def test_curves_in_other_units_are_refused():

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import groupby
+from functools import cache, cached_property, partial
+from itertools import groupby, product
 from operator import itemgetter
 from typing import Any
 
@@ -123,18 +123,23 @@ def cross_validate(
     }
     standard, records = standard_prior(model, samples=samples, seed=rng), []
     trials.require_noise(noise)
+    # Ordinary Bayes owes nothing to the population, so it answers each individual once.
+    nobody = _Fold(trials, np.zeros(0, np.intp), noise, int(rng.integers(2**63)))
+    ordinary = partial(nobody.informed, lambda: standard)
+    scored = partial(_scored, trials, transform, level)
+    remembered = cache(partial(scored, ordinary))
     for others, tested in _splits(trials.testable, population_size, draws, rng):
         rows, own = np.concatenate([trials.rows[i] for i in others]), int(rng.integers(2**63))
         fold = _Fold(trials, others, noise, own)
         made = {name: _once(partial(make, rows, own)) for name, make in makers.items()}
-        methods = {STANDARD: partial(fold.informed, lambda: standard)}
-        if made:
-            methods[ALONE] = partial(fold.alone, next(iter(made.values())))
+        methods = {ALONE: partial(fold.alone, next(iter(made.values())))} if made else {}
         methods |= {name: partial(fold.informed, prior) for name, prior in made.items()}
-        for name, method in (methods | {REGRESSION: fold.regressed}).items():
-            for who in tested:
-                head = {"method": name, "individual": table.index[trials.rows[who][0]]}
-                records += [head | row for row in _scored(trials, who, method, transform, level)]
+        answers = {name: partial(scored, method) for name, method in methods.items()}
+        everyone: dict[str, Callable[[int], list[dict[str, Any]]]]
+        everyone = {STANDARD: remembered, **answers, REGRESSION: partial(scored, fold.regressed)}
+        for (name, answer), who in product(everyone.items(), tested):
+            head = {"method": name, "individual": table.index[trials.rows[who][0]]}
+            records += [head | row for row in answer(who)]
     return CrossValidation(pd.DataFrame(records), target, level)
 
 
@@ -241,21 +246,22 @@ class _Fold:
 
 def _scored(
     trials: Trials,
-    who: int,
-    method: Callable[[int], list[Sample]],
     transform: Callable[[FloatArray], FloatArray] | None,
     level: float,
-) -> Iterator[dict[str, Any]]:
+    method: Callable[[int], list[Sample]],
+    who: int,
+) -> list[dict[str, Any]]:
     """A record of each of this individual's targets under one method."""
-    convert, targets = transform or np.asarray, trials.targets(who)
+    convert, records = transform or np.asarray, []
     try:
         samples, refusal = method(who), ""
     except UqpopError as error:
         samples, refusal = [], str(error)
-    for position, (row, column) in enumerate(targets):
+    for position, (row, column) in enumerate(trials.targets(who)):
         truth = float(convert(trials.values[row, [column]])[0])
         record = dict.fromkeys(("mean", "low", "high", "crps"), np.nan) | {"held": False}
         if samples:
             record = scores(convert(samples[position][0]), samples[position][1], truth, level)
         place = {"output": trials.names[column], "row": row, "truth": truth}
-        yield place | record | {"refusal": refusal}
+        records.append(place | record | {"refusal": refusal})
+    return records

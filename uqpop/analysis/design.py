@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from uqpop.analysis.information import entropy, noise_entropy, normal_scores
+from uqpop.analysis.information import conditional_entropy, entropy, noise_entropy
 from uqpop.arrays import FloatArray, IntArray, Seed, generator, sobol_normal
 from uqpop.errors import UqpopError, quoted, require_count, require_known
 from uqpop.inference import Prior
@@ -115,9 +115,7 @@ class _Trial:
         if not goals.size:
             misses, scores = readings - outputs[kept], samples.scores[kept]
             return whole - noise_entropy(misses, outputs[kept], scores, weights, rng)
-        goals = normal_scores(goals[kept], weights, rng)
-        joint = entropy(np.hstack([goals, readings]), weights, rng)
-        return whole + entropy(goals, weights, rng) - joint
+        return whole - conditional_entropy(readings, goals[kept], weights, rng)
 
     def _simulated(
         self, sites: Sites, rng: np.random.Generator

@@ -18,6 +18,11 @@ SAMPLES_PER_BIN, MOST_BINS, SCALE_BINS = 100, 256, 32
 # A flexible density must better the normal one by this many nats for each column, and by what
 # this many coefficients would gain by chance.
 MARGIN, COEFFICIENTS = 0.002, 200
+STEP = 1e-10  # in standard deviations: shorter than the thinnest peak worth a gauge
+# Samples this many nats from normal may have narrow peaks, which a mixture fits better unflattened.
+PEAKED = 0.5
+# A target with no more values than this is taken one value at a time.
+MOST_VALUES = 64
 # Noise whose size changes by less than this factor along an output is taken to be level.
 LEVEL = 1.3
 
@@ -36,7 +41,7 @@ def entropy(points: FloatArray, weights: FloatArray, rng: np.random.Generator) -
     root = np.linalg.qr(points * np.sqrt(weights)[:, None], mode="r")
     normal = np.log(np.abs(np.diag(root))).sum() + len(mean) * (LOG_ROOT_2PI + 0.5)
     rows = resample(weights, FITTED * 4, rng)
-    _, flat, log_slope = Flattening.of_samples(points[rows]).forward(points)
+    flat, log_slope = _flattened(Flattening.of_samples(points[rows]), points)
     if len(mean) == 1:
         flexible = _entropy_of_scores(flat[:, 0], weights)
     else:
@@ -44,8 +49,22 @@ def entropy(points: FloatArray, weights: FloatArray, rng: np.random.Generator) -
         flexible = float(-weights @ mixture.log_density(flat))
     flexible -= float(weights @ log_slope)
     chance = len(mean) * (MARGIN + COEFFICIENTS / (2 * effective_size(weights)))
+    if flexible < normal - PEAKED:
+        mixture = fit_mixture(points[rows[:FITTED]], MOST_COMPONENTS)
+        flexible = min(flexible, float(-weights @ mixture.log_density(points)))
     least = flexible if flexible < normal - chance else normal
     return float(least + np.log(scale).sum())
+
+
+def _flattened(flattening: Flattening, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The flat points and the exact log Jacobian. A smoothed one is no density beside a gap."""
+    _, flat, smoothed = flattening.forward(points)
+    steps = STEP * np.eye(points.shape[1])
+    slopes = [
+        flattening.forward(points + step)[1][:, i] - flat[:, i] for i, step in enumerate(steps)
+    ]
+    volumes = np.prod(np.array(slopes) / STEP, axis=0)
+    return flat, np.log(volumes, out=smoothed, where=volumes > 0)
 
 
 def _entropy_of_scores(scores: FloatArray, weights: FloatArray) -> float:
@@ -92,7 +111,23 @@ def _scale(misses: FloatArray, outputs: FloatArray, weights: FloatArray) -> Floa
     return np.exp(np.interp(outputs, places, logs))
 
 
-def normal_scores(values: FloatArray, weights: FloatArray, rng: np.random.Generator) -> FloatArray:
+def conditional_entropy(
+    points: FloatArray, goals: FloatArray, weights: FloatArray, rng: np.random.Generator
+) -> float:
+    """The entropy of `points` once `goals` are known."""
+    if len(np.unique(goals[:FITTED], axis=0)) > min(
+        MOST_VALUES, effective_size(weights) / (2 * SAMPLES_PER_BIN)
+    ):
+        goals = _normal_scores(goals, weights, rng)
+        return entropy(np.hstack([goals, points]), weights, rng) - entropy(goals, weights, rng)
+    labels = np.unique(goals, axis=0, return_inverse=True)[1]
+    masses = np.bincount(labels, weights)
+    common = np.flatnonzero(masses * effective_size(weights) > SAMPLES_PER_BIN)
+    parts = [entropy(points[labels == i], weights[labels == i] / masses[i], rng) for i in common]
+    return float(np.average(parts, weights=masses[common]))
+
+
+def _normal_scores(values: FloatArray, weights: FloatArray, rng: np.random.Generator) -> FloatArray:
     """Each column's ranks as normal scores, with ties in random order."""
     scores = np.empty(values.shape)
     for column, own in zip(values.T, scores.T, strict=True):

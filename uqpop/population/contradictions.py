@@ -7,6 +7,7 @@ from uqpop.errors import UqpopError, quoted
 from uqpop.models import SCORE_LIMIT
 from uqpop.population.fits import Fits, off_the_edge
 from uqpop.population.reach import NOISE_SLACK, SPREAD_SLACK, range_text, widen
+from uqpop.population.records import Records
 from uqpop.population.samples import Samples
 from uqpop.population.scatter import Scatter
 from uqpop.sampling.newton import STEP
@@ -18,6 +19,27 @@ GROSS, GROSS_IN_CURVE, CURVE = 0.15, 0.3, 4
 # outputs are inverted as they stand.
 MOST_OUTSIDE = 0.05
 FEW_SAMPLES = 4096
+
+
+def require_distinct(records: Records) -> None:
+    """Refuse individuals that are all the same, and repeats that look like different ones."""
+    if not records.one_setting:
+        return
+    values = records.values.reshape(len(records), records.turns, -1)
+    if not (records.noise.any() or (np.nanmax(values, (0, 1)) > np.nanmin(values, (0, 1))).any()):
+        raise UqpopError(
+            "Every row of the population is the same. State its noise or rounding with noise=."
+        )
+    stated = records.noise > 0
+    white = np.ma.masked_invalid(values[:, :, stated] / records.noise[stated])
+    freedom = (white.count(axis=1) - 1).clip(0).sum()
+    squares = ((white - white.mean(axis=1, keepdims=True)) ** 2).sum() if freedom else 0
+    if squares > NOISE_SLACK**2 * (freedom + 4):
+        raise UqpopError(
+            "Rows of the population that share a label of its index differ by "
+            f"{np.sqrt(squares / freedom):.3g} times their noise. If they are different "
+            "individuals, use reset_index(drop=True); if they are repeats, raise the noise."
+        )
 
 
 def require_agreement(scatter: Scatter, scores: FloatArray, initial: Samples) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from uqpop.arrays import FloatArray
 from uqpop.models import SCORE_LIMIT
 from uqpop.population.check import Check
-from uqpop.population.contradictions import require_agreement, share_outside
+from uqpop.population.contradictions import require_agreement, require_distinct, share_outside
 from uqpop.population.deconvolution import (
     best_mixture,
     deconvolved,
@@ -41,6 +41,7 @@ def from_curves(
     records: Records, initial: Samples, estimator: str, model_error: str, rng: np.random.Generator
 ) -> tuple[Updated, Check, LearnedError | None]:
     """The updated density, its check, and the model's error if the records show any."""
+    require_distinct(records)
     scatter = Scatter.stated(Cells.of_records(records), FIRST_GUESS)
     scores = first_scores(scatter, initial)
     if model_error != "always":
