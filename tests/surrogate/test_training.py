@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import uqpop as uq
-from tests.surrogate.cases import FIRST, SQUARE, UNIT, model_of, numbered, true_error
+from tests.surrogate.cases import FIRST, SQUARE, UNIT, draws, model_of, numbered, true_error
 
 WAVY = model_of(lambda a, b: np.sin(5 * a * b), SQUARE)
 
@@ -78,6 +78,11 @@ def test_a_larger_budget_takes_earlier_runs_from_the_store(tmp_path):
 def test_the_tails_of_an_unbounded_input_are_fitted():
     model = model_of(lambda a, b: np.sin(a) + b, {"a": stats.norm(), "b": UNIT})
     assert uq.train(model)(a=3.5, b=0)["y"] == pytest.approx(np.sin(3.5), abs=2e-3)
+
+
+def test_the_tolerance_holds_far_into_the_tails_of_a_saturating_output():
+    model = model_of(lambda a, b: a / (1 + a) + b, {"a": stats.lognorm(1), "b": UNIT})
+    assert true_error(uq.train(model), model, draws(model, 100_000)) < 1e-4
 
 
 def narrow_sample(n, seed):

@@ -21,7 +21,7 @@ from uqpop.surrogate.building import (
     with_provenance,
 )
 from uqpop.surrogate.design import Design
-from uqpop.surrogate.extremes import extreme_points, with_extremes
+from uqpop.surrogate.extremes import Extremes, find_extremes
 from uqpop.surrogate.projection import projections
 from uqpop.surrogate.surrogate import Surrogate
 
@@ -172,23 +172,24 @@ def _regressions(
     # A coarse model leaves the fine runs little to explain, so they start from fewer.
     count = FIRST_RUNS // 4 if builder.coarse else max(FIRST_RUNS, 2 * len(builder.inputs))
     spare = min(count // 2, EXTREME_RUNS, most // EXTREME_SHARE)
-    extremes: FloatArray | None = None
+    extremes: Extremes | None = None
     while True:
-        added = 0 if extremes is None else len(extremes)
-        room = most - (spare if extremes is None else added)
+        room = most - (len(extremes.points) if extremes else spare)
         points, sampling = design.first(count := min(count, room))
-        runs = runner(points if extremes is None else np.vstack([points, extremes]))
+        if extremes:
+            points, sampling = extremes.after(points, sampling)
+        runs = runner(points)
         require_size(len(runs.points), runs.layout.width, builder.settings)
         most = min(most, MOST_VALUES // runs.layout.width)
         last = count >= room
         if last or (~runs.failed).sum() >= 2 * LEAST_RUNS:
             hopeless = np.inf if last else HOPELESS * tolerance
-            surrogate = builder.build(runs, with_extremes(sampling, added), hopeless)
+            surrogate = builder.build(runs, sampling, hopeless)
             good = _is_good(surrogate, tolerance)
-            if extremes is not None and (good or last):
+            if extremes and (good or last):
                 return surrogate
-            if extremes is None and (good or count * GROWTH >= room):
-                extremes = extreme_points(surrogate, builder.seed, spare)
+            if not extremes and (good or count * GROWTH >= room):
+                extremes = find_extremes(surrogate, builder.seed, spare)
             if good:
                 continue
         count = int(count * GROWTH)
