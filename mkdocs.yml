@@ -22,9 +22,13 @@ nav:
       - dogbone.md
   - Online:
       - method.md
+      - whole-curves.md
+      - cross-validation.md
+      - what-to-measure.md
       - noise.md
       - choosing-a-method.md
       - model-error.md
+      - fleets.md
       - tables.md
       - pictures.md
   - Reference:
@@ -32,3 +36,4 @@ nav:
       - study-file.md
       - commands.md
       - formats.md
+      - architecture.md

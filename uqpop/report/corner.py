@@ -23,6 +23,7 @@ SHARES = (0.9, 0.5)
 ZOOM = 2.0
 # A flat density has no region of highest density worth drawing.
 FLAT = 0.8
+TICKS: dict[str, Any] = {"nbins": 4, "steps": [1, 2, 5, 10]}
 PRIOR: dict[str, Any] = {"color": style.GREY, "linestyle": ":", "linewidth": 1.6}
 STANDARD: dict[str, Any] = {"color": style.ORANGE, "linestyle": "--", "linewidth": 1.6}
 MAIN: dict[str, Any] = {"color": style.BLUE, "linestyle": "-", "linewidth": 1.8}
@@ -93,8 +94,6 @@ def corner(
         title += ", and its most correlated pairs"
     else:
         figure = _triangle(quantities, lines)
-    for axes in figure.axes:
-        axes.locator_params(nbins=4, steps=[1, 2, 5, 10])
     return style.finish(figure, title, count, len(known) * (parameters is None))
 
 
@@ -136,6 +135,7 @@ def _density(axes: "Axes", quantity: Quantity, lines: Mapping[str, dict[str, Any
     axes.fill_between(*curve, color=style.PALE, linewidth=0)
     axes.set(xlim=quantity.limits, xlabel=quantity.scale.label, yticks=[], ylim=(0, None))
     axes.spines["left"].set_visible(False)
+    axes.locator_params("x", **TICKS)
 
 
 def _regions(
@@ -153,6 +153,7 @@ def _regions(
             line: dict[str, Any] = {f"{key}s": [value] for key, value in lines[label].items()}
             axes.contour(x, y, mass, levels[:1], **line)
     axes.set(xlim=across.limits, ylim=up.limits, xlabel=across.scale.label, ylabel=up.scale.label)
+    axes.locator_params(**TICKS)
 
 
 def _is_flat(levels: Any) -> bool:
