@@ -164,6 +164,8 @@ def test_a_learned_model_error_enters_each_row_beside_its_own_noise(singly):
     result = prior.infer_fleet(table, {"u": 0.02}, predict="u[5]")
     assert_like_infer(prior, result, table, {"u": 0.02}, [0, 9], predict="u[5]")
     assert not singly
+    table.iloc[:2, 2] += [0.25, 0.4]
+    assert_like_infer(prior, prior.infer_fleet(table, {"u": 0.02}), table, {"u": 0.02}, [0, 1])
 
 
 def test_rows_are_not_answered_from_where_a_surrogates_runs_failed():

@@ -38,7 +38,9 @@ def answer_group(question: Question, group: Group) -> Answers:
     p = p_values(background, group)
     compiled = _work(question, group) > WORTH_COMPILING
     for atypical, status in ((False, "ok"), (True, "atypical")):
-        if not len(chosen := np.flatnonzero((p < ATYPICAL) == atypical)):
+        chosen = np.flatnonzero((p < ATYPICAL) == atypical)
+        # Whether a rare reading is the individual's doing or a learned error's is `infer`'s to say.
+        if not len(chosen) or (atypical and background.error.learned):
             continue
         basis, part = background.standard if atypical else background, group[chosen]
         numbers, verdicts = _posteriors(Task(question, compiled), part, basis, rng)
