@@ -35,5 +35,6 @@ nav:
       - api.md
       - study-file.md
       - commands.md
+      - performance.md
       - formats.md
       - architecture.md
