@@ -1,4 +1,9 @@
-"""Panels simulated from the Paris law itself: what does learning an error cost if there is none?"""
+"""Panels simulated from the Paris law itself: what does learning an error cost if there is none?
+
+Usage: simulated.py [SIZE], where SIZE is the number of panels in the population (20).
+"""
+
+import sys
 
 import numpy as np
 import pandas as pd
@@ -6,7 +11,7 @@ from study import MODEL, NOISE
 
 import uqpop as uq
 
-POPULATIONS, TESTED = 40, 50
+POPULATIONS, TESTED = 30, 40
 EARLY, LIFE = ["log_cycles[0]", "log_cycles[1]"], "log_cycles[8]"
 rng = np.random.default_rng(0)
 
@@ -24,14 +29,17 @@ def intervals(population, stated, tested, model_error):
     return fleet[[f"{LIFE}_low", f"{LIFE}_high"]].to_numpy().T
 
 
-for size, stated in (20, NOISE), (20, None), (67, NOISE), (67, None):
+size = int(sys.argv[1]) if sys.argv[1:] else 20
+for stated in NOISE, None:
     held, widths = [], []
     for _ in range(POPULATIONS):
         population, tested = panels(size), panels(TESTED)
-        (low, high), plain = (intervals(population, stated, tested, e) for e in ("auto", "never"))
+        low, high = intervals(population, stated, tested, "auto")
+        plain = intervals(population, stated, tested[:1], "never")
         held.append(tested[LIFE].between(low, high))
-        widths.append((high - low) / (plain[1] - plain[0]))
+        widths.append((high - low)[0] / np.ptp(plain))
     print(
         f"{size} panels, noise {'stated' if stated else 'not stated'}: {np.mean(held):.1%} hold; "
-        f"intervals are {np.mean(widths) - 1:.1%} wider than with no error learned"
+        f"intervals are {np.mean(widths) - 1:.1%} wider than with no error learned",
+        flush=True,
     )

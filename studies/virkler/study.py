@@ -18,8 +18,6 @@ NOISE = {"log_cycles": 0.01}
 PRIORS = {
     "whole curves": {},
     "whole curves, no model error": {"model_error": "never"},
-    "20 and 49.8 mm": {"outputs": ["log_cycles[4]", "log_cycles[8]"]},
-    "hierarchical": {"estimator": "hierarchical"},
 }
 
 # Gauss-Legendre points on each stretch of the crack, from its first length of 9 mm.
@@ -65,7 +63,7 @@ def experiment(table: pd.DataFrame, **options):
 def draw(predictions: pd.DataFrame) -> None:
     """Each panel's predicted life against its true one, under three of the methods."""
     figure = Figure(figsize=(10, 3.4), layout="constrained")
-    methods = "20 and 49.8 mm", "whole curves", "regression"
+    methods = "whole curves, no model error", "whole curves", "regression"
     for axes, method in zip(figure.subplots(1, 3, sharey=True), methods, strict=True):
         own = predictions[predictions["method"] == method][["truth", "mean", "low", "high"]] / 1e3
         axes.vlines(own["truth"], own["low"], own["high"], color="#56B4E9")

@@ -49,6 +49,16 @@ def test_a_fleet_gets_the_same_answers_as_single_individuals():
         assert results.loc[row, "u[8]_mean"] == pytest.approx(single.mean["u[8]"], abs=tolerance)
 
 
+def test_an_unusual_error_is_not_blamed_on_the_parameters():
+    table, mean, _ = lines(300)
+    prior, sites = prior_of(LINE, table, NOISE), [0, 2, 4]
+    # The wave is the only thing that can bend these three points, here by five of its sds.
+    bent = (mean + 5 * 0.04 * WAVE)[sites]
+    fleet = pd.DataFrame([bent, mean[sites] + 1.5], columns=table.columns[sites])
+    statuses = [prior.infer(row.to_dict(), NOISE).status for _, row in fleet.iterrows()]
+    assert statuses == prior.infer_fleet(fleet, NOISE)["status"].tolist() == ["ok", "atypical"]
+
+
 def test_a_right_model_seldom_learns_any_error():
     tables = (simulate(decay(), 25, seed=seed)[0] for seed in range(20))
     learned = [prior_of(decay(), table, NOISE).background.error.learned for table in tables]
