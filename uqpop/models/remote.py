@@ -80,7 +80,7 @@ class Client:
         try:
             import umbridge
         except ImportError as error:
-            raise UnavailableError('This model needs pip install "uqpop[umbridge]".') from error
+            raise UnavailableError("This model needs UM-Bridge: pip install umbridge") from error
         require_known([self.name], umbridge.supported_models(self.url), "UM-Bridge model")
         return umbridge.HTTPModel(self.url, self.name)
 

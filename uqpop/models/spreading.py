@@ -230,7 +230,7 @@ def _connect(scheduler: Any) -> Any:
     try:
         from distributed import Client
     except ImportError as error:
-        raise UqpopError('scheduler needs Dask: pip install "uqpop[dask]".') from error
+        raise UqpopError("scheduler needs Dask: pip install dask distributed") from error
     if isinstance(scheduler, Client):
         return scheduler
     address = getattr(scheduler, "scheduler_address", scheduler)
