@@ -39,6 +39,11 @@ def answer(
         usualness = Linear(background, likelihood).regression.p_value
     else:
         usualness = p_value(background, likelihood)
+        # A learned error has the tails of the few individuals it came from, so rare readings
+        # are judged again under a wider one before the population is set aside.
+        if usualness < ATYPICAL and background.error.learned:
+            cautious = Likelihood(likelihood.readings, background.error.cautious)
+            usualness = p_value(background, cautious)
     atypical = check and usualness < ATYPICAL
     solution = solve(background.standard if atypical else background, likelihood, method, rng)
     # These two refuse for themselves what they cannot reach.
