@@ -62,3 +62,23 @@ def test_an_individual_outside_a_bounded_population_is_atypical_not_refused():
     prior = uq.population_prior(MODEL, {"x": stats.uniform(0, 1)})
     posterior = prior.infer({"x": 3.0}, {"x": 0.01})
     assert (posterior.status, posterior.mean["a"]) == ("atypical", pytest.approx(3, abs=1e-3))
+
+
+@pytest.mark.parametrize("useless", [1e3, 1e9, 1e30, 1e200])
+def test_readings_that_say_nothing_do_not_hide_an_atypical_individual(prior, useless):
+    data = {"x": 4.2, "y": 0.0, "sum": 0.0, "bent": 0.0}
+    noise = dict.fromkeys(data, useless) | {"x": 0.5}
+    for value in 2.0, 4.2:
+        truth = 2 * stats.norm.sf(value / np.hypot(1, 0.5))
+        alone = prior.infer(data | {"x": value}, noise)
+        row = prior.infer_fleet(pd.DataFrame([data | {"x": value}]), noise).iloc[0]
+        for found in alone, row:
+            assert found.p_value == pytest.approx(truth, rel=0.1, abs=3e-4)
+            assert (found.status == "atypical") == (truth < 0.001)
+
+
+def test_many_faint_readings_count_together():
+    model = uq.Model(lambda a: {"x": a, "u": a[:, None] * np.ones(400)}, {"a": WIDE}, True)
+    prior = uq.population_prior(model, {"x": stats.norm(0, 1)})
+    readings = 8 + 20 * stats.norm.ppf((np.arange(400) + 0.5) / 400)
+    assert prior.infer({"u": readings}, {"u": 20.0}).status == "atypical"

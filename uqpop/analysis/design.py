@@ -12,8 +12,8 @@ from uqpop.arrays import FloatArray, IntArray, Seed, generator, sobol_normal
 from uqpop.errors import UqpopError, quoted, require_count, require_known
 from uqpop.inference import Prior
 from uqpop.inference.methods import Solution
-from uqpop.inference.noise import by_instrument, noise_by_name
 from uqpop.inference.noise.base import as_number
+from uqpop.inference.noise.entries import by_instrument, noise_by_name
 from uqpop.inference.paths import draws_at, samples_of, settings_of, sites_of
 from uqpop.inference.readings import Sites
 from uqpop.inference.summary import MOST_UNDEFINED

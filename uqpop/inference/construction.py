@@ -12,7 +12,7 @@ from uqpop.inference import storage
 from uqpop.inference.background import Background
 from uqpop.inference.likelihood import Likelihood
 from uqpop.inference.model_error import ModelError
-from uqpop.inference.noise import noise_moments
+from uqpop.inference.noise.entries import noise_moments
 from uqpop.inference.prior import Posterior, Prior
 from uqpop.inference.refusals import trusted_part
 from uqpop.models import Model

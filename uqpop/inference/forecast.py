@@ -19,11 +19,8 @@ from uqpop.inference.noise import (
     KennedyOHagan,
     Noise,
     Places,
-    by_instrument,
-    noise_by_name,
-    owners,
 )
-from uqpop.inference.noise.entries import positions_in
+from uqpop.inference.noise.entries import by_instrument, noise_by_name, owners, positions_in
 from uqpop.inference.noise.independent import inner
 from uqpop.inference.noise.process import MOST_READINGS
 from uqpop.inference.readings import Sites

@@ -55,14 +55,15 @@ class Likelihood:
 
         self.covariance: FloatArray | None = None  # of the means, if the error adds to their noise
         self.loadings = np.zeros((len(self.sites), 0))  # from the error's scores to its values
-        if (error.sd(self.sites) > NEGLIGIBLE * self._precision_of_sites()).any():
+        if (error.sd(self.sites) > NEGLIGIBLE * self.resolutions()).any():
             if self.others:
                 self.loadings = square_root(error.covariance(self.sites))
             else:
                 self.covariance = error.covariance(self.sites) + np.diag(self.sds**2)
                 self._factor = np.linalg.cholesky(self.covariance)
-        widths = self.sds if self.covariance is None else np.diag(self._factor)
-        self.constant -= float(np.log(widths).sum()) + len(widths) * LOG_ROOT_2PI
+        # Each mean's standard deviation, error included, given the means before it.
+        self.widths = self.sds if self.covariance is None else np.diag(self._factor)
+        self.constant -= float(np.log(self.widths).sum()) + len(self.widths) * LOG_ROOT_2PI
         self.extra_count = len(self.unknowns) + self.loadings.shape[1]
 
     def _merge(self, pairs: list[tuple[Readings, IntArray]]) -> None:
@@ -84,7 +85,7 @@ class Likelihood:
         self.constant = float(np.log(self.sds).sum() - np.log(sd).sum()) - self.scatter / 2
         self.constant -= (len(value) - len(first)) * LOG_ROOT_2PI
 
-    def _precision_of_sites(self) -> FloatArray:
+    def resolutions(self) -> FloatArray:
         """About the smallest standard deviation to which the readings could fix each site."""
         precision = np.full(len(self.sites), np.inf)
         precision[self.normal] = self.sds

@@ -9,7 +9,7 @@ from uqpop.arrays import FloatArray, IntArray
 from uqpop.errors import UqpopError
 from uqpop.inference.methods import Solution
 from uqpop.inference.prediction import forecast_at
-from uqpop.inference.prior import Prior
+from uqpop.inference.prior import Prior, with_shared_conditions
 from uqpop.inference.readings import Sites
 from uqpop.inference.refusals import trusted_part
 from uqpop.population.samples import Samples, condition_values
@@ -19,7 +19,7 @@ from uqpop.sampling.weights import resample
 
 def settings_of(prior: Prior, conditions: Mapping[str, Any] | None) -> FloatArray:
     """Settings, shape (settings, conditions), from conditions with one value or several each."""
-    values = condition_values(prior.model, prior._completed(conditions))
+    values = condition_values(prior.model, with_shared_conditions(prior, conditions))
     lengths = {len(value) for value in values} - {1}
     if len(lengths) > 1:
         raise UqpopError(

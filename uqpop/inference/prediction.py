@@ -11,7 +11,7 @@ from uqpop.inference.forecast import Forecast
 from uqpop.inference.likelihood import Likelihood
 from uqpop.inference.methods import Solution
 from uqpop.inference.model_error import ModelError, square_root
-from uqpop.inference.noise import by_instrument, noise_by_name
+from uqpop.inference.noise.entries import by_instrument, noise_by_name
 from uqpop.inference.readings import Readings, Sites
 from uqpop.inference.refusals import trusted_part
 from uqpop.inference.summary import Summary

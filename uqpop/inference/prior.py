@@ -94,7 +94,7 @@ class Prior(Summary):
         if noise is None and method == "abc":
             noise = as_simulated(self.model)
         earlier = self.likelihood.readings if self.likelihood else ()
-        readings = read(self.model, data, noise, self._completed(conditions))
+        readings = read(self.model, data, noise, with_shared_conditions(self, conditions))
         likelihood = Likelihood((*earlier, *readings), self.background.error)
         result = answer(self.background, likelihood, method, check, generator(seed))
         return Posterior(self.background, self.check, likelihood, result, len(earlier))
@@ -116,7 +116,7 @@ class Prior(Summary):
         seed: Seed = None,
     ) -> Prediction:
         """The distribution of the outputs; with `noise`, of a new measurement of them."""
-        setting = one_setting(self.model, self._completed(conditions))
+        setting = one_setting(self.model, with_shared_conditions(self, conditions))
         solution, likelihood, rng = self.solution, self.likelihood, generator(seed)
         if noise is not None or (likelihood and likelihood.others):
             solution = evened(solution, rng)
@@ -127,14 +127,6 @@ class Prior(Summary):
         from uqpop.inference.life import remaining_life
 
         return remaining_life(self, output, limit, times, **options)
-
-    def _completed(self, conditions: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
-        """The conditions given, and those that all of this individual's readings had in common."""
-        if not self.likelihood or not (conditions is None or hasattr(conditions, "keys")):
-            return conditions
-        settings = zip(self.model.conditions.names, self.likelihood.sites.settings.T, strict=True)
-        shared = {name: values[0] for name, values in settings if np.ptp(values) == 0}
-        return shared | dict({} if conditions is None else conditions)
 
     def save(self, path: PathLike) -> None:
         """Write one versioned file for `uq.load`."""
@@ -293,3 +285,14 @@ def relative_gain(kl: float, standard_kl: float) -> float:
     if standard_kl <= 1e-12:
         return np.inf if kl > 1e-12 else 0.0
     return (kl - standard_kl) / standard_kl
+
+
+def with_shared_conditions(
+    prior: Prior, conditions: Mapping[str, Any] | None
+) -> Mapping[str, Any] | None:
+    """The conditions given, and those that all of this individual's readings had in common."""
+    if not prior.likelihood or not (conditions is None or hasattr(conditions, "keys")):
+        return conditions
+    settings = zip(prior.model.conditions.names, prior.likelihood.sites.settings.T, strict=True)
+    shared = {name: values[0] for name, values in settings if np.ptp(values) == 0}
+    return shared | dict({} if conditions is None else conditions)

@@ -8,8 +8,8 @@ import numpy as np
 
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.errors import UqpopError, quoted
-from uqpop.inference.noise import Noise, Simulated, by_instrument, noise_by_name, owners
-from uqpop.inference.noise.entries import positions_in
+from uqpop.inference.noise import Noise, Simulated
+from uqpop.inference.noise.entries import by_instrument, noise_by_name, owners, positions_in
 from uqpop.inference.noise.independent import as_noise
 from uqpop.models import Model
 from uqpop.population.samples import Samples, condition_values
@@ -28,6 +28,11 @@ class Sites:
 
     def __len__(self) -> int:
         return len(self.columns)
+
+    @property
+    def key(self) -> tuple[bytes, bytes]:
+        """Equal for equal sites, and hashable."""
+        return self.columns.tobytes(), self.settings.tobytes()
 
     @classmethod
     def distinct(cls, groups: Sequence["Sites"]) -> tuple["Sites", list[IntArray]]:

@@ -8,6 +8,8 @@ from scipy import special
 from uqpop.arrays import BoolArray, FloatArray, IntArray, generator
 from uqpop.inference.background import Background
 from uqpop.inference.likelihood import BATCH, Likelihood
+from uqpop.inference.predictive import Predictive
+from uqpop.inference.readings import Sites
 from uqpop.population.samples import Samples
 from uqpop.sampling.mixture import Mixture
 from uqpop.sampling.mixture_fit import fit_mixture
@@ -20,6 +22,8 @@ REPLICATES, FITTED = 16384, 4096
 MOST_DIRECTIONS, MOST_COMPONENTS = 12, 8
 # Up to this many readings are simulated for every sample of the prior.
 FEW_READINGS = 4
+# Sites are passed over while their squared ratios of spread to noise add up to less than this.
+FAINT, SPREAD_SAMPLES = 0.1, 512
 # Values that differ by less than this share are tied.
 ROUNDING = 1e-11
 
@@ -53,26 +57,32 @@ def predictive_quantile(background: Background, likelihood: Likelihood) -> float
     return below + tied / 2
 
 
+def predictive(background: Background, sites: Sites) -> Predictive:
+    """The prior's distribution of the output at one site."""
+    return background.remember(
+        ("predictive", sites.key),
+        lambda: Predictive.of(sites.at(background.samples)[:, 0], background.cloud.weights),
+    )
+
+
 def _below_and_tied(background: Background, likelihood: Likelihood) -> tuple[float, float]:
+    if not likelihood.others:
+        seen = likelihood.means - likelihood.bias
+        below = predictive(background, likelihood.sites).below(seen, likelihood.widths)
+        return float(below[0].clip(0, 1)), 0.0
     outputs, weights = likelihood.sites.at(background.samples), background.cloud.weights
-    ties = None
-    if likelihood.others:
-        rows = np.arange(len(weights))
-        if likelihood.count > FEW_READINGS:
-            rows = _rows(background, likelihood)
-            outputs, weights = outputs[rows], np.ones(len(rows))
-        simulated = _simulate(background, likelihood, outputs, rows)[:, 0]
-        seen = likelihood.site_means()[0]
-        ties = np.abs(simulated - seen) <= ROUNDING * abs(seen)
-        lower = ((simulated < seen) & ~ties).astype(float)
-    else:
-        lower = special.ndtr(likelihood.residuals(outputs, outputs[:, :0])[:, 0])
-    if not (defined := np.isfinite(outputs[:, 0])).all():
-        lower, weights = np.where(defined, lower, 0.0), weights * defined
+    rows = np.arange(len(weights))
+    if likelihood.count > FEW_READINGS:
+        rows = _rows(background, likelihood)
+        outputs, weights = outputs[rows], np.ones(len(rows))
+    simulated = _simulate(background, likelihood, outputs, rows)[:, 0]
+    weights = weights * np.isfinite(outputs[:, 0])
     if not (total := weights.sum()):
         return 0.0, 0.0
-    tied = 0.0 if ties is None else float(weights @ ties / total)
-    return float(np.clip(weights @ lower / total, 0, 1)), tied
+    seen = likelihood.site_means()[0]
+    ties = np.abs(simulated - seen) <= ROUNDING * abs(seen)
+    lower = (simulated < seen) & ~ties
+    return float(np.clip(weights @ lower / total, 0, 1)), float(weights @ ties / total)
 
 
 def _simulate(
@@ -90,9 +100,8 @@ def _simulate(
 
 def is_lonely(background: Background, likelihood: Likelihood, seen: FloatArray) -> BoolArray:
     """Whether the prior has little mass near each reading, on the scale of its own spread."""
-    sites = likelihood.sites
     ordered = background.remember(
-        ("ordered", sites.columns.tobytes(), sites.settings.tobytes()),
+        ("ordered", likelihood.sites.key),
         lambda: np.sort(_replicates(background, likelihood)[0][:, 0]),
     )
     if not len(ordered):
@@ -145,12 +154,32 @@ class Outline:
         )
 
 
+def telling(background: Background, sites: Sites, noise: FloatArray) -> BoolArray:
+    """Which sites say something of the parameters, for `noise` of shape (individuals, sites).
+
+    The others cannot show that an individual is unusual, and their noise would hide it.
+    """
+
+    def spreads() -> FloatArray:
+        rows = resample(background.cloud.weights, SPREAD_SAMPLES, generator(None))
+        scores = [background.initial.scores[:SPREAD_SAMPLES], background.samples.scores[rows]]
+        outputs = sites.at(Samples(background.model, np.vstack(scores)))
+        return np.ma.masked_invalid(outputs).std(axis=0).filled(np.inf)
+
+    with np.errstate(all="ignore"):
+        ratios = background.remember(("spreads", sites.key), spreads) / noise
+        signals = np.nan_to_num(ratios, nan=1.0).clip(max=1e100) ** 2
+    ordered = np.sort(signals, axis=1)
+    faint = (np.cumsum(ordered[:, :-1], axis=1) < FAINT).sum(axis=1, keepdims=True)
+    return signals >= np.take_along_axis(ordered, faint, axis=1)
+
+
 def outline(background: Background, likelihood: Likelihood) -> Outline | None:
-    """The prior's outline at the likelihood's sites."""
-    sites = likelihood.sites
+    """The prior's outline at those of the likelihood's sites that are `telling`."""
+    kept = telling(background, likelihood.sites, likelihood.resolutions()[None])
     return background.remember(
-        ("outline", sites.columns.tobytes(), sites.settings.tobytes()),
-        lambda: Outline.of_outputs(_replicates(background, likelihood)[0]),
+        ("outline", likelihood.sites.key, kept.tobytes()),
+        lambda: Outline.of_outputs(_replicates(background, likelihood)[0] * kept),
     )
 
 

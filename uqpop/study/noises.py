@@ -6,6 +6,7 @@ from typing import Any
 
 from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.inference import noise
+from uqpop.inference.noise.independent import as_noise
 from uqpop.study.distributions import distribution
 
 KINDS: dict[str, Any] = {
@@ -35,7 +36,7 @@ def _noise(terms: Any) -> Any:
             require_known(
                 terms, ["kind", "distribution", "column", "low", "high", "mean", "sd"], "key"
             )
-        return noise.as_noise(distribution(terms))
+        return as_noise(distribution(terms))
     options = {key: value for key, value in terms.items() if key != "kind"}
     require_known([kind := str(terms["kind"]).lower()], [*KINDS, "unknown"], "kind of noise")
     if kind == "unknown":

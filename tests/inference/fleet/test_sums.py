@@ -6,7 +6,7 @@ from scipy import special
 
 from uqpop.inference.fleet.interpolation import TOLERANCE, Solved, interpolate
 from uqpop.inference.fleet.pool import Gauges, Pool
-from uqpop.inference.fleet.predictive import Predictive
+from uqpop.inference.predictive import Predictive
 
 LEVELS = np.array([0.05, 0.95])
 

@@ -8,7 +8,7 @@ from scipy import special
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.errors import UqpopError, quoted
 from uqpop.inference.fleet.individuals import Individuals
-from uqpop.inference.fleet.predictive import Predictive
+from uqpop.inference.predictive import Predictive
 from uqpop.inference.prior import Prior
 
 # A larger fleet is sampled. This many show a shift of a tenth of a standard deviation, and with

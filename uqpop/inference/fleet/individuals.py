@@ -10,8 +10,9 @@ import pandas as pd
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.errors import UqpopError, quoted
 from uqpop.inference.fleet.cells import Cells
-from uqpop.inference.noise import Noise, Normal, as_noise, noise_by_name
-from uqpop.inference.noise.entries import positions_in
+from uqpop.inference.noise import Noise, Normal
+from uqpop.inference.noise.entries import noise_by_name, positions_in
+from uqpop.inference.noise.independent import as_noise
 from uqpop.models import Model
 from uqpop.population.samples import one_setting
 

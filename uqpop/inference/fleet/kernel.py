@@ -17,7 +17,7 @@ FUSED = 3
 # 2^x on [−½, ½], interpolated at Chebyshev points: right to 4 parts in a million.
 _POWER = np.polynomial.Chebyshev.interpolate(np.exp2, 4, [-0.5, 0.5])
 _C0, _C1, _C2, _C3, _C4 = _POWER.convert(kind=np.polynomial.Polynomial).coef.astype(np.float32)
-_LOG2_E, _FLOOR, _HALF, _ZERO = np.array([np.log2(np.e), FLOOR, 0.5, 0], np.float32)
+_LOG2_E, _FLOOR, _HALF, _ZERO = np.array([1 / np.log(2), FLOOR, 0.5, 0], np.float32)
 _MATH = {"nnan", "ninf", "nsz", "contract", "reassoc"}
 _inlined = numba.njit(inline="always", fastmath=_MATH)
 

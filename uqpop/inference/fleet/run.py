@@ -18,7 +18,7 @@ from uqpop.inference.fleet.calibration import Calibration
 from uqpop.inference.fleet.individuals import Individuals, completed
 from uqpop.inference.fleet.question import Answers, Question
 from uqpop.inference.methods import METHODS
-from uqpop.inference.noise import noise_by_name
+from uqpop.inference.noise.entries import noise_by_name
 from uqpop.inference.prior import Prior
 from uqpop.inference.summary import require_probability
 from uqpop.models import spread

@@ -11,7 +11,7 @@ from uqpop.errors import UqpopError
 from uqpop.files import PathLike
 from uqpop.inference.fleet.individuals import read_individuals
 from uqpop.inference.fleet.run import Options, Run
-from uqpop.inference.noise import as_noise
+from uqpop.inference.noise.independent import as_noise
 from uqpop.inference.prior import Prior
 
 if TYPE_CHECKING:

@@ -7,14 +7,14 @@ from uqpop.arrays import BoolArray, FloatArray, IntArray, generator
 from uqpop.inference.background import Background
 from uqpop.inference.fleet.group import Group, spread_out
 from uqpop.inference.fleet.interpolation import Solved
-from uqpop.inference.fleet.predictive import Predictive
 from uqpop.inference.typicality import (
     ATYPICAL,
     Outline,
     by_density,
     is_lonely,
     outline,
-    predictive_quantile,
+    predictive,
+    telling,
 )
 from uqpop.sampling.mixture import LOG_ROOT_2PI, shares
 
@@ -31,18 +31,23 @@ MOST_CROSSED, PROBES, BATCH = 5, 1024, 2048
 def p_values(background: Background, group: Group) -> FloatArray:
     """How usual each row's readings are under the prior, shape (rows,)."""
     if len(group.sites) > 1:
-        return _by_density(background, group)
+        kept = telling(background, group.sites, group.sds)
+        if (kept == kept[:1]).all():
+            return _by_density(background, group)
+        p, kinds = np.empty(len(group)), np.unique(kept, axis=0, return_inverse=True)[1]
+        for kind in range(kinds.max() + 1):
+            p[kinds == kind] = _by_density(background, group[kinds == kind])
+        return p
     first = group.likelihood(group.values[0], group.sds[0])
-    predictive = Predictive.of(group.sites.at(background.samples)[:, 0], background.cloud.weights)
+    expected = predictive(background, first.sites)
 
     def solve(rows: IntArray) -> Solved:
-        below = predictive.below(group.centred[rows, 0], group.widths[rows, 0])
+        below = expected.below(group.centred[rows, 0], group.widths[rows, 0])
         return Solved(below[:, None], np.zeros(len(rows), bool))
 
     below = group.solve(solve, lambda below: np.minimum(below, 1 - below) / 4 + 1e-12).numbers[:, 0]
-    for row in np.flatnonzero(_is_near(2 * np.minimum(below, 1 - below), TAIL_MARGIN)):
-        own = group.likelihood(group.values[row], group.sds[row])
-        below[row] = predictive_quantile(background, own)
+    near = np.flatnonzero(_is_near(2 * np.minimum(below, 1 - below), TAIL_MARGIN))
+    below[near] = solve(near).numbers[:, 0]
     tails = 2 * np.minimum(below, 1 - below).clip(0)
     lonely = (tails >= ATYPICAL) & is_lonely(background, first, group.centred[:, 0])
     if lonely.any():

@@ -9,7 +9,6 @@ from uqpop.inference.noise.correlated import Autocorrelated, Correlated
 from uqpop.inference.noise.custom import Custom, Simulated
 from uqpop.inference.noise.discrepancy import KennedyOHagan
 from uqpop.inference.noise.embedded import Embedded
-from uqpop.inference.noise.entries import by_instrument, noise_by_name, noise_moments, owners
 from uqpop.inference.noise.independent import (
     Additive,
     Conjugate,
@@ -17,7 +16,6 @@ from uqpop.inference.noise.independent import (
     Normal,
     Relative,
     Unknown,
-    as_noise,
 )
 from uqpop.inference.noise.sensors import Biased, Censored
 
@@ -38,9 +36,4 @@ __all__ = [
     "Relative",
     "Simulated",
     "Unknown",
-    "as_noise",
-    "by_instrument",
-    "noise_by_name",
-    "noise_moments",
-    "owners",
 ]
