@@ -54,7 +54,9 @@ def empty_folder(tmp_path, monkeypatch):
     [page for page in PAGES if blocks(page, "python") and page.name != "tutorial.md"],
     ids=lambda page: page.name,
 )
-def test_the_examples_run(page):
+def test_the_examples_run(page, request):
+    if "uq.dogbone.model(" in "".join(blocks(page, "python")):
+        request.getfixturevalue("finite_elements")
     run_examples(page)
 
 

@@ -152,7 +152,7 @@ def test_an_external_program_is_trained_and_its_script_is_watched(folder):
     assert not up_to_date(folder.edit("3 * b", "4 * b", "solve.awk").study)["train"]
 
 
-def test_the_built_in_dog_bone_trains_on_the_studys_own_ranges(folder):
+def test_the_built_in_dog_bone_trains_on_the_studys_own_ranges(folder, finite_elements):
     ranges = "nu = { low = 0.2, high = 0.4 }\nE = { low = 1e11, high = 3e11 }"
     text = f'[model]\nbuiltin = "dogbone"\nresolution = 2\n[initial]\n{ranges}\n[train]\nruns = 24'
     study = folder.write("study.toml", text).study
