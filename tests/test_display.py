@@ -54,3 +54,8 @@ def test_text_stays_text_in_a_notebook():
     page = Table([["<script>", "1"]])._repr_html_()
     assert all(text in page for text in ("&lt;script&gt;", "&lt;title&gt;", "a &amp; b"))
     assert "<script>" not in page
+
+
+def test_a_printed_table_shows_control_characters_and_keeps_unusual_spaces():
+    lines = repr(Table([["a\x1b[2J\nb", "1\u00a0000"]])).splitlines()
+    assert lines[2] == "  a\\x1b[2J\\nb  1\u00a0000"

@@ -1,9 +1,11 @@
 """Results by name, and the short tables that they print as."""
 
+import re
 from collections.abc import Mapping, Sequence
 from html import escape
 from math import floor, isfinite, log10
 from typing import TypeVar
+from unicodedata import category
 
 from uqpop.errors import UqpopError, unknown_name
 
@@ -26,6 +28,18 @@ class ByName(dict[str, Value]):
         raise unknown_name(name, self, "name")
 
 
+def visible(text: object) -> str:
+    """A user's text without the control characters that a terminal would obey."""
+    return "".join(
+        c if c.isprintable() or category(c) == "Zs" else repr(c)[1:-1] for c in str(text)
+    )
+
+
+def visible_lines(text: str) -> str:
+    """`visible` for a message, which keeps its lines and tabs."""
+    return re.sub("[^\n\t]+", lambda part: visible(part[0]), text)
+
+
 def number(value: float, spread: float | None = None) -> str:
     """`value` to four digits, or to as many as show the second digit of `spread`."""
     digits = 4
@@ -44,9 +58,9 @@ class Printable:
     def _shortened(self) -> tuple[str, Sequence[Sequence[str]], Sequence[str]]:
         title, rows, notes = self._display()
         hidden = len(rows) - 1 - MOST_ROWS_SHOWN
-        if hidden > 0:
-            return title, rows[:-hidden], [f"... and {hidden:,} more rows", *notes]
-        return title, rows, notes
+        cut = [f"... and {hidden:,} more rows"] if hidden > 0 else []
+        shown = [list(map(visible, row)) for row in rows[: MOST_ROWS_SHOWN + 1]]
+        return visible(title), shown, [*cut, *map(visible_lines, notes)]
 
     def __repr__(self) -> str:
         title, rows, notes = self._shortened()

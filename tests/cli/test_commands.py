@@ -115,3 +115,9 @@ def test_infer_imports_nothing_heavy_and_not_the_model(command, tmp_path):
     heavy = {"matplotlib", "sklearn", "chaospy", "joblib", "emcee", "numba", "dolfinx", "openpyxl"}
     assert not imported & heavy
     assert "loaded" not in done.stdout
+
+
+def test_a_refusal_does_not_pass_a_files_control_characters_to_the_terminal(command, tmp_path):
+    command("init")
+    edit(tmp_path / "population.csv", "2.815e-04", "\x1b[2J")
+    assert '"\\x1b[2J" is not a number' in command("check")[2]

@@ -3,7 +3,7 @@ import pytest
 
 from uqpop import UqpopError
 from uqpop import linear_gaussian as lg
-from uqpop.study import check, online
+from uqpop.study import check, online, run_stage
 from uqpop.study.outputs import Vocabulary
 
 PRIOR = lg.updated(lg.Gaussian([0.4, 0], 0.1), [1, 3], lg.Gaussian(0.1, 0.25))
@@ -78,7 +78,7 @@ def test_each_reading_may_have_its_own_conditions(folder):
     [
         ("id,y (mm)\nA,1\n", '[units]\ny = "m"', '"y" is in mm, but m is expected'),
         ("id,y,p\nA,1,2\n", "", 'data on "p" but no noise'),
-        ("id,z\nA,1\n", "", "no value of any output"),
+        ("id,z\nA,1\n", "", 'no value of any output .*columns = { "y" = '),
         ("id,y\n", "", "no rows"),
         ("id,z\nA,1\n", 'columns = { yy = "z" }', 'Did you mean "y"'),
     ],
@@ -88,10 +88,79 @@ def test_a_table_that_does_not_fit_the_study_is_refused(folder, text, options, c
         check(folder.with_table(text, options).study)
 
 
-def test_a_populations_repeats_are_averaged_and_give_their_noise(folder):
-    section = 'table = "others.csv"\nidentifier = "id"\nrepeats = true'
-    folder.edit("observed.p = { mean = 0.1, sd = 0.5 }", section)
-    folder.write("others.csv", "id,p\nA,1\nB,5\nA,3\nB,7\n")
-    table, noise = online.population(folder.study, Vocabulary((), {}, ["p", "y"]))
-    assert table.p.tolist() == [2, 6]
-    assert noise == pytest.approx({"p": 1.0})
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (
+            'position = "x"\nat = { u = [2, 4], sd = [1, 2, 4] }',
+            "at.u lists 2 positions.* 3 points",
+        ),
+        ('position = "x"\nat = { u = [1, 2, 4], sd = [2, 4] }', "at.sd lists 2 positions"),
+        ("", '"u" is a curve of 3 points, but parts.csv has one column'),
+    ],
+)
+def test_readings_whose_place_on_a_curve_is_not_certain_are_refused(folder, options, cause):
+    folder.write("model.py", CURVE).edit(NOISE, 'u = { column = "sd" }')
+    with pytest.raises(UqpopError, match=cause):
+        check(folder.with_table("id,x,u,sd\nA,2,0.5,0.1\n", options).study)
+
+
+def test_the_results_say_which_readings_were_used_and_how_many_were_not(folder):
+    folder.write("model.py", CURVE).edit(NOISE, "u = 0.1")
+    folder.with_table("id,x,u\nA,2,0.5\nA,4.1,0.6\nA,5,\n", 'position = "x"\nat.u = [1, 2, 4]')
+    first = run_stage(folder.study, "infer").text.splitlines()[0]
+    assert first.startswith('Individuals: 1, with "u[1]". Values left out')
+    assert first.endswith(": 1.")
+
+
+def with_population(folder, text, options=""):
+    section = f'table = "others.csv"\nidentifier = "id"\n{options}'
+    return folder.write("others.csv", text).edit("observed.p = { mean = 0.1, sd = 0.5 }", section)
+
+
+def with_condition(folder):
+    folder.edit("a, b)", "a, b, t)", "model.py")
+    return folder.edit("[population]", "[conditions]\nt = { low = 0, high = 5 }\n[population]")
+
+
+def test_a_populations_noise_is_pooled_from_repeats_under_the_same_conditions(folder):
+    rows = "id,t,p,y\nA,1,1,0\nB,1,5,1\nA,1,3,\nB,1,8,\nB,1,11,\nB,2,90,2\nC,1,40,3\n"
+    with_condition(with_population(folder, rows, "repeats = true"))
+    table, noise = online.population(folder.study, Vocabulary(["t"], {}, ["p", "y"]))
+    assert len(table) == 7
+    assert noise == pytest.approx({"p": np.sqrt((2 + 18) / (1 + 2))})
+
+
+def test_uneven_repeats_give_the_spread_between_individuals_without_their_noise(folder):
+    rng = np.random.default_rng(0)
+    truths, who = rng.normal(0.1, 0.3, 400), np.arange(400).repeat(rng.integers(1, 5, 400))
+    rows = "".join(f"{i},{rng.normal(truths[i], 0.3)}\n" for i in who)
+    with_population(folder, f"id,p\n{rows}", "repeats = true").made()
+    spread = online.saved_prior(folder.study).predict().sd["p"]
+    assert spread == pytest.approx(truths.std(), rel=0.1)  # single readings spread 41% more
+
+
+def test_a_table_is_not_blamed_for_outputs_that_only_a_run_can_name(folder):
+    rows = "".join(f"{i},{i / 20}\n" for i in range(12))
+    with_population(folder, f"id,Pull\n{rows}").trained()
+    assert "Population: 12." in check(folder.study).text
+    with pytest.raises(UqpopError, match="no value of any output"):
+        check(folder.study, trial=True)
+    assert 'with "p"' in check(folder.edit("[noise]", 'columns.p = "pull"\n[noise]').study).text
+
+
+def test_an_output_whose_noise_is_stated_must_be_in_the_populations_table(folder):
+    with_population(folder, "id,p,Yield\nA,1,2\n", "noise = { p = 0.1, y = 0.1 }")
+    with pytest.raises(UqpopError, match=r'Unknown column "y".*columns = { "y" = '):
+        check(folder.study)
+
+
+def test_conditions_out_of_range_show_before_any_run(folder):
+    with_condition(with_population(folder, "id,t,p\nA,1,0\nB,4,1\n")).trained()
+    folder.with_table("id,t,y\nin,5,0\nout,7,0\n")
+    assert 'answer: 1.\n  out: The condition "t" is outside 0 to 5' in check(folder.study).text
+    folder.edit("[noise]", '[predict]\noutputs = "y"\nconditions.t = 6\n[noise]')
+    with pytest.raises(UqpopError, match='predict: The condition "t" is 6, outside'):
+        check(folder.study)
+    with pytest.raises(UqpopError, match='population: The condition "t" is 9, outside'):
+        check(folder.edit("B,4", "B,9", "others.csv").study)

@@ -112,3 +112,14 @@ def test_a_namesake_in_the_population_is_not_taken_for_a_held_out_reading(folder
     folder.edit("observed.p = { mean = 0.1, sd = 0.5 }", 'table = "others.csv"\nidentifier = "id"')
     folder.edit("[noise]", '[predict]\noutputs = "p"\n[noise]')
     assert ("Predictions against readings" in checks(reported(folder))) == scored
+
+
+def test_a_member_with_repeats_is_scored_once_on_its_first_reading(folder):
+    rows = "".join(f"{i},{0.2 * (i % 4) + k / 10},{i / 10}\n" for k in (0, 1) for i in range(10))
+    section = 'table = "others.csv"\nidentifier = "id"\nrepeats = true'
+    folder.write("others.csv", f"id,p,y\n{rows}").with_table("id,y\n3,0.3\n")
+    folder.edit("observed.p = { mean = 0.1, sd = 0.5 }", section)
+    folder.edit("[noise]", '[predict]\noutputs = "p"\n[noise]')
+    text = checks(reported(folder))["Predictions against readings"][1]
+    assert "for 1 of the individuals" in text
+    assert f"RMSE is {abs(folder.results().p_mean['3'] - 0.6):.3g}," in text

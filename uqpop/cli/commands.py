@@ -154,7 +154,10 @@ def run(study: StudyPath = HERE, force: Force = False, as_json: Json = False) ->
         from uqpop.study import check, run, up_to_date
 
         if not all(up_to_date(loaded).values()):
-            check(loaded)
+            found = check(loaded).summary
+            if found["runs_ahead"]:  # while there is still time to stop them
+                ahead = f"Runs of the model ahead: at most {found['runs_ahead']:,}."
+                out.tell("\n".join(["== check", *found["notes"], ahead, ""]))
         for name, outcome in run(loaded, force):
             _show(out, loaded, name, outcome)
         if "stages" not in out.findings:

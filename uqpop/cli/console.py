@@ -13,6 +13,7 @@ from typing import Any
 
 import typer
 
+from uqpop.display import visible_lines
 from uqpop.errors import UqpopError
 from uqpop.version import __version__
 
@@ -42,17 +43,17 @@ class Console:
         """Print `text` for a person, or keep `findings` for the JSON object."""
         self.findings |= findings
         if not self.as_json:
-            print(text, flush=True)
+            print(visible_lines(text), flush=True)
 
     def warn(self, message: object, *_: object) -> None:
         """Show a warning without the line of source that gave it."""
         self.warnings.append(str(message))
-        print(f"warning: {message}", file=sys.stderr)
+        print(visible_lines(f"warning: {message}"), file=sys.stderr)
 
     def fail(self, code: Exit, message: str) -> None:
         """End with this code and cause."""
         self.code, self.findings["error"] = code, message
-        print(f"uqpop: {message}", file=sys.stderr)
+        print(visible_lines(f"uqpop: {message}"), file=sys.stderr)
 
     def explain(self, error: BaseException) -> tuple[Exit, str]:
         """The exit code and the message for whatever stopped the command."""

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from uqpop.display import visible
 from uqpop.files import PathLike, atomic_path
-from uqpop.report.style import visible
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from uqpop.arrays import FloatArray
+from uqpop.display import visible
 from uqpop.errors import UqpopError, require_known
 
 if TYPE_CHECKING:
@@ -26,11 +27,6 @@ MOST_CHARACTERS = 36
 WIDEST_LINEAR = 300.0
 _PREFIXES = {3: "k", 6: "M", 9: "G", -3: "m", -6: "µ", -9: "n"}
 _PREFIXED = ("Pa", "m", "N", "s", "V", "A", "W", "J", "Hz")
-
-
-def visible(text: object) -> str:
-    """A user's text without the control characters that a terminal would obey."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
 def plain(text: object) -> str:

@@ -4,20 +4,22 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from uqpop.arrays import generator
-from uqpop.errors import UqpopError, quoted, require_known
+from uqpop.display import visible
+from uqpop.errors import UqpopError, require_known
+from uqpop.inference.fleet.individuals import completed
 from uqpop.inference.methods import METHODS
 from uqpop.models import Model, count_stored, run_points
 from uqpop.population.inversion import ESTIMATORS
-from uqpop.report.style import visible
 from uqpop.study import models, offline, online
 from uqpop.study.file import Study
 from uqpop.study.individuals import Fleet, read_fleet
 from uqpop.study.outputs import Vocabulary, curve_of
 from uqpop.study.stages import require_safe, up_to_date
 from uqpop.study.state import Outcome
-from uqpop.study.tables import read_runs
+from uqpop.study.tables import contents, read_runs
 from uqpop.surrogate import building, training
 
 MOST_FAULTS_SHOWN = 5
@@ -101,20 +103,36 @@ def _require_sound(study: Study, model: Model, vocabulary: Vocabulary) -> list[s
         attempt("population", require_known, [estimator], ESTIMATORS, "estimator")
         found = attempt("population", online.population, study, vocabulary)
         if found and spec.population.table:
-            notes.append(f"Population: {len(found[0]):,} rows of {quoted(found[0])}.")
+            notes.append(contents("Population", found[0]))
+            attempt("population", _require_within, model, found[0])
     if online.has_individuals(study) and (fleet := attempt("noise", read_fleet, study, vocabulary)):
-        notes.append(f"Individuals: {len(fleet):,}, with {quoted(fleet.data)}.")
-        notes += _faults(fleet)
+        notes += [contents("Individuals", fleet.data), *_faults(fleet, model)]
+    if not mistakes:
+        sections = {"population": spec.population, "individuals": spec.individuals}
+        for key, section in (sections | {"predict": spec.predict}).items():
+            attempt(key, completed, model, section.conditions if section else {})
     if mistakes:
         raise UqpopError("\n".join(mistakes))
     return notes
 
 
-def _faults(fleet: Fleet) -> list[str]:
-    """The first rows that could not be read."""
-    faults = fleet.faults[fleet.faults != ""]
-    shown = [f"  {visible(fault)}" for fault in faults.head(MOST_FAULTS_SHOWN)]
-    return [f"Rows that will get no answer: {len(faults):,}.", *shown] if shown else []
+def _require_within(model: Model, table: pd.DataFrame) -> None:
+    """Refuse a table whose conditions leave their range, which would mean training again."""
+    for name in table.columns.intersection(model.conditions.names):
+        for extreme in table[name].agg(["min", "max"]).dropna():
+            completed(model, {name: extreme})
+
+
+def _faults(fleet: Fleet, model: Model) -> list[str]:
+    """The first rows that could not be read, or whose conditions leave their range."""
+    faults, known = fleet.faults.to_numpy(object, copy=True), model.conditions
+    for name, low, high in zip(known.names, known.low, known.high, strict=True):
+        values = fleet.conditions[name].to_numpy()
+        outside = (values < low) | (values > high)
+        faults[outside] = f'The condition "{name}" is outside {low:g} to {high:g}.'
+    rows = np.flatnonzero(faults != "")
+    shown = [visible(f"  {fleet.data.index[i]}: {faults[i]}") for i in rows[:MOST_FAULTS_SHOWN]]
+    return [f"Rows that will get no answer: {len(rows):,}.", *shown] if shown else []
 
 
 def _most_runs(study: Study, model: Model) -> int:

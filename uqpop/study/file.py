@@ -115,8 +115,11 @@ def _content(file: Path) -> dict[str, Any]:
         raise UqpopError(f"{file} is not UTF-8 text. Save the study file as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         place = re.search(r"at line (\d+)", str(error))
-        line = "\n    " + ascii(text.split("\n")[int(place[1]) - 1][:200])[1:-1] if place else ""
-        raise UqpopError(f"{file} is not valid TOML: {error}.{line}") from None
+        line = text.split("\n")[int(place[1]) - 1][:200] if place else ""
+        hint = " Write a path with / in place of \\." if "\\" in line else ""
+        # Escapes reveal the curly quotes and no-break spaces that a word processor leaves.
+        shown = "\n    " + ascii(line)[1:-1].replace("\\\\", "\\") if line else ""
+        raise UqpopError(f"{file} is not valid TOML: {error}.{hint}{shown}") from None
     if isinstance(number := content.get("format"), int) and number > 1:
         raise UqpopError(f"{file} has format {number}; this release reads format 1. Upgrade uqpop.")
     return content

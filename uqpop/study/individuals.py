@@ -13,9 +13,15 @@ from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.inference.noise import Noise
 from uqpop.study.file import Study
 from uqpop.study.noises import noise_models
-from uqpop.study.outputs import Vocabulary, covered, curve_of, level
+from uqpop.study.outputs import Vocabulary, curve_of, level
 from uqpop.study.schema import Individual, Individuals, NoiseColumn
-from uqpop.study.tables import output_columns, read_section
+from uqpop.study.tables import (
+    measured_columns,
+    nothing_measured,
+    output_columns,
+    read_section,
+    require_whole_curves,
+)
 
 _FAULT = " fault"  # no header can be called this, since headers lose their spaces
 
@@ -131,6 +137,9 @@ def _from_table(study: Study, section: Individuals, vocabulary: Vocabulary) -> F
     varying = [name for name in vocabulary.conditions if name not in section.conditions]
     gauges = {name: item.column for name, item in stated.items() if isinstance(item, NoiseColumn)}
     units = {column: vocabulary.units.get(name, "") for name, column in gauges.items()}
+    if not stated:
+        raise UqpopError("Add [noise], with the standard deviation of each output's readings.")
+    require_whole_curves(section, vocabulary, gauges)
     required, optional = output_columns(section, vocabulary, stated)
     table = read_section(
         study,
@@ -144,11 +153,10 @@ def _from_table(study: Study, section: Individuals, vocabulary: Vocabulary) -> F
     if section.identifier is None:
         table.index = pd.RangeIndex(1, len(table) + 1, name="individual")
     others = [*vocabulary.conditions, *gauges.values(), _FAULT]
-    data = table[[n for n in table if not covered(n, others) and table[n].notna().any()]]
+    data = table[measured_columns(section, table, others, vocabulary)]
     if data.empty:
-        fault = next(filter(None, table[_FAULT]), "Name the file's columns in columns.")
-        raise UqpopError(f"{section.table} has no value of any output. {fault}")
-    vocabulary.require_outputs(data)
+        fault = next(filter(None, table[_FAULT]), "")
+        raise nothing_measured(section, section.outputs or stated, fault)
     noise = {name: level(name, stated, vocabulary) for name in data}
     _require_noise(noise)
     levels = {name: _per_row(name, item, table) for name, item in noise.items()}

@@ -18,7 +18,7 @@ from uqpop.study.overlap import Overlap
 from uqpop.study.overview import Overview
 from uqpop.study.schema import Table
 from uqpop.study.state import Outcome
-from uqpop.study.tables import read_population
+from uqpop.study.tables import contents, read_population
 from uqpop.tables import write_table
 from uqpop.version import __version__
 
@@ -108,17 +108,19 @@ def saved_prior(study: Study) -> Prior:
 
 def prior(study: Study) -> Outcome:
     """Make and save the prior: the population's, or the initial distribution if there is none."""
-    model = models.online_model(study)
+    model, lines = models.online_model(study), []
     if study.spec.population is None:
         made = standard_prior(model, seed=study.spec.seed)
     else:
-        made = make_prior(study, model, *population(study, Vocabulary.of(model, study.spec.units)))
+        observed, noise = population(study, Vocabulary.of(model, study.spec.units))
+        lines = [contents("Population", observed)] if study.spec.population.table else []
+        made = make_prior(study, model, observed, noise)
     made.save(prior_path(study))
     summary = {"mean": dict(made.mean), "sd": dict(made.sd), "kl": made.kl}
     if made.check:
         figures = ("misplaced", "unreachable", "effective_size")
         summary["check"] = {name: getattr(made.check, name) for name in figures}
-    return Outcome(summary, repr(made))
+    return Outcome(summary, "\n".join([*lines, repr(made)]))
 
 
 def infer(study: Study) -> Outcome:
@@ -145,7 +147,8 @@ def infer(study: Study) -> Outcome:
     first = table.head(MOST_ROWS_IN_SUMMARY)
     shown = [{"id": str(name), **row} for name, row in first.to_dict("index").items()]
     summary = {"individuals": len(table), **overview.counts, "check": check, "rows": shown}
-    return Outcome(summary, repr(overview), failed=overview.counts["refused"] == len(table))
+    text = f"{contents('Individuals', fleet.data)}\n{overview!r}"
+    return Outcome(summary, text, failed=overview.counts["refused"] == len(table))
 
 
 def _without(

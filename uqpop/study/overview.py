@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from uqpop.display import MOST_ROWS_SHOWN, Printable, number
+from uqpop.display import MOST_ROWS_SHOWN, Printable, number, visible
 from uqpop.report.fleets import quantities_of
-from uqpop.report.style import unit_of, visible
+from uqpop.report.style import unit_of
 
 # What fits a terminal's width, and a glance. The table file has everything.
 MOST_QUANTITIES_SHOWN, MOST_REASONS_SHOWN = 4, 5
@@ -29,7 +29,7 @@ class Overview(Printable):
         self.kinds = kinds
 
     def _display(self) -> tuple[str, Sequence[Sequence[str]], Sequence[str]]:
-        names = quantities_of(self.table)
+        names = known = quantities_of(self.table)
         if len(names) > MOST_QUANTITIES_SHOWN:
             names = [*names[: MOST_QUANTITIES_SHOWN - 1], names[-1]]
         units = [unit_of(name, self.units) for name in names]
@@ -39,15 +39,17 @@ class Overview(Printable):
         for (name, row), kind in zip(shown.iterrows(), self.kinds, strict=False):
             cells = [_plus_minus(row[f"{n}_mean"], row[f"{n}_sd"]) for n in names]
             gain = row["information_gain"]
-            rows.append([visible(name), *cells, f"{gain:.0%}" if np.isfinite(gain) else "", kind])
+            rows.append([str(name), *cells, f"{gain:.0%}" if np.isfinite(gain) else "", kind])
         hidden = len(self.table) - len(shown)
         refused = self.table["status"][self.kinds == "refused"].head(MOST_REASONS_SHOWN)
         notes = [f"... and {hidden:,} more rows"] if hidden else []
+        if len(names) < len(known):
+            notes.append(f"This shows {len(names)} of {len(known):,} quantities.")
         notes += [visible(f"{name}: {reason}") for name, reason in refused.items()]
         if self.counts["atypical"]:
             notes.append("Atypical individuals are unlike the population, and get ordinary Bayes.")
         counts = ", ".join(f"{count:,} {kind}" for kind, count in self.counts.items() if count)
-        return f"Individuals, mean ± sd: {counts}", rows, [*notes, *self.notes]
+        return f"Mean ± sd: {counts}", rows, [*notes, *self.notes]
 
 
 def _plus_minus(mean: float, sd: float) -> str:

@@ -184,12 +184,22 @@ def _form(entry: Any) -> str:
     return "<column>" if isinstance(entry, NoiseColumn) else "<level>"
 
 
+def _not_text(entry: Any) -> Any:
+    if isinstance(entry, str):
+        raise ValueError(
+            'It must be a number, without quotation marks. For a column, write {column = "sigma"}; '
+            'for a share of the output, {kind = "relative", share = 0.02}.'
+        )
+    return entry
+
+
 # A table of any other terms is a noise model, which `noises.noise_models` checks.
 NoiseEntry = Annotated[
     Annotated[PositiveFloat | list[PositiveFloat], Tag("<level>")]
     | Annotated[NoiseColumn, Tag("<column>")]
     | Annotated[dict[str, Any], Tag("<model>")],
     Discriminator(_form),
+    BeforeValidator(_not_text),
 ]
 
 

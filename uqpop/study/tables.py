@@ -11,6 +11,7 @@ from uqpop.study.file import Study
 from uqpop.study.outputs import Vocabulary, covered, curve_of, level
 from uqpop.study.schema import Population, Table
 from uqpop.tables import read_table
+from uqpop.tables.cells import MissingColumnError
 from uqpop.tables.long import targets
 
 _DIALECT = ("separator", "decimal", "encoding", "header", "sheet")
@@ -38,15 +39,20 @@ def read_section(
     for name, positions in section.at.items():
         first = curve_of(next(iter(targets(name, positions)), name))
         expected.setdefault(header.typed(name), units.get(first, ""))
-    table = read_table(
-        study.locate(section.table or ""),
-        [header.typed(name) for name in [*split, *(n for n in required if n not in spread)]],
-        optional=[header.typed(name) for name in optional if name not in spread],
-        at={header.typed(name): positions for name, positions in section.at.items()} or None,
-        units=expected,
-        **section.given("identifier", "position", *_DIALECT),
-        **options,
-    )
+    try:
+        table = read_table(
+            study.locate(section.table or ""),
+            [header.typed(name) for name in [*split, *(n for n in required if n not in spread)]],
+            optional=[header.typed(name) for name in optional if name not in spread],
+            at={header.typed(name): positions for name, positions in section.at.items()} or None,
+            units=expected,
+            **section.given("identifier", "position", *_DIALECT),
+            **options,
+        )
+    except MissingColumnError as error:
+        if error.name in (section.identifier, section.position, *section.columns.values()):
+            raise
+        raise UqpopError(f"{error} {_renaming(error.name)}") from error
     table = table.rename(columns=header.meant)
     kept = [name for name in table if covered(name, wanted) or name == options.get("faults")]
     found = {*kept, *map(curve_of, kept)}
@@ -55,6 +61,10 @@ def read_section(
     if table.empty and not len(table.index):
         raise UqpopError(f"{section.table} has no rows below its header.")
     return table[kept]
+
+
+def _renaming(name: str) -> str:
+    return f'If the file has another name for it, add columns = {{ "{name}" = "that name" }}.'
 
 
 class _Headers:
@@ -78,7 +88,7 @@ class _Headers:
 
 
 def output_columns(
-    section: Table, vocabulary: Vocabulary, fallback: Collection[str]
+    section: Table, vocabulary: Vocabulary, fallback: Collection[str] = ()
 ) -> tuple[list[str], list[str]]:
     """The outputs that a table must hold and those it may: any, unless the section lists them."""
     if section.outputs is not None:
@@ -86,7 +96,58 @@ def output_columns(
         return section.outputs, []
     if vocabulary.outputs is not None:
         return [], list(vocabulary.outputs)
-    return [], [*fallback, *(name for item in section.at.items() for name in targets(*item))]
+    placed = [name for item in section.at.items() for name in targets(*item)]
+    return [], [*fallback, *section.columns, *placed]
+
+
+def require_whole_curves(section: Table, vocabulary: Vocabulary, gauges: Mapping[str, str]) -> None:
+    """Refuse a list in `at` that is not as long as its curve, and so might start anywhere on it.
+
+    `gauges` maps an output to the column that holds its noise.
+    """
+    for curve, name in [*((name, name) for name in section.at), *gauges.items()]:
+        positions, columns = section.at.get(name), vocabulary.columns(curve)
+        if not isinstance(positions, list) or columns == [curve] or len(positions) == len(columns):
+            continue
+        if not any(isinstance(place, str) for place in positions):
+            raise UqpopError(
+                f'at.{name} lists {len(positions)} positions, but the model\'s "{curve}" has '
+                f"{len(columns)} points. List them all, in the model's order, even those that the "
+                f'file lacks. To use only some, add outputs = ["{columns[0]}", ...].'
+            )
+
+
+def measured_columns(
+    section: Table, table: pd.DataFrame, others: Collection[str], vocabulary: Vocabulary
+) -> list[str]:
+    """The table's columns of outputs that have any value. `others` are no outputs."""
+    measured = [name for name in table if not covered(name, others) and table[name].notna().any()]
+    vocabulary.require_outputs(measured)
+    for name in measured:
+        if (columns := vocabulary.columns(name)) != [name]:
+            raise UqpopError(
+                f'"{name}" is a curve of {len(columns)} points, but {section.table} has one column '
+                "for it. If the table has a row for each point, set identifier, position and at. "
+                f'If the column is one point, add columns = {{ "{columns[0]}" = "its name" }}.'
+            )
+    return measured
+
+
+def nothing_measured(section: Table, outputs: Collection[str], fault: str = "") -> UqpopError:
+    """The refusal of a table that has no value of these outputs; `fault` is a bad row's."""
+    remedy = fault or _renaming(next(iter(outputs)))
+    return UqpopError(f"{section.table} has no value of any output ({quoted(outputs)}). {remedy}")
+
+
+def contents(title: str, table: pd.DataFrame) -> str:
+    """One line on what was read from a table."""
+    unplaced = table.attrs.get("unplaced", 0)
+    return (
+        f"{title}: {table.index.nunique():,}"
+        + f", with {quoted(table)}" * bool(len(table.columns))
+        + "."
+        + f" Values left out, at positions not listed in at: {unplaced:,}." * bool(unplaced)
+    )
 
 
 def read_runs(study: Study, inputs: Collection[str]) -> pd.DataFrame:
@@ -101,43 +162,34 @@ def read_runs(study: Study, inputs: Collection[str]) -> pd.DataFrame:
 def read_population(
     study: Study, section: Population, vocabulary: Vocabulary
 ) -> tuple[pd.DataFrame, dict[str, float] | None]:
-    """The population's table, a row for each individual, and the noise of its columns."""
+    """The population's table and the noise of its columns. An identifier recurs with repeats."""
     varying = [name for name in vocabulary.conditions if name not in section.conditions]
     vocabulary.require_outputs(section.noise)
-    required, optional = output_columns(section, vocabulary, section.noise)
+    require_whole_curves(section, vocabulary, {})
+    required, optional = output_columns(section, vocabulary)
+    # An output whose noise is stated is meant to be there, and must not be missed unnoticed.
+    required = [*varying, *(required or section.noise)]
     table = read_section(
-        study, section, [*varying, *required], optional, vocabulary.units, repeats=section.repeats
+        study, section, required, optional, vocabulary.units, repeats=section.repeats
     )
-    measured = [name for name in table if name not in varying and table[name].notna().any()]
-    if not measured:
-        raise UqpopError(
-            f"{section.table} has no value of any output. Name its columns in columns."
-        )
-    vocabulary.require_outputs(measured)
-    noise: dict[str, Any] = {name: level(name, section.noise, vocabulary) for name in measured}
-    if section.noise and (silent := [name for name in measured if noise[name] is None]):
-        raise UqpopError(f"noise has no value for {quoted(silent)}. Give one, or list outputs.")
+    measured = measured_columns(section, table, vocabulary.conditions, vocabulary)
+    if not measured and (outputs := section.outputs or vocabulary.outputs or section.noise):
+        raise nothing_measured(section, outputs)
     table = table[[*measured, *varying]]
-    # Rows of one individual under different conditions are not repeats, and go on as they are.
-    if table.index.has_duplicates and (table[varying].groupby(level=0).nunique() <= 1).all(
-        axis=None
-    ):
-        return _averaged(table, noise)
-    return table, noise if section.noise else None
+    if not section.noise:
+        return table, _scatter_of_repeats(table, varying) or None
+    noise: dict[str, Any] = {name: level(name, section.noise, vocabulary) for name in measured}
+    if silent := [name for name in measured if noise[name] is None]:
+        raise UqpopError(f"noise has no value for {quoted(silent)}. Give one, or list outputs.")
+    return table, noise
 
 
-def _averaged(
-    table: pd.DataFrame, noise: dict[str, float | None]
-) -> tuple[pd.DataFrame, dict[str, float]]:
-    """Each individual's mean of its repeats, and that mean's noise: as stated, or from them."""
-    groups, levels = table.groupby(level=0, sort=False), {}
-    for name, stated in noise.items():
-        counts = set(groups[name].count()) - {0}
-        sd = stated or np.sqrt(groups[name].var().mean())
-        if len(counts) > 1 or not sd > 0:
-            raise UqpopError(
-                f'Repeats of "{name}" must be as many for every individual, and must differ unless '
-                "noise is given. Otherwise keep one row for each individual."
-            )
-        levels[name] = float(sd / np.sqrt(counts.pop()))
-    return groups.mean(), levels
+def _scatter_of_repeats(table: pd.DataFrame, conditions: list[str]) -> dict[str, float]:
+    """Each column's pooled sd among rows that share an individual and its conditions, if any."""
+    if table.index.is_unique:
+        return {}
+    keys = [table.index, *(table[name].to_numpy() for name in conditions)]
+    groups = table.drop(columns=conditions).groupby(keys)
+    freedom = (groups.count() - 1).clip(lower=0)
+    variances = (groups.var() * freedom).sum() / freedom.sum()
+    return dict(np.sqrt(variances[variances > 0]).items())

@@ -25,6 +25,12 @@ CELLS_PER_BLOCK = 2**19
 _SUMMARY = r"((grand |sub)?totals?|sum|mean|average|median|std\.? ?dev\.?|st\.?dev\.?):?"
 
 
+class MissingColumnError(UqpopError):
+    """A file lacks the column `name`."""
+
+    name = ""
+
+
 @dataclass(frozen=True)
 class Block:
     """Rows of a table: their numbers in the file, their cells, and any row's fault by number."""
@@ -105,8 +111,10 @@ class Source:
                 f"{quoted(filter(None, self.header))}."
             )
         if absent:
-            error = unknown_name(absent[0], [cell for cell in self.header if cell], "column")
-            raise UqpopError(f"{self.path}: {error}")
+            cause = unknown_name(absent[0], [cell for cell in self.header if cell], "column")
+            error = MissingColumnError(f"{self.path}: {cause}")
+            error.name = absent[0]
+            raise error
 
     def _are_units(self, row: Row, following: Row, identifier: str | None) -> bool:
         """Whether `row` holds units. "A" does only above a number: elsewhere it names someone."""

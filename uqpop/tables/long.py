@@ -60,11 +60,12 @@ def widen(
     """The wide form of `table`, whose index holds the row numbers in the file.
 
     The nth repeat of a measurement goes into the individual's nth row. Columns that are not in
-    `at` describe the individual, and so must not change between its rows.
+    `at` describe the individual, and so must not change between its rows. The number of values
+    at other positions is in `.attrs["unplaced"]`.
     """
     who, individuals = pd.factorize(table[identifier])
     depths = np.ones(len(individuals), np.intp)
-    placed = []
+    placed, unplaced = [], 0
     for column, positions in at.items():
         wide = targets(column, positions)
         if len(set(wide.values())) < len(wide):
@@ -76,6 +77,7 @@ def widen(
                 f"{quoted(table[position].unique())}. Correct the option at."
             )
         used = np.flatnonzero((slots >= 0) & table[column].notna())
+        unplaced += int(table[column].count()) - len(used)
         turn = pd.Series(used).groupby(who[used] * len(wide) + slots[used]).cumcount().to_numpy()
         if turn.any() and not repeats:
             row = table.iloc[used[turn.argmax()]]
@@ -91,9 +93,10 @@ def widen(
         part[starts[who[used]] + turn, slots] = values[used]
         parts.append(pd.DataFrame(part, columns=names))
     others = _constants(table.drop(columns=[position, *at]), who, path, identifier, faults)
-    return pd.concat(
-        [others.iloc[np.repeat(others.index, depths)].reset_index(drop=True), *parts], axis=1
-    )
+    others = others.iloc[np.repeat(others.index, depths)].reset_index(drop=True)
+    joined = pd.concat([others, *parts], axis=1)
+    joined.attrs["unplaced"] = unplaced
+    return joined
 
 
 def _constants(

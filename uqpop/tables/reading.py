@@ -37,7 +37,8 @@ def read_table(
 
     A long table has a row per measurement. `position` names the column that says where each was
     taken, and `at` maps a column of values to its positions: `{"u": [0.1, 0.2]}` gives `u[0]` and
-    `u[1]`, and `{"u": {"early": 0.1}}` gives `early`. Rows at other positions are left out.
+    `u[1]`, and `{"u": {"early": 0.1}}` gives `early`. Values at other positions are left out, and
+    counted in `.attrs["unplaced"]`.
 
     A unit stated in the file must agree with `units`, and is kept in `.attrs["units"]`. A bad row
     is refused, unless `faults` names a column to hold each row's fault ("" if it has none).

@@ -104,7 +104,7 @@ def write(section: Element, results: Results) -> None:
         [str(name), _status(kind), *(column.cell(row) for column in columns)]
         for (name, row), kind in zip(table.head(MOST_ROWS).iterrows(), results.kinds, strict=False)
     ]
-    add_table(section, header, rows, "figures")
+    add_table(section, header, rows, "figures" + " long" * (len(rows) > MOST_ROWS_AT_A_GLANCE))
     cuts = [f"the first {MOST_ROWS} of {len(table):,} individuals"] * (len(table) > MOST_ROWS)
     known = len(quantities_of(table))
     cuts += [f"{len(names)} of {known:,} quantities"] * (len(names) < known)

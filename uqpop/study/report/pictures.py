@@ -41,7 +41,7 @@ def _pictures(results: Results) -> Iterator[tuple["Figure", str]]:
             yield plot(results.table, quantities=ranked, units=results.vocabulary.units), caption
         curves = [name for name in last if sum(curve_of(c) == name for c in results.predicted) > 1]
         for name in curves[:MOST_CURVES]:
-            yield _curves(results, name), f"Each individual's predicted {name}, with its readings."
+            yield _curves(results, name), f"Each individual's predicted {name}."
     for name, posterior in list(results.examples.items())[:1]:
         yield plot(posterior), f"The parameters of {results.table.index.name} {name}."
     if results.prior and results.prior.check:

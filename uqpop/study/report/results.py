@@ -64,12 +64,14 @@ class Results:
         members = self.overlap.members
         if not self.overlap.left_out or members.empty or len(self.model.conditions):
             return pd.DataFrame()
+        people = self.population.groupby(level=0)
         if not self.overlap.one_file:  # two tables may merely number different individuals alike
             early = self.fleet.data.groupby(level=0).mean().loc[members.index]
-            known = self.population.loc[members].reindex(columns=early.columns)
+            known = people.mean().loc[members].reindex(columns=early.columns)
             members = members[np.isclose(early, known, 1e-9, 0).any(axis=1)]
         unseen = [n for n in self.predicted if n in self.population and n not in self.fleet.data]
-        return self.population.loc[members, unseen].set_axis(members.index)
+        # One reading of any repeats, since a mean would scatter less than the predicted noise.
+        return people.first().loc[members, unseen].set_axis(members.index)
 
     @cached_property
     def examples(self) -> dict[Any, Posterior]:
@@ -108,7 +110,8 @@ class Results:
         """A column as its curve and where along it it lies, if that is known; else its name."""
         if name not in self.places:
             return name, ""
-        return curve_of(name), "{} = {}".format(*self.places[name])
+        position, place = self.places[name]
+        return curve_of(name), f"{position} = {place if isinstance(place, str) else f'{place:.7g}'}"
 
 
 def _read_back(path: Path) -> pd.DataFrame:

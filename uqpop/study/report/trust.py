@@ -76,7 +76,7 @@ def _surrogate(results: Results) -> Iterator[Finding]:
     yield Finding("Surrogate error", model.error[worst] <= SURROGATE_ERROR and not failed, text)
     if not (outcome := results.outcomes.get("validate")):
         runnable = results.study.spec.model.kind not in ("runs", "surrogate")
-        remedy = " `uqpop validate` makes some." * runnable
+        remedy = " The command uqpop validate makes some." * runnable
         yield Finding("Validation", None, f"No fresh runs of the full model were made.{remedy}")
         return
     figures = outcome.summary
