@@ -9,14 +9,14 @@ import uqpop as uq
 NORMAL, SHARP = stats.norm(0, 1), 1e-3
 
 
-def posterior_of(function, size, law, data, noise):
+def posterior_of(function, size, law, data, noise, method="auto", seed=None):
     names = [f"p{i}" for i in range(size)]
     model = uq.Model(
         lambda **p: {"q": np.array(function(np.array([p[name] for name in names]))).T},
         dict.fromkeys(names, law),
         vectorized=True,
     )
-    return uq.standard_prior(model).infer({"q": data}, {"q": noise})
+    return uq.standard_prior(model).infer({"q": data}, {"q": noise}, method, seed=seed)
 
 
 def assert_right(posterior, mean, sd, log_evidence):
@@ -100,3 +100,33 @@ def test_eight_modes_of_unequal_weight_are_all_kept():
     posterior, mean = posterior_of(lambda x: x**2, 3, law, np.ones(3), 3 * SHARP), np.tanh(0.3)
     log_evidence = 3 * np.log(law.pdf([-1, 1]).mean())
     assert_right(posterior, np.full(3, mean), np.full(3, np.sqrt(1 - mean**2)), log_evidence)
+
+
+def own_normal(law):
+    return uq.noise.Custom(lambda y, q, noise_q: stats.norm.logpdf(y, q, noise_q), {"noise_q": law})
+
+
+@pytest.mark.parametrize(
+    ("size", "count", "least", "kind", "method"),
+    [
+        (2, 2, 1e-3, uq.Unknown, "auto"),  # an exact fit leaves the level as loose as its prior
+        (4, 3, 1e-2, uq.Unknown, "subspace"),
+        (2, 2, 1e-4, own_normal, "auto"),
+        (2, 3, 1e-5, uq.Unknown, "auto"),  # a far tail holds most of the variance
+        (2, 20, 1e-5, uq.Unknown, "auto"),  # the level falls faster than tempering can follow
+    ],
+)
+def test_the_funnel_of_an_unknown_noise_level_is_filled(size, count, least, kind, method):
+    rng, law = np.random.default_rng(10 * size + count), stats.loguniform(least, 1)
+    matrix = rng.normal(size=(count, size))
+    data = 0.7 * matrix @ rng.normal(size=size) + SHARP * rng.normal(size=count)
+    levels = law.ppf((np.arange(2000) + 0.5) / 2000)
+    signal, axes = np.linalg.eigh(matrix @ matrix.T)
+    sds = np.sqrt(signal.clip(0) + levels[:, None] ** 2)
+    weights = stats.norm.pdf(data @ axes, 0, sds).prod(axis=1)
+    mean = np.average(levels, weights=weights)
+    sd = np.sqrt(np.average((levels - mean) ** 2, weights=weights))
+    found = posterior_of(lambda x: matrix @ x, size, NORMAL, data, kind(law), method, seed=1)
+    assert found.mean["noise_q"] == pytest.approx(mean, abs=0.05 * sd)
+    assert found.sd["noise_q"] == pytest.approx(sd, rel=0.05)
+    assert found.log_evidence == pytest.approx(np.log(weights.mean()), abs=0.1)

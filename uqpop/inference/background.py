@@ -83,4 +83,4 @@ class Background:
 
         errors = np.zeros(likelihood.loadings.shape[1], bool)
         uniform = np.concatenate([model.initial.uniform, likelihood.unknowns.uniform, errors])
-        return Target(log_terms, residuals, uniform)
+        return Target(log_terms, residuals, uniform, tuple(size + likelihood.levels))

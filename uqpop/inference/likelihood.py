@@ -19,6 +19,8 @@ MOST_SITES = 5000
 NEGLIGIBLE = 0.03
 # Samples are taken in batches that keep an array of readings to this many numbers.
 BATCH = 2**22
+# A noise level that can vary by this factor makes a funnel of the posterior.
+WIDE = 4
 
 
 class Likelihood:
@@ -94,6 +96,14 @@ class Likelihood:
             width = group.noise.resolution(group.values, self.own(group, cautious))
             np.minimum.at(precision, place, width / np.sqrt(len(place)))
         return precision
+
+    @property
+    def levels(self) -> IntArray:
+        """The positions of the unknowns that may be a noise's size, and have a wide prior."""
+        if not len(self.unknowns):
+            return np.zeros(0, np.intp)
+        low, high = self.unknowns.from_scores(np.outer([-2, 2], np.ones(len(self.unknowns))))
+        return np.flatnonzero((self.unknowns.low >= 0) & (high > WIDE * low))
 
     def _named(self, names: Iterable[str], extra: FloatArray) -> FloatArray:
         positions = [self.unknowns.names.index(name) for name in names]

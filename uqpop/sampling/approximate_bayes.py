@@ -144,12 +144,7 @@ def approximate_bayes(
 
     def closest(shape: Mixture, batches: int, wanted: int) -> Kept:
         near = replace(shape, covariances=WIDENING**2 * shape.covariances)
-        near = near.with_tails(WIDE_SHARE, WIDENING)
-        proposal = Mixture(
-            np.r_[(1 - PRIOR_SHARE) * near.weights, PRIOR_SHARE * prior.weights],
-            np.r_[near.means, prior.means],
-            np.r_[near.covariances, prior.covariances],
-        )
+        proposal = near.with_tails(WIDE_SHARE, WIDENING).beside(prior, PRIOR_SHARE)
         scores = proposal.draw(batches * BATCH, rng)
         scores = scores[(np.abs(scores) <= SCORE_LIMIT).all(axis=1)]
         parts = zip(*map(simulate, np.array_split(scores, batches)), strict=True)

@@ -29,7 +29,7 @@ def bridge(
 
     `fitted` and `samples` are separate, equally weighted scores that follow the target.
     """
-    if not (ridge := Ridge.near(target.residuals, fitted, rng)):
+    if not (ridge := Ridge.near(target, fitted, rng)):
         return None
     coordinates = ridge.forward(fitted)[0]
     mixture = fit_mixture(coordinates, MOST_COMPONENTS)

@@ -10,7 +10,7 @@ from uqpop.arrays import BoolArray, FloatArray
 from uqpop.models import SCORE_LIMIT
 from uqpop.sampling.mixture import log_standard_normal
 from uqpop.sampling.newton import LONGEST_STEP, jacobian, serving_step
-from uqpop.sampling.target import Map
+from uqpop.sampling.target import Map, Target
 
 # A direction is thin if the residuals hold it to less than a third of its initial spread.
 THIN = 3.0
@@ -51,7 +51,8 @@ class Ridge:
     """The residuals themselves across a thin, curved ridge, and the scores along it.
 
     Going backward takes Newton's method, which may find another solution or none. A step counts
-    only if the same method leads back (Zappa, Holmes-Cerfon and Goodman, 2018).
+    only if the same method leads back (Zappa, Holmes-Cerfon and Goodman, 2018). A target's `levels`
+    are the last coordinates, so a funnel is as wide in its neck as in its mouth.
     """
 
     SAME_POINT: ClassVar[float] = 1e-3  # in normal scores
@@ -63,35 +64,41 @@ class Ridge:
     step: float  # for finite differences
 
     @classmethod
-    def near(cls, residuals: Map, examples: FloatArray, rng: np.random.Generator) -> "Ridge | None":
+    def near(cls, target: Target, examples: FloatArray, rng: np.random.Generator) -> "Ridge | None":
         """The chart that follows the ridge near one of `examples`; None if no direction is thin."""
         # The slope over a neighbourhood serves more chains than the slope at one point, and unlike
         # the mean slope it does not vanish on a ring.
         distances = ((examples - examples[rng.integers(len(examples))]) ** 2).sum(axis=1)
         points = examples[np.argsort(distances)[: len(examples) // 4 : 8]]
+        residuals, levels, axes = target.residuals, list(target.levels), np.eye(points.shape[1])
+        free = np.delete(axes, levels, axis=0)
+        points[:, levels] = points[:, levels].min(axis=0)
         values = residuals(points)
         step = serving_step(residuals, points, values)
-        slopes = jacobian(residuals, points, values, step=step).mean(axis=0)
+        slopes = jacobian(residuals, points, values, free, step).mean(axis=0)
         # Dependent residuals are many, and their full set of combinations would be huge.
         left, sizes, right = np.linalg.svd(slopes, full_matrices=len(slopes) < slopes.shape[1])
         thin = int((sizes > THIN).sum())
-        return cls(residuals, left[:, :thin], right[:thin], right[thin:], step) if thin else None
+        across, along = right[:thin] @ free, np.vstack([right[thin:] @ free, axes[levels]])
+        return cls(residuals, left[:, :thin], across, along, step) if thin else None
 
-    def _levels(self, scores: FloatArray) -> FloatArray:
+    def _offsets(self, scores: FloatArray) -> FloatArray:
         with np.errstate(invalid="ignore"):
             return self.residuals(scores) @ self.combinations
 
     def forward(self, scores: FloatArray) -> tuple[FloatArray, FloatArray]:
-        levels = self._levels(scores)
-        slopes = jacobian(self._levels, scores, levels, self.across, self.step)
-        return np.hstack([levels, scores @ self.along.T]), np.linalg.slogdet(slopes)[1]
+        offsets = self._offsets(scores)
+        slopes = jacobian(self._offsets, scores, offsets, self.across, self.step)
+        return np.hstack([offsets, scores @ self.along.T]), np.linalg.slogdet(slopes)[1]
 
     def backward(self, coordinates: FloatArray, origins: FloatArray) -> FloatArray:
         scores = self.solve(coordinates, origins)
         found = np.flatnonzero(np.isfinite(scores[:, 0]))
         if len(found):
             homes = origins[found]
-            back = self.solve(np.hstack([self._levels(homes), homes @ self.along.T]), scores[found])
+            back = self.solve(
+                np.hstack([self._offsets(homes), homes @ self.along.T]), scores[found]
+            )
             scores[found[~(np.abs(back - homes).max(axis=1) < self.SAME_POINT)]] = np.nan
         return scores
 
@@ -104,8 +111,8 @@ class Ridge:
             active = active[np.abs(scores[active]).max(axis=1) <= SCORE_LIMIT]
             if not len(active):
                 break
-            levels = self._levels(scores[active])
-            misses = levels - coordinates[active, :thin]
+            offsets = self._offsets(scores[active])
+            misses = offsets - coordinates[active, :thin]
             worst = np.abs(misses).max(axis=1)
             done = active[worst < NEWTON_TOLERANCE]
             solved[done] = scores[done]
@@ -113,7 +120,7 @@ class Ridge:
             active = active[going]
             if not len(active):
                 break
-            slopes = jacobian(self._levels, scores[active], levels[going], self.across, self.step)
+            slopes = jacobian(self._offsets, scores[active], offsets[going], self.across, self.step)
             regular = np.linalg.slogdet(slopes)[0] != 0
             active = active[regular]
             steps = np.linalg.solve(slopes[regular], misses[going][regular, :, None])[:, :, 0]

@@ -4,26 +4,35 @@ import numpy as np
 
 from uqpop.arrays import FloatArray
 from uqpop.sampling.mixture import log_standard_normal
+from uqpop.sampling.mixture_fit import fit_mixture
 from uqpop.sampling.moves import fit_in_cube
 from uqpop.sampling.target import Cloud, Target
 from uqpop.sampling.weights import effective_size, normalise
 
 MOST_COMPONENTS = 64
 # A proposal needs heavier tails than its target, or the weights have no variance to speak of.
-TAIL_SHARE = 0.15
+TAIL_SHARE, WIDER_SHARE = 0.15, 0.25
 
 
 def importance_sample(
-    target: Target, examples: FloatArray, count: int, rng: np.random.Generator
+    target: Target,
+    examples: FloatArray,
+    count: int,
+    rng: np.random.Generator,
+    wider: FloatArray | None = None,
 ) -> Cloud:
     """`count` weighted draws from a mixture fitted to `examples`, which follow the target.
 
     Weights cannot show a region that the mixture misses, but examples that took no part in the
-    fit can. What they show is the cloud's efficiency.
+    fit can. What they show is the cloud's efficiency. Some draws follow the scores `wider`, which
+    cover a tail that is too light to hold examples.
     """
     fitted, held_out = examples[::2], examples[1::2]
     chart, mixture = fit_in_cube(target, fitted, MOST_COMPONENTS)
     mixture = mixture.with_tails(TAIL_SHARE, 1 + 1.5 / np.sqrt(examples.shape[1]))
+    if wider is not None:
+        outer = fit_mixture(chart.forward(wider)[0], MOST_COMPONENTS // 4, iterations=8)
+        mixture = mixture.beside(outer, WIDER_SHARE)
 
     def weigh(scores: FloatArray) -> tuple[FloatArray, FloatArray]:
         log_tilt = target.evaluate(scores).sum(axis=1)

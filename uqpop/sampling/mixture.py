@@ -89,8 +89,12 @@ class Mixture:
 
     def with_tails(self, share: float, widening: float) -> "Mixture":
         """The mixture with `share` of its mass moved to copies `widening` times as wide."""
+        return self.beside(Mixture(self.weights, self.means, widening**2 * self.covariances), share)
+
+    def beside(self, other: "Mixture", share: float) -> "Mixture":
+        """The mixture with `share` of its mass moved to `other`."""
         return Mixture(
-            np.concatenate([(1 - share) * self.weights, share * self.weights]),
-            np.concatenate([self.means, self.means]),
-            np.concatenate([self.covariances, widening**2 * self.covariances]),
+            np.concatenate([(1 - share) * self.weights, share * other.weights]),
+            np.concatenate([self.means, other.means]),
+            np.concatenate([self.covariances, other.covariances]),
         )

@@ -4,15 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from uqpop.arrays import FloatArray
-from uqpop.sampling.charts import Chart, Cube
+from uqpop.arrays import BoolArray, FloatArray
+from uqpop.sampling.charts import Chart, Cube, Ridge
 from uqpop.sampling.mixture import Mixture, log_standard_normal, shares
 from uqpop.sampling.mixture_fit import fit_mixture
-from uqpop.sampling.target import Target
+from uqpop.sampling.target import Map, Target
 
 GOOD_ACCEPTANCE = 0.35
 # This share of proposals ignores the present position, and so can reach another mode.
 LEAP_SHARE = 0.2
+# A short stride leaves a funnel's mouth, and a long one crosses its neck.
+FUNNEL_STRIDES = (0.15, 0.5, 1.0)
 
 
 @dataclass(frozen=True)
@@ -67,17 +69,57 @@ def crank_nicolson(
     proposed = centres + np.sqrt(1 - strides**2) * (coordinates - centres)
     proposed += strides * mixture.colour(components, rng.standard_normal(coordinates.shape))
 
+    before = log_mixture + log_jacobian
+    moved, accepted = _judged(
+        target, power, chains, chart, proposed, mixture.log_density, before, rng
+    )
+    return moved, min(2.0, stride * float(np.exp(2 * (accepted[~leaps].mean() - GOOD_ACCEPTANCE))))
+
+
+def along_funnel(target: Target, chains: Chains, ridge: Ridge, rng: np.random.Generator) -> Chains:
+    """One step in the target's `levels`, with the other scores scaled to keep their residuals.
+
+    This is the non-centred step of Papaspiliopoulos, Roberts and Sköld (2007). It needs no fitted
+    mixture, so it reaches a neck in which no chain has been.
+    """
+    last = slice(-len(target.levels), None)
+
+    def log_reference(coordinates: FloatArray) -> FloatArray:
+        return log_standard_normal(coordinates[:, last])
+
+    proposed, log_jacobian = ridge.forward(chains.scores)
+    before, levels = log_reference(proposed) + log_jacobian, proposed[:, last]
+    strides = rng.choice(FUNNEL_STRIDES, levels.shape)
+    levels[:] = np.sqrt(1 - strides**2) * levels + strides * rng.standard_normal(levels.shape)
+    return _judged(target, 1.0, chains, ridge, proposed, log_reference, before, rng)[0]
+
+
+def _judged(
+    target: Target,
+    power: float,
+    chains: Chains,
+    chart: Chart,
+    proposed: FloatArray,
+    log_reference: Map,
+    log_present: FloatArray,
+    rng: np.random.Generator,
+) -> tuple[Chains, BoolArray]:
+    """The chains after Metropolis's rule, and which of them accepted.
+
+    The `proposed` coordinates come from a move that leaves a reference density unchanged.
+    `log_present` is its log where the chains are, plus the chart's log Jacobian.
+    """
     scores = chart.backward(proposed, chains.scores)
     trial = Chains(scores, target.evaluate(scores))
     accepted = np.isfinite(trial.terms).all(axis=1)
     if accepted.any():
         rows = np.flatnonzero(accepted)
         after = Chains(scores[rows], trial.terms[rows]).log_density(power)
-        after -= mixture.log_density(proposed[rows]) + chart.forward(scores[rows])[1]
-        before = (chains.log_density(power) - log_mixture - log_jacobian)[rows]
+        after -= log_reference(proposed[rows]) + chart.forward(scores[rows])[1]
+        before = (chains.log_density(power) - log_present)[rows]
         accepted[rows] = np.isfinite(after) & (after + rng.exponential(size=len(rows)) > before)
     moved = Chains(
         np.where(accepted[:, None], trial.scores, chains.scores),
         np.where(accepted[:, None], trial.terms, chains.terms),
     )
-    return moved, min(2.0, stride * float(np.exp(2 * (accepted[~leaps].mean() - GOOD_ACCEPTANCE))))
+    return moved, accepted

@@ -3,10 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray
 from uqpop.errors import UqpopError
 from uqpop.sampling.bridge import bridge
+from uqpop.sampling.charts import Ridge
 from uqpop.sampling.importance import importance_sample
 from uqpop.sampling.moves import Chains
 from uqpop.sampling.target import Cloud, Target
@@ -24,6 +26,8 @@ LEAST_SURVIVORS = 200
 # Independent draws are preferred to the chains while this share of them is effective.
 LEAST_YIELD = 0.125
 MOST_ROUNDS = 24
+# Chains have stopped drifting when their mean moves by less than this many standard errors.
+STILL = 1.5
 
 
 def sequential_monte_carlo(
@@ -36,10 +40,15 @@ def sequential_monte_carlo(
     if effective_size(start.weights * np.isfinite(log_likelihood)) < LEAST_SURVIVORS:
         return _by_way_of_normal(target, start, size, rng)
     walker = Walker(target, rng)
-    cloud = _temper(walker, start, log_likelihood)
+    cloud, wider = _temper(walker, start, log_likelihood), None
+    if target.levels:
+        cloud = _settle(walker, cloud)
+        wider = _widened(target, cloud, rng)
     examples = cloud.scores[resample(cloud.weights, 2 * EXAMPLES, rng)]
-    independent = importance_sample(target, examples, int(size / LEAST_YIELD), rng)
-    gap = abs(independent.log_evidence - cloud.log_evidence)
+    independent = importance_sample(target, examples, int(size / LEAST_YIELD), rng, wider)
+    # Chains that lagged behind in a funnel have understated the evidence.
+    gap = cloud.log_evidence - independent.log_evidence
+    gap = gap if target.levels else abs(gap)
     if independent.effective_size >= size and gap < 0.5 + 4 * cloud.log_evidence_error:
         return independent
     cloud = _extend(walker, cloud, size)
@@ -47,7 +56,7 @@ def sequential_monte_carlo(
     thinning = 1 + len(cloud.weights) // (4 * EXAMPLES)
     fitted, others = cloud.scores[first][::thinning], cloud.scores[~first][::thinning]
     bridged = bridge(target, fitted, others, min(1.0, thinning * cloud.efficiency), rng)
-    if bridged and bridged[1] < cloud.log_evidence_error:
+    if bridged and (target.levels or bridged[1] < cloud.log_evidence_error):
         return replace(cloud, log_evidence=bridged[0], log_evidence_error=bridged[1])
     return cloud
 
@@ -146,6 +155,40 @@ def _pooled(states: list[Chains], power: float, source: Cloud) -> tuple[Chains, 
         log_tilt=pool.terms[:, 0] + power * pool.terms[:, 1],
         efficiency=1 / max(1.0, float(inflation.max())),
     )
+
+
+def _settle(walker: Walker, cloud: Cloud) -> Cloud:
+    """Run the chains along a funnel until its levels stop drifting.
+
+    The neck gains its mass faster than tempering's own moves can fill it.
+    """
+    rng, levels = walker.rng, list(walker.target.levels)
+    scores = cloud.scores[resample(cloud.weights, CHAINS, rng)]
+    chains, walker.in_funnel = Chains(scores, walker.target.evaluate(scores)), True
+    for _ in range(MOST_ROUNDS):
+        states = walker.walk(chains, 1.0, cloud.scores[resample(cloud.weights, EXAMPLES, rng)])
+        drift = (states[-1].scores - chains.scores)[:, levels]
+        chains, cloud = states[-1], _pooled(states[len(states) // 2 :], 1.0, cloud)[1]
+        if (np.abs(drift.mean(axis=0)) <= STILL * drift.std(axis=0) / np.sqrt(CHAINS)).all():
+            break
+    return cloud
+
+
+def _widened(target: Target, cloud: Cloud, rng: np.random.Generator) -> FloatArray | None:
+    """Scores with the cloud's residuals, at levels anywhere above its own: the funnel's mouth.
+
+    A thousandth of the mass there can hold most of the variance.
+    """
+    last = slice(-len(target.levels), None)
+    scores = cloud.scores[resample(cloud.weights, EXAMPLES, rng)]
+    if not (ridge := Ridge.near(target, scores, rng)):
+        return None
+    coordinates = ridge.forward(scores)[0]
+    above = special.ndtr(-coordinates[:, last])
+    coordinates[:, last] = -special.ndtri(above * rng.random(above.shape))
+    wider = ridge.solve(coordinates, scores)
+    found = np.isfinite(wider).all(axis=1)
+    return wider[found] if found.sum() >= LEAST_SURVIVORS else None
 
 
 def _extend(walker: Walker, cloud: Cloud, size: int) -> Cloud:

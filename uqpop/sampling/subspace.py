@@ -24,15 +24,17 @@ SIZE = 4000
 GOOD_SHARE, LEAST_SHARE = 0.7, 0.25
 
 
-def informed_directions(slope: Slope, scores: FloatArray) -> FloatArray:
-    """Orthonormal rows that span what the gradients at these scores show."""
+def informed_directions(slope: Slope, scores: FloatArray, levels: list[int]) -> FloatArray:
+    """Orthonormal rows that span what the gradients at these scores show, and then the `levels`."""
     level, gradient = slope(scores)
     gradient = (gradient + scores)[np.isfinite(level)] / np.sqrt(len(scores))
+    gradient[:, levels] = 0
     if not gradient.any():
         raise poor("subspace", "the likelihood has no gradient to follow")
     _, sizes, axes = np.linalg.svd(gradient, full_matrices=False)
     lost = np.cumsum(sizes[::-1] ** 2)[::-1] / 2
-    return axes[: int(np.clip((lost > MOST_LOST).sum(), 1, MOST_DIRECTIONS))]
+    kept = int(np.clip((lost > MOST_LOST).sum(), 1, MOST_DIRECTIONS))
+    return np.vstack([axes[:kept], np.eye(scores.shape[1])[levels]])
 
 
 def _within(target: Target, axes: FloatArray, rng: np.random.Generator) -> Cloud:
@@ -41,7 +43,10 @@ def _within(target: Target, axes: FloatArray, rng: np.random.Generator) -> Cloud
     def log_terms(along: FloatArray) -> tuple[FloatArray, FloatArray]:
         return np.zeros(len(along)), target.evaluate(along @ axes).sum(axis=1)
 
-    reduced = Target(log_terms, lambda u: target.residuals(u @ axes), np.zeros(len(axes), bool))
+    levels = tuple(range(len(axes) - len(target.levels), len(axes)))
+    reduced = Target(
+        log_terms, lambda u: target.residuals(u @ axes), np.zeros(len(axes), bool), levels
+    )
     start = Cloud.of_initial(sobol_normal(STARTS, len(axes), rng))
     cloud = sequential_monte_carlo(reduced, start, log_terms(start.scores)[1], SIZE, rng)
     scores = rng.standard_normal((len(cloud.scores), axes.shape[1]))
@@ -55,7 +60,8 @@ def subspace(
     """Weighted samples of the target. `start` samples it without its likelihood."""
     cloud = start
     for _ in range(MOST_ROUNDS):
-        axes = informed_directions(slope, cloud.scores[resample(cloud.weights, GRADIENTS, rng)])
+        examples = cloud.scores[resample(cloud.weights, GRADIENTS, rng)]
+        axes = informed_directions(slope, examples, list(target.levels))
         rough = _within(target, axes, rng)
         log_factor = target.evaluate(rough.scores).sum(axis=1) - rough.log_tilt
         exact = rough.reweighted(log_factor)

@@ -22,12 +22,14 @@ class Target:
     `log_terms` gives the log ratio and log likelihood, each of shape (points,) and never NaN.
     `residuals` gives the quantities through which they act, shape (points, quantities), each
     centred on its likely value and divided by its tolerance. `uniform` marks the scores that stand
-    for uniform parameters.
+    for uniform parameters. `levels` lists those that set the tolerances and may range widely, which
+    makes the density a funnel.
     """
 
     log_terms: Callable[[FloatArray], tuple[FloatArray, FloatArray]]
     residuals: Map
     uniform: BoolArray
+    levels: tuple[int, ...] = ()
 
     def evaluate(self, scores: FloatArray) -> FloatArray:
         """Both terms, shape (points, 2); −∞ past the limit of the scores, where no model is run."""

@@ -6,7 +6,7 @@ from uqpop.arrays import FloatArray
 from uqpop.sampling.charts import Chart, Ridge
 from uqpop.sampling.mixture import Mixture
 from uqpop.sampling.mixture_fit import fit_mixture
-from uqpop.sampling.moves import Chains, crank_nicolson, fit_in_cube
+from uqpop.sampling.moves import Chains, along_funnel, crank_nicolson, fit_in_cube
 from uqpop.sampling.target import Target
 
 LEAST_STEPS, SLOW_STEPS, MOST_STEPS = 4, 14, 40
@@ -24,16 +24,20 @@ class Walker:
         self.target, self.rng = target, rng
         self.effort, self.components = NORMAL, 1
         self.strides = [1.0, 0.5]  # for the cube and for the ridge
+        self.in_funnel = False  # whether to step along one too, which is for the full likelihood
 
     def walk(self, chains: Chains, power: float, examples: FloatArray) -> list[Chains]:
         """The states that the chains pass through. Moves are fitted to the scores `examples`."""
         proposals = self._proposals(examples)
+        funnel = Ridge.near(self.target, examples, self.rng) if self.in_funnel else None
         start, states = _standardised(chains), []
         for step in range(MOST_STEPS):
             kind = step % len(proposals)
             chains, self.strides[kind] = crank_nicolson(
                 self.target, power, chains, proposals[kind], self.strides[kind], self.rng
             )
+            if funnel:
+                chains = along_funnel(self.target, chains, funnel, self.rng)
             states.append(chains)
             memory = (start * _standardised(chains)).mean(axis=0).max()
             if len(states) >= LEAST_STEPS and memory < FORGOTTEN:
@@ -47,9 +51,7 @@ class Walker:
         most = 1 if self.effort == NORMAL else min(GROWTH * self.components, MOST_COMPONENTS)
         proposals: list[tuple[Chart, Mixture]] = [fit_in_cube(self.target, examples, most)]
         self.components = len(proposals[0][1].weights)
-        if self.effort == RIDGE and (
-            ridge := Ridge.near(self.target.residuals, examples, self.rng)
-        ):
+        if self.effort == RIDGE and (ridge := Ridge.near(self.target, examples, self.rng)):
             proposals.append((ridge, fit_mixture(ridge.forward(examples)[0], 2, iterations=8)))
         return proposals
 

@@ -1,6 +1,7 @@
 """Readings that no ready-made noise describes: a user's own likelihood, or none at all."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,6 +69,18 @@ class Custom(Noise):
         return np.where(np.isfinite(truth).all(axis=1), total, -np.inf)
 
     def residuals(self, values: FloatArray, truth: FloatArray, unknowns: FloatArray) -> FloatArray:
+        """Deviance residuals, if the density is given for each reading and at an exact fit."""
+        with suppress(UqpopError):
+            best, terms = (
+                self._call("log_density", unknowns, values.copy(), outputs)
+                for outputs in (np.tile(values, (len(truth), 1)), truth.copy())
+            )
+            if terms.shape == truth.shape and np.isfinite(best).all():
+                falls = np.where(np.isfinite(terms), best - terms, 0.0).clip(0)
+                return np.sign(values - truth) * np.sqrt(2 * falls)
+        return np.zeros(truth.shape)
+
+    def to_scores(self, values: FloatArray, truth: FloatArray, unknowns: FloatArray) -> FloatArray:
         return np.zeros(truth.shape)
 
     def draw(self, truth: FloatArray, unknowns: FloatArray, scores: FloatArray) -> FloatArray:
