@@ -48,8 +48,9 @@ def main() -> None:
 
     points = model.inputs.from_scores(sobol_normal(FRESH_SOLVES, 2, generator(1)))
     solved = model.evaluate(points)
-    start = time.process_time()
     predicted = surrogate.evaluate(points)
+    start = time.process_time()  # of a second call, since the first also maps its memory
+    surrogate.evaluate(points)
     print(f"{(time.process_time() - start) / FRESH_SOLVES * 1e3:.1f} ms for each field")
     misses = predicted - solved
     error = np.sqrt(np.mean(misses**2) / solved.var(axis=0).mean())
