@@ -164,3 +164,19 @@ def test_conditions_out_of_range_show_before_any_run(folder):
         check(folder.study)
     with pytest.raises(UqpopError, match='population: The condition "t" is 9, outside'):
         check(folder.edit("B,4", "B,9", "others.csv").study)
+
+
+def test_results_too_large_for_memory_are_refused_before_any_is_computed(folder):
+    folder.write("model.py", CURVE.replace("np.array([1.0, 2.0, 4.0])", "np.arange(7000)"))
+    rows = "".join(f"{i},0\n" for i in range(10_000))
+    folder.with_table(f"id,p\n{rows}", '[predict]\noutputs = "u"').edit(NOISE, "p = 1")
+    with pytest.raises(UqpopError, match=r"10,000 individuals.* takes 8,926"):
+        check(folder.study)
+
+
+def test_a_curve_is_read_from_columns_headed_by_times_before_and_after_any_run(folder):
+    options = 'columns = { "u[0]" = "1", "u[2]" = "4" }\nnoise.u = 0.1'
+    with_population(folder.write("model.py", CURVE), "id,4,1\nA,0.5,0.25\n", options)
+    for outputs in (None, ["p", "u"]):
+        table, _ = online.population(folder.study, Vocabulary((), {}, outputs))
+        assert table.loc["A"].to_dict() == {"u[0]": 0.25, "u[2]": 0.5}

@@ -12,11 +12,24 @@ from uqpop.inference import Prior
 from uqpop.inference.fleet import FleetResult
 from uqpop.inference.fleet.individuals import Individuals, read_individuals
 from uqpop.inference.fleet.run import Options, Run
+from uqpop.inference.fleet.tables import MOST_NUMBERS, MOST_ROWS
 from uqpop.models import Model
 from uqpop.study.individuals import Fleet
 from uqpop.study.noises import noise_models
 from uqpop.study.outputs import covered
 from uqpop.study.schema import StudyFile
+
+
+def require_room(model: Model, fleet: Fleet, predicted: Sequence[str]) -> None:
+    """Refuse a table of results that `infer_fleet` would not hold in memory either."""
+    quantities = len(model.initial) + len(predicted)
+    most = min(MOST_ROWS, MOST_NUMBERS // (4 * quantities))
+    if len(fleet) > most:
+        raise UqpopError(
+            f"There are {len(fleet):,} individuals; with {quantities:,} quantities for each, "
+            f"a study takes {most:,}. Predict fewer columns, or split the table. In Python, "
+            "uq.infer_file takes a file of any length."
+        )
 
 
 def answer_fleet(

@@ -14,6 +14,7 @@ from uqpop.inference.methods import METHODS
 from uqpop.models import Model, count_stored, run_points
 from uqpop.population.inversion import ESTIMATORS
 from uqpop.study import models, offline, online
+from uqpop.study.answers import require_room
 from uqpop.study.file import Study
 from uqpop.study.individuals import Fleet, read_fleet
 from uqpop.study.outputs import Vocabulary, curve_of
@@ -97,7 +98,7 @@ def _require_sound(study: Study, model: Model, vocabulary: Vocabulary) -> list[s
         attempt("train", _most_runs, study, model)
     attempt("validate", offline.validation_runs, study)
     attempt("infer", require_known, [spec.infer.method], METHODS, "method")
-    attempt("predict", online.predicted_columns, study, vocabulary)
+    predicted = attempt("predict", online.predicted_columns, study, vocabulary)
     if spec.population:
         estimator = spec.population.estimator or "auto"
         attempt("population", require_known, [estimator], ESTIMATORS, "estimator")
@@ -107,6 +108,7 @@ def _require_sound(study: Study, model: Model, vocabulary: Vocabulary) -> list[s
             attempt("population", _require_within, model, found[0])
     if online.has_individuals(study) and (fleet := attempt("noise", read_fleet, study, vocabulary)):
         notes += [contents("Individuals", fleet.data), *_faults(fleet, model)]
+        attempt("individuals", require_room, model, fleet, predicted or ())
     if not mistakes:
         sections = {"population": spec.population, "individuals": spec.individuals}
         for key, section in (sections | {"predict": spec.predict}).items():

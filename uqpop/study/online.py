@@ -9,16 +9,17 @@ from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.inference import Prior, load, population_prior, standard_prior
 from uqpop.models import Model
 from uqpop.study import models
-from uqpop.study.answers import answer_fleet
+from uqpop.study.answers import answer_fleet, require_room
 from uqpop.study.content import digest
 from uqpop.study.file import Study
 from uqpop.study.individuals import read_fleet, require_conditions
 from uqpop.study.outputs import Vocabulary, level
 from uqpop.study.overlap import Overlap
 from uqpop.study.overview import Overview
+from uqpop.study.population import read_population
 from uqpop.study.schema import Table
 from uqpop.study.state import Outcome
-from uqpop.study.tables import contents, read_population
+from uqpop.study.tables import contents
 from uqpop.tables import write_table
 from uqpop.version import __version__
 
@@ -131,6 +132,7 @@ def infer(study: Study) -> Outcome:
     observed, noise = population(study, vocabulary) if study.spec.population else (None, None)
     overlap = Overlap.of(study, observed, fleet.data.index.unique())
     predicted, parts = predicted_columns(study, vocabulary), []
+    require_room(saved.model, fleet, predicted)
     for rows, part in overlap.divide(fleet):
         own = _without(study, saved, observed, noise, rows) if len(rows) else saved
         parts.append(answer_fleet(study.spec, own, part, predicted))

@@ -3,13 +3,12 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.study.file import Study
-from uqpop.study.outputs import Vocabulary, covered, curve_of, level
-from uqpop.study.schema import Population, Table
+from uqpop.study.outputs import Vocabulary, covered, curve_of
+from uqpop.study.schema import Table
 from uqpop.tables import read_table
 from uqpop.tables.cells import MissingColumnError
 from uqpop.tables.long import targets
@@ -97,7 +96,7 @@ def output_columns(
     if vocabulary.outputs is not None:
         return [], list(vocabulary.outputs)
     placed = [name for item in section.at.items() for name in targets(*item)]
-    return [], [*fallback, *section.columns, *placed]
+    return [], [*fallback, *map(curve_of, section.columns), *placed]
 
 
 def require_whole_curves(section: Table, vocabulary: Vocabulary, gauges: Mapping[str, str]) -> None:
@@ -157,39 +156,3 @@ def read_runs(study: Study, inputs: Collection[str]) -> pd.DataFrame:
         return read_section(
             study, section, [*inputs, *(section.outputs or ())], (), study.spec.units
         )
-
-
-def read_population(
-    study: Study, section: Population, vocabulary: Vocabulary
-) -> tuple[pd.DataFrame, dict[str, float] | None]:
-    """The population's table and the noise of its columns. An identifier recurs with repeats."""
-    varying = [name for name in vocabulary.conditions if name not in section.conditions]
-    vocabulary.require_outputs(section.noise)
-    require_whole_curves(section, vocabulary, {})
-    required, optional = output_columns(section, vocabulary)
-    # An output whose noise is stated is meant to be there, and must not be missed unnoticed.
-    required = [*varying, *(required or section.noise)]
-    table = read_section(
-        study, section, required, optional, vocabulary.units, repeats=section.repeats
-    )
-    measured = measured_columns(section, table, vocabulary.conditions, vocabulary)
-    if not measured and (outputs := section.outputs or vocabulary.outputs or section.noise):
-        raise nothing_measured(section, outputs)
-    table = table[[*measured, *varying]]
-    if not section.noise:
-        return table, _scatter_of_repeats(table, varying) or None
-    noise: dict[str, Any] = {name: level(name, section.noise, vocabulary) for name in measured}
-    if silent := [name for name in measured if noise[name] is None]:
-        raise UqpopError(f"noise has no value for {quoted(silent)}. Give one, or list outputs.")
-    return table, noise
-
-
-def _scatter_of_repeats(table: pd.DataFrame, conditions: list[str]) -> dict[str, float]:
-    """Each column's pooled sd among rows that share an individual and its conditions, if any."""
-    if table.index.is_unique:
-        return {}
-    keys = [table.index, *(table[name].to_numpy() for name in conditions)]
-    groups = table.drop(columns=conditions).groupby(keys)
-    freedom = (groups.count() - 1).clip(lower=0)
-    variances = (groups.var() * freedom).sum() / freedom.sum()
-    return dict(np.sqrt(variances[variances > 0]).items())
