@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from uqpop.arrays import FloatArray, IntArray
-from uqpop.errors import unknown_name
+from uqpop.errors import UnknownNameError, unknown_name
 
 
 class Layout:
@@ -40,6 +40,12 @@ class Layout:
                 positions += range(self.width)[self.spans[name]]
             elif name in self.columns:
                 positions.append(self.columns[name])
+            elif self.shapes.get(curve := str(name).partition("[")[0]):
+                own = list(self.columns)[self.spans[curve]]
+                raise UnknownNameError(
+                    f'Unknown output "{name}". The columns of "{curve}" are "{own[0]}" to '
+                    f'"{own[-1]}".'
+                )
             else:
                 raise unknown_name(name, self.shapes, "output")
         return np.array(positions, np.intp)
