@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import optimize, stats
 
 import uqpop as uq
 from tests.population.curve_cases import NOISE, decay, prior_of, sampled_decay, simulate
 from uqpop.inference.readings import Sites
+from uqpop.population.samples import Samples
 
 X = np.linspace(-1, 1, 9)
 BEND, WAVE = X**2 - (X**2).mean(), np.cos(2 * np.pi * X) - np.cos(2 * np.pi * X).mean()
@@ -38,6 +39,41 @@ def test_a_wrong_model_predicts_as_the_true_law_does(follows, stated):
         mean[8] + gain @ (data - mean[:3]), abs=0.15 * sd
     )
     assert prediction.sd["u[8]"] == pytest.approx(sd, rel=0.06)
+
+
+def test_a_dozen_individuals_show_an_error_that_follows_a_parameter():
+    def line(rows):
+        """The least-squares line of the last reading on the early ones."""
+        return np.linalg.lstsq(np.c_[np.ones(len(rows)), rows[:, :3]], rows[:, 8])[0]
+
+    new, ours, plain = lines(2000, follows=0.6, seed=99)[0].to_numpy(), [], []
+    for table in (lines(12, follows=0.6, seed=seed)[0] for seed in range(8)):
+        drawn = prior_of(LINE, table, NOISE).predict(NOISE).values
+        for misses, rows in (ours, drawn), (plain, table.to_numpy()):
+            misses.append(np.c_[np.ones(len(new)), new[:, :3]] @ line(rows) - new[:, 8])
+    assert np.linalg.norm(ours) < 1.1 * np.linalg.norm(plain)
+
+
+def test_an_error_far_above_the_noise_that_changes_steeply_is_not_underrated():
+    times, sd, held = np.linspace(0.2, 3, 10), 0.001, []
+    ranges = {"a": stats.uniform(0.2, 3.8), "k": stats.uniform(0.05, 3.95)}
+    model = uq.Model(lambda a, k: {"u": a[:, None] * np.exp(-k[:, None] * times)}, ranges, True)
+    sites = Sites(np.arange(10), np.zeros((10, 0)))
+    for rng in map(np.random.default_rng, range(6)):
+        a, k = rng.normal(1.5, 0.2, (100, 1)), rng.lognormal(0, 0.4, (100, 1))
+        curves = rng.normal(a * np.exp(-((k * times) ** 0.7)), sd)
+        table = pd.DataFrame(curves[:60], columns=list(model.layout.columns))
+        error = prior_of(model, table, {"u": sd}).background.error
+        whitener = np.linalg.inv(np.linalg.cholesky(error.covariance(sites) + sd**2 * np.eye(10)))
+
+        def residuals(scores, curve, error=error, whitener=whitener):
+            outputs = error.corrected(sites).at(Samples(model, scores[None]))[0]
+            return whitener @ (curve - outputs - error.mean(sites))
+
+        # A new individual's best fit leaves a chi-squared with 8 degrees of freedom.
+        fits = (optimize.least_squares(residuals, [-0.5, -0.8], args=[c]) for c in curves[60:])
+        held += [2 * fit.cost < stats.chi2(8).ppf(0.9) for fit in fits]
+    assert 0.86 < np.mean(held) < 0.97
 
 
 def test_a_fleet_gets_the_same_answers_as_single_individuals():

@@ -35,6 +35,30 @@ def test_noise_as_large_as_the_spread_is_taken_out():
     assert_recovers(prior_of(decay(), table, {"u": 0.15}), truth, mean=0.15, sd=0.12)
 
 
+def test_a_noisy_population_in_a_corner_of_the_range_stays_there():
+    laws = {"a": stats.halfnorm(0.5, 0.1), "k": stats.halfnorm(0.2, 0.1)}
+    table, truth = simulate(decay(), 2000, 0.1, laws)
+    assert_recovers(prior_of(decay(), table, {"u": 0.1}), truth, mean=0.08, sd=0.12)
+
+
+@pytest.mark.parametrize("idle", [{}, {"idle": NORMAL}])
+def test_parameters_on_a_bent_ridge_give_curves_like_the_populations(idle):
+    times, rng = np.linspace(0, 20, 11), np.random.default_rng(0)
+
+    def growth(limit, middle, scale, idle=None):
+        return {"u": limit[:, None] / (1 + np.exp((middle[:, None] - times) / scale[:, None]))}
+
+    ranges = {"limit": (50, 950), "middle": (0, 40), "scale": (2, 18)}
+    model = uq.Model(growth, {k: stats.uniform(*v) for k, v in ranges.items()} | idle, True)
+    # All start at nearly one size, which ties the midpoint to the other two parameters.
+    limit, scale = rng.lognormal(np.log([300, 7]), [0.45, 0.2], (60, 2)).T
+    curves = growth(limit, scale * np.log(limit / rng.normal(40, 1, 60) - 1), scale)["u"]
+    table = pd.DataFrame(rng.normal(curves, 1), columns=list(model.layout.columns))
+    assert prior_of(model, table, {"u": 1}).predict().sd["u"] == pytest.approx(
+        curves.std(axis=0), rel=0.1, abs=1
+    )
+
+
 def test_a_thousand_columns_with_most_cells_empty_serve():
     table, truth = simulate(decay(1000), 100)
     table = table.mask(np.random.default_rng(1).random(table.shape) < 0.97)

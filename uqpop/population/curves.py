@@ -7,14 +7,10 @@ import numpy as np
 
 from uqpop.arrays import FloatArray
 from uqpop.models import SCORE_LIMIT
+from uqpop.population.chart import Chart
 from uqpop.population.check import Check
 from uqpop.population.contradictions import require_agreement, require_distinct, share_outside
-from uqpop.population.deconvolution import (
-    best_mixture,
-    deconvolved,
-    individual_draws,
-    next_individual,
-)
+from uqpop.population.deconvolution import deconvolved, described
 from uqpop.population.fits import Fits, best_scores, branches, first_scores, off_the_edge
 from uqpop.population.hierarchical import hierarchical
 from uqpop.population.identification import Directions, blurred, off_plateaus
@@ -28,7 +24,7 @@ from uqpop.population.records import Records
 from uqpop.population.samples import Samples
 from uqpop.population.scatter import FIRST_GUESS, Cells, Scatter
 from uqpop.population.trend import Parts, with_trend
-from uqpop.population.watch import Watch, checked, require_fit
+from uqpop.population.watch import CANDIDATES, Watch, checked, require_fit
 from uqpop.sampling.mixture import Mixture
 from uqpop.sampling.target import Cloud
 
@@ -47,20 +43,20 @@ def from_curves(
     if model_error != "always":
         require_agreement(scatter, scores, initial)
     for _ in range(ROUNDS):
-        misses = Misses.at(scatter.cells, about := off_the_edge(records.model, scores))
+        misses = Misses.at(scatter.cells, off_the_edge(records.model, scores))
         scatter, share = learn_scatter(misses)
         scores = best_scores(scatter, scores)[0]
-    parts = Parts(scatter, share, None, np.zeros((len(scatter.cells), 0)))
+    parts = plain = Parts(scatter, share, None, np.zeros((len(scatter.cells), 0)))
     fits, unreachable = Fits.at(scatter, scores), share_outside(scatter, scores)
     seen = Directions.of_fits(scatter, fits)
     firm = not (seen.sparse or records.model.initial.discrete.any())
     sets = branches(scatter, fits, initial) if firm and seen.straight else []
     if len(sets) == 1:
-        parts = with_trend(parts, misses, about @ seen.axes @ seen.axes.T)
+        parts = with_trend(plain, off_the_edge(records.model, scores), seen.axes)
 
     updated, used = None, estimator
     if estimator == "auto" and sets:
-        mixture, scores = _of_fits(scatter, fits, sets, seen, rng)
+        mixture, scores = _of_fits(Watch.of_cells(plain, CANDIDATES), fits, sets, seen, rng)
         updated = _of_mixture(mixture, records, initial, rng)
     elif estimator == "auto" and firm:
         # Outputs that lie in a thin curved band are better described by their parameters.
@@ -80,7 +76,7 @@ def from_curves(
 
 
 def _of_fits(
-    scatter: Scatter,
+    sites: Watch,
     fits: Fits,
     sets: list[tuple[float, Fits]],
     seen: Directions,
@@ -90,17 +86,17 @@ def _of_fits(
     if len(sets) > 1:
         pieces = []
         for weight, own in sets:
-            part = next_individual(own := own.along(seen.axes), best_mixture(own), rng)
+            part = described(own.along(seen.axes), rng)[0]
             pieces.append((weight * part.weights, part.means, part.covariances))
         weights, means, covariances = map(np.concatenate, zip(*pieces, strict=True))
         return seen.widened(Mixture(weights / weights.sum(), means, covariances)), fits.scores
     # A loose fit's quadratic is truest where the population, not the initial density, puts it.
-    normal = seen.widened(deconvolved(fits.along(seen.axes))[0])
+    scatter, normal = sites.scatter, seen.widened(deconvolved(fits.along(seen.axes))[0])
     fits = Fits.at(scatter, best_scores(scatter, fits.scores, prior=normal)[0])
     fits = off_plateaus(scatter, fits, rng).along(seen.axes)
-    mixture = best_mixture(fits)
-    draws = individual_draws(fits, mixture, rng) @ seen.axes.T
-    return seen.widened(next_individual(fits, mixture, rng)), draws
+    chart = Chart.if_better(sites, fits, seen.axes)
+    mixture, draws = chart.described(rng) if chart else described(fits, rng)
+    return seen.widened(mixture), draws @ seen.axes.T
 
 
 def _of_mixture(

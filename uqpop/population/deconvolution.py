@@ -57,6 +57,13 @@ def deconvolved(fits: Fits, start: Mixture | None = None) -> tuple[Mixture, floa
     return mixture, level
 
 
+def described(fits: Fits, rng: np.random.Generator) -> tuple[Mixture, FloatArray]:
+    """The law of one more individual, and one posterior draw of each known individual."""
+    mixture = best_mixture(fits)
+    draws = individual_draws(fits, mixture, rng)
+    return next_individual(fits, mixture, rng), draws
+
+
 def best_mixture(fits: Fits) -> Mixture:
     """A normal, or a mixture if the Bayesian information criterion prefers one."""
     (count, size), (normal, level) = fits.scores.shape, deconvolved(fits)

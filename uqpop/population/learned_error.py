@@ -103,7 +103,7 @@ def learned_error(parts: Parts) -> LearnedError | None:
     cells, records = scatter.cells, scatter.cells.records
     model, count, terms = records.model, len(records), slopes.shape[1]
     # As in Student's predictive, an estimated mean and spread each widen what comes next.
-    widening = 1 + (1 + terms) / count
+    widening = 1 + 1 / count
     loadings = scatter.loadings * np.sqrt(widening * count / (count - 3 - terms))
     excess = (scatter.variance - cells.known) * widening * count / (count - 1)
     variance = (share + terms) * cells.known / np.maximum(cells.counts, 1)

@@ -42,7 +42,6 @@ class Misses:
     cells: Cells
     values: FloatArray
     slopes: FloatArray  # (individuals, readings, parameters)
-    spent: int = 0  # coefficients already fitted in each cell
 
     @classmethod
     def at(cls, cells: Cells, scores: FloatArray) -> "Misses":
@@ -101,7 +100,7 @@ class Misses:
 
     def variance(self, left: FloatArray, freedom: FloatArray, spent: int) -> FloatArray:
         """The independent variance in each cell, after `spent` coefficients were fitted to it."""
-        cells, spent = self.cells, spent + self.spent
+        cells = self.cells
         squares = cells.total(left**2)
         degrees = cells.total(freedom) * (1 - spent / np.maximum(cells.counts, max(spent, 1)))
         variance = cells.known.copy()
@@ -121,7 +120,7 @@ class Misses:
     def new_patterns(self, scatter: Scatter) -> FloatArray:
         """Loadings for what is left over and stands above the largest eigenvalue of noise."""
         cells, split, held = self.cells, self.split(scatter), scatter.loadings.shape[1]
-        rows, width = len(self.values) - 1 - self.spent - held, self.width(split)
+        rows, width = len(self.values) - 1 - held, self.width(split)
         room = int(min(MOST_PATTERNS - held, rows - 3, width - 0.5))
         if room < 1:
             return np.zeros((len(cells), 0))

@@ -8,20 +8,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from uqpop.arrays import FloatArray, IntArray
+from uqpop.arrays import FloatArray
 from uqpop.errors import UqpopError
 from uqpop.population.description import Description
-from uqpop.population.directions import MOST_DIRECTIONS, RESOLUTION, slopes_at, without
+from uqpop.population.directions import MOST_DIRECTIONS, RESOLUTION
 from uqpop.population.fits import Fits
 from uqpop.population.inversion import invert
 from uqpop.population.ratio import Term, Updated
 from uqpop.population.samples import Probe, Samples
 from uqpop.population.trend import Parts
-from uqpop.population.watch import Watch
+from uqpop.population.watch import CANDIDATES, Watch
 from uqpop.sampling.newton import jacobian
 from uqpop.storable import storable
 
-CANDIDATES, GUARDS, POINTS = 64, 16, 16
+GUARDS = 16
 # A fitted output is left out if its variance is this many times the usual one, and not slight.
 VAGUE = 25.0
 # A curve may stray this many times further from the population than its inverted outputs do.
@@ -56,7 +56,7 @@ def projected(
             f'limit is then {MOST_DIRECTIONS}. Fix the idle parameters, or use "hierarchical".'
         )
     sites = Watch.of_cells(parts, CANDIDATES)
-    pivots = _pivots(sites, fits.scores, rank)
+    pivots = sites.pivots(fits.scores, rank)
     updated, check = invert(_fitted(sites.probe.subset(pivots), fits, rank), initial, "auto", rng)
     guards = np.r_[pivots, np.arange(len(sites.who))[:: 1 + len(sites.who) // GUARDS]]
     probe = sites.probe.subset(guards)
@@ -73,24 +73,6 @@ def projected(
     if fenced.is_thin(initial):
         fenced = Updated.by_sampling(ratio, initial, rng)
     return fenced.normalised(), check.unreachable
-
-
-def _pivots(sites: Watch, scores: FloatArray, rank: int) -> IntArray:
-    """The sites that respond most, each given the earlier ones, over the whole population."""
-    slopes = slopes_at(sites.probe, scores[:: 1 + len(scores) // POINTS])
-    slopes /= np.sqrt(sites.scatter.variance[sites.cells])[:, None]
-    kept: list[int] = []
-    floor = 0.0
-    while len(kept) < rank:
-        # A low quantile prefers a site that responds in everyone, and so does not fold.
-        sizes = np.linalg.norm(slopes, axis=2)
-        sizes = np.quantile(sizes, 0.1, axis=0) + 0.01 * sizes.mean(axis=0)
-        if kept and sizes.max() <= floor:
-            break
-        kept.append(int(sizes.argmax()))
-        floor = max(floor, RESOLUTION * sizes.max())
-        slopes = without(slopes, kept[-1])
-    return np.array(sorted(kept))
 
 
 def _fitted(probe: Probe, fits: Fits, rank: int) -> Description:

@@ -19,9 +19,11 @@ from uqpop.sampling.newton import STEP, jacobian
 from uqpop.storable import storable
 
 DEGREES = (1, 2)
-INDIVIDUALS_PER_TERM = 6
+# A degree is tried with this many individuals for each coefficient, and this many more.
+INDIVIDUALS_PER_TERM, SPARE = 2, 4
 # A degree is kept if chance would give its gain less often than this, and under half of that gain.
-CHANCE, LEAST_SHARE = 0.001, 0.5
+# The bar is low, since a trend that is missed makes intervals narrow and a false one costs little.
+CHANCE, LEAST_SHARE = 0.05, 0.5
 # The trend is level past this many of the population's standard deviations.
 REACH = 3.5
 
@@ -73,34 +75,43 @@ class Parts(NamedTuple):
     slopes: FloatArray  # (cells, terms)
 
 
-def with_trend(plain: Parts, misses: Misses, scores: FloatArray) -> Parts:
-    """The parts with the trend of the highest degree that stands out from chance, if any does."""
-    scatter, cells, best = plain.scatter, misses.cells, plain
+def with_trend(plain: Parts, scores: FloatArray, axes: FloatArray) -> Parts:
+    """The parts with the trend of the highest degree that stands out from chance, if any does.
+
+    `scores` are the fits under the plain parts, and `axes` the directions that the table sees.
+    """
+    scatter, cells, best = plain.scatter, plain.scatter.cells, plain
     if not (scatter.loadings.size or (scatter.variance > cells.known).any()):
         return plain
+    misses, scores = Misses.at(cells, scores), scores @ axes @ axes.T
     split = misses.split(scatter)
     errors = split.left + (scatter.loadings[cells.index] @ split.amounts[:, :, None])[:, :, 0]
     totals, held = cells.by_individual(errors), np.zeros(errors.shape)
     for degree in DEGREES:
-        if INDIVIDUALS_PER_TERM * comb(scores.shape[1] + degree, degree) > len(scores):
+        if INDIVIDUALS_PER_TERM * comb(scores.shape[1] + degree, degree) + SPARE > len(scores):
             break
         trend = Trend.of_scores(scores, cells.records.model.initial.uniform, degree)
         terms = trend.terms(scores)
         if (added := terms.shape[1] - best.slopes.shape[1]) < 1:
             break
         squares = np.einsum("ic,ia,ib->cab", cells.incidence, terms, terms, optimize=True)
-        ridge = 0.1 * np.eye(terms.shape[1])
-        slopes = np.linalg.solve(squares + ridge, (totals.T @ terms)[:, :, None])[:, :, 0]
+        inverse = np.linalg.inv(squares + 0.1 * np.eye(terms.shape[1]))
+        slopes = (inverse @ (totals.T @ terms)[:, :, None])[:, :, 0]
         fitted = np.take_along_axis(terms @ slopes.T, cells.index, axis=1)
         # An error in a fit moves the trend too, and that is not the model's error.
         steeper = misses.slopes + slopes[cells.index] @ jacobian(
             trend.terms, scores, terms, step=STEP
         )
-        rest = Misses(cells, errors - fitted, steeper, terms.shape[1])
-        left = learn_scatter(rest)[0]
+        # A polynomial bends towards its outermost individuals, so the scatter about it is taken
+        # from what it would miss in each one if that one were left out.
+        leverage = cells.incidence * np.array([inverse @ own @ own for own in terms])
+        rest = Misses(cells, errors - fitted, steeper)
+        unseen = rest.values / (1 - np.take_along_axis(leverage, cells.index, axis=1))
+        left = learn_scatter(replace(rest, values=unseen))[0]
         gain = replace(rest, values=errors - held).split(left).misfit - rest.split(left).misfit
         size = added * misses.width(split)
-        if special.chdtrc(size, max(gain, 0)) < CHANCE and size < (1 - LEAST_SHARE) * gain:
+        freedom = len(scores) - 1 - terms.shape[1]
+        if size < (1 - LEAST_SHARE) * gain and special.fdtrc(size, freedom, gain / size) < CHANCE:
             left = replace(left, mean=left.mean + scatter.mean)
             best, held = Parts(left, plain.share, trend, slopes), fitted
     return best

@@ -8,6 +8,7 @@ import numpy as np
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.errors import UqpopError, quoted
 from uqpop.population.check import Check, misplaced_mass
+from uqpop.population.directions import RESOLUTION, slopes_at, without
 from uqpop.population.inversion import MOST_MISPLACED, SHOWN_DRAWS
 from uqpop.population.ratio import Updated
 from uqpop.population.samples import Probe, Samples
@@ -16,7 +17,9 @@ from uqpop.population.trend import Parts
 from uqpop.sampling.target import Cloud
 from uqpop.sampling.weights import resample
 
-WATCHED = 6
+WATCHED, CANDIDATES = 6, 64
+# Pivots are chosen by the slopes at about this many individuals' fits.
+POINTS = 16
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,23 @@ class Watch:
     def cells(self) -> IntArray:
         """Each site's cell."""
         return self.scatter.cells.index[self.who, self.readings]
+
+    def pivots(self, scores: FloatArray, rank: int) -> IntArray:
+        """The sites that respond most, each given the earlier ones, over the whole population."""
+        slopes = slopes_at(self.probe, scores[:: 1 + len(scores) // POINTS])
+        slopes /= np.sqrt(self.scatter.variance[self.cells])[:, None]
+        kept: list[int] = []
+        floor = 0.0
+        while len(kept) < rank:
+            # A low quantile prefers a site that responds in everyone, and so does not fold.
+            sizes = np.linalg.norm(slopes, axis=2)
+            sizes = np.quantile(sizes, 0.1, axis=0) + 0.01 * sizes.mean(axis=0)
+            if kept and sizes.max() <= floor:
+                break
+            kept.append(int(sizes.argmax()))
+            floor = max(floor, RESOLUTION * sizes.max())
+            slopes = without(slopes, kept[-1])
+        return np.array(sorted(kept))
 
     def simulated(self, scores: FloatArray, rng: np.random.Generator) -> FloatArray:
         """Readings of individuals with these scores, with the model's error and the noise."""
