@@ -130,3 +130,10 @@ def test_the_funnel_of_an_unknown_noise_level_is_filled(size, count, least, kind
     assert found.mean["noise_q"] == pytest.approx(mean, abs=0.05 * sd)
     assert found.sd["noise_q"] == pytest.approx(sd, rel=0.05)
     assert found.log_evidence == pytest.approx(np.log(weights.mean()), abs=0.1)
+
+
+def test_a_mode_with_under_one_percent_of_the_mass_survives_among_many():
+    posterior = posterior_of(lambda x: np.sin(6 * x), 1, NORMAL, [0.0], 1e-4, seed=1)
+    for root in np.arange(-5, 6) * np.pi / 6:
+        share = posterior.probability("p0", above=root - 0.1, below=root + 0.1)
+        assert 1 / 3 < share / (NORMAL.pdf(root) * np.pi / 6) < 3

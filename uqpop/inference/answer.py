@@ -8,7 +8,13 @@ from uqpop.inference.background import Background
 from uqpop.inference.likelihood import Likelihood
 from uqpop.inference.linear import Linear, conjugate_noise
 from uqpop.inference.methods import Solution, chosen, solve
-from uqpop.inference.refusals import IMPOSSIBLE, misfit_refusal, require_in_range, trusted_part
+from uqpop.inference.refusals import (
+    IMPOSSIBLE,
+    misfit_refusal,
+    require_in_range,
+    require_resolved,
+    trusted_part,
+)
 from uqpop.inference.typicality import ATYPICAL, p_value
 from uqpop.storable import storable
 
@@ -35,6 +41,7 @@ def answer(
     method, conjugate = chosen(likelihood, method), conjugate_noise(likelihood)
     if check:
         require_in_range(background, likelihood)
+    require_resolved(likelihood)
     if conjugate:
         usualness = Linear(background, likelihood).regression.p_value
     else:

@@ -10,6 +10,7 @@ from uqpop.errors import UqpopError, quoted
 from uqpop.inference.background import Background
 from uqpop.inference.likelihood import Likelihood
 from uqpop.inference.methods import Solution
+from uqpop.inference.noise import Additive
 from uqpop.models import SCORE_LIMIT
 from uqpop.population.reach import extreme, range_text, widen
 from uqpop.population.samples import Probe, Samples
@@ -23,6 +24,22 @@ MOST_SCREENED = 16
 BEST_SAMPLES = 64
 # Up to this share of a distribution may be left out for lying where a surrogate's runs failed.
 MOST_UNTRUSTED = 0.1
+# Noise of this share of a reading spans a few thousand steps of double precision.
+FINEST = 1e-12
+
+
+def require_resolved(likelihood: Likelihood) -> None:
+    """Refuse noise that is lost in the rounding of its own readings."""
+    parts = [(likelihood.means, likelihood.widths)] + [
+        (group.values, group.noise.resolution(group.values, np.zeros((1, 0))))
+        for group, _ in likelihood.others
+        if isinstance(group.noise, Additive)
+    ]
+    if any((widths < FINEST * np.abs(values)).any() for values, widths in parts):
+        raise UqpopError(
+            f"The noise of {_names(likelihood)} is below {FINEST:g} of a reading, where rounding "
+            "swamps it. Raise the noise, or subtract a nominal value from the model and the data."
+        )
 
 
 def require_in_range(background: Background, likelihood: Likelihood) -> None:

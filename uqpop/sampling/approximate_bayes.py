@@ -106,21 +106,28 @@ def _require_reached(kept: Kept) -> None:
         )
 
 
-def _judged(kept: Kept, adjusted: FloatArray) -> Approximation:
-    """The error that the tolerance leaves, from the trend between near and far simulations."""
-    description, squares = "Approximate Bayesian computation", kept.squares
+def _errors(kept: Kept) -> tuple[FloatArray, FloatArray]:
+    """The errors that the tolerance leaves in the means and spreads, and their own noise.
+
+    They come from the trend between near and far simulations.
+    """
+    squares = kept.squares
     near = squares <= np.median(squares)
     near = squares < squares.max() if near.all() else near
     if not near.any():
-        return Approximation(description, 0.0, 0.0)
-    mean, sd = mean_and_sd(adjusted, kept.weights)
+        return np.zeros(2), np.zeros(2)
+    mean, sd = mean_and_sd(kept.adjusted(), kept.weights)
     halves = kept.part(near), kept.part(~near)
     moments = (standard_moments((half.adjusted() - mean) / sd, half.weights) for half in halves)
     estimates, variances = zip(*moments, strict=True)
     levels = [half.weights @ half.squares for half in halves]
     # To leading order the error is proportional to the mean squared distance.
     reach = kept.weights @ squares / (levels[1] - levels[0])
-    error, noise = reach * np.abs(estimates[1] - estimates[0]), reach * np.sqrt(sum(variances))
+    return reach * np.abs(estimates[1] - estimates[0]), reach * np.sqrt(sum(variances))
+
+
+def _judged(kept: Kept) -> Approximation:
+    (error, noise), description = _errors(kept), "Approximate Bayesian computation"
     found = Approximation(description, *(float(part.max()) for part in np.split(error, 2)))
     if (error - 2 * noise).max() > MOST_ERROR:
         raise UqpopError(
@@ -163,13 +170,15 @@ def approximate_bayes(
     _require_reached(kept)
     if kept.noise() > MOST_NOISE:
         kept = closest(shape, 4 * LAST_BATCHES, 4 * LAST_KEPT)
+    elif _errors(kept)[0].max() > MOST_ERROR / 2:
+        kept = closest(shape, 4 * LAST_BATCHES, LAST_KEPT)
     if (size := effective_size(kept.weights)) < LEAST_EFFECTIVE:
         raise UqpopError(
             f"Only {size:.0f} simulations come near the data, which lie far in the prior's tail. "
             "Check the units, or widen the initial ranges."
         )
     adjusted = kept.adjusted()
-    found = _judged(kept, adjusted)
+    found = _judged(kept)
     shape = _shape(adjusted[resample(kept.weights, EXAMPLES, rng)])[0]
     log_tilt = shape.log_density(adjusted) - log_standard_normal(adjusted)
     return Cloud(adjusted, kept.weights, log_tilt), found

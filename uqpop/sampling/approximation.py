@@ -138,5 +138,7 @@ def _require_agreement(cloud: Cloud, guide: Cloud, method: str) -> None:
         estimates.append(np.r_[estimate, each.log_evidence])
         variances.append(np.r_[variance / each.efficiency, each.log_evidence_error**2])
     gaps = np.abs(estimates[0] - estimates[1])
-    if (gaps > MOST_GAP + NOISE_SDS * np.sqrt(variances[0] + variances[1])).any():
+    allowed = MOST_GAP + NOISE_SDS * np.sqrt(variances[0] + variances[1])
+    # A tail that rests on a few heavy weights is as good as missed, and would excuse any gap.
+    if (gaps > allowed).any() or ((gaps > MOST_GAP) & (variances[0] > MOST_GAP**2)).any():
         raise poor(method, "it misses a part of the posterior, such as a tail or a second peak")

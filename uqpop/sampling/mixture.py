@@ -69,15 +69,15 @@ class Mixture:
         """Standard normal `scores` as deviations from the mean of each one's component."""
         deviations = np.empty(scores.shape)
         for component, factor in enumerate(self.factors):
-            rows = components == component
-            deviations[rows] = scores[rows] @ factor.T
+            rows = np.flatnonzero(components == component)
+            deviations[rows] = scores.take(rows, axis=0) @ factor.T
         return deviations
 
     def draw(self, count: int, rng: np.random.Generator) -> FloatArray:
         """`count` quasi-random points."""
         scores = sobol_normal(count, self.means.shape[1] + 1, rng)
         components = np.searchsorted(np.cumsum(self.weights)[:-1], special.ndtr(scores[:, 0]))
-        return self.means[components] + self.colour(components, scores[:, 1:])
+        return self.means.take(components, axis=0) + self.colour(components, scores[:, 1:].copy())
 
     def marginal(self, kept: BoolArray | IntArray) -> "Mixture":
         """The mixture of these coordinates alone."""

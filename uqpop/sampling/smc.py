@@ -11,9 +11,10 @@ from uqpop.sampling.bridge import bridge
 from uqpop.sampling.charts import Ridge
 from uqpop.sampling.importance import importance_sample
 from uqpop.sampling.moves import Chains
-from uqpop.sampling.target import Cloud, Target
+from uqpop.sampling.newton import STEP, jacobian
+from uqpop.sampling.target import VANISHING, Cloud, Target
 from uqpop.sampling.walker import Walker
-from uqpop.sampling.weights import effective_size, normalise, resample
+from uqpop.sampling.weights import comb, effective_size, normalise, resample
 
 CHAINS = 1000
 EXAMPLES = 3000  # the samples to which moves are fitted
@@ -28,6 +29,8 @@ LEAST_YIELD = 0.125
 MOST_ROUNDS = 24
 # Chains have stopped drifting when their mean moves by less than this many standard errors.
 STILL = 1.5
+# No chain can follow residuals that change faster than this with a score; so many points tell.
+STEEPEST, FEW = 1e11, 128
 
 
 def sequential_monte_carlo(
@@ -37,6 +40,7 @@ def sequential_monte_carlo(
 
     `start` samples the target without its likelihood, and `log_likelihood` is its value there.
     """
+    log_likelihood = np.where(log_likelihood > VANISHING, log_likelihood, -np.inf)
     if effective_size(start.weights * np.isfinite(log_likelihood)) < LEAST_SURVIVORS:
         return _by_way_of_normal(target, start, size, rng)
     walker = Walker(target, rng)
@@ -51,14 +55,27 @@ def sequential_monte_carlo(
     gap = gap if target.levels else abs(gap)
     if independent.effective_size >= size and gap < 0.5 + 4 * cloud.log_evidence_error:
         return independent
+    _require_room(target, examples[:FEW])
     cloud = _extend(walker, cloud, size)
-    first = _first_half(cloud)
+    first = _one_half(cloud)
     thinning = 1 + len(cloud.weights) // (4 * EXAMPLES)
     fitted, others = cloud.scores[first][::thinning], cloud.scores[~first][::thinning]
     bridged = bridge(target, fitted, others, min(1.0, thinning * cloud.efficiency), rng)
     if bridged and (target.levels or bridged[1] < cloud.log_evidence_error):
         return replace(cloud, log_evidence=bridged[0], log_evidence_error=bridged[1])
     return cloud
+
+
+def _require_room(target: Target, scores: FloatArray) -> None:
+    """Refuse a posterior so thin that rounding holds the chains still."""
+    slopes = jacobian(target.residuals, scores, target.residuals(scores), step=STEP)
+    if np.quantile(np.abs(slopes).max(axis=(1, 2), initial=0), 0.97) > STEEPEST:
+        raise UqpopError(
+            f"These data fix the parameters to under {1 / STEEPEST:g} of their initial spread, "
+            "where rounding swamps the noise. Raise the noise, or narrow the initial ranges."
+            + " If a noise level is unknown, keep its prior away from 0."
+            * bool(target.levels)
+        )
 
 
 def _by_way_of_normal(target: Target, start: Cloud, size: int, rng: np.random.Generator) -> Cloud:
@@ -73,7 +90,7 @@ def _by_way_of_normal(target: Target, start: Cloud, size: int, rng: np.random.Ge
 
     def arrive(scores: FloatArray) -> tuple[FloatArray, FloatArray]:
         (log_ratio, log_likelihood), log_guide = target.log_terms(scores), guide(scores)
-        return log_ratio + log_guide, log_likelihood - log_guide.clip(-1e100)
+        return log_ratio + log_guide, log_likelihood - log_guide.clip(VANISHING)
 
     for stage in replace(target, log_terms=approach), replace(target, log_terms=arrive):
         log_likelihood = stage.evaluate(start.scores)[:, 1]
@@ -106,9 +123,9 @@ def _temper(walker: Walker, start: Cloud, log_likelihood: FloatArray) -> Cloud:
     )
 
 
-def _first_half(cloud: Cloud) -> BoolArray:
-    """Which of the pooled states belong to the first half of the chains."""
-    return np.arange(len(cloud.weights)) % CHAINS < CHAINS // 2
+def _one_half(cloud: Cloud) -> BoolArray:
+    """Which of the pooled states belong to one half of the chains: every other one."""
+    return np.arange(len(cloud.weights)) % 2 == 0
 
 
 def _starts_and_examples(cloud: Cloud, rng: np.random.Generator) -> tuple[IntArray, FloatArray]:
@@ -116,9 +133,20 @@ def _starts_and_examples(cloud: Cloud, rng: np.random.Generator) -> tuple[IntArr
 
     A move fitted to the very points that it moves drives them apart, which biases the evidence.
     """
-    half = _first_half(cloud)
-    rows = resample(cloud.weights * half, CHAINS, rng)
+    half = _one_half(cloud)
+    rows = _starts(cloud.scores, cloud.weights * half, rng)
     return rows, cloud.scores[resample(cloud.weights * ~half, EXAMPLES, rng)]
+
+
+def _starts(scores: FloatArray, weights: FloatArray, rng: np.random.Generator) -> IntArray:
+    """A row for each chain, in order along a random direction.
+
+    So each separate mode keeps its share of the chains, and of each half of them. Left to chance,
+    a small one would die out within a few stages.
+    """
+    held = np.flatnonzero(weights)
+    along = scores[held] @ rng.standard_normal(scores.shape[1])
+    return comb(weights, held[np.argsort(along)], CHAINS, rng)
 
 
 def _rise(weights: FloatArray, log_likelihood: FloatArray, most: float) -> float:
@@ -163,7 +191,7 @@ def _settle(walker: Walker, cloud: Cloud) -> Cloud:
     The neck gains its mass faster than tempering's own moves can fill it.
     """
     rng, levels = walker.rng, list(walker.target.levels)
-    scores = cloud.scores[resample(cloud.weights, CHAINS, rng)]
+    scores = cloud.scores[_starts(cloud.scores, cloud.weights, rng)]
     chains, walker.in_funnel = Chains(scores, walker.target.evaluate(scores)), True
     for _ in range(MOST_ROUNDS):
         states = walker.walk(chains, 1.0, cloud.scores[resample(cloud.weights, EXAMPLES, rng)])
@@ -171,6 +199,7 @@ def _settle(walker: Walker, cloud: Cloud) -> Cloud:
         chains, cloud = states[-1], _pooled(states[len(states) // 2 :], 1.0, cloud)[1]
         if (np.abs(drift.mean(axis=0)) <= STILL * drift.std(axis=0) / np.sqrt(CHAINS)).all():
             break
+        _require_room(walker.target, chains.scores[:: CHAINS // FEW])
     return cloud
 
 
@@ -194,7 +223,7 @@ def _widened(target: Target, cloud: Cloud, rng: np.random.Generator) -> FloatArr
 def _extend(walker: Walker, cloud: Cloud, size: int) -> Cloud:
     """Run the chains on until their states are worth `size` independent samples."""
     rng = walker.rng
-    scores = cloud.scores[resample(cloud.weights, CHAINS, rng)]
+    scores = cloud.scores[_starts(cloud.scores, cloud.weights, rng)]
     chains, kept = Chains(scores, walker.target.evaluate(scores)), []
     for _ in range(MOST_ROUNDS):
         states = walker.walk(chains, 1.0, cloud.scores[resample(cloud.weights, EXAMPLES, rng)])

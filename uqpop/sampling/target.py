@@ -13,6 +13,8 @@ from uqpop.sampling.weights import effective_size, expectation, normalise
 from uqpop.storable import storable
 
 Map: TypeAlias = Callable[[FloatArray], FloatArray]
+# A log density below this counts as zero, so that its square cannot overflow.
+VANISHING = -1e100
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,12 @@ class Target:
 
     def evaluate(self, scores: FloatArray) -> FloatArray:
         """Both terms, shape (points, 2); −∞ past the limit of the scores, where no model is run."""
-        inside = (np.abs(scores) <= SCORE_LIMIT).all(axis=1)
+        inside = np.abs(scores) <= SCORE_LIMIT
+        rows = slice(None) if inside.all() else inside.all(axis=1)
         terms = np.full((len(scores), 2), -np.inf)
-        if inside.any():
-            terms[inside, 0], terms[inside, 1] = self.log_terms(scores[inside])
-        return terms
+        if len(held := scores[rows]):
+            terms[rows, 0], terms[rows, 1] = self.log_terms(held)
+        return np.where(terms > VANISHING, terms, -np.inf)
 
     def log_density(self, scores: FloatArray) -> FloatArray:
         """The log of φ × ratio × likelihood, shape (points,)."""

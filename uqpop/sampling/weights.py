@@ -51,7 +51,11 @@ def quantiles(values: FloatArray, weights: FloatArray, levels: FloatArray) -> Fl
 def resample(weights: FloatArray, count: int, rng: np.random.Generator) -> IntArray:
     """`count` equally weighted rows in random order, by systematic resampling."""
     # A regular comb would beat against the regular pattern of a Sobol sequence.
-    order = rng.permutation(np.flatnonzero(weights))
+    return rng.permutation(comb(weights, rng.permutation(np.flatnonzero(weights)), count, rng))
+
+
+def comb(weights: FloatArray, order: IntArray, count: int, rng: np.random.Generator) -> IntArray:
+    """`count` of the rows in `order`, at even steps of their weight. Any run gets its share ±1."""
     cumulative = np.cumsum(weights[order])
-    comb = (np.arange(count) + rng.random()) / count * cumulative[-1]
-    return rng.permutation(order[np.minimum(np.searchsorted(cumulative, comb), len(order) - 1)])
+    teeth = (np.arange(count) + rng.random()) / count * cumulative[-1]
+    return order[np.minimum(np.searchsorted(cumulative, teeth), len(order) - 1)]
