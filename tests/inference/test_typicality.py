@@ -29,6 +29,22 @@ def test_two_normal_outputs_have_the_chi_squared_tail(prior, data):
     assert posterior.p_value == pytest.approx(stats.chi2.sf(distance, 2), rel=0.25, abs=1e-3)
 
 
+@pytest.mark.parametrize("data", [(0.5, 0.0), (-1.5, 1.0), (-2.5, -3.5)])
+@pytest.mark.parametrize(("bias", "gain"), [(273, 1), (0, -1000)])
+def test_a_sensors_known_bias_and_gain_leave_the_p_value_as_it_was(prior, data, bias, gain):
+    distance = data @ np.linalg.solve(np.array([[1, 1], [1, 2]]) + 0.25 * np.eye(2), data)
+    noise = {"x": uq.noise.Biased(0.5 * abs(gain), bias, gain), "sum": 0.5}
+    posterior = prior.infer({"x": gain * data[0] + bias, "sum": data[1]}, noise, "reweight")
+    assert posterior.p_value == pytest.approx(stats.chi2.sf(distance, 2), rel=0.25, abs=1e-3)
+
+
+def test_under_heavy_tails_a_wild_repeat_neither_makes_nor_hides_an_atypical_individual(prior):
+    repeats = np.array([0.1, -0.2, 0.3, 0.0, -0.1, 0.2, 0.05, 35.0])
+    assert prior.infer({"x": repeats}, {"x": stats.t(4, 0, 0.2)}).p_value > 0.5
+    repeats = 4.5 + stats.cauchy(0, 0.2).ppf(np.linspace(0.02, 0.98, 30))
+    assert prior.infer({"x": repeats}, {"x": stats.cauchy(0, 0.2)}).status == "atypical"
+
+
 def test_p_values_are_uniform_over_ordinary_individuals_on_a_curved_model(prior):
     rng, noise = np.random.default_rng(0), {"x": 0.7, "bent": 1.0}
     outputs = pd.DataFrame(MODEL(a=rng.normal(size=150), b=rng.normal(size=150)))[list(noise)]

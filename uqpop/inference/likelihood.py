@@ -180,7 +180,7 @@ class Likelihood:
             return np.nan_to_num(self.scatter + (np.hstack(parts) ** 2).sum(axis=1), nan=np.inf)
 
     def site_means(self) -> FloatArray:
-        """The mean reading at each site."""
+        """The mean reading at each site; of the middle half, unless the noise is plainly normal."""
         return self._averaged(self.means[None], [group.values[None] for group, _ in self.others])[0]
 
     def simulate(
@@ -207,9 +207,14 @@ class Likelihood:
         totals, counts = np.zeros((len(self.sites), len(means))), np.zeros(len(self.sites))
         totals[self.normal], counts[self.normal] = means.T, 1
         for values, (_, place) in zip(others, self.others, strict=True):
-            for site, column in zip(place, values.T, strict=True):
-                totals[site] += column
-            counts += np.bincount(place, minlength=len(counts))
+            order = np.argsort(place)
+            for same in np.split(order, 1 + np.flatnonzero(np.diff(place[order]))):
+                site, repeats = place[same[0]], values[:, same]
+                # Under heavy tails a plain mean is as wild as its wildest reading.
+                if cut := (repeats.shape[1] + 1) // 4:
+                    repeats = np.sort(repeats, axis=1)[:, cut:-cut]
+                totals[site] += repeats.sum(axis=1)
+                counts[site] += repeats.shape[1]
         return totals.T / counts
 
     def over(

@@ -26,6 +26,8 @@ FEW_READINGS = 4
 FAINT, SPREAD_SAMPLES = 0.1, 512
 # Values that differ by less than this share are tied.
 ROUNDING = 1e-11
+# A sensor's gain counts from about this many standard errors.
+CLEAR = 4
 
 
 def p_value(background: Background, likelihood: Likelihood) -> float:
@@ -44,17 +46,6 @@ def p_value(background: Background, likelihood: Likelihood) -> float:
     if tail >= ATYPICAL and is_lonely(background, likelihood, seen[:, 0])[0]:
         return min(tail, float(by_density(background, likelihood, seen)[0]))
     return tail
-
-
-def predictive_quantile(background: Background, likelihood: Likelihood) -> float:
-    """The probability, under the prior, of a lower mean reading at the likelihood's one site.
-
-    Ties, as of counts and censored readings, count half.
-    """
-    if not likelihood.can_draw:
-        return np.nan
-    below, tied = _below_and_tied(background, likelihood)
-    return below + tied / 2
 
 
 def predictive(background: Background, sites: Sites) -> Predictive:
@@ -183,6 +174,21 @@ def outline(background: Background, likelihood: Likelihood) -> Outline | None:
     )
 
 
+def _sensor(outputs: FloatArray, readings: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Each site's offset and gain, from outputs and their readings of shape (samples, sites).
+
+    The line is Tukey's, through the medians of the outer thirds, which no tail can move. A gain
+    that cannot be told from 1, or from 0, is taken as 1.
+    """
+    order, third = np.argsort(outputs, axis=0), len(outputs) // 3
+    pairs = np.take_along_axis(np.array([outputs, readings]), order[None], axis=1)
+    run, rise = np.median(pairs[:, -third:], axis=1) - np.median(pairs[:, :third], axis=1)
+    blur = CLEAR * np.ptp(np.quantile(readings, [0.25, 0.75], axis=0), axis=0) / np.sqrt(third)
+    clear = (run > 0) & (np.abs(rise) > blur) & (np.abs(rise - run) > blur)
+    gain = np.divide(rise, run, np.ones_like(run), where=clear)
+    return np.median(readings - gain * outputs, axis=0), gain
+
+
 def by_density(background: Background, likelihood: Likelihood, seen: FloatArray) -> FloatArray:
     """The share of simulated individuals whom a smooth predictive density finds less usual.
 
@@ -195,6 +201,9 @@ def by_density(background: Background, likelihood: Likelihood, seen: FloatArray)
     simulated = _simulate(background, likelihood, outputs, rows) - likelihood.bias
     defined = np.isfinite(simulated).all(axis=1)
     outputs, simulated = outputs[defined], simulated[defined]
+    if likelihood.others:
+        offset, gain = _sensor(outputs[:FITTED], simulated[:FITTED])
+        seen, simulated = ((means - offset) / gain for means in (seen, simulated))
     noise = (simulated - outputs)[:FITTED] @ shape.directions
     sizes = np.linalg.norm(noise, axis=1)
     noise = noise[sizes <= 5 * np.median(sizes)]
