@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -95,6 +96,32 @@ def test_a_quantity_of_the_noise_is_inferred_with_the_parameters(name):
     density = total(lambda y, a, **s: term(y, a, s[name]))
     known = by_quadrature(lambda **x: density(**x) - np.log(0.95), a=WIDE, **{name: (0.05, 1)})
     assert_matches(level().infer({"y": Y}, {"y": noise}), known)
+
+
+def test_repeats_have_their_own_noise_in_a_column_or_inside_another_noise():
+    sds = np.array([0.4, 0.9])
+
+    def log_density(a, low=4.5):
+        pairs = zip(Y, np.tile(sds, 2), strict=True)
+        terms = (logpdf(y, a, s) if y > low else stats.norm.logcdf(low, a, s) for y, s in pairs)
+        return sum(terms) - np.log(8)
+
+    column = pd.Series(np.tile(sds, 2))
+    known = by_quadrature(lambda a: log_density(a, 0), a=WIDE)
+    assert_matches(level().infer({"y": pd.Series(Y)}, {"y": column}), known)
+    noise = {"y": nz.Censored(sds, low=4.5)}
+    posterior = level().infer({"y": Y[:2]}, noise).infer({"y": Y[2:]}, noise)
+    assert_matches(posterior, by_quadrature(log_density, a=WIDE))
+    with pytest.raises(uq.UqpopError, match="or 4 of them"):
+        level().infer({"y": Y}, noise)
+
+
+def test_what_was_learned_of_one_noise_is_not_put_in_place_of_another():
+    posterior, other = level().infer({"y": Y}, {"y": uq.Unknown(HALF)}), stats.uniform(2, 1)
+    with pytest.raises(uq.UqpopError, match="another prior"):
+        posterior.predict({"y": nz.Lognormal(other)})
+    future = posterior.predict({"y": {"new": uq.Unknown(other)}})
+    assert future.variance_by_source.loc["y", "noise"] == pytest.approx(other.moment(2), rel=0.02)
 
 
 def test_a_masked_reading_was_not_measured():

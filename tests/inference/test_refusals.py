@@ -20,8 +20,9 @@ PRIOR = uq.population_prior(MODEL, {"x": stats.beta(3, 3)})
         ),
         *(
             ({"x": value}, {"x": 0.1}, 'data for "x"')
-            for value in (np.nan, np.inf, "big", None, [], [[1, 2]])
+            for value in (np.nan, np.inf, "big", None, [], [[1, 2]], np.array([1j]), 10**400)
         ),
+        *(({"x": 0.5}, {"x": law}, "rounding swamps") for law in (1e-200, stats.t(4, 0, 1e-14))),
         ({}, {"x": 0.1}, "at least one output"),
         ({"x": 0.5}, 0.1, "noise must map"),
         ({"x": 2.0}, {"x": 0.1}, 'cannot produce "x" = 2: it gives .* to 1,.*Widen'),
@@ -33,6 +34,25 @@ PRIOR = uq.population_prior(MODEL, {"x": stats.beta(3, 3)})
 def test_bad_data_are_refused_with_their_cause(data, noise, words):
     with pytest.raises(uq.UqpopError, match=words):
         PRIOR.infer(data, noise)
+
+
+@pytest.mark.parametrize(
+    ("data", "noise", "words"),
+    [
+        (0.0, 2e-12, "rounding swamps"),
+        (0.0, 1e-200, "Check their units and noise"),
+        ([1.0] * 4, uq.Unknown(stats.uniform(0, 1)), "prior away from 0"),
+    ],
+)
+def test_a_posterior_too_thin_for_any_chain_to_move_in_is_refused(data, noise, words):
+    model = uq.Model(lambda a, b: {"x": a + b}, dict.fromkeys("ab", stats.norm()), True)
+    with pytest.raises(uq.UqpopError, match=words):
+        uq.standard_prior(model, samples=4096).infer({"x": data}, {"x": noise})
+
+
+def test_outputs_to_predict_must_be_names():
+    with pytest.raises(uq.UqpopError, match="outputs must name"):
+        PRIOR.predict(outputs=3)
 
 
 def test_a_reading_just_past_the_range_is_answered():

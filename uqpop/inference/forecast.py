@@ -20,6 +20,7 @@ from uqpop.inference.noise import (
     Noise,
     Places,
 )
+from uqpop.inference.noise.base import same
 from uqpop.inference.noise.entries import by_instrument, noise_by_name, owners, positions_in
 from uqpop.inference.noise.independent import inner
 from uqpop.inference.noise.process import MOST_READINGS
@@ -51,8 +52,9 @@ class Forecast:
         self._measured = [] if noise is None else self._entries(noise)
         self._readings: list[tuple[IntArray, FloatArray]] = []
         self._unknowns: dict[str, FloatArray] = {}
+        self._priors: dict[tuple[str, ...], Law] = {}
         if likelihood:
-            learned = likelihood.unknowns
+            learned, self._priors = likelihood.unknowns, likelihood.unknowns.laws
             values = learned.from_scores(solution.extra[:, : len(learned)])
             self._unknowns = dict(zip(learned.names, values.T, strict=True))
 
@@ -86,6 +88,11 @@ class Forecast:
     def _values_of(self, laws: dict[str, Law]) -> FloatArray:
         """These unknowns for each sample. One that was inferred keeps what was learned."""
         for name, law in laws.items():
+            if not same(self._priors.setdefault((name,), law), law):
+                raise UqpopError(
+                    f'"{name}" already has another prior. Give the same one to use what was '
+                    "learned about it, or name a new instrument: {output: {instrument: noise}}."
+                )
             if name not in self._unknowns:
                 self._unknowns[name] = law.from_scores(self.draw(1))[:, 0]
         return np.column_stack([self.centre[:, :0], *map(self._unknowns.__getitem__, laws)])

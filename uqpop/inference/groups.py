@@ -10,6 +10,7 @@ from uqpop.errors import UqpopError
 from uqpop.inference.noise import Embedded, KennedyOHagan, Noise, Places
 from uqpop.inference.noise.base import same
 from uqpop.inference.noise.entries import positions_in
+from uqpop.inference.noise.independent import is_listed
 from uqpop.inference.readings import Readings
 from uqpop.models import Initial, Model
 from uqpop.models.laws import Law
@@ -42,6 +43,8 @@ def joined(
 
 
 def _alike(one: Readings, other: Readings) -> bool:
+    if one.own is not None and len(one.own) == 1 and is_listed(one.noise):
+        return False  # its list is for these repeats alone
     return same(one.noise, other.noise) and same(one.own, other.own)
 
 

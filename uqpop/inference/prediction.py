@@ -85,8 +85,7 @@ def predict(
 ) -> Prediction:
     """These outputs at one setting. `likelihood` holds the data that `solution` has seen."""
     model = error.model
-    names = list(model.layout.shapes) if outputs is None else outputs
-    names = list(dict.fromkeys([names] if isinstance(names, str) else names))
+    names = list(model.layout.shapes) if outputs is None else output_names(outputs, "outputs")
     columns = model.layout.locate(names)
     if not 0 < len(columns) <= MOST_COLUMNS:
         raise UqpopError(
@@ -106,6 +105,14 @@ def predict(
     return Prediction(
         model, layout, values, weights, title, forecast.variances(), setting, readings
     )
+
+
+def output_names(given: Any, argument: str) -> list[str]:
+    """A user's name or names, each once."""
+    names = [given] if isinstance(given, str) or not np.iterable(given) else list(given)
+    if not all(isinstance(name, str) for name in names):
+        raise UqpopError(f"{argument} must name outputs, not {given!r:.80}.")
+    return list(dict.fromkeys(names))
 
 
 def forecast_at(

@@ -10,7 +10,7 @@ from uqpop.arrays import FloatArray, IntArray
 from uqpop.errors import UqpopError, quoted
 from uqpop.inference.noise import Noise, Simulated
 from uqpop.inference.noise.entries import by_instrument, noise_by_name, owners, positions_in
-from uqpop.inference.noise.independent import as_noise
+from uqpop.inference.noise.independent import as_noise, is_array
 from uqpop.models import Model
 from uqpop.population.samples import Samples, condition_values
 from uqpop.storable import storable
@@ -126,7 +126,7 @@ def _groups(
 
 
 def _is_list(noise: Any, name: str) -> bool:
-    return isinstance(noise, Mapping) and isinstance(noise.get(name), list | tuple | np.ndarray)
+    return isinstance(noise, Mapping) and is_array(noise.get(name))
 
 
 def _entry(
@@ -135,9 +135,13 @@ def _entry(
     """The column, conditions, value and repeat of each reading under one name of the data."""
     columns, shape = model.layout.locate([name]), model.layout.shapes.get(name, ())
     try:
+        if np.iscomplexobj(given):
+            raise TypeError
         masked = np.ma.array(given, float)
-    except (TypeError, ValueError):
-        raise UqpopError(f'The data for "{name}" must be numbers, not {given!r}.') from None
+    except (TypeError, ValueError, OverflowError):
+        raise UqpopError(
+            f'The data for "{name}" must be real numbers, not {given!r:.80}.'
+        ) from None
     values = masked.filled(np.nan)
     if shape not in (values.shape, values.shape[1:]):
         wanted = f"an array of shape {shape}" if shape else "a number"

@@ -19,6 +19,7 @@ from uqpop.inference.fleet.individuals import Individuals, completed
 from uqpop.inference.fleet.question import Answers, Question
 from uqpop.inference.methods import METHODS
 from uqpop.inference.noise.entries import noise_by_name
+from uqpop.inference.prediction import output_names
 from uqpop.inference.prior import Prior
 from uqpop.inference.summary import require_probability
 from uqpop.models import spread
@@ -126,9 +127,7 @@ def _question(prior: Prior, options: Options) -> Question:
     require_known([options.method], METHODS, "method")
     if isinstance(seed, np.random.Generator):
         seed = int(seed.integers(2**63))
-    names = [asked] if isinstance(asked, str) else () if asked is None else asked
-    if not (isinstance(names, Iterable) and all(isinstance(name, str) for name in names)):
-        raise UqpopError(f"predict must name outputs, not {asked!r:.80}.")
+    names = [] if asked is None else output_names(asked, "predict")
     labels = list(model.layout.columns)
     predicted = tuple(dict.fromkeys(labels[column] for column in model.layout.locate(names)))
     future = {} if options.predict_conditions is None else options.predict_conditions

@@ -236,6 +236,11 @@ def standard_deviations(given: Any, label: str, width: int | None) -> FloatArray
     return sd.astype(float)
 
 
+def is_array(given: Any) -> bool:
+    """Whether a user's noise is a list, an array or a column of a table."""
+    return isinstance(given, list | tuple | np.ndarray) or hasattr(given, "to_numpy")
+
+
 def as_noise(given: Any, name: str | None = None, width: int | None = None) -> Noise:
     """A user's noise for `name`, which has `width` columns, as a `Noise`."""
     label = "noise" if name is None else f'noise of "{name}"'
@@ -243,7 +248,7 @@ def as_noise(given: Any, name: str | None = None, width: int | None = None) -> N
         given = given.sd
     if isinstance(given, Noise):
         return given
-    if given is None or np.isscalar(given) or isinstance(given, list | tuple | np.ndarray):
+    if given is None or np.isscalar(given) or is_array(given):
         return Normal(standard_deviations(given, f"The {label}", width))
     law = as_law(given, f"the {label}")
     if law.dimension != 1 or law.discrete:
@@ -256,7 +261,17 @@ def as_noise(given: Any, name: str | None = None, width: int | None = None) -> N
 
 def inner(noise: Noise, places: Places) -> Noise:
     """The noise inside another, for the readings at these places."""
-    return as_noise(noise, places.name, len(places.own)).at(places.positions).placed(places)
+    # As in a bare list, a number's repeats take the place of a curve's points.
+    each = places.positions if len(places.own) > 1 else places.repeats
+    width = len(places.own) if len(places.own) > 1 else int(each.max()) + 1
+    return as_noise(noise, places.name, width).at(each).placed(places)
+
+
+def is_listed(noise: Noise) -> bool:
+    """Whether the noise, or one inside it, has a list of standard deviations."""
+    if isinstance(noise, Normal):
+        return len(noise.sd) > 1
+    return hasattr(noise, "noise") and is_listed(noise.noise)
 
 
 def normal_only(given: Any, user: str) -> Normal | Unknown:
