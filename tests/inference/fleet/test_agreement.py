@@ -220,6 +220,18 @@ def test_each_row_is_inferred_at_its_own_conditions_and_predicted_at_others():
     assert_agrees(result.iloc[1], posterior.predict(noise), 0.03)
 
 
+def test_a_predicted_measurement_matches_the_closed_form():
+    prior = uq.standard_prior(uq.Model(linear, dict.fromkeys("ab", stats.norm()), True))
+    table = pd.DataFrame({"p": np.linspace(-3, 3, 6), "y": np.linspace(2, -1, 6)})
+    noise = {"p": 0.6, "y": 0.6}
+    result = prior.infer_fleet(table, noise, predict="y", predict_noise={"y": 0.5})
+    signal = np.array([[10, -1], [-1, 5]])
+    gain = np.linalg.solve(signal + 0.36 * np.eye(2), signal[1])
+    means, sd = table.to_numpy() @ gain, np.sqrt(5 - gain @ signal[1] + 0.25)
+    for end, score in ("low", -1.64485), ("high", 1.64485):
+        assert result[f"y_{end}"].to_numpy() == pytest.approx(means + score * sd, abs=0.02 * sd)
+
+
 def test_no_result_depends_on_units():
     initial = {"a": stats.norm(4e11, 1e8), "b": stats.norm(0, 1e-9)}
 

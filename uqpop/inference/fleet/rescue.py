@@ -22,6 +22,8 @@ from uqpop.sampling.weights import normalise, resample
 LEAST_SHARE, GUIDED_BONUS = 1 / 24, 3
 # A tile gets this many times the samples that its rows should need.
 SURPLUS, MOST_DRAWS = 3, 2**19
+# Even rows that share no samples need only this many draws for each effective one.
+APART = 2
 # With this many effective samples, the prior's own show roughly where a posterior lies.
 LEAST_GUIDING = 20
 # This many of a tile's posteriors guide its samples, each raised to a power that widens it.
@@ -52,12 +54,12 @@ def rescue(
             if not guided and len(rows) < LEAST_UNGUIDED:
                 continue
             tile, wanted = group[rows], SURPLUS * effort * least / share
-            count = 2 ** round(np.log2(min(wanted, 4 * least * len(rows), MOST_DRAWS)))
+            count = 2 ** round(np.log2(min(wanted, APART * effort * least * len(rows), MOST_DRAWS)))
             try:
-                cloud = _draw(tile, background, guided, count, rng)
+                samples, cloud = _draw(tile, background, guided, count, rng)
             except UqpopError:
                 continue
-            found = reweight(task, tile, Samples(background.model, cloud.scores), cloud, least)
+            found = reweight(task, tile, samples, cloud, least)
             # If the first samples saw more evidence than these, these have missed a peak.
             with np.errstate(invalid="ignore"):
                 lost = rough[rows] - found.numbers[:, LOG_EVIDENCE]
@@ -108,18 +110,17 @@ def _overlap(group: Group, rows: IntArray, dimension: int) -> float:
 
 def _draw(
     tile: Group, background: Background, guided: bool, count: int, rng: np.random.Generator
-) -> Cloud:
+) -> tuple[Samples, Cloud]:
     """Weighted samples of the prior, placed where this tile's posteriors lie."""
     examples = (_from_posteriors if guided else _from_envelope)(tile, background, rng)
     model, ratio = background.model, background.ratio
-
-    def log_terms(scores: FloatArray) -> tuple[FloatArray, FloatArray]:
-        nothing = np.zeros(len(scores))
-        return ratio(Samples(model, scores)) if ratio else nothing, nothing
-
-    prior = Target(log_terms, lambda scores: scores, model.initial.uniform)
+    initial = Target(
+        lambda scores: (np.zeros(len(scores)),) * 2, lambda scores: scores, model.initial.uniform
+    )
     # Its efficiency is that for the whole prior, most of which these draws leave out on purpose.
-    return replace(importance_sample(prior, examples, count, rng), efficiency=1.0)
+    cloud = replace(importance_sample(initial, examples, count, rng), efficiency=1.0)
+    samples = Samples(model, cloud.scores)
+    return samples, cloud.reweighted(ratio(samples)) if ratio else cloud
 
 
 def _from_posteriors(tile: Group, background: Background, rng: np.random.Generator) -> FloatArray:

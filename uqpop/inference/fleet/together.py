@@ -62,6 +62,9 @@ def _posteriors(task: Task, group: Group, basis: Background, rng: np.random.Gene
     if task.question:
         dimension = len(basis.model.initial)
         own, new = enough(dimension), RESCUED_IN_FEW if dimension <= FEW_DIMENSIONS else RESCUED
+        # Each sample carries one draw of a predicted measurement's noise.
+        if task.question.predict_noise:
+            own = new = RESCUED
     solved = reweight(task, group, basis.samples, basis.cloud, own)
     rescue(task, group, basis, solved, new, rng)
     return solved
