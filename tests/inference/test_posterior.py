@@ -133,3 +133,14 @@ def test_a_posterior_prints_its_answer_and_how_far_to_trust_it(prior):
     text = str(prior.infer(DATA, NOISE))
     for words in ("Population posterior", "0.3154", "gain 92.7%", "Monte Carlo error"):
         assert words in text
+
+
+def test_the_most_probable_whole_numbers_are_found_with_the_rest():
+    initial = {"n": stats.poisson(3000), "k": stats.binom(2000, 0.4), "b": stats.norm(0, 30)}
+    model = uq.Model(lambda n, k, b: {"y": n + b, "z": k + 0.1 * n}, initial, vectorized=True)
+    peak = uq.standard_prior(model).infer({"y": 3060, "z": 1090}, {"y": 10, "z": 20}).map
+    n, k = np.meshgrid(np.arange(2900, 3200), np.arange(700, 900))
+    levels = initial["n"].logpmf(n) + initial["k"].logpmf(k)
+    levels += stats.norm.logpdf(3060, n, 1000**0.5) + stats.norm.logpdf(1090, k + 0.1 * n, 20)
+    assert (peak["n"], peak["k"]) == (n.flat[levels.argmax()], k.flat[levels.argmax()])
+    assert peak["b"] == pytest.approx(0.9 * (3060 - peak["n"]), abs=0.01)

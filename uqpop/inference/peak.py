@@ -1,5 +1,8 @@
 """The most probable parameters."""
 
+from itertools import product
+from operator import itemgetter
+
 import numpy as np
 
 from uqpop.arrays import FloatArray, generator
@@ -15,6 +18,7 @@ from uqpop.sampling.target import Cloud
 
 # The best samples lie on every peak that could be the highest.
 STARTS = 6
+LEAST_GAIN = 1e-9  # in log density
 
 
 def most_probable(background: Background, likelihood: Likelihood, cloud: Cloud) -> FloatArray:
@@ -42,5 +46,25 @@ def most_probable(background: Background, likelihood: Likelihood, cloud: Cloud) 
 
     examples, _, factor = frame(cloud, generator(None))
     levels = background.target(likelihood).log_density(examples) + change_of_units(examples)
-    peaks = [climb(in_units, start, factor) for start in examples[np.argsort(-levels)[:STARTS]]]
-    return named.from_scores(max(peaks, key=lambda peak: peak[1])[0][None, :size])[0]
+    # A climb would stall at a discrete parameter's first step, so whole numbers are tried in turn.
+    factor[np.flatnonzero(named.discrete)] = 0
+    starts, best, height = list(examples[np.argsort(-levels)[:STARTS]]), examples[0], -np.inf
+    while starts:
+        peak, level = max((climb(in_units, start, factor) for start in starts), key=itemgetter(1))
+        if not level > height + LEAST_GAIN:
+            break
+        best, height = peak, level
+        starts = [near for near in _neighbours(named, peak) if slope(near[None])[0][0] > -np.inf]
+    return named.from_scores(best[None, :size])[0]
+
+
+def _neighbours(named: Initial, scores: FloatArray) -> list[FloatArray]:
+    """The scores with each integer parameter in turn one higher or lower, within its range."""
+    values, found = named.from_scores(scores[None, : len(named)]), []
+    for place, step in product(np.flatnonzero(named.integer), (-1, 1)):
+        moved, near = values.copy(), scores.copy()
+        moved[0, place] += step
+        if named.low[place] <= moved[0, place] <= named.high[place]:
+            near[place] = named.to_scores(moved)[0, place]
+            found.append(near)
+    return found
