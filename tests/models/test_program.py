@@ -175,3 +175,15 @@ def test_outputs_that_cannot_be_read_fail_the_run(tmp_path, name, text):
     (tmp_path / name).write_text(text)
     with pytest.raises(ChildProcessError, match=f"Cannot read the program's {name}"):
         read_outputs(tmp_path / name)
+
+
+def test_runs_of_a_script_that_is_edited_under_way_never_mix(tmp_path):
+    script = tmp_path / "solve.sh"
+    edited = 'echo "y = -$1"\n'
+    (tmp_path / "edited.sh").write_text(edited)
+    script.write_text(f'[ "$1" = 0.5 ] && cp "{tmp_path}/edited.sh" "{script}"\necho "y = $1"\n')
+    initial, points = {"E": stats.uniform()}, np.linspace(0.1, 0.9, 9).round(1)[:, None]
+    model = Program("sh solve.sh {{E}}", None, initial, "stdout.txt", directory=tmp_path)
+    with pytest.raises(UqpopError, match=r'solve\.sh" changed while'):
+        run_points(model, points, store=tmp_path / "runs", workers=1)
+    assert run_points(model, points, store=tmp_path / "runs").values == pytest.approx(-points)

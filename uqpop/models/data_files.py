@@ -31,16 +31,20 @@ def watching() -> Iterator[dict[str, str]]:
     """
     _listen()
     found: dict[str, str] = {}
+    outer = getattr(_watch, "opened", None)
     began, _watch.opened = time.time_ns(), {}
     try:
         yield found
     finally:
-        opened, _watch.opened = _watch.opened, None
+        opened, _watch.opened = _watch.opened, outer
     for path, written in opened.items():
-        if written or path.startswith(_SYSTEM) or is_library_file(path):
-            continue
-        if digest := current_digest(path, changed_before=began):
+        if not written and is_own_file(path) and (digest := current_digest(path, began)):
             found[path] = digest
+
+
+def is_own_file(path: str) -> bool:
+    """Whether a file is the user's, and not the system's or an installed package's."""
+    return not (path.startswith(_SYSTEM) or is_library_file(path))
 
 
 def current_digest(path: str, changed_before: float = float("inf")) -> str | None:

@@ -1,5 +1,6 @@
 """Limits on the time that runs take."""
 
+import re
 from dataclasses import dataclass
 from math import inf
 from numbers import Real
@@ -20,6 +21,17 @@ def require_timeout(timeout: object) -> float | None:
     if isinstance(timeout, Real) and 0 < float(timeout) < inf:
         return float(timeout)
     raise UqpopError(f"timeout must be a positive number of seconds, not {timeout!r}.")
+
+
+def overdue(limit: float | None) -> str:
+    """What is said of a run that was ended at its time limit."""
+    return f"passed its time limit of {limit:g} s"
+
+
+def has_more_time(error: str, limit: float | None) -> bool:
+    """Whether a run that failed with `error` ran out of a shorter time than `limit`."""
+    found = re.search(r"passed its time limit of ([\d.e+-]+) s", error)
+    return found is not None and (limit is None or float(found[1]) < float(f"{limit:g}"))
 
 
 @dataclass

@@ -20,7 +20,7 @@ from uqpop.files import PathLike
 from uqpop.models.identity import file_digest
 from uqpop.models.initial import Initial
 from uqpop.models.model import Model
-from uqpop.models.pace import require_timeout
+from uqpop.models.pace import overdue, require_timeout
 from uqpop.models.program_outputs import read_outputs
 
 # `{{E}}`, or `{{E:12.5e}}` for a fixed-width field. Templates are bytes, so any encoding survives.
@@ -129,6 +129,13 @@ class Launcher:
         files = {name: file_digest(path) for name, path in self.files.items()}
         return command, self.templates, files, self.outputs
 
+    def sources(self) -> list[str]:
+        """The files in the fingerprint that each run reads anew."""
+        named = [Path(word) for word in self.command if os.path.isabs(word)]
+        inner = [file for path in self.files.values() for file in (path, *path.rglob("*"))]
+        files = filter(os.path.isfile, [*named, *inner])
+        return [str(file) for file in files if "__pycache__" not in file.parts]
+
     def stop(self) -> None:
         """End the runs that other threads of this process have under way."""
         for process, owner in list(_running.items()):
@@ -179,7 +186,7 @@ class Launcher:
             _running[process] = self
             code = process.wait(self.timeout)
         except subprocess.TimeoutExpired:
-            return f"passed its time limit of {self.timeout:g} s"
+            return overdue(self.timeout)
         finally:
             _end(process)
             del _running[process]

@@ -11,7 +11,7 @@ from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.models.initial import Initial
 from uqpop.models.model import Model
 from uqpop.models.outputs import UnavailableError, error_text
-from uqpop.models.pace import require_timeout
+from uqpop.models.pace import overdue, require_timeout
 
 # Seconds for a server to describe itself.
 CONNECTION_TIMEOUT = 30.0
@@ -133,5 +133,5 @@ def _within(seconds: float | None, call: Callable[[], Any]) -> Any:
 
     threading.Thread(target=work, daemon=True).start()
     if not wait([answer], seconds).done:
-        raise TimeoutError(f"The server passed the time limit of {seconds:g} s.")
+        raise TimeoutError(f"The server {overdue(seconds)}.")
     return answer.result()

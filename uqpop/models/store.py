@@ -25,13 +25,15 @@ from typing import Any
 import numpy as np
 
 from uqpop.arrays import FloatArray
-from uqpop.errors import UqpopError
+from uqpop.errors import UqpopError, quoted
 from uqpop.files import PathLike, Record, atomic_path, read_archive, write_archive
 from uqpop.models.data_files import current_digest
 from uqpop.models.identity import fingerprint
 from uqpop.models.layout import Layout
 from uqpop.models.model import Model
 from uqpop.models.outputs import Outputs
+from uqpop.models.pace import has_more_time
+from uqpop.models.program import Program
 
 STORE_VERSION = 1
 _RUN, _FAILURE, _READ = ".npz", ".failed.json", ".read.json"
@@ -48,6 +50,8 @@ class Store:
         if self.root.exists() and not self.root.is_dir():
             raise UqpopError(f"The store {path} is a file. Name a folder.")
         self._require_readable()
+        sources = model.launcher.sources() if isinstance(model, Program) else []
+        self._sources = {path: current_digest(path) for path in sources}
         name = fingerprint(model)
         same = str(_read_json(self.root / (name + _SAME)).get("fingerprint"))
         self._name = same if re.fullmatch("[0-9a-f]+", same) else name
@@ -56,7 +60,7 @@ class Store:
             self._files = _listing(self.folder)
             if all(self._unchanged(name) for name in self._files if name.endswith(_READ)):
                 break
-        self._any_run = any(name.endswith(_RUN) and name[0] != "." for name in self._files)
+        self.has_runs = any(name.endswith(_RUN) and name[0] != "." for name in self._files)
 
     def _require_readable(self) -> None:
         version = _read_json(self.root / "store.json").get("format", STORE_VERSION)
@@ -69,40 +73,59 @@ class Store:
     def _unchanged(self, name: str) -> bool:
         """A data file that is not here, as when only the workers have it, cannot be checked."""
         read = _read_json(self.folder / name)
-        path = os.path.normpath(self.root / str(read.get("path")))
-        return bool(read) and current_digest(path) in (None, read.get("digest"))
+        return bool(read) and current_digest(self._place(read)) in (None, read.get("digest"))
+
+    def _place(self, read: Mapping[str, Any]) -> str:
+        """Where a data file is now: it has moved with the store, or stayed where it was."""
+        moved = os.path.normpath(self.root / str(read.get("path")))
+        return moved if os.path.exists(moved) else str(read.get("absolute"))
+
+    def data_files(self) -> list[str]:
+        """The paths of the data files that the stored runs have read."""
+        notes = (self.folder / name for name in self._files if name.endswith(_READ))
+        return sorted({self._place(_read_json(note)) for note in notes})
 
     def note_data(self, digests: Mapping[str, str]) -> None:
         """Keep the digests of the data files that a run read. Their paths move with the store."""
-        for path, digest in digests.items():
+        for absolute, digest in digests.items():
+            path = absolute
             with suppress(ValueError):  # on another drive
-                path = os.path.relpath(path, self.root)
+                path = os.path.relpath(absolute, self.root)
             name = hashlib.sha256(os.fsencode(path + digest)).hexdigest()[:32] + _READ
             if name not in self._files:
-                _write_json(self.folder / name, {"path": path, "digest": digest})
+                note = {"path": path, "absolute": absolute, "digest": digest}
+                _write_json(self.folder / name, note)
                 self._files.add(name)
 
     def holds(self, point: FloatArray) -> bool:
-        """Whether `get` would find this point, judging by file names alone."""
-        key = _key(point)
-        return key + _RUN in self._files or (self._any_run and key + _FAILURE in self._files)
+        """Whether `get` would find this point, without opening a run's file."""
+        return _key(point) + _RUN in self._files or self.get(point) is not None
 
     def get(self, point: FloatArray) -> Outputs | str | None:
         """A run's outputs, a failed run's error, or None if it is missing or damaged.
 
         Failures count only once some run has worked. Until then they point to a fault in the
-        set-up, such as a missing licence, and are tried again.
+        set-up, such as a missing licence, and are tried again. So is a run that now has more time.
         """
         key = _key(point)
         if key + _RUN in self._files:
             with suppress(UqpopError):
                 return read_archive(self.folder / (key + _RUN), {"run": _outputs})
-        elif self.holds(point):
-            return _read_json(self.folder / (key + _FAILURE)).get("error")
+        elif self.has_runs and key + _FAILURE in self._files:
+            error = _read_json(self.folder / (key + _FAILURE)).get("error")
+            function = self._model.function
+            if not (hasattr(function, "timeout") and has_more_time(str(error), function.timeout)):
+                return error
         return None
 
     def put(self, point: FloatArray, result: Outputs | str) -> None:
         """Keep a run's outputs, or the error of one that failed."""
+        if edited := [path for path, was in self._sources.items() if current_digest(path) != was]:
+            raise UqpopError(
+                f"{quoted(edited)} changed while the program was being run, so later runs would "
+                "not match earlier ones. Start again; the earlier runs are kept for the old "
+                "content. If the program writes that file, name it in a template, not the command."
+            )
         key, inputs = _key(point), dict(zip(self._model.inputs.names, point.tolist(), strict=True))
         if isinstance(result, str):
             _write_json(self.folder / (key + _FAILURE), {"inputs": inputs, "error": result})
@@ -126,9 +149,9 @@ class Store:
         try:
             yield
         finally:
-            # A model may change itself as it runs, by filling a cache or counting its calls.
+            # A function may change itself as it runs, by filling a cache or counting its calls.
             with suppress(UqpopError):
-                name = fingerprint(self._model)
+                name = self._name if self._sources else fingerprint(self._model)
                 if name != self._name and not (self.root / name).exists():
                     _write_json(self.root / (name + _SAME), {"fingerprint": self._name})
 
