@@ -180,3 +180,40 @@ def test_a_curve_is_read_from_columns_headed_by_times_before_and_after_any_run(f
     for outputs in (None, ["p", "u"]):
         table, _ = online.population(folder.study, Vocabulary((), {}, outputs))
         assert table.loc["A"].to_dict() == {"u[0]": 0.25, "u[2]": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("header", "options"),
+    [
+        ("tip (in)", 'columns = { p = "tip (in)" }'),
+        ("6 h (in)", 'columns = { "u[1]" = "6 h" }'),
+    ],
+)
+def test_a_renamed_column_is_held_to_its_unit(folder, header, options):
+    folder.write("model.py", CURVE).with_table(f"id,{header}\nA,0.5\n", options)
+    folder.edit(NOISE, 'p = 1\nu = 1\n[units]\np = "mm"\nu = "mm"')
+    with pytest.raises(UqpopError, match="is in in, but mm"):
+        check(folder.study)
+
+
+def test_a_time_in_brackets_is_no_unit(folder):
+    options = 'columns = { "u[0]" = "u (1 h)", "u[2]" = "u (4 h)" }'
+    folder.write("model.py", CURVE).with_table("id,u (1 h),u (4 h),age\nA,0.5,1,7\n", options)
+    notes = check(folder.edit(NOISE, 'u = 1\n[units]\nu = "mm"').study).summary["notes"]
+    assert notes == ['Individuals: 1, with "u[0]", "u[2]". Columns not used: "age".']
+
+
+def test_two_tables_must_agree_on_a_unit_that_the_study_leaves_open(folder):
+    rows = "".join(f"{i},{y}\n" for i, y in enumerate(np.linspace(0.2, 1.2, 20)))
+    with_population(folder, "id,y (mm)\n" + rows).with_table("id,y (in)\nA,0.39\n")
+    for command in check, lambda study: run_stage(study, "infer"):
+        with pytest.raises(UqpopError, match="is in in, but mm"):
+            command(folder.study)
+
+
+def test_a_shared_condition_cannot_overrule_the_populations_own_column(folder):
+    with_condition(with_population(folder, "id,t,p\nA,1,0\nB,4,1\n", "conditions.t = 1"))
+    folder.with_table("id,t,y\nC,1,0\n")
+    with pytest.raises(UqpopError, match='gives everyone "t" = 1'):
+        check(folder.study)
+    assert 'Population: 2, with "p".' in check(folder.edit("B,4", "B,1", "others.csv").study).text

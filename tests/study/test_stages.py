@@ -140,6 +140,17 @@ def test_a_table_of_runs_and_then_its_saved_surrogate_give_the_closed_form(folde
     require_papers_posterior(folder)
 
 
+def test_a_table_of_runs_is_quoted_by_its_own_rows_and_gives_its_units(folder):
+    points = np.random.default_rng(0).normal([0.4, 0], 0.6, (200, 2))
+    rows = "".join(f"{a},{b},{a + 3 * b},{2 * a - b}\n" for a, b in points)
+    table = 'runs = { table = "runs.csv", outputs = ["p", "y"] }\n[train]\norder = 1'
+    folder.edit('file = "model.py"\nvectorized = true\ncheap = true', table)
+    folder.write("runs.csv", "May\n\na,b,p,y (mm)\n0,0,,\n" + rows).with_table("id,y (m)\nA,0\n")
+    assert "1 run failed. The first: Row 4:" in run_stage(folder.study, "train").text
+    with pytest.raises(UqpopError, match="is in m, but mm"):
+        run_stage(folder.study, "infer")
+
+
 def test_an_external_program_is_trained_and_its_script_is_watched(folder):
     script = (
         'BEGIN { printf "{\\"p\\": %.17g, \\"y\\": %.17g}", a + 3 * b, 2 * a - b > "outputs.json" }'

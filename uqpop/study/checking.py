@@ -65,9 +65,9 @@ def _model(study: Study, stages: dict[str, bool], trial: bool) -> tuple[Model, V
             return model, Vocabulary.of(model, spec.units)
     if spec.model.runs:
         model = Model(dict, study.initial, conditions=study.conditions)
-        columns = read_runs(study, model.inputs.names).columns.drop(list(model.inputs.names))
-        outputs = list(dict.fromkeys(map(curve_of, columns)))
-        return model, Vocabulary(model.conditions.names, spec.units, outputs)
+        table = read_runs(study, model.inputs.names)
+        outputs = list(dict.fromkeys(map(curve_of, table.columns.drop(list(model.inputs.names)))))
+        return model, Vocabulary(model.conditions.names, spec.units, outputs).with_units_of(table)
     model = models.full_model(study)
     if trial:
         centre = model.inputs.from_scores(np.zeros((1, len(model.inputs))))
@@ -106,6 +106,7 @@ def _require_sound(study: Study, model: Model, vocabulary: Vocabulary) -> list[s
         if found and spec.population.table:
             notes.append(contents("Population", found[0]))
             attempt("population", _require_within, model, found[0])
+            vocabulary = vocabulary.with_units_of(found[0])
     if online.has_individuals(study) and (fleet := attempt("noise", read_fleet, study, vocabulary)):
         notes += [contents("Individuals", fleet.data), *_faults(fleet, model)]
         attempt("individuals", require_room, model, fleet, predicted or ())

@@ -6,9 +6,12 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from uqpop.errors import UqpopError
+from uqpop.models.data_files import current_digest, is_own_file
 from uqpop.models.identity import file_digest
 
 _READS = re.compile(r"(load\w*|read\w*|genfromtxt|fromfile|open)\(")
@@ -26,13 +29,24 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, default=stand_in).encode()).hexdigest()
 
 
-def python_sources(file: Path) -> dict[Path, ast.Module]:
-    """A Python file and the modules beside it that it imports, however indirectly. None is run."""
+def content_digest(path: Path) -> str | None:
+    """A file's digest, or None if it cannot be read. Comments in Python do not count."""
+    with suppress(UqpopError):
+        if path.suffix == ".py":
+            return digest(ast.unparse(_parse(path)))
+    return current_digest(str(path))
+
+
+def python_sources(file: Path, anywhere: bool = False) -> dict[Path, ast.Module]:
+    """A Python file and the modules beside it that it imports, however indirectly. None is run.
+
+    With `anywhere`, the user's modules in other places that Python now searches count too.
+    """
     trees, waiting = {}, [file]
     while waiting:
         if (path := waiting.pop()) not in trees:
             trees[path] = _parse(path)
-            waiting += _imported(trees[path], path, file.parent)
+            waiting += _imported(trees[path], path, file.parent, anywhere)
     return trees
 
 
@@ -47,20 +61,42 @@ def _parse(path: Path) -> ast.Module:
         raise UqpopError(f"{path} is not Python source: {error}.") from error
 
 
-def _imported(tree: ast.Module, path: Path, root: Path) -> Iterator[Path]:
+def _imported(tree: ast.Module, path: Path, root: Path, anywhere: bool) -> Iterator[Path]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            start, names = root, [alias.name for alias in node.names]
+            level, names = 0, [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
-            start = path.parents[min(node.level, len(path.parents)) - 1] if node.level else root
-            names = [f"{node.module or ''}.{alias.name}" for alias in node.names]
+            level, names = node.level, [f"{node.module or ''}.{alias.name}" for alias in node.names]
         else:
             continue
         for name in names:
-            place = start
+            place = path.parents[min(level, len(path.parents)) - 1] if level else root
+            if anywhere and not level:
+                place = _home(name.partition(".")[0]) or root
             for part in filter(None, name.split(".")):
                 place /= part
                 yield from filter(Path.is_file, (place.with_suffix(".py"), place / "__init__.py"))
+
+
+def _home(name: str) -> Path | None:
+    """The folder from which Python imports this module or package, if it is the user's own."""
+    with suppress(ImportError, ValueError):
+        spec = find_spec(name)
+        for place in (spec.submodule_search_locations or [spec.origin]) if spec else []:
+            if place and os.path.exists(place) and is_own_file(os.path.abspath(place)):
+                home = Path(os.path.abspath(place)).parent
+                return None if home.name == "site-packages" else home  # as on a cluster's path
+    return None
+
+
+def without_caches(paths: Iterable[str], folder: Path) -> list[Path]:
+    """These files, but for those that libraries keep in hidden folders, as seen from `folder`."""
+    kept = []
+    for path in sorted(map(Path, paths)):
+        apart = (place.name for place in path.parents if not folder.is_relative_to(place))
+        if not any(name.startswith(".") or name == "__pycache__" for name in apart):
+            kept.append(path)
+    return kept
 
 
 def data_files(trees: Iterable[ast.Module], folders: Iterable[Path]) -> list[Path]:

@@ -136,7 +136,7 @@ def _from_table(study: Study, section: Individuals, vocabulary: Vocabulary) -> F
     stated = study.spec.noise
     varying = [name for name in vocabulary.conditions if name not in section.conditions]
     gauges = {name: item.column for name, item in stated.items() if isinstance(item, NoiseColumn)}
-    units = {column: vocabulary.units.get(name, "") for name, column in gauges.items()}
+    units = {column: vocabulary.units.get(curve_of(name), "") for name, column in gauges.items()}
     if not stated:
         raise UqpopError("Add [noise], with the standard deviation of each output's readings.")
     require_whole_curves(section, vocabulary, gauges)

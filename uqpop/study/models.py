@@ -9,6 +9,8 @@ from typing import Any
 from uqpop.errors import UqpopError
 from uqpop.files import read_archive
 from uqpop.models import Initial, Model, Program, UMBridge
+from uqpop.models.pace import has_more_time
+from uqpop.study import seen
 from uqpop.study.content import data_files, digest, python_sources
 from uqpop.study.file import Study
 from uqpop.study.function import FileFunction
@@ -98,7 +100,8 @@ def full_model(study: Study) -> Model:
     }
     with study.about("model"):
         if model.file is not None:
-            function = FileFunction(study.locate(model.file), model.function, model_digest(study))
+            file, watch = study.locate(model.file), model.depends is None
+            function = FileFunction(file, model.function, model_digest(study), watch)
             return Model(
                 function, study.initial, model.vectorized, version=model.version, **options
             )
@@ -145,7 +148,11 @@ def current_surrogate(study: Study) -> Surrogate | None:
         surrogate = read_surrogate(study.surrogate_path)
     except UqpopError:
         return None
-    return surrogate if surrogate.provenance.get("study") == training_digest(study) else None
+    made, limit = surrogate.provenance, study.spec.model.timeout
+    if made.get("study") != training_digest(study) or not seen.unchanged(study, made["seen"]):
+        return None
+    errors = surrogate.history.errors.values()
+    return None if any(has_more_time(error, limit) for error in errors) else surrogate
 
 
 def online_model(study: Study) -> Model:
@@ -162,6 +169,6 @@ def online_model(study: Study) -> Model:
         raise UqpopError(f"There is no surrogate yet at {study.surrogate_path}. {remedy}")
     read_surrogate(study.surrogate_path)  # a damaged file says so
     raise UqpopError(
-        f"{study.surrogate_path} is out of date: the model, its ranges, the units, the seed or the "
-        f"training options have changed since it was made. {remedy}"
+        f"{study.surrogate_path} is out of date: the model, its files or ranges, the units, the "
+        f"seed or the training options have changed since it was made. {remedy}"
     )

@@ -8,7 +8,7 @@ from uqpop.analysis import validation
 from uqpop.errors import UqpopError, require_count
 from uqpop.inference import load
 from uqpop.models import Initial
-from uqpop.study import models, online
+from uqpop.study import models, online, seen
 from uqpop.study.answers import measurements
 from uqpop.study.content import digest
 from uqpop.study.file import Study
@@ -26,22 +26,31 @@ MOST_INDIVIDUALS_TRIED = 100
 def train(study: Study) -> Outcome:
     """Make and save the surrogate."""
     spec = study.spec
-    made_from = models.training_digest(study)
+    made_from, files = models.training_digest(study), {}
+    read: dict[str, str | None] | None = {}
     with study.about("train"):
         if spec.model.runs:
             table = read_runs(study, Initial(study.initial | study.conditions).names)
             options = spec.train.given(*models.FIT_OPTIONS)
             options["conditions"] = study.conditions
-            surrogate = fit(table, study.initial, units=spec.units, seed=spec.seed, **options)
+            units = table.attrs["units"] | spec.units
+            surrogate = fit(table, study.initial, units=units, seed=spec.seed, **options)
         else:
             options = spec.train.given(*models.TRAIN_OPTIONS, "retry") | _run_options(study)
-            surrogate = training.train(models.full_model(study), **options)
-    with_provenance(surrogate, study=made_from).save(study.surrogate_path)
-    if models.training_digest(study) != made_from:
+            model = models.full_model(study)
+            files = seen.before_runs(study, model)
+            surrogate = training.train(model, **options)
+            read = seen.in_runs(study, model)
+    if (
+        read is None
+        or models.training_digest(study) != made_from
+        or not seen.unchanged(study, files)
+    ):
         raise UqpopError(
-            "One of the model's files changed during training, so the surrogate is already out of "
+            "One of the model's files changed during training, so the surrogate would be out of "
             "date. If the model writes that file itself, list only what it reads in model.depends."
         )
+    with_provenance(surrogate, study=made_from, seen=files | read).save(study.surrogate_path)
     return _trained(study, surrogate, reused=False)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.inference import Prior, load, population_prior, standard_prior
 from uqpop.models import Model
-from uqpop.study import models
+from uqpop.study import models, seen
 from uqpop.study.answers import answer_fleet, require_room
 from uqpop.study.content import digest
 from uqpop.study.file import Study
@@ -53,10 +53,13 @@ def _content(study: Study, section: Table | None, key: str) -> str | None:
 
 def prior_digest(study: Study) -> str:
     """A digest of all that the prior depends on."""
-    path = study.surrogate_path
-    trained = path if models.needs_training(study) and path.is_file() else None
+    used: object = None
+    if study.spec.model.cheap:
+        used = seen.of_cheap_model(study, models.full_model(study))
+    elif models.needs_training(study) and models.current_surrogate(study):
+        used = study.surrogate_path
     population = _content(study, study.spec.population, "population")
-    return digest(__version__, models.training_digest(study), trained, population)
+    return digest(__version__, models.training_digest(study), used, population)
 
 
 def infer_digest(study: Study) -> str:
@@ -128,8 +131,8 @@ def infer(study: Study) -> Outcome:
     """Infer every individual, and write the table of results."""
     saved = saved_prior(study)
     vocabulary = Vocabulary.of(saved.model, study.spec.units)
-    fleet = read_fleet(study, vocabulary)
     observed, noise = population(study, vocabulary) if study.spec.population else (None, None)
+    fleet = read_fleet(study, vocabulary.with_units_of(observed))
     overlap = Overlap.of(study, observed, fleet.data.index.unique())
     predicted, parts = predicted_columns(study, vocabulary), []
     require_room(saved.model, fleet, predicted)

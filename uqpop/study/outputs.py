@@ -1,7 +1,7 @@
 """What is known of a model's names before it runs, and the columns that a study's names cover."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from uqpop.errors import UqpopError, require_known
 from uqpop.models import Layout, Model
@@ -21,6 +21,10 @@ class Vocabulary:
         """Everything about a model that is trained or cheap to run."""
         layout = model.layout
         return cls(model.conditions.names, {**units, **model.units}, list(layout.shapes), layout)
+
+    def with_units_of(self, table: object) -> "Vocabulary":
+        """The units that one table states hold for the next, where the study has none."""
+        return replace(self, units={**getattr(table, "attrs", {}).get("units", {}), **self.units})
 
     def require_outputs(self, names: Iterable[str]) -> None:
         """Refuse a name that is no output, and no column of one."""

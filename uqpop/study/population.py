@@ -16,6 +16,7 @@ from uqpop.study.tables import (
     read_section,
     require_whole_curves,
 )
+from uqpop.tables.long import POSITION_TOLERANCE
 
 
 def read_population(
@@ -28,9 +29,18 @@ def read_population(
     required, optional = output_columns(section, vocabulary)
     # An output whose noise is stated is meant to be there, and must not be missed unnoticed.
     required = [*varying, *(required or section.noise)]
+    if required or optional:  # with neither, only a run will tell what to look for
+        optional = [*section.conditions, *optional]
     table = read_section(
         study, section, required, optional, vocabulary.units, repeats=section.repeats
     )
+    for name in table.columns.intersection(list(section.conditions)):
+        shared = section.conditions[name]
+        if not np.allclose(table[name].dropna(), shared, rtol=POSITION_TOLERANCE, atol=0):
+            raise UqpopError(
+                f'conditions gives everyone "{name}" = {shared:g}, but {section.table} has a '
+                "column of other values for it. Take it out of conditions to use the column."
+            )
     measured = measured_columns(section, table, vocabulary.conditions, vocabulary)
     if not measured and (outputs := section.outputs or vocabulary.outputs or section.noise):
         raise nothing_measured(section, outputs)

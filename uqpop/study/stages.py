@@ -131,6 +131,11 @@ def require_safe(study: Study) -> None:
             f"This study did not write {quoted(foreign)}, and would replace it. Move it away, or "
             "choose another place with results, infer.table or train.save."
         )
+    if state.was_edited("infer", table := online.table_path(study)):
+        raise UqpopError(
+            f"{table} has been edited since the study wrote it, and would be replaced. Rename it "
+            "to keep the edits, or delete it."
+        )
 
 
 def _is_surrogate(file: Path, study: Study) -> bool:

@@ -89,6 +89,11 @@ class State:
         """Whether something is at this path that no stage has written."""
         return file.exists() and self._name(file) not in self.claimed
 
+    def was_edited(self, stage: str, file: Path) -> bool:
+        """Whether a file holds something other than what the stage wrote there."""
+        written = self.stages.get(stage, {}).get("files", {})
+        return any(written.get(name, now) != now for name, now in self._digests([file]).items())
+
     def claim(self, files: Iterable[Path]) -> None:
         """Note the files that a stage is about to write, in case it is interrupted."""
         self.claimed = sorted({*self.claimed, *map(self._name, files)})

@@ -11,6 +11,7 @@ from uqpop.study.outputs import Vocabulary, covered, curve_of
 from uqpop.study.schema import Table
 from uqpop.tables import read_table
 from uqpop.tables.cells import MissingColumnError
+from uqpop.tables.header import unit_in
 from uqpop.tables.long import targets
 
 _DIALECT = ("separator", "decimal", "encoding", "header", "sheet")
@@ -24,7 +25,10 @@ def read_section(
     units: Mapping[str, str],
     **options: Any,
 ) -> pd.DataFrame:
-    """The `required` and `optional` columns of a section's table, by the model's names."""
+    """The `required` and `optional` columns of a section's table, by the model's names.
+
+    `.attrs["units"]` has the units that the file states, by input or output.
+    """
     wanted = [*required, *optional]
     wide = [name for item in section.at.items() for name in targets(*item)]
     valid = [*wanted, *map(curve_of, wanted), *section.at]
@@ -35,6 +39,11 @@ def read_section(
     split = [n for n in section.columns if n not in wanted and curve_of(n) in wanted]
     spread |= {curve_of(name) for name in split}
     expected = {header.typed(name): unit for name, unit in units.items()}
+    expected |= {
+        typed: units.get(name) or units.get(curve_of(name), "")
+        for name, typed in section.columns.items()
+        if name not in section.at
+    }
     for name, positions in section.at.items():
         first = curve_of(next(iter(targets(name, positions)), name))
         expected.setdefault(header.typed(name), units.get(first, ""))
@@ -52,11 +61,14 @@ def read_section(
         if error.name in (section.identifier, section.position, *section.columns.values()):
             raise
         raise UqpopError(f"{error} {_renaming(error.name)}") from error
+    stated = {typed: unit_in(typed) for typed in section.columns.values()} | table.attrs["units"]
+    stated = {curve_of(header.meant(typed)): unit for typed, unit in stated.items() if unit}
     table = table.rename(columns=header.meant)
     kept = [name for name in table if covered(name, wanted) or name == options.get("faults")]
     found = {*kept, *map(curve_of, kept)}
     if absent := [name for name in required if name not in found]:
         raise UqpopError(f"{section.table} gives no {quoted(absent)}. It gives {quoted(table)}.")
+    table.attrs["units"] = {name: unit for name, unit in stated.items() if name in found}
     if table.empty and not len(table.index):
         raise UqpopError(f"{section.table} has no rows below its header.")
     return table[kept]
@@ -140,11 +152,12 @@ def nothing_measured(section: Table, outputs: Collection[str], fault: str = "") 
 
 def contents(title: str, table: pd.DataFrame) -> str:
     """One line on what was read from a table."""
-    unplaced = table.attrs.get("unplaced", 0)
+    unplaced, unread = table.attrs.get("unplaced", 0), table.attrs.get("unread", ())
     return (
         f"{title}: {table.index.nunique():,}"
         + f", with {quoted(table)}" * bool(len(table.columns))
         + "."
+        + f" Columns not used: {quoted(unread)}." * bool(unread)
         + f" Values left out, at positions not listed in at: {unplaced:,}." * bool(unplaced)
     )
 
@@ -152,7 +165,6 @@ def contents(title: str, table: pd.DataFrame) -> str:
 def read_runs(study: Study, inputs: Collection[str]) -> pd.DataFrame:
     """The table of finished runs: the inputs, then the outputs."""
     section = study.spec.model.runs or Table()
+    names = [*inputs, *(section.outputs or ())]
     with study.about("model.runs"):
-        return read_section(
-            study, section, [*inputs, *(section.outputs or ())], (), study.spec.units
-        )
+        return read_section(study, section, names, (), study.spec.units, row_numbers=True)

@@ -256,7 +256,8 @@ class Surrogate(Printable, Model):
         if labels := self.provenance.get("left_out"):
             notes.append(f"Left out of the table, as labels: {quoted(labels)}.")
         if errors := self.history.errors:
-            notes.append(f"{len(errors):,} runs failed. The first: {next(iter(errors.values()))}")
+            count = f"{len(errors):,} run{'s' * (len(errors) > 1)}"
+            notes.append(f"{count} failed. The first: {next(iter(errors.values()))}")
         notes += [f"Not trusted: {self.domain.describe(r)}." for r in self.domain.regions]
         return f"Surrogate from {self.runs:,} runs", rows, notes
 

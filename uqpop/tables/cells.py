@@ -15,7 +15,7 @@ from uqpop.arrays import BoolArray, IntArray
 from uqpop.errors import UqpopError, quoted, unknown_name
 from uqpop.files import PathLike
 from uqpop.tables.dialect import EXCEL, FORMULA_START, PARQUET, Dialect, suffix_of
-from uqpop.tables.header import Names, Row, extent, is_comment, is_unit, plain_unit
+from uqpop.tables.header import Names, Row, extent, is_comment, is_unit, plain_unit, unit_in
 from uqpop.tables.numbers import MISSING, DecimalMark, looks_numeric, matches
 from uqpop.tables.sources import rows_of, settle
 
@@ -134,7 +134,8 @@ class Source:
 
     def require_units(self, expected: Mapping[str, str]) -> None:
         """Refuse a column whose stated unit is not the expected one."""
-        for name, unit in self.units.items():
+        for name in self.places:
+            unit = self.units.get(name) or unit_in(name)
             wanted = plain_unit(expected.get(name) or expected.get(name.partition("[")[0], ""))
             if unit and wanted and unit != wanted:
                 raise UqpopError(

@@ -36,6 +36,13 @@ def is_unit(cell: str) -> bool:
     return bracketed or _UNIT.fullmatch(normalize("NFKC", cell)) is not None
 
 
+def unit_in(name: str) -> str:
+    """The common unit that ends a name such as "tip (mm)". The "6 h" of "u (6 h)" is none."""
+    part = _WITH_UNIT.fullmatch(name) if len(name) < 200 else None
+    unit = (part[2] or part[3] or "").strip() if part else ""
+    return plain_unit(unit) if is_unit(unit) and not re.match(r"1[ .]", unit) else ""
+
+
 class Names:
     """The wanted column names, and which of them a header cell means."""
 

@@ -26,6 +26,7 @@ def read_table(
     repeats: bool = False,
     units: Mapping[str, str] | None = None,
     faults: str | None = None,
+    row_numbers: bool = False,
     **dialect: Any,
 ) -> pd.DataFrame:
     """A CSV, TSV, Excel or Parquet file as a DataFrame, with NaN where nothing was measured.
@@ -33,7 +34,9 @@ def read_table(
     `columns` must be there and `optional` may be; both hold numbers, match in any letter case and
     come back spelled as asked. A curve `u` stands for `u[0]`, `u[1]`, ... With neither, every
     column is read, as numbers if all its cells are, and as text otherwise. The column
-    `identifier` becomes the index, as typed; it may recur only with `repeats=True`.
+    `identifier` becomes the index, as typed; it may recur only with `repeats=True`. Without one,
+    the index counts from 0, or with `row_numbers` is each row's number in the file. The names of
+    the columns that were not read are in `.attrs["unread"]`.
 
     A long table has a row per measurement. `position` names the column that says where each was
     taken, and `at` maps a column of values to its positions: `{"u": [0.1, 0.2]}` gives `u[0]` and
@@ -59,7 +62,7 @@ def read_table(
         table = widen(table, path, identifier, position, at, repeats, faults)
     elif identifier and not repeats:
         _require_new(table[identifier], set(), path)
-    return _indexed(table, identifier, 0, source)
+    return _indexed(table, identifier, None if row_numbers else 0, source)
 
 
 def read_chunks(
@@ -192,10 +195,13 @@ def _require_new(identifiers: pd.Series, seen: set[str], path: PathLike) -> None
 
 
 def _indexed(
-    table: pd.DataFrame, identifier: str | None, first: int, source: Source
+    table: pd.DataFrame, identifier: str | None, first: int | None, source: Source
 ) -> pd.DataFrame:
-    table.index = pd.RangeIndex(first, first + len(table))
+    if first is not None:
+        table.index = pd.RangeIndex(first, first + len(table))
     if identifier:
         table = table.set_index(identifier)
     table.attrs["units"] = {name: unit for name, unit in source.units.items() if unit}
+    read = set(source.places.values())
+    table.attrs["unread"] = [c for place, c in enumerate(source.header) if c and place not in read]
     return table

@@ -65,15 +65,18 @@ def _surrogate(results: Results) -> Iterator[Finding]:
         yield Finding("Surrogate error", True, "There is none: the model itself was used.")
         return
     worst = max(model.error, key=model.error.__getitem__)
-    failed = len(model.history.errors)
     text = (
         f'On held-out runs the error is {model.error[worst]:.2g} of the spread of "{worst}"'
         + ", the worst output" * (len(model.error) > 1)
         + f", from {model.runs:,} runs. The intervals include it."
         + " The budget ran out before the tolerance was met." * (model.converged is False)
-        + f" {failed:,} runs failed." * bool(failed)
     )
-    yield Finding("Surrogate error", model.error[worst] <= SURROGATE_ERROR and not failed, text)
+    yield Finding("Surrogate error", model.error[worst] <= SURROGATE_ERROR, text)
+    if errors := model.history.errors:
+        text = (
+            f"{len(errors):,} of the runs failed. The command uqpop train prints the first error."
+        )
+        yield Finding("Failed runs", False, text)
     if not (outcome := results.outcomes.get("validate")):
         runnable = results.study.spec.model.kind not in ("runs", "surrogate")
         remedy = " The command uqpop validate makes some." * runnable
