@@ -41,22 +41,35 @@ def test_a_noisy_population_in_a_corner_of_the_range_stays_there():
     assert_recovers(prior_of(decay(), table, {"u": 0.1}), truth, mean=0.08, sd=0.12)
 
 
-@pytest.mark.parametrize("idle", [{}, {"idle": NORMAL}])
-def test_parameters_on_a_bent_ridge_give_curves_like_the_populations(idle):
+@pytest.mark.parametrize(
+    ("changed", "sd"),
+    [
+        ({}, 1),
+        ({"idle": NORMAL}, 1),
+        (
+            {
+                "limit": stats.uniform(10, 19990),
+                "middle": stats.uniform(-60, 200),
+                "scale": stats.uniform(1, 99),
+            },
+            5,
+        ),
+    ],
+)
+def test_parameters_on_a_bent_ridge_give_curves_like_the_populations(changed, sd):
     times, rng = np.linspace(0, 20, 11), np.random.default_rng(0)
 
     def growth(limit, middle, scale, idle=None):
         return {"u": limit[:, None] / (1 + np.exp((middle[:, None] - times) / scale[:, None]))}
 
     ranges = {"limit": (50, 950), "middle": (0, 40), "scale": (2, 18)}
-    model = uq.Model(growth, {k: stats.uniform(*v) for k, v in ranges.items()} | idle, True)
+    model = uq.Model(growth, {k: stats.uniform(*v) for k, v in ranges.items()} | changed, True)
     # All start at nearly one size, which ties the midpoint to the other two parameters.
     limit, scale = rng.lognormal(np.log([300, 7]), [0.45, 0.2], (60, 2)).T
     curves = growth(limit, scale * np.log(limit / rng.normal(40, 1, 60) - 1), scale)["u"]
-    table = pd.DataFrame(rng.normal(curves, 1), columns=list(model.layout.columns))
-    assert prior_of(model, table, {"u": 1}).predict().sd["u"] == pytest.approx(
-        curves.std(axis=0), rel=0.1, abs=1
-    )
+    table = pd.DataFrame(rng.normal(curves, sd), columns=list(model.layout.columns))
+    spread = prior_of(model, table, {"u": sd}).predict({"u": sd}).sd["u"]
+    assert spread == pytest.approx(table.std().to_numpy(), rel=0.1, abs=sd)
 
 
 def test_a_thousand_columns_with_most_cells_empty_serve():
@@ -152,6 +165,14 @@ def test_one_reading_of_each_member_of_a_fleet_teaches_the_prior():
     prior = prior_of(sampled_decay(), table, {"u": 0.005})
     assert prior.check.estimator == "hierarchical"
     assert_recovers(prior, truth, mean=0.25, sd=0.25)
+
+
+def test_one_exact_reading_of_each_member_gives_the_whole_spread():
+    ratios = []
+    for table, truth in (simulate(sampled_decay(), 600, 0, seed=seed) for seed in range(4)):
+        prior = prior_of(sampled_decay(), table)
+        ratios += [prior.sd[name] / values.std() for name, values in truth.items()]
+    assert np.mean(ratios) == pytest.approx(1, abs=0.08)
 
 
 def test_hierarchical_bayes_agrees_with_quadrature():

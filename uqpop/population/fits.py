@@ -24,6 +24,8 @@ PILOTS = 48
 # distance between them, in standard errors, is more than the second.
 AS_GOOD, APART = 10.0, 50.0
 RIVAL_STARTS, LEAST_COVERED = 16, 0.95
+# Most fits take a few steps, but one that follows a bent ridge takes many short ones.
+MOST_STEPS = 200
 # An integer has no slope to follow, so its score is moved by each of these in turn.
 INTEGER_SHIFTS = (1.0, -1.0, 0.5, -0.5, 0.25, -0.25, 0.1, -0.1)
 # This score lies 0.02% of a uniform range from its end.
@@ -54,6 +56,11 @@ class Fits:
     def cost(self) -> FloatArray:
         """Minus twice the log posterior density under the initial distribution."""
         return self.misfit + (self.scores**2).sum(axis=1)
+
+    def distances(self, scores: FloatArray) -> FloatArray:
+        """Each individual's squared distance from these scores, in its standard errors."""
+        gaps = scores - self.scores
+        return np.einsum("ia,iab,ib->i", gaps, self.information, gaps)
 
     def subset(self, rows: BoolArray | IntArray) -> "Fits":
         """The fits of these individuals."""
@@ -99,7 +106,7 @@ def best_scores(
     def residuals(scores: FloatArray, active: IntArray) -> FloatArray:
         return np.hstack([scatter.whitened(scores, who[active]), (scores - centre) @ root])
 
-    scores, misses = least_squares(residuals, starts, 0.0)
+    scores, misses = least_squares(residuals, starts, 0.0, MOST_STEPS)
     with np.errstate(over="ignore"):
         return scores, np.nan_to_num((misses**2).sum(axis=1), nan=np.inf, posinf=np.inf)
 
@@ -176,8 +183,14 @@ def branches(scatter: Scatter, fits: Fits, initial: Samples) -> list[tuple[float
             modes.append(mode)
     if len(modes) == 1:
         return [(1.0, fits)]
-    everyone = (np.tile(mode, (len(fits.scores), 1)) for mode in modes)
-    options = [Fits.at(scatter, best_scores(scatter, starts)[0]) for starts in everyone]
+    options: list[Fits] = []
+    for mode in modes:
+        option = Fits.at(scatter, best_scores(scatter, np.tile(mode, (len(fits.scores), 1)))[0])
+        # Two points of one ridge are far apart too, but most individuals get one fit from both.
+        if all(np.median(other.distances(option.scores)) > APART for other in options):
+            options.append(option)
+    if len(options) == 1:
+        return [(1.0, fits)]
     misfits = np.array([option.misfit for option in options])
     good = misfits < np.minimum(fits.misfit, misfits.min(axis=0)) + AS_GOOD
     good &= good.sum(axis=1, keepdims=True) >= min(len(metric) + LEAST_ROWS, len(fits.scores))

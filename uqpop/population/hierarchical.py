@@ -11,11 +11,13 @@ import numpy as np
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray
 from uqpop.models import SCORE_LIMIT
-from uqpop.population.fits import Fits
+from uqpop.population.deconvolution import deconvolved
+from uqpop.population.fits import Fits, best_scores
 from uqpop.population.scatter import Scatter
 from uqpop.sampling.mixture import Mixture
 
 MEAN_VARIANCE, SPREAD_SCALE, FREEDOM = 0.5, 0.5, 4
+STARTING_ROUNDS = 2
 WARM_UP, SWEEPS, NODES, WANDERING = 200, 400, 32, 30
 # Several chains run side by side while they hold no more than this many individuals in all.
 MOST_CHAINS, ROOM = 8, 512
@@ -32,14 +34,23 @@ def hierarchical(
     count, size = fits.scores.shape
     chains = int(np.clip(ROOM // count, 1, MOST_CHAINS))
     rows = np.tile(np.arange(count), chains)
+    # Fits that are each loose along a curve lie on a line across those curves. A chain would take
+    # thousands of sweeps to spread them, so they first wander under the likeliest normal.
+    for _ in range(STARTING_ROUNDS):
+        normal = deconvolved(fits)[0]
+        fits = Fits.at(scatter, best_scores(scatter, fits.scores, prior=normal)[0])
     state = first = fits.subset(rows)
     long = np.median(scatter.cells.records.seen.sum(axis=1)) >= MANY_READINGS * size
     local = first.moved if long else lambda scores: Fits.at(scatter, scores, rows)
-    mean, precision = np.zeros((chains, size)), np.tile(np.eye(size), (chains, 1, 1))
+    mean, precision = (
+        part.repeat(chains, 0) for part in (normal.means, np.linalg.inv(normal.covariances))
+    )
     means, covariances = [], []
     for sweep in range(WARM_UP + SWEEPS):
         covariance = np.linalg.inv(precision)
         state = _move(state, local, mean.repeat(count, 0), covariance.repeat(count, 0), rng)
+        if sweep < WANDERING:
+            continue
         scores = state.scores.reshape(chains, count, size)
         spread = np.linalg.inv(count * precision + np.eye(size) / MEAN_VARIANCE)
         centre = (spread @ precision @ scores.sum(axis=1)[:, :, None])[:, :, 0]

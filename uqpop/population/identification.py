@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from uqpop.arrays import FloatArray, IntArray
+from uqpop.arrays import BoolArray, FloatArray, IntArray
 from uqpop.errors import UqpopError
 from uqpop.population.directions import ERROR_MARGIN, RESOLUTION
 from uqpop.population.fits import Fits, off_the_edge
@@ -56,10 +56,13 @@ class Directions:
         clear = np.sort(rank(pooled, max(FAINTEST, TOGETHER / len(records))))[len(pooled) // 2]
         sparse = (rank(each[ranks.argmax()]) < ranks.max()).mean() > MOST_SPARSE
         anywhere = np.concatenate([pooled, fits.information])
-        scales = np.trace(anywhere, axis1=1, axis2=2)[:, None, None] + np.finfo(float).tiny
-        whole = (anywhere / scales).mean(axis=0) + np.diag(discrete * 1.0)
-        axes = np.linalg.eigh(whole)[1][:, -int(rank(whole[None])[0]) :]
-        axes = np.eye(len(axes)) if axes.shape[1] == len(axes) else axes
+        axes = _span(anywhere, discrete)
+        if axes.shape[1] < len(axes):
+            # Every fit lies where the initial density is highest along the unseen directions, so
+            # only a step away from the fits shows whether those directions bend.
+            aside = np.cos(np.arange(len(axes))) @ (np.eye(len(axes)) - axes @ axes.T)
+            further = [_information(cautious, place + aside, rows).mean(axis=0) for place in places]
+            axes = _span(np.concatenate([anywhere, further]), discrete)
         return cls(int(ranks.max()), int(clear), bool(sparse), axes)
 
     @property
@@ -77,6 +80,14 @@ class Directions:
         """A mixture of all the scores, along the axes."""
         covariances = self.axes.T @ mixture.covariances @ self.axes
         return Mixture(mixture.weights, mixture.means @ self.axes, covariances)
+
+
+def _span(information: FloatArray, discrete: BoolArray) -> FloatArray:
+    """Orthonormal columns that span what any of these matrices sees, and every integer."""
+    scales = np.trace(information, axis1=1, axis2=2)[:, None, None] + np.finfo(float).tiny
+    whole = (information / scales).mean(axis=0) + np.diag(discrete * 1.0)
+    axes = np.linalg.eigh(whole)[1][:, -int(rank(whole[None])[0]) :]
+    return np.eye(len(axes)) if axes.shape[1] == len(axes) else axes
 
 
 def _information(scatter: Scatter, place: FloatArray, rows: IntArray) -> FloatArray:
