@@ -81,9 +81,10 @@ def _imported(tree: ast.Module, path: Path, root: Path, anywhere: bool) -> Itera
 def _home(name: str) -> Path | None:
     """The folder from which Python imports this module or package, if it is the user's own."""
     with suppress(ImportError, ValueError):
-        spec = find_spec(name)
-        for place in (spec.submodule_search_locations or [spec.origin]) if spec else []:
-            if place and os.path.exists(place) and is_own_file(os.path.abspath(place)):
+        if not (spec := find_spec(name)):
+            return None
+        for place in spec.submodule_search_locations or [spec.origin or ""]:
+            if os.path.exists(place) and is_own_file(os.path.abspath(place)):
                 home = Path(os.path.abspath(place)).parent
                 return None if home.name == "site-packages" else home  # as on a cluster's path
     return None

@@ -149,7 +149,9 @@ def current_surrogate(study: Study) -> Surrogate | None:
     except UqpopError:
         return None
     made, limit = surrogate.provenance, study.spec.model.timeout
-    if made.get("study") != training_digest(study) or not seen.unchanged(study, made["seen"]):
+    if made.get("study") != training_digest(study):
+        return None
+    if not seen.unchanged(study, made.get("seen", {})):
         return None
     errors = surrogate.history.errors.values()
     return None if any(has_more_time(error, limit) for error in errors) else surrogate

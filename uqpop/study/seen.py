@@ -56,7 +56,7 @@ def unchanged(study: Study, digests: Mapping[str, str | None]) -> bool:
 
 def _digests(study: Study, files: Iterable[Path]) -> dict[str, str | None]:
     """A file outside the study's folder may move with it or stay, so it goes by both paths."""
-    digests = {}
+    digests: dict[str, str | None] = {}
     for file in files:
         inside = Path(os.path.abspath(file)).is_relative_to(os.path.abspath(study.folder))
         names = [] if inside else [str(file)]
