@@ -254,3 +254,26 @@ def test_a_bad_table_is_refused_with_its_cause(change, options, message):
     table, _ = simulate(sampled_decay(), 10, turns=3)
     with pytest.raises(uq.UqpopError, match=message):
         prior_of(sampled_decay(), change(table), **options)
+
+
+@pytest.mark.parametrize("route", ["one reading each", "hierarchical", "surrogate"])
+def test_a_product_leaves_its_factors_as_uncertain_as_inversion_does(route):
+    def product(a, b, k, t):
+        return {"u": a * b * np.exp(-k * t)}
+
+    wide, timed = stats.uniform(0.5, 2), {"t": stats.uniform(0, 1)}
+    ranges = {"a": wide, "b": wide, "k": stats.uniform(0.2, 2)}
+    model, rng = uq.Model(product, ranges, True, timed), np.random.default_rng(0)
+    if route != "one reading each":
+        model = uq.Model(lambda a, b, t: product(a, b, 1, t), {"a": wide, "b": wide}, True, timed)
+    t, (a, b, k) = rng.uniform(0, 1, 200), rng.normal([1, 1.5, 1], 0.05, (200, 3)).T
+    table = pd.DataFrame({"t": t, "u": rng.normal(product(a, b, k, t)["u"], 0.01)})
+    if route == "surrogate":
+        model = uq.train(model, runs=20, transform="none")
+    estimator = "hierarchical" if route == "hierarchical" else "auto"
+    prior = prior_of(model, table, {"u": 0.01}, estimator=estimator)
+    # Given ab = 1.5, a has the density 1/a on (0.6, 2.5).
+    truth = stats.loguniform(0.6, 2.5)
+    for name in "ab":
+        assert prior.mean[name] == pytest.approx(truth.mean(), abs=0.05 * truth.std())
+        assert prior.sd[name] == pytest.approx(truth.std(), rel=0.05)

@@ -31,6 +31,8 @@ from uqpop.sampling.target import Cloud
 MODEL_ERRORS = ("auto", "always", "never")
 # The error is learned about the fits, and the fits are made under the error, this many times.
 ROUNDS = 2
+# So many simulated individuals stand for a hierarchical prior.
+MEMBERS = 4096
 
 
 def from_curves(
@@ -67,7 +69,7 @@ def from_curves(
             scatter = blurred(scatter, fits)
         mixture, scores = hierarchical(scatter, Fits.at(scatter, scores), rng)
         mixture, used = seen.widened(seen.narrowed(mixture)), "hierarchical"
-        updated = _of_mixture(mixture, records, initial, rng)
+        updated = _along_seen(mixture, parts, seen, initial, rng)
     check = checked(Watch.of_cells(parts), updated, scores, initial, unreachable, used, rng)
     # A normal population is the premise of hierarchical Bayes, so there a misfit is only reported.
     if estimator == "auto":
@@ -97,6 +99,22 @@ def _of_fits(
     chart = Chart.if_better(sites, fits, seen.axes)
     mixture, draws = chart.described(rng) if chart else described(fits, rng)
     return seen.widened(mixture), draws @ seen.axes.T
+
+
+def _along_seen(
+    mixture: Mixture, parts: Parts, seen: Directions, initial: Samples, rng: np.random.Generator
+) -> Updated:
+    """The updated density with this mixture's outputs, and the initial one's spread elsewhere.
+
+    A normal cannot spread along a curved set of equally good fits. It settles on one stretch of
+    it, for no reason that the readings give, so only its outputs are kept.
+    """
+    records, rank = parts.scatter.cells.records, max(seen.clear, 1)
+    if rank < seen.axes.shape[1] and not records.model.initial.discrete.any():
+        members = Fits.exact(mixture.draw(MEMBERS, rng).clip(-SCORE_LIMIT, SCORE_LIMIT))
+        with suppress(SpillError):
+            return projected(parts, members, rank, initial, rng)[0]
+    return _of_mixture(mixture, records, initial, rng)
 
 
 def _of_mixture(

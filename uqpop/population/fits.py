@@ -30,6 +30,8 @@ MOST_STEPS = 200
 INTEGER_SHIFTS = (1.0, -1.0, 0.5, -0.5, 0.25, -0.25, 0.1, -0.1)
 # This score lies 0.02% of a uniform range from its end.
 EDGE = 3.5
+# The information of a score that is known.
+CERTAIN = 1e16
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,12 @@ class Fits:
             gradient = -(slopes.mT @ np.nan_to_num(white)[:, :, None])[:, :, 0]
             misfit = np.nan_to_num((white**2).sum(axis=1), nan=np.inf, posinf=np.inf)
             return cls(scores, gradient, slopes.mT @ slopes, misfit)
+
+    @classmethod
+    def exact(cls, scores: FloatArray) -> "Fits":
+        """The fits of individuals whose scores are known."""
+        information = np.tile(CERTAIN * np.eye(scores.shape[1]), (len(scores), 1, 1))
+        return cls(scores, np.zeros(scores.shape), information, np.zeros(len(scores)))
 
     @property
     def cost(self) -> FloatArray:
