@@ -56,3 +56,11 @@ def test_mistakes_cost_no_run():
         uq.validate(surrogate, costly, data={"z": 1}, noise={"z": 1})
     with pytest.raises(uq.UqpopError, match="surrogate first"):
         uq.validate(costly, surrogate)
+
+
+def test_the_prior_is_built_with_the_users_options():
+    surrogate, options = uq.train(MODEL, runs=60), {"estimator": "kde", "samples": 4096}
+    result = uq.validate(surrogate, MODEL, CASE[0], population_options=options, runs=6)
+    assert result.prior.check.estimator == "kde"
+    with pytest.raises(uq.UqpopError, match='Did you mean "samples"'):
+        uq.validate(surrogate, MODEL, CASE[0], population_options={"sample": 4096})

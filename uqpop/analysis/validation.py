@@ -25,6 +25,7 @@ ERROR_FACTOR = 4.0
 SLIGHT_ERROR = 1e-4
 # The surrogate's error is inside its posterior, so the correction should be too.
 MOST_SHIFT = 2.5
+POPULATION_OPTIONS = ("estimator", "model_error", "samples", "conditions")
 
 
 @dataclass(frozen=True, repr=False)
@@ -92,7 +93,7 @@ def validate(
     noise: Mapping[str, Any] | None = None,
     *,
     population_noise: Mapping[str, Any] | None = None,
-    population_conditions: Mapping[str, Any] | None = None,
+    population_options: Mapping[str, Any] | None = None,
     conditions: Mapping[str, Any] | None = None,
     runs: int = 20,
     seed: Seed = None,
@@ -102,17 +103,18 @@ def validate(
 
     With a `population`, as many more runs are made where the prior lies, and with `data` and
     `noise`, as many where the posterior lies; both are then corrected by all the runs.
-    `run_options` are `store`, `workers`, `scheduler` and `progress`, as for `train`.
+    `population_options` go to `population_prior`. `run_options` are `store`, `workers`,
+    `scheduler` and `progress`, as for `train`.
     """
     _require_pair(surrogate, model, run_options)
     runs = require_count(runs, "runs", LEAST_RUNS, MOST_RUNS)
+    options = {} if population_options is None else population_options
+    require_known(options, POPULATION_OPTIONS, "population option")
 
     def prior_on(stand_in: Model) -> Prior:
         if population is None:
             return standard_prior(stand_in)
-        return population_prior(
-            stand_in, population, population_noise, conditions=population_conditions
-        )
+        return population_prior(stand_in, population, population_noise, **options)
 
     def posterior_on(prior: Prior) -> Posterior:
         return prior.infer(

@@ -93,7 +93,7 @@ def validate(study: Study) -> Outcome:
     if spec.population:
         population, noise = online.population(study, vocabulary)
         options |= {"population": population, "population_noise": noise}
-        options["population_conditions"] = spec.population.conditions or None
+        options["population_options"] = spec.population.given(*validation.POPULATION_OPTIONS)
     if online.has_individuals(study):
         options |= _first_answerable(study, read_fleet(study, vocabulary))
     runs = (spec.validation or Validation()).runs
