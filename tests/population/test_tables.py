@@ -89,7 +89,7 @@ def test_noise_is_taken_out_of_each_column_and_its_offset_too():
         ({"q": [1] * 6}, None, "same"),
         ({"Q": range(6)}, None, 'Did you mean "q"'),
         ({"q": range(6)}, {"q": -1}, "positive"),
-        ({"q": range(30)}, {"q": 1000}, "below its stated noise"),
+        ({"q": range(30)}, {"q": 1000}, "below the 1e.03 that its stated noise"),
     ],
 )
 def test_a_bad_table_is_refused_with_its_cause(table, noise, words):

@@ -106,5 +106,6 @@ def require_enough(description: Description) -> None:
         if noise and np.ptp(values) and special.chdtr(len(values) - 1, scatter / noise) < 1e-6:
             raise UqpopError(
                 f'The population\'s "{label}" has a standard deviation of {values.std():.3g}, well '
-                f"below its stated noise of {np.sqrt(noise):.3g}. Check the noise and its units."
+                f"below the {np.sqrt(noise):.3g} that its stated noise and any surrogate's error "
+                "would give. Check the noise and its units, and the surrogate's error."
             )
