@@ -277,3 +277,20 @@ def test_a_product_leaves_its_factors_as_uncertain_as_inversion_does(route):
     for name in "ab":
         assert prior.mean[name] == pytest.approx(truth.mean(), abs=0.05 * truth.std())
         assert prior.sd[name] == pytest.approx(truth.std(), rel=0.05)
+
+
+@pytest.mark.parametrize("runs", [0, 60])
+def test_an_integer_that_another_parameter_can_offset_stays_unknown(runs):
+    def curve(a, b, n):
+        return {"u": (a + n)[:, None] * np.exp(-b[:, None] * np.linspace(0, 2, 9))}
+
+    ranges = {"a": stats.uniform(0, 4), "b": stats.uniform(0.5, 1), "n": stats.randint(1, 7)}
+    model, rng = uq.Model(curve, ranges, True), np.random.default_rng(0)
+    a, b = rng.normal([2.5, 1], 0.05, (80, 2)).T
+    readings = rng.normal(curve(a, b, np.full(80, 3))["u"], 0.02)
+    table = pd.DataFrame(readings, columns=list(model.layout.columns))
+    prior = prior_of(uq.train(model, runs=runs) if runs else model, table, {"u": 0.02})
+    # Each n from 2 to 5 gives a + n = 5.5 equally well.
+    assert prior.mean["n"] == pytest.approx(3.5, abs=0.06)
+    assert prior.sd["n"] == pytest.approx(np.std([2, 3, 4, 5]), rel=0.05)
+    assert prior.predict().sd["u[0]"] == pytest.approx(a.std(), rel=0.15)

@@ -52,6 +52,8 @@ def from_curves(
     fits, unreachable = Fits.at(scatter, scores), share_outside(scatter, scores)
     seen = Directions.of_fits(scatter, fits)
     firm = not (seen.sparse or records.model.initial.discrete.any())
+    rank = _rank(plain, seen, scores)
+    blind = rank < seen.axes.shape[1]  # whether a curved set of parameters fits equally well
     sets = branches(scatter, fits, initial) if firm and seen.straight else []
     if len(sets) == 1:
         parts = with_trend(plain, off_the_edge(records.model, scores), seen.axes)
@@ -60,16 +62,22 @@ def from_curves(
     if estimator == "auto" and sets:
         mixture, scores = _of_fits(Watch.of_cells(plain, CANDIDATES), fits, sets, seen, rng)
         updated = _of_mixture(mixture, records, initial, rng)
-    elif estimator == "auto" and firm:
+    elif estimator == "auto" and (firm or (blind and not seen.sparse)):
         # Outputs that lie in a thin curved band are better described by their parameters.
         with suppress(SpillError):
-            updated, unreachable = projected(parts, fits, max(seen.clear, 1), initial, rng)
+            updated, unreachable = projected(parts, fits, rank, initial, rng)
     if updated is None:
         if seen.sparse or not seen.straight:
             scatter = blurred(scatter, fits)
         mixture, scores = hierarchical(scatter, Fits.at(scatter, scores), rng)
         mixture, used = seen.widened(seen.narrowed(mixture)), "hierarchical"
-        updated = _along_seen(mixture, parts, seen, initial, rng)
+        updated = _of_mixture(mixture, records, initial, rng)
+        # A normal cannot spread along that set. It settles on one stretch of it, for no reason
+        # that the readings give, so only its outputs are kept.
+        if blind:
+            members = Fits.exact(updated.samples.scores[:MEMBERS])
+            with suppress(SpillError):
+                updated = projected(parts, members, rank, initial, rng)[0]
     check = checked(Watch.of_cells(parts), updated, scores, initial, unreachable, used, rng)
     # A normal population is the premise of hierarchical Bayes, so there a misfit is only reported.
     if estimator == "auto":
@@ -101,20 +109,12 @@ def _of_fits(
     return seen.widened(mixture), draws @ seen.axes.T
 
 
-def _along_seen(
-    mixture: Mixture, parts: Parts, seen: Directions, initial: Samples, rng: np.random.Generator
-) -> Updated:
-    """The updated density with this mixture's outputs, and the initial one's spread elsewhere.
-
-    A normal cannot spread along a curved set of equally good fits. It settles on one stretch of
-    it, for no reason that the readings give, so only its outputs are kept.
-    """
-    records, rank = parts.scatter.cells.records, max(seen.clear, 1)
-    if rank < seen.axes.shape[1] and not records.model.initial.discrete.any():
-        members = Fits.exact(mixture.draw(MEMBERS, rng).clip(-SCORE_LIMIT, SCORE_LIMIT))
-        with suppress(SpillError):
-            return projected(parts, members, rank, initial, rng)[0]
-    return _of_mixture(mixture, records, initial, rng)
+def _rank(parts: Parts, seen: Directions, scores: FloatArray) -> int:
+    """The number of clear directions, with those that only an integer's whole steps can show."""
+    if not (integers := int(parts.scatter.cells.records.model.initial.discrete.sum())):
+        return max(seen.clear, 1)
+    sites = Watch.of_cells(parts, CANDIDATES)
+    return max(seen.clear, len(sites.pivots(scores, seen.clear + integers, sites.mimicked)))
 
 
 def _of_mixture(

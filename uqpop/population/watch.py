@@ -8,7 +8,7 @@ import numpy as np
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.errors import UqpopError, quoted
 from uqpop.population.check import Check, misplaced_mass
-from uqpop.population.directions import RESOLUTION, slopes_at, without
+from uqpop.population.directions import ERROR_MARGIN, RESOLUTION, slopes_at, without
 from uqpop.population.inversion import MOST_MISPLACED, SHOWN_DRAWS
 from uqpop.population.ratio import Updated
 from uqpop.population.samples import Probe, Samples
@@ -59,12 +59,17 @@ class Watch:
         """Each site's cell."""
         return self.scatter.cells.index[self.who, self.readings]
 
-    def pivots(self, scores: FloatArray, rank: int) -> IntArray:
-        """The sites that respond most, each given the earlier ones, over the whole population."""
+    @property
+    def mimicked(self) -> float:
+        """The largest response, over the scatter, that a surrogate's error could pass for."""
+        error = self.probe.model.error_sd(self.probe.columns)
+        return ERROR_MARGIN * float((error / np.sqrt(self.scatter.variance[self.cells])).max())
+
+    def pivots(self, scores: FloatArray, rank: int, floor: float = 0.0) -> IntArray:
+        """The sites that respond most, and above `floor`, each given the earlier ones."""
         slopes = slopes_at(self.probe, scores[:: 1 + len(scores) // POINTS])
         slopes /= np.sqrt(self.scatter.variance[self.cells])[:, None]
         kept: list[int] = []
-        floor = 0.0
         while len(kept) < rank:
             # A low quantile prefers a site that responds in everyone, and so does not fold.
             sizes = np.linalg.norm(slopes, axis=2)
