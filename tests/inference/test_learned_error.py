@@ -38,7 +38,7 @@ def test_a_wrong_model_predicts_as_the_true_law_does(follows, stated):
     assert prediction.mean["u[8]"] == pytest.approx(
         mean[8] + gain @ (data - mean[:3]), abs=0.15 * sd
     )
-    assert prediction.sd["u[8]"] == pytest.approx(sd, rel=0.06)
+    assert prediction.sd["u[8]"] == pytest.approx(sd, rel=0.04)
 
 
 def test_a_dozen_individuals_show_an_error_that_follows_a_parameter():

@@ -28,6 +28,7 @@ RIDGE = 1e-8
 class Split:
     """Each individual's misses, split among its parameters, the patterns and what is left."""
 
+    steps: FloatArray  # of the parameters, (individuals, parameters)
     amounts: FloatArray  # of each pattern, (individuals, patterns)
     covariance: FloatArray  # of the parameters' steps and then the amounts
     left: FloatArray  # for each reading, in its units
@@ -74,7 +75,7 @@ class Misses:
         freedom = (1 - np.einsum("ikj,ikj->ik", gain, design)).clip(0) * (scales > 0)
         misfit = float((white**2).sum() + (found[:, size:] ** 2).sum())
         left = white * np.sqrt(scatter.variance)[self.cells.index]
-        return Split(found[:, size:], covariance, left, freedom, misfit)
+        return Split(found[:, :size], found[:, size:], covariance, left, freedom, misfit)
 
     def step(self, scatter: Scatter) -> Scatter:
         """One step of expectation-maximisation, with the amounts rescaled to hasten it."""

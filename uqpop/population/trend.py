@@ -112,6 +112,22 @@ def with_trend(plain: Parts, scores: FloatArray, axes: FloatArray) -> Parts:
         size = added * misses.width(split)
         freedom = len(scores) - 1 - terms.shape[1]
         if size < (1 - LEAST_SHARE) * gain and special.fdtrc(size, freedom, gain / size) < CHANCE:
-            left = replace(left, mean=left.mean + scatter.mean)
+            loadings = _unfitted(left.loadings, misses, scatter, steeper)
+            left = replace(left, mean=left.mean + scatter.mean, loadings=loadings)
             best, held = Parts(left, plain.share, trend, slopes), fitted
     return best
+
+
+def _unfitted(
+    loadings: FloatArray, misses: Misses, scatter: Scatter, slopes: FloatArray
+) -> FloatArray:
+    """The patterns, moved along these `slopes` until the plain fits take up none of them.
+
+    The table cannot tell such patterns apart. The prior describes the plain fits, so any part that
+    they take up would count twice.
+    """
+    cells, moved = scatter.cells, loadings.copy()
+    for pattern in moved.T:
+        steps = replace(misses, values=(pattern + scatter.mean)[cells.index]).split(scatter).steps
+        pattern -= cells.total((slopes @ steps[:, :, None])[:, :, 0]) / np.maximum(cells.counts, 1)
+    return moved
