@@ -158,6 +158,15 @@ def test_laplace_reports_the_distance_from_its_peak_to_the_mean():
     assert "Laplace approximation: off by 0.3" in repr(posterior)
 
 
+@pytest.mark.parametrize("method", ["laplace", "variational"])
+def test_an_approximation_whose_tail_rests_on_a_few_weights_is_refused(method):
+    # Answered, its standard deviations would be 10% too small.
+    prior = uq.standard_prior(uq.Model(lambda a: {"y": a}, {"a": stats.norm()}, vectorized=True))
+    noise = {"y": uq.Unknown(stats.loguniform(0.01, 10))}
+    with pytest.raises(uq.UqpopError, match="misses a part of the posterior"):
+        prior.infer({"y": [0.2, 0.3, 0.4, 0.5]}, noise, method, seed=1)
+
+
 def test_a_transport_map_follows_a_thin_curve_that_normals_cannot():
     prior, data, noise, known = bent(1.0, 0.05)
     for method in "laplace", "variational":

@@ -41,13 +41,34 @@ def test_bad_data_are_refused_with_their_cause(data, noise, words):
     [
         (0.0, 2e-12, "rounding swamps"),
         (0.0, 1e-200, "Check their units and noise"),
-        ([1.0] * 4, uq.Unknown(stats.uniform(0, 1)), "prior away from 0"),
+        ([1.0] * 4, uq.Unknown(stats.loguniform(1e-15, 1)), "rounding swamps.*prior away from 0"),
     ],
 )
 def test_a_posterior_too_thin_for_any_chain_to_move_in_is_refused(data, noise, words):
     model = uq.Model(lambda a, b: {"x": a + b}, dict.fromkeys("ab", stats.norm()), True)
     with pytest.raises(uq.UqpopError, match=words):
         uq.standard_prior(model, samples=4096).infer({"x": data}, {"x": noise})
+
+
+@pytest.mark.parametrize("law", [stats.uniform(0, 5), stats.halfnorm(0, 3)])
+@pytest.mark.parametrize("kind", [uq.Unknown, uq.noise.Relative, uq.noise.Lognormal])
+def test_identical_repeats_that_leave_no_posterior_are_refused(kind, law):
+    prior = uq.standard_prior(uq.Model(lambda a: {"x": a}, {"a": stats.norm()}, True))
+    with pytest.raises(uq.UqpopError, match=r"Identical repeats drive .*prior away from 0"):
+        prior.infer({"x": [4.0, 4.0]}, {"x": kind(law)})
+
+
+@pytest.mark.parametrize(
+    ("data", "noise"),
+    [
+        ([0.5, 0.5], uq.Unknown(stats.uniform(0.01, 1))),
+        ([0.5, 0.5], uq.Unknown(stats.gamma(2, 0, 0.1))),  # its density vanishes at 0
+        ([0.5, 0.5, 0.6], uq.Unknown(stats.uniform(0, 1))),
+        ([0.5, 0.5], uq.noise.Censored(uq.Unknown(stats.uniform(0, 1)), low=0.5)),
+    ],
+)
+def test_identical_repeats_that_leave_a_posterior_are_answered(data, noise):
+    assert PRIOR.infer({"x": data}, {"x": noise}).status == "ok"
 
 
 def test_outputs_to_predict_must_be_names():

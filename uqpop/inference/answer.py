@@ -12,6 +12,7 @@ from uqpop.inference.refusals import (
     IMPOSSIBLE,
     misfit_refusal,
     require_in_range,
+    require_proper,
     require_resolved,
     trusted_part,
 )
@@ -42,6 +43,7 @@ def answer(
     if check:
         require_in_range(background, likelihood)
     require_resolved(likelihood)
+    require_proper(likelihood)
     if conjugate:
         usualness = Linear(background, likelihood).regression.p_value
     else:

@@ -42,6 +42,34 @@ def require_resolved(likelihood: Likelihood) -> None:
         )
 
 
+def require_proper(likelihood: Likelihood) -> None:
+    """Refuse identical repeats that give an unknown noise level unbounded mass next to 0."""
+    unknowns, scores = likelihood.unknowns, np.array([-5.0, -7.0])
+    for level in likelihood.levels:
+        name, extra = unknowns.names[level], np.outer(scores, np.arange(len(unknowns)) == level)
+        users = [pair for pair in likelihood.others if name in pair[0].noise.unknowns(pair[0].name)]
+        sites = len(np.unique(np.concatenate([place for _, place in users])))
+        fittable = sites <= len(likelihood.error.model.initial) and not likelihood.embedding
+        if unknowns.low[level] or not fittable or sites == sum(len(place) for _, place in users):
+            continue
+        with np.errstate(all="ignore"):
+            # The mass below each level: its prior's, times the width and height of an exact fit.
+            log_mass = special.log_ndtr(scores)
+            log_mass += sites * np.log(unknowns.from_scores(extra)[:, level])
+            for group, place in users:
+                _, first, index = np.unique(place, True, True)
+                truth, own = (
+                    np.tile(group.values[first][index], (2, 1)),
+                    likelihood.own(group, extra),
+                )
+                log_mass += group.noise.log_likelihood(group.values, truth, own)
+        if log_mass[1] > log_mass[0] - 1:
+            raise UqpopError(
+                f'Identical repeats drive "{name}" to 0, so there is no posterior. Keep its prior '
+                "away from 0, for example by starting it at the readings' resolution."
+            )
+
+
 def require_in_range(background: Background, likelihood: Likelihood) -> None:
     """Refuse, before any sampling, readings that disagree or lie far outside an output's range."""
     repeats = likelihood.count - len(likelihood.normal) - sum(len(p) for _, p in likelihood.others)
