@@ -14,6 +14,9 @@ from uqpop.models.laws import Law, as_law
 from uqpop.models.outputs import error_text
 from uqpop.storable import storable
 
+# A parabola through points this share of the readings apart finds a density's peak.
+PEAK_STEP = 0.1
+
 
 @dataclass(frozen=True)
 class Custom(Noise):
@@ -69,16 +72,36 @@ class Custom(Noise):
         return np.where(np.isfinite(truth).all(axis=1), total, -np.inf)
 
     def residuals(self, values: FloatArray, truth: FloatArray, unknowns: FloatArray) -> FloatArray:
-        """Deviance residuals, if the density is given for each reading and at an exact fit."""
+        """Deviance residuals, if the density is defined at an exact fit.
+
+        A summed density has one deviance, which the readings share in proportion to their misses.
+        """
         with suppress(UqpopError):
-            best, terms = (
-                self._call("log_density", unknowns, values.copy(), outputs)
-                for outputs in (np.tile(values, (len(truth), 1)), truth.copy())
-            )
-            if terms.shape == truth.shape and np.isfinite(best).all():
-                falls = np.where(np.isfinite(terms), best - terms, 0.0).clip(0)
-                return np.sign(values - truth) * np.sqrt(2 * falls)
+            peak, best = self._peak(values, unknowns)
+            if np.isfinite(best).all():
+                terms, misses = self._terms(values, truth, unknowns), peak - truth
+                sizes = np.sqrt(2 * np.where(np.isfinite(terms), best - terms, 0.0).clip(0))
+                if terms.shape == truth.shape:
+                    return np.sign(misses) * sizes
+                return misses * np.nan_to_num(sizes / np.linalg.norm(misses, axis=1)[:, None])
         return np.zeros(truth.shape)
+
+    def _terms(self, values: FloatArray, truth: FloatArray, unknowns: FloatArray) -> FloatArray:
+        terms = self._call("log_density", unknowns, values.copy(), truth.copy())
+        return terms.reshape(len(truth), -1)
+
+    def _peak(self, values: FloatArray, unknowns: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The likeliest outputs and their terms. An unknown offset moves them off the readings."""
+        exact = np.tile(values, (len(unknowns), 1))
+        best = self._terms(values, exact, unknowns)
+        if len(self.parameters) < 2:
+            return exact, best
+        step = PEAK_STEP * (np.abs(values).max() or 1.0)
+        low, high = (self._terms(values, exact + side, unknowns) for side in (-step, step))
+        shift = step / 2 * (high - low) / (2 * best - high - low)
+        moved = exact + np.where(np.isfinite(shift), shift, 0.0)
+        terms = self._terms(values, moved, unknowns)
+        return np.where(terms > best, moved, exact), np.fmax(terms, best)
 
     def to_scores(self, values: FloatArray, truth: FloatArray, unknowns: FloatArray) -> FloatArray:
         return np.zeros(truth.shape)
@@ -93,6 +116,13 @@ class Custom(Noise):
             raise UqpopError(f"Custom's simulate must give shape {wanted}, not {drawn.shape}.")
         readings[known] = drawn
         return readings
+
+
+def custom_parameters(noise: Noise) -> list[str]:
+    """The names of the user's own unknowns in this noise, or in one inside it."""
+    if isinstance(noise, Custom):
+        return list(noise.parameters)
+    return custom_parameters(noise.noise) if hasattr(noise, "noise") else []
 
 
 @storable
