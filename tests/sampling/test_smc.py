@@ -106,12 +106,20 @@ def own_normal(law):
     return uq.noise.Custom(lambda y, q, noise_q: stats.norm.logpdf(y, q, noise_q), {"noise_q": law})
 
 
+def own_sum(law):
+    def log_density(y, q, noise_q):
+        return stats.norm.logpdf(y, q, noise_q).sum(axis=1)
+
+    return uq.noise.Custom(log_density, {"noise_q": law})
+
+
 @pytest.mark.parametrize(
     ("size", "count", "least", "kind", "method"),
     [
         (2, 2, 1e-3, uq.Unknown, "auto"),  # an exact fit leaves the level as loose as its prior
         (4, 3, 1e-2, uq.Unknown, "subspace"),
         (2, 2, 1e-4, own_normal, "auto"),
+        (2, 3, 1e-5, own_sum, "auto"),
         (2, 3, 1e-5, uq.Unknown, "auto"),  # a far tail holds most of the variance
         (2, 20, 1e-5, uq.Unknown, "auto"),  # the level falls faster than tempering can follow
     ],
@@ -130,6 +138,47 @@ def test_the_funnel_of_an_unknown_noise_level_is_filled(size, count, least, kind
     assert found.mean["noise_q"] == pytest.approx(mean, abs=0.05 * sd)
     assert found.sd["noise_q"] == pytest.approx(sd, rel=0.05)
     assert found.log_evidence == pytest.approx(np.log(weights.mean()), abs=0.1)
+
+
+def test_a_custom_likelihood_may_have_an_offset_and_the_log_of_a_scale():
+    noise = uq.noise.Custom(
+        lambda y, q, offset, level: stats.norm.logpdf(y, q + offset, np.exp(level)),
+        {"offset": stats.norm(0, 0.1), "level": stats.uniform(-9, 9)},
+    )
+    data, levels = np.array([0.5, -0.2]), np.linspace(-9, 0, 2001)
+    signal, axes = np.linalg.eigh(np.eye(2) + 0.1**2)
+    weights = stats.norm.pdf(data @ axes, 0, np.sqrt(signal + np.exp(2 * levels[:, None]))).prod(1)
+    mean = np.average(levels, weights=weights)
+    sd = np.sqrt(np.average((levels - mean) ** 2, weights=weights))
+    found = posterior_of(lambda x: x, 2, NORMAL, data, noise, seed=1)
+    assert found.mean["level"] == pytest.approx(mean, abs=0.05 * sd)
+    assert found.sd["level"] == pytest.approx(sd, rel=0.05)
+    assert found.log_evidence == pytest.approx(np.log(weights.mean()), abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("data", "law"), [([0.5], stats.t(2, 0, SHARP)), ([-0.5, -0.5, 1.0], stats.cauchy(0, 0.01))]
+)
+def test_a_light_tail_that_holds_much_of_the_variance_is_found(data, law):
+    x = np.linspace(-7, 7, 200_001)
+    weights = NORMAL.pdf(x) * law.pdf(np.array(data)[:, None] - x).prod(axis=0)
+    mean = np.average(x, weights=weights)
+    sd = np.sqrt(np.average((x - mean) ** 2, weights=weights))
+    found = posterior_of(lambda p: [p[0]] * len(data), 1, NORMAL, data, law, seed=1)
+    assert_right(found, mean, sd, np.log(np.trapezoid(weights, x)))
+
+
+def test_the_funnel_of_an_amplitude_times_a_shape_is_filled():
+    law, data = stats.halfnorm(), SHARP * np.array([2.0, -2.5, 0.4])
+    initial = {"size": law, "a": NORMAL, "b": NORMAL, "c": NORMAL}
+    model = uq.Model(lambda size, a, b, c: {"q": (size * np.array([a, b, c])).T}, initial, True)
+    sizes = np.linspace(0, 7, 100_001)
+    weights = law.pdf(sizes) * stats.norm.pdf(data[:, None], 0, np.hypot(sizes, SHARP)).prod(axis=0)
+    mean = np.average(sizes, weights=weights)
+    sd = np.sqrt(np.average((sizes - mean) ** 2, weights=weights))
+    found = uq.standard_prior(model).infer({"q": data}, {"q": SHARP}, seed=1)
+    assert found.mean["size"] == pytest.approx(mean, abs=0.05 * sd)
+    assert found.sd["size"] == pytest.approx(sd, rel=0.05)
 
 
 def test_a_mode_with_under_one_percent_of_the_mass_survives_among_many():

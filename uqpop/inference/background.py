@@ -81,6 +81,11 @@ class Background:
             own = likelihood.over(likelihood.residuals, samples, scores[:, size:])
             return np.hstack([own, ratio.residuals(samples)]) if ratio else own
 
+        def quantities(scores: FloatArray) -> FloatArray:
+            unknowns, parameters = likelihood.unknowns, Samples(model, scores).values
+            own = scores[:, size : size + len(unknowns)]
+            return np.hstack([parameters, unknowns.from_scores(own)]) if own.size else parameters
+
         errors = np.zeros(likelihood.loadings.shape[1], bool)
         uniform = np.concatenate([model.initial.uniform, likelihood.unknowns.uniform, errors])
-        return Target(log_terms, residuals, uniform, tuple(size + likelihood.levels))
+        return Target(log_terms, residuals, uniform, tuple(size + likelihood.levels), quantities)

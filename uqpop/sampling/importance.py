@@ -12,6 +12,7 @@ from uqpop.sampling.weights import effective_size, normalise
 MOST_COMPONENTS = 64
 # A proposal needs heavier tails than its target, or the weights have no variance to speak of.
 TAIL_SHARE, WIDER_SHARE = 0.15, 0.25
+OUTER_WIDENING = 3.0  # lets draws for a tail pass the last example of it
 
 
 def importance_sample(
@@ -30,9 +31,9 @@ def importance_sample(
     fitted, held_out = examples[::2], examples[1::2]
     chart, mixture = fit_in_cube(target, fitted, MOST_COMPONENTS)
     mixture = mixture.with_tails(TAIL_SHARE, 1 + 1.5 / np.sqrt(examples.shape[1]))
-    if wider is not None:
+    if wider is not None and len(wider):
         outer = fit_mixture(chart.forward(wider)[0], MOST_COMPONENTS // 4, iterations=8)
-        mixture = mixture.beside(outer, WIDER_SHARE)
+        mixture = mixture.beside(outer.with_tails(WIDER_SHARE, OUTER_WIDENING), WIDER_SHARE)
 
     def weigh(scores: FloatArray) -> tuple[FloatArray, FloatArray]:
         log_tilt = target.evaluate(scores).sum(axis=1)

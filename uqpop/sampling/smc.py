@@ -3,15 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import special
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray
 from uqpop.errors import UqpopError
 from uqpop.sampling.bridge import bridge
-from uqpop.sampling.charts import Ridge
-from uqpop.sampling.importance import importance_sample
 from uqpop.sampling.moves import Chains
 from uqpop.sampling.newton import STEP, jacobian
+from uqpop.sampling.tails import independent_draws
 from uqpop.sampling.target import VANISHING, Cloud, Target
 from uqpop.sampling.walker import Walker
 from uqpop.sampling.weights import comb, effective_size, normalise, resample
@@ -24,8 +22,6 @@ KEPT_SHARE = 0.5
 MOST_STAGES = 300
 # With fewer samples inside a bounded likelihood, they cannot show its shape.
 LEAST_SURVIVORS = 200
-# Independent draws are preferred to the chains while this share of them is effective.
-LEAST_YIELD = 0.125
 MOST_ROUNDS = 24
 # Chains have stopped drifting when their mean moves by less than this many standard errors.
 STILL = 1.5
@@ -44,12 +40,11 @@ def sequential_monte_carlo(
     if effective_size(start.weights * np.isfinite(log_likelihood)) < LEAST_SURVIVORS:
         return _by_way_of_normal(target, start, size, rng)
     walker = Walker(target, rng)
-    cloud, wider = _temper(walker, start, log_likelihood), None
+    cloud = _temper(walker, start, log_likelihood)
     if target.levels:
         cloud = _settle(walker, cloud)
-        wider = _widened(target, cloud, rng)
     examples = cloud.scores[resample(cloud.weights, 2 * EXAMPLES, rng)]
-    independent = importance_sample(target, examples, int(size / LEAST_YIELD), rng, wider)
+    independent = independent_draws(target, examples, start.reweighted(log_likelihood), size, rng)
     # Chains that lagged behind in a funnel have understated the evidence.
     gap = cloud.log_evidence - independent.log_evidence
     gap = gap if target.levels else abs(gap)
@@ -201,23 +196,6 @@ def _settle(walker: Walker, cloud: Cloud) -> Cloud:
             break
         _require_room(walker.target, chains.scores[:: CHAINS // FEW])
     return cloud
-
-
-def _widened(target: Target, cloud: Cloud, rng: np.random.Generator) -> FloatArray | None:
-    """Scores with the cloud's residuals, at levels anywhere above its own: the funnel's mouth.
-
-    A thousandth of the mass there can hold most of the variance.
-    """
-    last = slice(-len(target.levels), None)
-    scores = cloud.scores[resample(cloud.weights, EXAMPLES, rng)]
-    if not (ridge := Ridge.near(target, scores, rng)):
-        return None
-    coordinates = ridge.forward(scores)[0]
-    above = special.ndtr(-coordinates[:, last])
-    coordinates[:, last] = -special.ndtri(above * rng.random(above.shape))
-    wider = ridge.solve(coordinates, scores)
-    found = np.isfinite(wider).all(axis=1)
-    return wider[found] if found.sum() >= LEAST_SURVIVORS else None
 
 
 def _extend(walker: Walker, cloud: Cloud, size: int) -> Cloud:

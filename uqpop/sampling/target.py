@@ -25,13 +25,15 @@ class Target:
     `residuals` gives the quantities through which they act, shape (points, quantities), each
     centred on its likely value and divided by its tolerance. `uniform` marks the scores that stand
     for uniform parameters. `levels` lists those that set the tolerances and may range widely, which
-    makes the density a funnel.
+    makes the density a funnel. `quantities` gives the leading scores in their own units, if
+    their variances are wanted.
     """
 
     log_terms: Callable[[FloatArray], tuple[FloatArray, FloatArray]]
     residuals: Map
     uniform: BoolArray
     levels: tuple[int, ...] = ()
+    quantities: Map | None = None
 
     def evaluate(self, scores: FloatArray) -> FloatArray:
         """Both terms, shape (points, 2); −∞ past the limit of the scores, where no model is run."""
