@@ -121,6 +121,7 @@ def own_sum(law):
         (2, 2, 1e-4, own_normal, "auto"),
         (2, 3, 1e-5, own_sum, "auto"),
         (2, 3, 1e-5, uq.Unknown, "auto"),  # a far tail holds most of the variance
+        (3, 60, 1e-5, uq.Unknown, "auto"),  # no sample of the prior counts at all
         (2, 20, 1e-5, uq.Unknown, "auto"),  # the level falls faster than tempering can follow
     ],
 )
@@ -151,6 +152,23 @@ def test_a_custom_likelihood_may_have_an_offset_and_the_log_of_a_scale():
     mean = np.average(levels, weights=weights)
     sd = np.sqrt(np.average((levels - mean) ** 2, weights=weights))
     found = posterior_of(lambda x: x, 2, NORMAL, data, noise, seed=1)
+    assert found.mean["level"] == pytest.approx(mean, abs=0.05 * sd)
+    assert found.sd["level"] == pytest.approx(sd, rel=0.05)
+    assert found.log_evidence == pytest.approx(np.log(weights.mean()), abs=0.1)
+
+
+def test_a_custom_likelihood_with_heavy_tails_may_have_an_offset():
+    law, quantiles = stats.loguniform(1e-6, 1), (np.arange(1000) + 0.5) / 1000
+
+    def student(y, q, offset, level):
+        return np.log(3 / 8 / level) - 2.5 * np.log1p(((y - q - offset) / level) ** 2 / 4)
+
+    noise = uq.noise.Custom(student, {"offset": stats.norm(0, 0.3), "level": law})
+    levels = law.ppf(quantiles)
+    weights = stats.norm.pdf(0.5, np.outer(levels, stats.t.ppf(quantiles, 4)), 1.09**0.5).mean(1)
+    mean = np.average(levels, weights=weights)
+    sd = np.sqrt(np.average((levels - mean) ** 2, weights=weights))
+    found = posterior_of(lambda x: x, 1, NORMAL, [0.5], noise, seed=1)
     assert found.mean["level"] == pytest.approx(mean, abs=0.05 * sd)
     assert found.sd["level"] == pytest.approx(sd, rel=0.05)
     assert found.log_evidence == pytest.approx(np.log(weights.mean()), abs=0.1)

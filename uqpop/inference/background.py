@@ -84,7 +84,7 @@ class Background:
         def quantities(scores: FloatArray) -> FloatArray:
             unknowns, parameters = likelihood.unknowns, Samples(model, scores).values
             own = scores[:, size : size + len(unknowns)]
-            return np.hstack([parameters, unknowns.from_scores(own)]) if own.size else parameters
+            return np.hstack([parameters, unknowns.from_scores(own) if len(unknowns) else own])
 
         errors = np.zeros(likelihood.loadings.shape[1], bool)
         uniform = np.concatenate([model.initial.uniform, likelihood.unknowns.uniform, errors])

@@ -9,8 +9,7 @@ from uqpop.arrays import FloatArray, IntArray
 from uqpop.errors import UqpopError
 from uqpop.inference.groups import Group, embedding_of, joined, require_one_discrepancy, unknowns_of
 from uqpop.inference.model_error import ModelError, square_root
-from uqpop.inference.noise import Embedded, Normal
-from uqpop.inference.noise.custom import custom_parameters
+from uqpop.inference.noise import Biased, Custom, Embedded, Normal
 from uqpop.inference.readings import Readings, Sites
 from uqpop.population.samples import Samples
 from uqpop.sampling.mixture import LOG_ROOT_2PI
@@ -100,16 +99,17 @@ class Likelihood:
 
     @property
     def levels(self) -> IntArray:
-        """The positions of the unknowns that may be a noise's size, and have a wide prior.
-
-        Any parameter of a user's own likelihood may be one, such as the log of a scale.
-        """
+        """The positions of the unknowns that may be a noise's size, and have a wide prior."""
         if not len(self.unknowns):
             return np.zeros(0, np.intp)
         low, high = self.unknowns.from_scores(np.outer([-2, 2], np.ones(len(self.unknowns))))
-        custom = [name for group, _ in self.others for name in custom_parameters(group.noise)]
         wide = (self.unknowns.low >= 0) & (high > WIDE * low)
-        return np.flatnonzero(wide | np.isin(self.unknowns.names, custom))
+        for group, _ in self.others:
+            noise = group.noise.noise if isinstance(group.noise, Biased) else group.noise
+            if isinstance(noise, Custom):  # whose size may be given as its log
+                for name, factor in noise.level_factors(group.values).items():
+                    wide[self.unknowns.names.index(name)] |= factor > WIDE
+        return np.flatnonzero(wide)
 
     def _named(self, names: Iterable[str], extra: FloatArray) -> FloatArray:
         positions = [self.unknowns.names.index(name) for name in names]

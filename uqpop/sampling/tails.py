@@ -36,7 +36,7 @@ def independent_draws(
     if not target.quantities or cloud.effective_size < size / 4:
         return cloud
     weights = start.weights * np.exp(min(start.log_evidence - cloud.log_evidence, 30.0))
-    held = np.flatnonzero(weights > NEGLIGIBLE)
+    held = np.union1d(np.flatnonzero(weights > NEGLIGIBLE), [weights.argmax()])
     far_values = target.quantities(start.scores[held])
     for _ in range(MOST_ROUNDS):
         values = target.quantities(cloud.scores)

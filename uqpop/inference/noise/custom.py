@@ -10,6 +10,7 @@ import numpy as np
 from uqpop.arrays import FloatArray
 from uqpop.errors import UqpopError
 from uqpop.inference.noise.base import Noise, Places, as_quantity, settle
+from uqpop.models import Initial
 from uqpop.models.laws import Law, as_law
 from uqpop.models.outputs import error_text
 from uqpop.storable import storable
@@ -99,9 +100,24 @@ class Custom(Noise):
         step = PEAK_STEP * (np.abs(values).max() or 1.0)
         low, high = (self._terms(values, exact + side, unknowns) for side in (-step, step))
         shift = step / 2 * (high - low) / (2 * best - high - low)
-        moved = exact + np.where(np.isfinite(shift), shift, 0.0)
-        terms = self._terms(values, moved, unknowns)
-        return np.where(terms > best, moved, exact), np.fmax(terms, best)
+        # The parabola is exact for a normal density. For another, try each unknown as the offset.
+        signed = unknowns.T[[law.low[0] < 0 for law in self.parameters.values()], :, None]
+        peak = exact
+        for offset in np.where(np.isfinite(shift), shift, 0.0), *signed, *-signed:
+            terms = self._terms(values, exact + offset, unknowns)
+            peak, best = np.where(terms > best, exact + offset, peak), np.fmax(terms, best)
+        return peak, best
+
+    def level_factors(self, values: FloatArray) -> dict[str, float]:
+        """Each unknown's effect on the density's height: an offset has none, and a scale much."""
+        if not self.parameters:
+            return {}
+        ends = np.eye(len(self.parameters))
+        unknowns = Initial(self.parameters).from_scores(np.vstack([-2 * ends, 2 * ends]))
+        with suppress(UqpopError), np.errstate(all="ignore"):
+            low, high = np.split(self._peak(values, unknowns)[1].sum(axis=1) / len(values), 2)
+            return dict(zip(self.parameters, np.exp(np.abs(high - low)).tolist(), strict=True))
+        return {}
 
     def to_scores(self, values: FloatArray, truth: FloatArray, unknowns: FloatArray) -> FloatArray:
         return np.zeros(truth.shape)
@@ -116,13 +132,6 @@ class Custom(Noise):
             raise UqpopError(f"Custom's simulate must give shape {wanted}, not {drawn.shape}.")
         readings[known] = drawn
         return readings
-
-
-def custom_parameters(noise: Noise) -> list[str]:
-    """The names of the user's own unknowns in this noise, or in one inside it."""
-    if isinstance(noise, Custom):
-        return list(noise.parameters)
-    return custom_parameters(noise.noise) if hasattr(noise, "noise") else []
 
 
 @storable
