@@ -5,6 +5,8 @@ import pytest
 from scipy import stats
 
 import uqpop as uq
+from uqpop.sampling.smc import sequential_monte_carlo
+from uqpop.sampling.target import Cloud, Target
 
 NORMAL, SHARP = stats.norm(0, 1), 1e-3
 
@@ -204,3 +206,20 @@ def test_a_mode_with_under_one_percent_of_the_mass_survives_among_many():
     for root in np.arange(-5, 6) * np.pi / 6:
         share = posterior.probability("p0", above=root - 0.1, below=root + 0.1)
         assert 1 / 3 < share / (NORMAL.pdf(root) * np.pi / 6) < 3
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+def test_the_order_of_the_starting_samples_does_not_matter(side):
+    def log_terms(scores):
+        inside = side * scores[:, 0] > 0
+        return np.zeros(len(scores)), np.where(inside, -(scores[:, 1] ** 2) * 50, -np.inf)
+
+    rng = np.random.default_rng(0)
+    scores = rng.normal(size=(8192, 2))
+    scores[:, 0] = np.abs(scores[:, 0]) * (-1) ** np.arange(len(scores))
+    target = Target(log_terms, lambda scores: 10 * scores[:, 1:], np.zeros(2, bool))
+    cloud = sequential_monte_carlo(
+        target, Cloud.of_initial(scores), log_terms(scores)[1], 4000, rng
+    )
+    assert cloud.weights @ cloud.scores[:, 0] == pytest.approx(side * np.sqrt(2 / np.pi), abs=0.03)
+    assert cloud.log_evidence == pytest.approx(np.log(0.5 / np.sqrt(101)), abs=0.05)

@@ -102,16 +102,18 @@ def _temper(walker: Walker, start: Cloud, log_likelihood: FloatArray) -> Cloud:
     """The states of the chains once the likelihood's power has risen from 0 to 1."""
     rng = walker.rng
     pool = Chains(start.scores, np.column_stack([start.log_tilt, log_likelihood]))
-    cloud, power = start, 0.0
+    # A Sobol sequence's even rows can all lie in one half of the space, so its halves are random.
+    cloud, power, half = start, 0.0, rng.permutation(_one_half(start))
     for _ in range(MOST_STAGES):
         rise = _rise(cloud.weights, pool.terms[:, 1], 1 - power)
         power = 1.0 if rise == 1 - power else power + rise
         cloud = cloud.reweighted(rise * pool.terms[:, 1])
-        rows, examples = _starts_and_examples(cloud, rng)
+        rows, examples = _starts_and_examples(cloud, half, rng)
         states = walker.walk(Chains(pool.scores[rows], pool.terms[rows]), power, examples)
         pool, cloud = _pooled(states, power, cloud)
         if power == 1:
             return cloud
+        half = _one_half(cloud)
     raise UqpopError(
         f"Sampling did not reach the data in {MOST_STAGES} stages. The noise is too small for the "
         "model's precision, or the data are far from anything it can produce."
@@ -123,12 +125,13 @@ def _one_half(cloud: Cloud) -> BoolArray:
     return np.arange(len(cloud.weights)) % 2 == 0
 
 
-def _starts_and_examples(cloud: Cloud, rng: np.random.Generator) -> tuple[IntArray, FloatArray]:
-    """Rows at which to start chains, and scores from other chains to fit their moves to.
+def _starts_and_examples(
+    cloud: Cloud, half: BoolArray, rng: np.random.Generator
+) -> tuple[IntArray, FloatArray]:
+    """Rows of one half at which to start chains, and scores of the other to fit their moves to.
 
     A move fitted to the very points that it moves drives them apart, which biases the evidence.
     """
-    half = _one_half(cloud)
     rows = _starts(cloud.scores, cloud.weights * half, rng)
     return rows, cloud.scores[resample(cloud.weights * ~half, EXAMPLES, rng)]
 
