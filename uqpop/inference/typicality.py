@@ -44,8 +44,13 @@ def p_value(background: Background, likelihood: Likelihood) -> float:
     tail = min(1.0, 2 * min(below + tied, 1 - below))
     # A value between two peaks is in neither tail.
     if tail >= ATYPICAL and is_lonely(background, likelihood, seen[:, 0])[0]:
-        return min(tail, float(by_density(background, likelihood, seen)[0]))
+        return float(rarer(np.array([tail]), by_density(background, likelihood, seen))[0])
     return tail
+
+
+def rarer(tails: FloatArray, ranks: FloatArray) -> FloatArray:
+    """The exact tail probabilities, or the simulated ranks where those are clearly lower."""
+    return np.where(ranks < tails / 2, ranks, tails)
 
 
 def predictive(background: Background, sites: Sites) -> Predictive:
@@ -215,10 +220,10 @@ def by_density(background: Background, likelihood: Likelihood, seen: FloatArray)
             )
             for means in (seen, simulated)
         )
-        rarer = np.searchsorted(np.sort(ranked), own + ROUNDING * (1 + np.abs(own)), "right")
-        depths = 2 * (mixture.log_peaks - own[rarer == 0, None]).clip(0)
+        below = np.searchsorted(np.sort(ranked), own + ROUNDING * (1 + np.abs(own)), "right")
+        depths = 2 * (mixture.log_peaks - own[below == 0, None]).clip(0)
     # Past every replicate, the mixture's own tails say how far past.
     tails = special.chdtrc(shape.directions.shape[1], depths) @ mixture.weights
-    p = rarer / len(ranked)
-    p[rarer == 0] = np.minimum(tails, 1 / len(ranked))
+    p = below / len(ranked)
+    p[below == 0] = np.minimum(tails, 1 / len(ranked))
     return p

@@ -14,6 +14,7 @@ from uqpop.inference.typicality import (
     is_lonely,
     outline,
     predictive,
+    rarer,
     telling,
 )
 from uqpop.sampling.mixture import LOG_ROOT_2PI, shares
@@ -51,7 +52,7 @@ def p_values(background: Background, group: Group) -> FloatArray:
     tails = 2 * np.minimum(below, 1 - below).clip(0)
     lonely = (tails >= ATYPICAL) & is_lonely(background, first, group.centred[:, 0])
     if lonely.any():
-        tails[lonely] = np.minimum(tails[lonely], _by_density(background, group[lonely]))
+        tails[lonely] = rarer(tails[lonely], _by_density(background, group[lonely]))
     return tails
 
 
