@@ -31,8 +31,7 @@ BRINK = 0.02
 class Directions:
     """The directions of the scores that a table responds to."""
 
-    possible: int  # at any one place
-    clear: int  # those of them that stand out from the noise
+    clear: int  # how many stand out from the noise at any one place
     sparse: bool  # whether many individuals, alone, see fewer
     axes: FloatArray  # orthonormal columns that span them at all places, (parameters, some)
 
@@ -63,7 +62,7 @@ class Directions:
             aside = np.cos(np.arange(len(axes))) @ (np.eye(len(axes)) - axes @ axes.T)
             further = [_information(cautious, place + aside, rows).mean(axis=0) for place in places]
             axes = _span(np.concatenate([anywhere, further]), discrete)
-        return cls(int(ranks.max()), int(clear), bool(sparse), axes)
+        return cls(int(clear), bool(sparse), axes)
 
     @property
     def straight(self) -> bool:

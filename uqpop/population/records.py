@@ -95,7 +95,7 @@ class Records:
         """The probe of the sites of these individuals' readings."""
         turn, column = np.divmod(readings, len(self.columns))
         settings = self.settings[who, turn]
-        if (settings == settings[0]).all():
+        if self.one_setting:
             return Probe(self.model, self.columns[column], settings[0])
         return SiteProbe(self.model, self.columns[column], settings[0], settings)
 
