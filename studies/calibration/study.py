@@ -24,11 +24,11 @@ def picture(results: pd.DataFrame) -> Figure:
         left.scatter(100 * results["coverage", method], results.index, **style)
         right.scatter(results["mean error", method][list(SHAPES)].clip(1e-4), list(SHAPES), **style)
     left.set(xlabel="90% intervals that hold the truth (%)")
-    right.set(xlabel="Error in the prior's mean (true standard deviations)", xscale="log")
+    right.set(xlabel="Error in the prior's mean (true sd)", xscale="log")
     for axes in left, right:
         axes.invert_yaxis()
         axes.grid(axis="y", color="0.92")
-        axes.legend(loc="upper left" if axes is left else "lower right")
+        axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
     return figure
 
 
