@@ -18,6 +18,7 @@ from tests.population.curve_cases import (
     sampled_decay,
     simulate,
 )
+from uqpop.population.smoothing import SpillError
 
 NORMAL, TIMES = stats.norm(), np.linspace(0.1, 1, 8)
 
@@ -112,6 +113,18 @@ def test_a_curved_unseen_direction_keeps_its_initial_distribution():
     assert product.std() == pytest.approx((truth["b"] * truth["c"]).std(), rel=0.1)
     # Along b c = 1, the density of b is 1 / b between 2/3 and 3/2.
     assert prior.mean["b"] == pytest.approx((1.5 - 2 / 3) / np.log(2.25), abs=0.01)
+
+
+def test_a_curved_unseen_direction_that_cannot_be_inverted_is_refused(monkeypatch):
+    def spill(description, *_):
+        raise SpillError(description)
+
+    monkeypatch.setattr("uqpop.population.projection.invert", spill)
+    ranges = dict.fromkeys("bc", stats.uniform(0.5, 1))
+    model = uq.Model(lambda b, c: {"u": (b * c)[:, None] * TIMES}, ranges, True)
+    table, _ = simulate(model, 30, 0.001, dict.fromkeys("bc", stats.norm(1, 0.01)))
+    with pytest.raises(uq.UqpopError, match="merge the parameters that offset each other"):
+        prior_of(model, table, {"u": 0.001})
 
 
 def test_fits_that_the_curves_cannot_tell_apart_share_the_mass_as_the_initial_density_does():

@@ -177,6 +177,38 @@ def test_a_many_to_one_output_shares_mass_as_the_initial_distribution_does():
     assert prior.weights @ (prior.values[:, 0] > 0) == pytest.approx(1 / (1 + np.exp(-1)), abs=0.01)
 
 
+@pytest.mark.parametrize(("rows", "spread"), [(0, 0.002), (0, 0.02), (200, 0.02), (1000, 0.2)])
+@pytest.mark.parametrize("seed", range(2))
+def test_two_solutions_for_two_outputs_share_mass_by_density_and_slope(rows, spread, seed):
+    model = model_of(lambda a, b: {"x": np.maximum(a, -2 * a), "y": b}, a=stats.norm(0.3), b=NORMAL)
+    population = {"x": stats.norm(1, spread), "y": stats.norm(0, spread)}
+    x = population["x"].ppf(np.linspace(0.001, 0.999, 999))
+    if rows:
+        rng = np.random.default_rng(seed)
+        population = pd.DataFrame({name: law.rvs(rows, rng) for name, law in population.items()})
+        x = population["x"]
+    right, left = stats.norm(0.3).pdf(x), stats.norm(0.3).pdf(-x / 2) / 2
+    prior = uq.population_prior(model, population, seed=seed)
+    share = np.mean(right / (right + left))
+    assert prior.weights @ (prior.values[:, 0] > 0) == pytest.approx(share, abs=0.01)
+
+
+@pytest.mark.parametrize("bend", [0, 8])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_short_table_of_a_product_favours_neither_factor(bend, seed):
+    def product(a, b, k):
+        return {"x": a * b, "y": 0.03 * k + bend * (a * b - 1.5) ** 2}
+
+    wide, rng = stats.uniform(0.5, 2), np.random.default_rng(seed)
+    x, k = 1.5 * rng.lognormal(0, 0.2, 200), rng.normal(1.2, 0.2, 200)
+    model = model_of(product, a=wide, b=wide, k=stats.uniform(0.2, 2))
+    prior = uq.population_prior(model, pd.DataFrame(product(x, 1, k)), seed=seed)
+    # Given ab = x, a has the density 1/a wherever both factors are in range.
+    given = stats.loguniform(np.maximum(0.5, x / 2.5), np.minimum(2.5, x / 0.5))
+    truth = given.mean().mean(), np.sqrt(given.var().mean() + given.mean().var())
+    assert_moments(prior, dict.fromkeys("ab", truth))
+
+
 def test_a_hair_thin_arc_is_not_answered_from_a_handful_of_samples():
     def thin(a, b):
         return {"x": (1 + 0.002 * b) * np.cos(5 * a), "y": (1 + 0.002 * b) * np.sin(5 * a)}

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from uqpop.arrays import FloatArray
+from uqpop.errors import UqpopError
 from uqpop.models import SCORE_LIMIT
 from uqpop.population.chart import Chart
 from uqpop.population.check import Check
@@ -75,9 +76,7 @@ def from_curves(
         # A normal cannot spread along that set. It settles on one stretch of it, for no reason
         # that the readings give, so only its outputs are kept.
         if blind:
-            members = Fits.exact(updated.samples.scores[:MEMBERS])
-            with suppress(SpillError):
-                updated = projected(parts, members, rank, initial, rng)[0]
+            updated = _by_outputs(updated, parts, rank, initial, rng)
     check = checked(Watch.of_cells(parts), updated, scores, initial, unreachable, used, rng)
     # A normal population is the premise of hierarchical Bayes, so there a misfit is only reported.
     if estimator == "auto":
@@ -107,6 +106,20 @@ def _of_fits(
     chart = Chart.if_better(sites, fits, seen.axes)
     mixture, draws = chart.described(rng) if chart else described(fits, rng)
     return seen.widened(mixture), draws @ seen.axes.T
+
+
+def _by_outputs(
+    updated: Updated, parts: Parts, rank: int, initial: Samples, rng: np.random.Generator
+) -> Updated:
+    """The inversion of a hierarchical prior's outputs."""
+    members = Fits.exact(updated.samples.scores[:MEMBERS])
+    try:
+        return projected(parts, members, rank, initial, rng)[0]
+    except SpillError:
+        raise UqpopError(
+            "Different parameters give the same curves, and those lie in a region too thin to "
+            "share the population among them. Fix or merge the parameters that offset each other."
+        ) from None
 
 
 def _rank(parts: Parts, seen: Directions, scores: FloatArray) -> int:

@@ -12,8 +12,9 @@ from uqpop.population.description import Description
 from uqpop.population.flattening import Flattening
 from uqpop.population.matching import counted, match
 from uqpop.population.observed import Observed, observe
+from uqpop.population.preimage import Preimage
 from uqpop.population.ratio import Features, Ratio, Term, Updated, whitening
-from uqpop.population.reach import MOST_UNREACHABLE, pull_back, widen, witnesses
+from uqpop.population.reach import MOST_UNREACHABLE, widen, witnesses
 from uqpop.population.samples import Samples
 from uqpop.population.smoothing import SpillError
 from uqpop.population.tilt import fit_tilt
@@ -30,6 +31,9 @@ GOOD_ENOUGH = 0.02
 REACHED = 0.003
 MOST_WITNESSES = 2048
 LEAST_REACHED = 100
+# Where the outputs leave the scores open, each draw is solved back from one of so many neighbours.
+# The solutions show how the mass is shared only if they are worth LEAST_STARTS independent ones.
+STARTS_EACH, LEAST_STARTS = 48, 4000
 # When more of a table's smooth density is out of reach, the rest no longer has the table's shape.
 MOST_SPILLED = 0.08
 # Fewer effective samples cannot give a mean to 0.03 standard deviations, nor show a wrong shape.
@@ -42,7 +46,7 @@ class Reference:
 
     features: Features
     count: float  # the number of independent individuals that they are worth
-    square: bool  # whether the outputs fix the scores, up to a choice among a few
+    unique: bool  # whether the outputs fix the scores
     scores_count: bool  # whether the scores are good draws of the updated density
 
     @property
@@ -88,23 +92,27 @@ def _reference(
     assert flattening
     rows, slack = witnesses(description)
     draws = observed.draws if description.is_table else observed.draws[:FITTED_SAMPLES]
-    scores, reached, starts = pull_back(probe, initial, flattening, draws, blank.whitener, REACHED)
+    preimage = Preimage(probe, initial, flattening, blank.whitener, REACHED)
+    scores, reached = preimage.solve(draws)
     unreachable = missed = 1 - float(reached.mean())
     if unreachable > MOST_UNREACHABLE and slack.any():
         rows = rows[np.isfinite(rows).all(axis=1)]
         rows = rows[:: 1 + len(rows) // MOST_WITNESSES]
         scale = np.diag(1 / np.maximum(slack, REACHED * rows.std(axis=0)))
-        missed = 1 - float(pull_back(probe, initial, flattening, rows, scale, 1.0)[1].mean())
+        missed = 1 - float(Preimage(probe, initial, flattening, scale, 1.0).solve(rows)[1].mean())
     if description.is_table and missed <= MOST_UNREACHABLE and unreachable > MOST_SPILLED:
         raise SpillError(description)
     if missed > MOST_UNREACHABLE or reached.sum() < LEAST_REACHED:
         share = missed if missed > MOST_UNREACHABLE else unreachable
         raise _out_of_reach(description, initial, share)
-    square = scores.shape[1] == draws.shape[1]
-    distinct = len(np.unique(starts[reached])) > 0.6 * int(reached.sum())
     count = observed.count * reached.sum() / len(observed.draws)
-    features = blank.features(draws[reached], scores[reached])
-    return Reference(features, count, square, square or distinct), unreachable
+    draws, scores = draws[reached], scores[reached]
+    features = blank.features(draws, scores)
+    if preimage.is_unique(draws, scores):
+        return Reference(features, count, True, True), unreachable
+    size = len(draws) * -(-FITTED_SAMPLES // len(draws))
+    features["scores"], worth = preimage.draws(draws, scores, size, STARTS_EACH)
+    return Reference(features, count, False, worth >= LEAST_STARTS), unreachable
 
 
 def _out_of_reach(description: Description, initial: Samples, share: float) -> UqpopError:
@@ -179,7 +187,7 @@ def _corrected(updated: Updated, reference: Reference) -> Updated:
         factor = fit_tilt(features[view], cloud.weights, wanted[view])
         apply(Term(factor, view, tuple(range(wanted[view].shape[1]))))
 
-    views = ["residuals", "outputs", *["scores"] * reference.square]
+    views = ["residuals", "outputs", *["scores"] * reference.unique]
     tilt("residuals")
     for view in views:
         # The first residual is the first output.
@@ -194,5 +202,5 @@ def _corrected(updated: Updated, reference: Reference) -> Updated:
                     match(values, log_weights, cumulative, rows, cloud.efficiency), view, (column,)
                 )
             )
-    tilt("scores" if reference.square else "residuals")
+    tilt("scores" if reference.unique else "residuals")
     return replace(updated, ratio=ratio, cloud=cloud)

@@ -1,16 +1,13 @@
 """Predictability: how much of a population the model cannot produce."""
 
 import numpy as np
-from scipy import spatial
 
-from uqpop.arrays import BoolArray, FloatArray, IntArray
+from uqpop.arrays import BoolArray, FloatArray
 from uqpop.display import number
 from uqpop.errors import UqpopError, quoted
 from uqpop.models import SCORE_LIMIT
 from uqpop.population.description import Description
-from uqpop.population.flattening import Flattening
 from uqpop.population.samples import Probe, Samples
-from uqpop.sampling.newton import least_squares
 
 # Cutting this much from one tail of a normal population moves its mean by 0.05 sd.
 MOST_UNREACHABLE = 0.02
@@ -109,38 +106,3 @@ def widen(probe: Probe, initial: Samples) -> str:
     order = [i for i in np.argsort(-influence) if influence[i] >= 0.3 * influence.max()]
     names = quoted(probe.model.initial.names[i] for i in order)
     return f"Widen the initial range of {names}, or check the units."
-
-
-def pull_back(
-    probe: Probe,
-    initial: Samples,
-    flattening: Flattening,
-    points: FloatArray,
-    whitener: FloatArray,
-    tolerance: float,
-) -> tuple[FloatArray, BoolArray, IntArray]:
-    """Scores at which the model gives each point, whether it does, and the sample each began at.
-
-    A search starts at the sample with the nearest outputs, so its result is close to a draw from
-    the initial distribution given those outputs. It succeeds within a whitened `tolerance`.
-    """
-    outputs = probe.at(initial)
-    defined = np.flatnonzero(np.isfinite(outputs).all(axis=1))
-    tree = spatial.KDTree(flattening.forward(outputs[defined])[1], balanced_tree=False)
-    nearest = defined[tree.query(flattening.forward(points)[1], eps=0.2)[1]]
-
-    def search(starts: IntArray, goals: FloatArray) -> tuple[FloatArray, BoolArray]:
-        scores, misses = least_squares(
-            lambda z, rows: (probe(z) - goals[rows]) @ whitener,
-            initial.scores[starts],
-            tolerance / 1000,
-        )
-        return scores, np.linalg.norm(misses, axis=1) < tolerance
-
-    scores, reached = search(nearest, points)
-    if len(failed := np.flatnonzero(~reached)):
-        # The nearest sample in the population's own measure gives a second, different start.
-        tree = spatial.KDTree(outputs[defined] @ whitener, balanced_tree=False)
-        nearest[failed] = defined[tree.query(points[failed] @ whitener, eps=0.5)[1]]
-        scores[failed], reached[failed] = search(nearest[failed], points[failed])
-    return scores, reached, nearest
