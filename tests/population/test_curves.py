@@ -135,6 +135,24 @@ def test_fits_that_the_curves_cannot_tell_apart_share_the_mass_as_the_initial_de
     assert prior.weights @ (prior.values[:, 0] > 0) == pytest.approx(odds / (1 + odds), abs=0.01)
 
 
+@pytest.mark.parametrize(("readings", "estimator"), [(1, "auto"), (4, "hierarchical")])
+def test_hierarchical_bayes_keeps_both_of_two_distant_fits(readings, estimator):
+    def folded(a, k, t):
+        return {"u": np.maximum(a, -2 * a) * np.exp(-k * t)}
+
+    ranges, rng = {"a": stats.norm(0.3), "k": stats.uniform(0.2, 2)}, np.random.default_rng(0)
+    model = uq.Model(folded, ranges, True, {"t": stats.uniform(0, 1)})
+    a, k = rng.normal([1, 1.2], 0.1, (200, 2)).repeat(readings, axis=0).T
+    t = rng.random(len(a))
+    table = pd.DataFrame({"t": t, "u": rng.normal(folded(a, k, t)["u"], 0.01)})
+    table.index = np.arange(200).repeat(readings)
+    prior = prior_of(model, table.rename_axis("part"), {"u": 0.01}, estimator=estimator)
+    right, left = stats.norm(0.3).pdf(a), stats.norm(0.3).pdf(-a / 2) / 2
+    share = np.mean(right / (right + left))
+    assert prior.check.estimator == "hierarchical"
+    assert prior.weights @ (prior.values[:, 0] > 0) == pytest.approx(share, abs=0.01)
+
+
 def test_an_oscillation_is_fitted_at_its_own_frequency():
     times = np.linspace(0, 3, 60)
     model = uq.Model(lambda w: {"u": np.sin(w[:, None] * times)}, {"w": stats.uniform(1, 29)}, True)

@@ -25,6 +25,7 @@ from uqpop.population.records import Records
 from uqpop.population.samples import Samples
 from uqpop.population.scatter import FIRST_GUESS, Cells, Scatter
 from uqpop.population.trend import Parts, with_trend
+from uqpop.population.twins import has_twin
 from uqpop.population.watch import CANDIDATES, Watch, checked, require_fit
 from uqpop.sampling.mixture import Mixture
 from uqpop.sampling.target import Cloud
@@ -73,10 +74,11 @@ def from_curves(
         mixture, scores = hierarchical(scatter, Fits.at(scatter, scores), rng)
         mixture, used = seen.widened(seen.narrowed(mixture)), "hierarchical"
         updated = _of_mixture(mixture, records, initial, rng)
-        # A normal cannot spread along that set. It settles on one stretch of it, for no reason
-        # that the readings give, so only its outputs are kept.
-        if blind:
-            updated = _by_outputs(updated, parts, rank, initial, rng)
+        # A normal cannot spread along that set, nor over distant twins. It settles on one part,
+        # for no reason that the readings give, so only its outputs are kept.
+        members = updated.samples.scores[:MEMBERS]
+        if blind or has_twin(Watch.of_cells(parts, CANDIDATES), members, seen.axes, initial):
+            updated = _by_outputs(members, parts, rank, initial, rng)
     check = checked(Watch.of_cells(parts), updated, scores, initial, unreachable, used, rng)
     # A normal population is the premise of hierarchical Bayes, so there a misfit is only reported.
     if estimator == "auto":
@@ -109,12 +111,11 @@ def _of_fits(
 
 
 def _by_outputs(
-    updated: Updated, parts: Parts, rank: int, initial: Samples, rng: np.random.Generator
+    members: FloatArray, parts: Parts, rank: int, initial: Samples, rng: np.random.Generator
 ) -> Updated:
-    """The inversion of a hierarchical prior's outputs."""
-    members = Fits.exact(updated.samples.scores[:MEMBERS])
+    """The inversion of the outputs at these scores."""
     try:
-        return projected(parts, members, rank, initial, rng)[0]
+        return projected(parts, Fits.exact(members), rank, initial, rng)[0]
     except SpillError:
         raise UqpopError(
             "Different parameters give the same curves, and those lie in a region too thin to "

@@ -52,8 +52,9 @@ def projected(
     """The updated density for curves with `rank` directions, and the share out of reach."""
     if rank > MOST_DIRECTIONS:
         raise UqpopError(
-            f"The population fixes {rank} directions of the parameters, but not all of them; the "
-            f'limit is then {MOST_DIRECTIONS}. Fix the idle parameters, or use "hierarchical".'
+            f"The population fixes {rank} directions of the parameters, yet different parameters "
+            f"fit it equally well; the limit is then {MOST_DIRECTIONS}. Fix or merge those that "
+            "offset each other, or narrow their ranges to one solution."
         )
     sites = Watch.of_cells(parts, CANDIDATES)
     pivots = sites.pivots(fits.scores, rank)
