@@ -92,14 +92,14 @@ def _reference(
     assert flattening
     rows, slack = witnesses(description)
     draws = observed.draws if description.is_table else observed.draws[:FITTED_SAMPLES]
-    preimage = Preimage(probe, initial, flattening, blank.whitener, REACHED)
+    preimage = Preimage.of_samples(probe, initial, flattening, blank.whitener, REACHED)
     scores, reached = preimage.solve(draws)
     unreachable = missed = 1 - float(reached.mean())
     if unreachable > MOST_UNREACHABLE and slack.any():
         rows = rows[np.isfinite(rows).all(axis=1)]
         rows = rows[:: 1 + len(rows) // MOST_WITNESSES]
         scale = np.diag(1 / np.maximum(slack, REACHED * rows.std(axis=0)))
-        missed = 1 - float(Preimage(probe, initial, flattening, scale, 1.0).solve(rows)[1].mean())
+        missed = 1 - float(replace(preimage, whitener=scale, tolerance=1.0).solve(rows)[1].mean())
     if description.is_table and missed <= MOST_UNREACHABLE and unreachable > MOST_SPILLED:
         raise SpillError(description)
     if missed > MOST_UNREACHABLE or reached.sum() < LEAST_REACHED:

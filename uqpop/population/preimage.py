@@ -1,5 +1,7 @@
 """Solving outputs back to the scores at which the model gives them."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import spatial
 
@@ -18,23 +20,33 @@ APART = 0.1
 FEW_AMBIGUOUS = 0.002
 
 
+@dataclass(frozen=True)
 class Preimage:
     """Searches that start at initial samples, and succeed within a whitened `tolerance`."""
 
-    def __init__(
-        self,
+    probe: Probe
+    flattening: Flattening
+    whitener: FloatArray
+    tolerance: float
+    scores: FloatArray  # of the samples that have outputs
+    outputs: FloatArray
+    tree: spatial.KDTree  # of those outputs, flattened
+
+    @classmethod
+    def of_samples(
+        cls,
         probe: Probe,
         initial: Samples,
         flattening: Flattening,
         whitener: FloatArray,
         tolerance: float,
-    ) -> None:
+    ) -> "Preimage":
+        """The searches that start at these samples."""
         outputs = probe.at(initial)
         defined = np.isfinite(outputs).all(axis=1)
-        self.probe, self.flattening = probe, flattening
-        self.whitener, self.tolerance = whitener, tolerance
-        self.outputs, self.scores = outputs[defined], initial.scores[defined]
-        self.tree = spatial.KDTree(flattening.forward(self.outputs)[1], balanced_tree=False)
+        scores, outputs = initial.scores[defined], outputs[defined]
+        tree = spatial.KDTree(flattening.forward(outputs)[1], balanced_tree=False)
+        return cls(probe, flattening, whitener, tolerance, scores, outputs, tree)
 
     def solve(self, points: FloatArray) -> tuple[FloatArray, BoolArray]:
         """Scores at which the model gives each point, and whether it does."""
