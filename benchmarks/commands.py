@@ -13,7 +13,7 @@ import pandas as pd
 from benchmarks import dogbone_case as dogbone
 from benchmarks.fleets import dogbones
 from benchmarks.timing import Ratio, checked
-from uqpop.tables import write_table
+from uqpop.data import write_table
 
 STUDY = """
 [model]

@@ -9,8 +9,9 @@ import uqpop
 
 PACKAGE = Path(uqpop.__file__).parent
 ORDER = [
-    *("tables", "models", "surrogate", "sampling", "population", "inference", "analysis"),
-    *("report", "dogbone", "study", "cli", "__main__"),
+    *("data", "tables", "distributions", "models", "surrogate", "sampling", "likelihood"),
+    *("population", "inference", "analysis", "plots", "report", "dogbone", "study", "cli"),
+    "__main__",
 ]
 
 

@@ -26,7 +26,7 @@ _HOMES = {
     "bayes_factors": "uqpop.analysis.evidence",
     "cross_validate": "uqpop.analysis.cross_validation",
     "rank_measurements": "uqpop.analysis.design",
-    "read_table": "uqpop.tables",
+    "read_table": "uqpop.data",
 }
 _MODULES = {
     "noise": "uqpop.inference.noise",

@@ -1,7 +1,7 @@
 import pytest
 
+from uqpop.data import read_table
 from uqpop.study import read_study, run
-from uqpop.tables import read_table
 
 LINEAR = """
 def model(a, b):

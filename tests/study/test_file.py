@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from uqpop import UqpopError
-from uqpop.models import Initial
+from uqpop.distributions import Initial
 from uqpop.study import check
 from uqpop.study.distributions import distribution, distributions
 

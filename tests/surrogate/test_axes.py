@@ -5,7 +5,7 @@ from scipy import stats
 
 import uqpop as uq
 from tests.surrogate.cases import CENTRED, UNIT, model_of, true_error
-from uqpop.models import Initial
+from uqpop.distributions import Initial
 from uqpop.surrogate.axes import axis_choices
 
 

@@ -7,7 +7,7 @@ from scipy import stats
 
 import uqpop as uq
 from tests.surrogate.cases import SQUARE, UNIT, draws, model_of
-from uqpop.models import Initial
+from uqpop.distributions import Initial
 from uqpop.surrogate import nested
 from uqpop.surrogate.axes import Coordinates, axis_choices
 from uqpop.surrogate.expansion import Expansion

@@ -5,7 +5,7 @@ from scipy import stats
 
 import uqpop as uq
 from tests.surrogate.cases import SQUARE, UNIT, draws, model_of, table_of
-from uqpop.models import Initial
+from uqpop.distributions import Initial
 from uqpop.surrogate.coverage import trained_range
 
 MODEL = model_of(lambda a, b: a + a * b, SQUARE)

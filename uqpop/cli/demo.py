@@ -5,7 +5,7 @@ from pathlib import Path
 from uqpop import dogbone
 from uqpop.cli.console import Console
 from uqpop.inference import population_prior
-from uqpop.report import save_figure, three_panels
+from uqpop.plots import save_figure, three_panels
 
 
 def show_demo(out: Console, picture: Path) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from uqpop.arrays import FloatArray, IntArray
+from uqpop.distributions import Law
 from uqpop.errors import UqpopError
 from uqpop.inference.groups import embedding_of
 from uqpop.inference.likelihood import Likelihood
@@ -25,7 +26,6 @@ from uqpop.inference.noise.entries import by_instrument, noise_by_name, owners, 
 from uqpop.inference.noise.independent import inner
 from uqpop.inference.noise.process import MOST_READINGS
 from uqpop.inference.readings import Sites
-from uqpop.models.laws import Law
 
 
 class Forecast:

@@ -7,9 +7,9 @@ the log density is cheap, and is differenced along the tangent. A plain function
 import numpy as np
 
 from uqpop.arrays import FloatArray, IntArray
+from uqpop.distributions import SCORE_LIMIT
 from uqpop.inference.background import Background
 from uqpop.inference.likelihood import BATCH, Likelihood
-from uqpop.models import SCORE_LIMIT
 from uqpop.population.samples import Samples
 from uqpop.sampling.adaptation import Slope
 from uqpop.sampling.mixture import log_standard_normal

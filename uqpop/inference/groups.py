@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from uqpop.arrays import FloatArray, IntArray
+from uqpop.distributions import Initial, Law
 from uqpop.errors import UqpopError
 from uqpop.inference.noise import Embedded, KennedyOHagan, Noise, Places
 from uqpop.inference.noise.base import same
 from uqpop.inference.noise.entries import positions_in
 from uqpop.inference.noise.independent import is_listed
 from uqpop.inference.readings import Readings
-from uqpop.models import Initial, Model
-from uqpop.models.laws import Law
+from uqpop.models import Model
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from uqpop.arrays import FloatArray
+from uqpop.distributions import SCORE_LIMIT
 from uqpop.errors import UqpopError
 from uqpop.inference.background import Background
 from uqpop.inference.likelihood import Likelihood
 from uqpop.inference.noise import Conjugate
-from uqpop.models import SCORE_LIMIT
 from uqpop.population.samples import Samples
 from uqpop.sampling.conjugate import Regression
 from uqpop.sampling.mixture import log_standard_normal

@@ -6,11 +6,11 @@ from operator import itemgetter
 import numpy as np
 
 from uqpop.arrays import FloatArray, generator
+from uqpop.distributions import SCORE_LIMIT, Initial
 from uqpop.inference.background import Background
 from uqpop.inference.gradients import STEP, posterior_slope
 from uqpop.inference.likelihood import Likelihood
 from uqpop.inference.linear import Linear, conjugate_noise
-from uqpop.models import SCORE_LIMIT, Initial
 from uqpop.sampling.approximation import frame
 from uqpop.sampling.laplace import climb
 from uqpop.sampling.mixture import log_standard_normal

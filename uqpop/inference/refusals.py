@@ -6,12 +6,12 @@ import numpy as np
 from scipy import special
 
 from uqpop.arrays import FloatArray, IntArray
+from uqpop.distributions import SCORE_LIMIT
 from uqpop.errors import UqpopError, quoted
 from uqpop.inference.background import Background
 from uqpop.inference.likelihood import Likelihood
 from uqpop.inference.methods import Solution
 from uqpop.inference.noise import Additive
-from uqpop.models import SCORE_LIMIT
 from uqpop.population.reach import extreme, range_text, widen
 from uqpop.population.samples import Probe, Samples
 from uqpop.sampling.target import Cloud

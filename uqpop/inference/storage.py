@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from uqpop.arrays import FloatArray, IntArray
+from uqpop.distributions import Initial, Law, law_from_record
 from uqpop.errors import UqpopError
 from uqpop.files import PathLike, Record, write_archive
 from uqpop.inference.background import Background
-from uqpop.models import Initial, Layout, Model
-from uqpop.models.laws import Law, law_from_record
+from uqpop.models import Layout, Model
 from uqpop.population.samples import FEW_COLUMNS, Samples
 from uqpop.storable import STORABLE
 from uqpop.surrogate import Surrogate

@@ -106,8 +106,8 @@ class Summary(Printable):
         )[name]
 
     def plot(self, **options: Any) -> "Figure":
-        """A picture of this distribution. `uqpop.report.plot` lists the options."""
-        from uqpop.report import plot
+        """A picture of this distribution. `uqpop.plots.plot` lists the options."""
+        from uqpop.plots import plot
 
         return plot(self, **options)
 

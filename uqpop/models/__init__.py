@@ -1,8 +1,6 @@
-"""Models, the distributions of their inputs, and their runs."""
+"""Functions, programs and servers as models, and their runs."""
 
 from uqpop.models.identity import fingerprint
-from uqpop.models.initial import Initial
-from uqpop.models.laws import SCORE_LIMIT
 from uqpop.models.layout import Layout
 from uqpop.models.model import Model
 from uqpop.models.program import Program
@@ -12,8 +10,6 @@ from uqpop.models.spreading import spread
 from uqpop.models.store import count_stored
 
 __all__ = [
-    "SCORE_LIMIT",
-    "Initial",
     "Layout",
     "Model",
     "Program",

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray, generator, sobol_normal
+from uqpop.distributions import Initial
 from uqpop.errors import UqpopError, quoted, require_known, unknown_name
 from uqpop.models.evaluation import NO_ANSWER, evaluate, failure
-from uqpop.models.initial import Initial
 from uqpop.models.layout import Layout
 from uqpop.models.outputs import Outputs, checked, error_text, not_finite, shapes_of
 from uqpop.models.pace import Pace

@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from uqpop.arrays import FloatArray, generator, sobol_normal
+from uqpop.distributions import Initial
 from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.files import PathLike
 from uqpop.models.identity import file_digest
-from uqpop.models.initial import Initial
 from uqpop.models.model import Model
 from uqpop.models.pace import overdue, require_timeout
 from uqpop.models.program_outputs import read_outputs

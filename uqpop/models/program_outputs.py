@@ -74,7 +74,7 @@ def _from_lines(content: bytes) -> list[tuple[str, float]]:
 
 
 def _from_table(path: Path, content: bytes) -> Iterator[tuple[str, Any]]:
-    from uqpop.tables import read_table
+    from uqpop.data import read_table
 
     # Programs do not group thousands, so between semicolons a lone kind of mark is the decimal one.
     marks = set(re.findall(rb"\d([.,])\d", content)) if b";" in content else set()

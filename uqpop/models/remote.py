@@ -7,8 +7,8 @@ from concurrent.futures import Future, wait
 from itertools import accumulate, pairwise
 from typing import Any
 
+from uqpop.distributions import Initial
 from uqpop.errors import UqpopError, quoted, require_known
-from uqpop.models.initial import Initial
 from uqpop.models.model import Model
 from uqpop.models.outputs import UnavailableError, error_text
 from uqpop.models.pace import overdue, require_timeout

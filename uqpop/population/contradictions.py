@@ -3,8 +3,8 @@
 import numpy as np
 
 from uqpop.arrays import FloatArray
+from uqpop.distributions import SCORE_LIMIT
 from uqpop.errors import UqpopError, quoted
-from uqpop.models import SCORE_LIMIT
 from uqpop.population.fits import Fits, off_the_edge
 from uqpop.population.reach import NOISE_SLACK, SPREAD_SLACK, range_text, widen
 from uqpop.population.records import Records

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from uqpop.arrays import FloatArray
+from uqpop.distributions import SCORE_LIMIT
 from uqpop.errors import UqpopError
-from uqpop.models import SCORE_LIMIT
 from uqpop.population.chart import Chart
 from uqpop.population.check import Check
 from uqpop.population.contradictions import require_agreement, require_distinct, share_outside

@@ -8,9 +8,9 @@ import numpy as np
 from scipy import stats
 
 from uqpop.arrays import FloatArray, IntArray, sobol_normal
+from uqpop.distributions import as_law
 from uqpop.errors import UqpopError, quoted
 from uqpop.models import Model
-from uqpop.models.laws import as_law
 from uqpop.population.marginal import Marginal, stratified_scores
 from uqpop.population.samples import Probe, one_setting
 

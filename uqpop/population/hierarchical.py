@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray
-from uqpop.models import SCORE_LIMIT
+from uqpop.distributions import SCORE_LIMIT
 from uqpop.population.deconvolution import deconvolved
 from uqpop.population.fits import Fits, best_scores
 from uqpop.population.scatter import Scatter

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import interpolate, special
 
 from uqpop.arrays import FloatArray
-from uqpop.models.laws import Law
+from uqpop.distributions import Law
 from uqpop.sampling.mixture import LOG_ROOT_2PI, Mixture
 from uqpop.storable import storable
 

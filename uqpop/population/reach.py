@@ -4,8 +4,8 @@ import numpy as np
 
 from uqpop.arrays import BoolArray, FloatArray
 from uqpop.display import number
+from uqpop.distributions import SCORE_LIMIT
 from uqpop.errors import UqpopError, quoted
-from uqpop.models import SCORE_LIMIT
 from uqpop.population.description import Description
 from uqpop.population.samples import Probe, Samples
 

@@ -12,8 +12,8 @@ import numpy as np
 from scipy import special
 
 from uqpop.arrays import BoolArray, FloatArray
+from uqpop.distributions import SCORE_LIMIT
 from uqpop.errors import UqpopError
-from uqpop.models import SCORE_LIMIT
 from uqpop.sampling.approximation import Approximation, mean_and_sd, standard_moments
 from uqpop.sampling.mixture import Mixture, log_standard_normal
 from uqpop.sampling.mixture_fit import fit_mixture

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from uqpop.arrays import BoolArray, FloatArray
-from uqpop.models import SCORE_LIMIT
+from uqpop.distributions import SCORE_LIMIT
 from uqpop.sampling.mixture import log_standard_normal
 from uqpop.sampling.newton import LONGEST_STEP, jacobian, serving_step
 from uqpop.sampling.target import Map, Target

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from uqpop.arrays import FloatArray, IntArray
-from uqpop.models import SCORE_LIMIT
+from uqpop.distributions import SCORE_LIMIT
 from uqpop.sampling.target import Map
 
 # Steps in normal scores, for models in double precision, in single, and with a few printed digits.

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from uqpop.arrays import BoolArray, FloatArray
-from uqpop.models import SCORE_LIMIT
+from uqpop.distributions import SCORE_LIMIT
 from uqpop.sampling.mixture import log_standard_normal
 from uqpop.sampling.weights import effective_size, expectation, normalise
 from uqpop.storable import storable

@@ -6,9 +6,10 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from uqpop.distributions import Initial
 from uqpop.errors import UqpopError
 from uqpop.files import read_archive
-from uqpop.models import Initial, Model, Program, UMBridge
+from uqpop.models import Model, Program, UMBridge
 from uqpop.models.pace import has_more_time
 from uqpop.study import seen
 from uqpop.study.content import data_files, digest, python_sources

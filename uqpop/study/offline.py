@@ -5,9 +5,9 @@ from itertools import islice
 from typing import Any
 
 from uqpop.analysis import validation
+from uqpop.distributions import Initial
 from uqpop.errors import UqpopError, require_count
 from uqpop.inference import load
-from uqpop.models import Initial
 from uqpop.study import models, online, seen
 from uqpop.study.answers import measurements
 from uqpop.study.content import digest

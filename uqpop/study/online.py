@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from uqpop.data import write_table
 from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.inference import Prior, load, population_prior, standard_prior
 from uqpop.models import Model
@@ -20,7 +21,6 @@ from uqpop.study.population import read_population
 from uqpop.study.schema import Table
 from uqpop.study.state import Outcome
 from uqpop.study.tables import contents
-from uqpop.tables import write_table
 from uqpop.version import __version__
 
 # The summary repeats this many rows of the table of results, for programs that read only JSON.

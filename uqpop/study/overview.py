@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from uqpop.display import MOST_ROWS_SHOWN, Printable, number, visible
-from uqpop.report.fleets import quantities_of
-from uqpop.report.style import unit_of
+from uqpop.plots.fleets import quantities_of
+from uqpop.plots.style import unit_of
 
 # What fits a terminal's width, and a glance. The table file has everything.
 MOST_QUANTITIES_SHOWN, MOST_REASONS_SHOWN = 4, 5

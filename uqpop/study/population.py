@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from uqpop.data.long import POSITION_TOLERANCE
 from uqpop.errors import UqpopError, quoted
 from uqpop.study.file import Study
 from uqpop.study.outputs import Vocabulary, level
@@ -16,7 +17,6 @@ from uqpop.study.tables import (
     read_section,
     require_whole_curves,
 )
-from uqpop.tables.long import POSITION_TOLERANCE
 
 
 def read_population(

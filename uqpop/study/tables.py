@@ -5,14 +5,14 @@ from typing import Any
 
 import pandas as pd
 
+from uqpop.data import read_table
+from uqpop.data.cells import MissingColumnError
+from uqpop.data.header import unit_in
+from uqpop.data.long import targets
 from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.study.file import Study
 from uqpop.study.outputs import Vocabulary, covered, curve_of
 from uqpop.study.schema import Table
-from uqpop.tables import read_table
-from uqpop.tables.cells import MissingColumnError
-from uqpop.tables.header import unit_in
-from uqpop.tables.long import targets
 
 _DIALECT = ("separator", "decimal", "encoding", "header", "sheet")
 

@@ -8,9 +8,8 @@ import numpy as np
 from scipy import special
 
 from uqpop.arrays import FloatArray, generator, sobol_normal
+from uqpop.distributions import SCORE_LIMIT, Initial, Law
 from uqpop.files import Record
-from uqpop.models import SCORE_LIMIT, Initial
-from uqpop.models.laws import Law
 
 # Past this degree in one input, a least-squares fit on scattered runs is unstable at any budget.
 MOST_DEGREE = 30

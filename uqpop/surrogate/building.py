@@ -8,9 +8,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray, Seed, generator
+from uqpop.distributions import Initial
 from uqpop.errors import UqpopError, require_count, require_known
 from uqpop.files import Record
-from uqpop.models import Initial, Layout, Model
+from uqpop.models import Layout, Model
 from uqpop.surrogate.accuracy import measure_accuracy, relative_errors, root_mean_square
 from uqpop.surrogate.axes import MOST_DEGREE
 from uqpop.surrogate.contest import Data, make_folds

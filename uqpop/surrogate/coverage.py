@@ -9,8 +9,8 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from uqpop.arrays import FloatArray, generator, sobol_normal
+from uqpop.distributions import Initial
 from uqpop.errors import UqpopError
-from uqpop.models import Initial
 from uqpop.surrogate.building import grid_inputs
 from uqpop.surrogate.design import Sampling
 from uqpop.surrogate.failures import quantiles

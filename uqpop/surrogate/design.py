@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray, generator, sobol_normal
+from uqpop.distributions import Initial
 from uqpop.errors import UqpopError, quoted
-from uqpop.models import Initial
 
 # A polynomial is at its worst past the last run, so unbounded inputs are sampled a little wide.
 WIDENING = 0.35

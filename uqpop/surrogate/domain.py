@@ -7,9 +7,9 @@ import numpy as np
 from scipy import special
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray, generator, sobol_normal
+from uqpop.distributions import SCORE_LIMIT, Initial
+from uqpop.distributions.initial import Block
 from uqpop.errors import UqpopError, quoted
-from uqpop.models import SCORE_LIMIT, Initial
-from uqpop.models.initial import Block
 from uqpop.surrogate.failures import MOST_INPUTS_PAIRED, FailedRegion, quantiles
 
 # An unbounded input's trained range ends at this score, which one draw in 10⁹ passes.

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from uqpop.arrays import FloatArray, IntArray
+from uqpop.distributions import Initial
 from uqpop.files import Record
-from uqpop.models import Initial
 from uqpop.surrogate.axes import Coordinates
 from uqpop.surrogate.nested import NestedSum
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from uqpop.arrays import FloatArray, generator, sobol_normal
+from uqpop.distributions import Initial
 from uqpop.errors import UqpopError, require_known
-from uqpop.models import Initial
 from uqpop.surrogate.axes import MOST_DEGREE, Axis, Coordinates, value_axes
 from uqpop.surrogate.expansion import Expansion
 from uqpop.surrogate.response import ALL, Recipe, Response, column_scales, learn

@@ -13,7 +13,7 @@ from scipy import special
 from scipy.spatial import KDTree
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray, generator
-from uqpop.models import Initial
+from uqpop.distributions import Initial
 
 NEIGHBOURS = 4
 # Failures have a pattern if chance would cluster them so tightly less often than this.

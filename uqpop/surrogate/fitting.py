@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from uqpop.arrays import FloatArray, Seed
+from uqpop.distributions import Initial
 from uqpop.errors import UqpopError, quoted
-from uqpop.models import Initial, Layout, Model, Runs
+from uqpop.models import Layout, Model, Runs
 from uqpop.surrogate.building import (
     LEAST_RUNS,
     Builder,

@@ -9,8 +9,8 @@ from scipy import optimize
 from scipy.spatial.distance import cdist
 
 from uqpop.arrays import FloatArray, generator
+from uqpop.distributions import Initial
 from uqpop.files import Record
-from uqpop.models import Initial
 from uqpop.surrogate.axes import Coordinates
 
 # Length scales are tuned on at most this many runs and this many leading modes.

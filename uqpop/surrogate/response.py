@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from uqpop.arrays import FloatArray, IntArray
+from uqpop.distributions import Initial
 from uqpop.files import Record
-from uqpop.models import Initial
 from uqpop.surrogate.axes import Coordinates
 from uqpop.surrogate.expansion import Expansion, basis_matrix, tabulate
 from uqpop.surrogate.gaussian_process import GaussianProcess, fit_process

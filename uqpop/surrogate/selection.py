@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from uqpop.arrays import FloatArray, IntArray, generator
-from uqpop.models import Initial
+from uqpop.distributions import Initial
 from uqpop.surrogate.accuracy import root_mean_square
 from uqpop.surrogate.axes import Axis, Coordinates, axis_choices
 from uqpop.surrogate.contest import Contest, Data

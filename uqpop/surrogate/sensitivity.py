@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from uqpop.arrays import BoolArray, FloatArray, generator, sobol_normal
-from uqpop.models import Initial
+from uqpop.distributions import Initial
 from uqpop.surrogate.accuracy import root_mean_square
 from uqpop.surrogate.design import widened, widened_sobol
 from uqpop.surrogate.domain import Domain

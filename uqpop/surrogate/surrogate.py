@@ -11,9 +11,10 @@ import pandas as pd
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray
 from uqpop.display import ByName, Printable, number
+from uqpop.distributions import Initial
 from uqpop.errors import UqpopError, quoted
 from uqpop.files import PathLike, Record, write_archive
-from uqpop.models import Initial, Layout, Model
+from uqpop.models import Layout, Model
 from uqpop.surrogate import export, sensitivity
 from uqpop.surrogate.accuracy import Accuracy
 from uqpop.surrogate.domain import Domain
@@ -262,8 +263,8 @@ class Surrogate(Printable, Model):
         return f"Surrogate from {self.runs:,} runs", rows, notes
 
     def plot(self, **options: Any) -> "Figure":
-        """Held-out runs against their predictions, and Sobol indices. See `uqpop.report.plot`."""
-        from uqpop.report import plot
+        """Held-out runs against their predictions, and Sobol indices. See `uqpop.plots.plot`."""
+        from uqpop.plots import plot
 
         return plot(self, **options)
 

@@ -7,8 +7,8 @@ from scipy import stats
 
 import uqpop as uq
 from tests.inference.fleet.cases import assert_agrees, draw, paper
+from uqpop.data import write_table
 from uqpop.inference.fleet import run, tables
-from uqpop.tables import write_table
 
 NOISE = {"y": 0.3}
 
@@ -130,7 +130,7 @@ def test_too_many_rows_are_refused_before_any_is_read():
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_a_file_is_answered_piece_by_piece_as_its_table_is(tmp_path, monkeypatch, capsys, suffix):
-    monkeypatch.setattr("uqpop.tables.cells.CELLS_PER_BLOCK", 300)
+    monkeypatch.setattr("uqpop.data.cells.CELLS_PER_BLOCK", 300)
     table = draw(paper(), NOISE, 250).assign(sd=0.3).round(6)
     table.index = pd.Index([f"={k:04}" for k in range(250)], name="id")
     table.iloc[200, 0] = np.nan

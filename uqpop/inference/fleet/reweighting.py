@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray, generator
+from uqpop.distributions import SCORE_LIMIT
 from uqpop.inference.fleet.group import Group
 from uqpop.inference.fleet.interpolation import Solved
 from uqpop.inference.fleet.pool import Pool
@@ -16,7 +17,6 @@ from uqpop.inference.methods import Solution
 from uqpop.inference.prediction import ROOM, predict
 from uqpop.inference.readings import Sites
 from uqpop.inference.refusals import IMPOSSIBLE, MOST_UNTRUSTED
-from uqpop.models import SCORE_LIMIT
 from uqpop.population.samples import Samples
 from uqpop.sampling.mixture import LOG_ROOT_2PI
 from uqpop.sampling.target import Cloud

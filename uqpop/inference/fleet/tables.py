@@ -31,7 +31,7 @@ class FleetResult(pd.DataFrame):
 
     def plot(self, **options: Any) -> "Figure":
         """Each individual's estimates, and the check of the prior."""
-        from uqpop.report import plot
+        from uqpop.plots import plot
 
         return plot(self, **options)
 
@@ -105,7 +105,7 @@ def infer_file(
     `dialect` has `read_table`'s options on how the file was saved. `target` changes only once
     every row is answered.
     """
-    from uqpop.tables import read_chunks, write_chunks
+    from uqpop.data import read_chunks, write_chunks
 
     model, run = prior.model, Run(prior, Options.of(options))
     if os.path.exists(source) and os.path.exists(target) and os.path.samefile(source, target):

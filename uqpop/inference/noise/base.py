@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from uqpop.arrays import FloatArray, IntArray
+from uqpop.distributions import Law, as_law
 from uqpop.errors import UqpopError
 from uqpop.models import Model
-from uqpop.models.laws import Law, as_law
 
 # A quantity of a noise model: known, or with this prior.
 Quantity: TypeAlias = float | Law

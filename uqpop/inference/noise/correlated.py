@@ -7,10 +7,10 @@ import numpy as np
 from scipy import linalg
 
 from uqpop.arrays import FloatArray, IntArray
+from uqpop.distributions import Law
 from uqpop.errors import UqpopError
 from uqpop.inference.noise.base import Noise, Places, as_quantity, priors, resolve, settle
 from uqpop.inference.noise.process import Process, as_axis, exponential, require_few, separations
-from uqpop.models.laws import Law
 from uqpop.sampling.mixture import log_standard_normal
 from uqpop.storable import storable
 

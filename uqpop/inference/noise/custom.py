@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from uqpop.arrays import FloatArray
+from uqpop.distributions import Initial, Law, as_law
 from uqpop.errors import UqpopError
 from uqpop.inference.noise.base import Noise, Places, as_quantity, settle
-from uqpop.models import Initial
-from uqpop.models.laws import Law, as_law
 from uqpop.models.outputs import error_text
 from uqpop.storable import storable
 

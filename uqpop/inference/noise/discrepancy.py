@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from uqpop.arrays import FloatArray
+from uqpop.distributions import Law
 from uqpop.inference.noise.base import Places, as_quantity, priors, resolve, settle
 from uqpop.inference.noise.correlated import ProcessNoise
 from uqpop.inference.noise.independent import Normal, inner, normal_only
@@ -18,7 +19,6 @@ from uqpop.inference.noise.process import (
     require_few,
     separations,
 )
-from uqpop.models.laws import Law
 from uqpop.storable import storable
 
 # A prediction rounds each sample's length to within 2.5%.

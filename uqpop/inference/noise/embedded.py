@@ -10,11 +10,10 @@ import numpy as np
 from scipy import stats
 
 from uqpop.arrays import FloatArray
+from uqpop.distributions import SCORE_LIMIT, Law
 from uqpop.errors import UqpopError, require_known
 from uqpop.inference.noise.base import Places, as_quantity, resolve, settle
 from uqpop.inference.noise.independent import Scaled, inner, normal_only
-from uqpop.models import SCORE_LIMIT
-from uqpop.models.laws import Law
 from uqpop.population.samples import Samples
 from uqpop.storable import storable
 

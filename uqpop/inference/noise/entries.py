@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from uqpop.arrays import IntArray
+from uqpop.distributions import SCORE_LIMIT
 from uqpop.errors import UqpopError
 from uqpop.inference.noise.base import Noise
 from uqpop.inference.noise.independent import Additive, Normal, as_noise
-from uqpop.models import SCORE_LIMIT, Model
+from uqpop.models import Model
 
 
 def by_instrument(given: Any) -> dict[str | None, Any]:

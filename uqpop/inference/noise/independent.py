@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special, stats
 
 from uqpop.arrays import FloatArray, IntArray
+from uqpop.distributions import Law, as_law
 from uqpop.errors import UqpopError
 from uqpop.inference.noise.base import (
     Noise,
@@ -18,7 +19,6 @@ from uqpop.inference.noise.base import (
     resolve,
     settle,
 )
-from uqpop.models.laws import Law, as_law
 from uqpop.sampling.mixture import LOG_ROOT_2PI
 from uqpop.storable import storable
 

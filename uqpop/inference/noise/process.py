@@ -12,9 +12,9 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from uqpop.arrays import FloatArray, IntArray
+from uqpop.distributions import Law
 from uqpop.errors import UqpopError, require_known
 from uqpop.inference.noise.base import Places, Quantity
-from uqpop.models.laws import Law
 from uqpop.sampling.mixture import LOG_ROOT_2PI
 
 # Lengths this far apart in their log give a log density to about 0.01, by cubic interpolation.

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from uqpop.arrays import BoolArray, FloatArray
+from uqpop.distributions import Law
 from uqpop.errors import UqpopError
 from uqpop.inference.noise.base import (
     Noise,
@@ -20,7 +21,6 @@ from uqpop.inference.noise.base import (
 from uqpop.inference.noise.discrepancy import KennedyOHagan
 from uqpop.inference.noise.embedded import Embedded
 from uqpop.inference.noise.independent import Conjugate, Independent, as_noise, inner
-from uqpop.models.laws import Law
 from uqpop.storable import storable
 
 

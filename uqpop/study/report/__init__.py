@@ -26,7 +26,7 @@ def report_digest(study: Study, outcomes: Mapping[str, Outcome]) -> str:
 
 def write_report(study: Study, outcomes: Mapping[str, Outcome]) -> Outcome:
     """Write the page, from the outcomes of the stages that are up to date."""
-    from uqpop.report.page import Page, add
+    from uqpop.plots.page import Page, add
     from uqpop.study.report import answer, pictures, provenance, trust
     from uqpop.study.report.results import Results
 

@@ -9,9 +9,9 @@ from xml.etree.ElementTree import Element
 import pandas as pd
 
 from uqpop.display import number
-from uqpop.report.fleets import quantities_of
-from uqpop.report.page import Cell, add, add_table
-from uqpop.report.style import prefixed, unit_of
+from uqpop.plots.fleets import quantities_of
+from uqpop.plots.page import Cell, add, add_table
+from uqpop.plots.style import prefixed, unit_of
 from uqpop.study.outputs import curve_of
 from uqpop.study.report.results import Results
 

@@ -7,10 +7,10 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from uqpop.report import plot, style
-from uqpop.report.fleets import QUANTITIES_BY_DEFAULT
-from uqpop.report.page import add_figure
-from uqpop.report.style import Scale
+from uqpop.plots import plot, style
+from uqpop.plots.fleets import QUANTITIES_BY_DEFAULT
+from uqpop.plots.page import add_figure
+from uqpop.plots.style import Scale
 from uqpop.study.outputs import curve_of
 from uqpop.study.report.answer import shown_quantities
 from uqpop.study.report.results import Results

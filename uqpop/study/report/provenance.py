@@ -5,7 +5,7 @@ from importlib.metadata import version
 from xml.etree.ElementTree import Element
 
 from uqpop.errors import quoted
-from uqpop.report.page import add_table
+from uqpop.plots.page import add_table
 from uqpop.study import models
 from uqpop.study.report.results import Results
 from uqpop.surrogate import Surrogate

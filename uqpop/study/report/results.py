@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from uqpop.data.long import targets
 from uqpop.errors import UqpopError
 from uqpop.inference import Posterior, Prior
 from uqpop.study import models, online
@@ -19,7 +20,6 @@ from uqpop.study.outputs import Vocabulary, curve_of
 from uqpop.study.overlap import Overlap
 from uqpop.study.overview import kinds_of
 from uqpop.study.state import Outcome
-from uqpop.tables.long import targets
 
 
 class Results:

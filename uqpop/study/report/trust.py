@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 from uqpop.inference.typicality import ATYPICAL
-from uqpop.report.page import Cell, add, add_table
+from uqpop.plots.page import Cell, add, add_table
 from uqpop.study.overlap import MOST_ROWS_THAT_MATTER
 from uqpop.study.report.answer import add_printed
 from uqpop.study.report.results import Results

@@ -1,0 +1,49 @@
+import csv
+
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from openpyxl import load_workbook
+from pandas.testing import assert_frame_equal
+
+from uqpop import UqpopError
+from uqpop.data import read_table, write_chunks, write_table
+
+SUFFIXES = ["csv", "tsv", "xlsx", "parquet"]
+TEXTS = ["007", "=1+1", "+A1", "-A1", "@SUM(1)", "'=kept", "NA", "1e5"]
+identifiers = st.text("=+-@'\",;|\t\n 07eNA#é.", min_size=1, max_size=6).map(str.strip).filter(bool)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+@settings(max_examples=30, derandomize=True, deadline=None, database=None)
+@given(rows=st.dictionaries(identifiers, st.tuples(st.floats(), st.floats()), max_size=5))
+def test_what_is_written_reads_back_the_same(tmp_path_factory, suffix, rows):
+    index = pd.Index(list(rows), dtype=str, name="id")
+    table = pd.DataFrame(list(rows.values()), index, ["u[0,1]", "=b"], dtype=float)
+    write_table(table, path := tmp_path_factory.mktemp("t") / f"table.{suffix}")
+    assert_frame_equal(read_table(path, identifier="id"), table, check_exact=True)
+
+
+def test_no_text_becomes_a_formula_or_a_number(tmp_path):
+    table = pd.DataFrame({"=name": TEXTS, "x": -1.5})
+    write_table(table, tmp_path / "t.csv")
+    with open(tmp_path / "t.csv", newline="") as file:
+        rows = list(csv.reader(file, quoting=csv.QUOTE_NONNUMERIC))
+    assert rows[1] == ["007", -1.5]
+    assert not any(row[0].startswith(("=", "+", "-", "@")) for row in rows)
+    write_table(table, tmp_path / "t.xlsx")
+    column = load_workbook(tmp_path / "t.xlsx").active["A"]
+    assert [(cell.value, cell.data_type) for cell in column] == [
+        (t, "s") for t in ["=name", *TEXTS]
+    ]
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_pieces_are_joined_and_a_failure_leaves_the_old_file(tmp_path, suffix):
+    path, piece = tmp_path / f"t.{suffix}", pd.DataFrame({"x": [1.5, 2.5]})
+    write_chunks([piece, piece + 2], path)
+    with pytest.raises(UqpopError, match="pieces differ"):
+        write_chunks([piece, piece.rename(columns={"x": "y"})], path)
+    assert read_table(path)["x"].tolist() == [1.5, 2.5, 3.5, 4.5]
+    assert list(tmp_path.iterdir()) == [path]

@@ -1,0 +1,121 @@
+"""Atomic writing of tables, in which text stays text."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from math import isfinite
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from uqpop.data.dialect import EXCEL, FORMULA_START, PARQUET, suffix_of
+from uqpop.errors import UqpopError
+from uqpop.files import PathLike, atomic_path
+
+EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_CHARACTERS = 1_048_576, 16_384, 32_767
+
+
+def write_table(table: pd.DataFrame, path: PathLike) -> None:
+    """Save `table` as CSV, TSV, Excel or Parquet, by the suffix. A named index is a column."""
+    write_chunks([table], path)
+
+
+def write_chunks(chunks: Iterable[pd.DataFrame], path: PathLike) -> None:
+    """`write_table` for pieces with the same columns. `path` changes only after the last one."""
+    suffix = suffix_of(path)
+    if suffix not in (".csv", ".tsv", ".xlsx", *PARQUET):
+        raise UqpopError(f"Cannot write {path}: end its name in .csv, .tsv, .xlsx or .parquet.")
+    tables = (_as_arrow(chunk, path) for chunk in chunks)
+    if (first := next(tables, None)) is None:
+        raise UqpopError(f"Cannot write {path}: there is no table to write.")
+    alike = (_like(first.schema, table, path) for table in chain([first], tables))
+    with atomic_path(path) as scratch:
+        if suffix in EXCEL:
+            _write_excel(alike, first.column_names, scratch, path)
+        elif suffix in PARQUET:
+            _write_parquet(alike, first.schema, scratch)
+        else:
+            _write_text(alike, first.column_names, scratch, "\t" if suffix == ".tsv" else ",")
+
+
+def _as_arrow(table: pd.DataFrame, path: PathLike) -> pa.Table:
+    """Columns of numbers as they are, and all others as text."""
+    index = [(name, table.index.get_level_values(name)) for name in table.index.names if name]
+    names, columns = [], []
+    for name, column in [*index, *table.items()]:
+        numeric = pd.api.types.is_any_real_numeric_dtype(column)
+        cells = column if numeric else column.astype("string").fillna("")
+        names.append(str(name))
+        columns.append(pa.array(cells, None if numeric else pa.large_string(), from_pandas=True))
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise UqpopError(f'Cannot write {path}: two columns are named "{twice}". Rename one.')
+    return pa.table(columns, names)
+
+
+def _like(schema: pa.Schema, table: pa.Table, path: PathLike) -> pa.Table:
+    try:
+        return table.cast(schema)
+    except (ValueError, pa.ArrowException) as error:
+        raise UqpopError(f"Cannot write {path}: its pieces differ in their columns.") from error
+
+
+def _inert(cells: Any) -> Any:
+    if cells.type != pa.large_string():
+        return cells
+    return pc.replace_substring_regex(cells, f"^({FORMULA_START})", r"'\1")
+
+
+def _write_text(tables: Iterator[pa.Table], names: list[str], path: Path, separator: str) -> None:
+    from pyarrow import csv
+
+    header = _inert(pa.array(names, pa.large_string())).to_pylist()
+    with path.open("wb") as file:
+        for index, table in enumerate(tables):
+            options = csv.WriteOptions(include_header=index == 0, delimiter=separator)
+            csv.write_csv(pa.table(list(map(_inert, table.columns)), header), file, options)
+
+
+def _write_parquet(tables: Iterator[pa.Table], schema: pa.Schema, path: Path) -> None:
+    from pyarrow.parquet import ParquetWriter
+
+    with path.open("wb") as file, ParquetWriter(file, schema) as writer:
+        for table in tables:
+            writer.write_table(table)
+
+
+def _write_excel(
+    tables: Iterator[pa.Table], names: list[str], scratch: Path, path: PathLike
+) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+    def cell(value: Any) -> Any:
+        if value is None or value == "":
+            return None
+        text = str(value)
+        if len(text) > EXCEL_CHARACTERS or ILLEGAL_CHARACTERS_RE.search(text):
+            raise UqpopError(f"Cannot write {path}: Excel cannot hold {text[:40]!r}. Use CSV.")
+        # Typing the cell ourselves keeps "=1" text, and a number's 17th digit.
+        written = WriteOnlyCell(sheet, text)
+        written.data_type = "s" if isinstance(value, str) or not isfinite(value) else "n"
+        return written
+
+    book, count = Workbook(write_only=True), 1
+    sheet = book.create_sheet("table")
+    try:
+        sheet.append(list(map(cell, names)))
+        for table in tables:
+            count += len(table)
+            if count > EXCEL_ROWS or len(names) > EXCEL_COLUMNS:
+                raise UqpopError(
+                    f"Cannot write {path}: a sheet holds {EXCEL_ROWS:,} rows and "
+                    f"{EXCEL_COLUMNS:,} columns. Use CSV or Parquet."
+                )
+            for row in zip(*(column.to_pylist() for column in table.columns), strict=True):
+                sheet.append(list(map(cell, row)))
+    finally:
+        book.save(scratch)  # which also removes openpyxl's temporary file

@@ -1,0 +1,109 @@
+"""The initial distribution of a model's named inputs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from uqpop.arrays import FloatArray
+from uqpop.distributions.base import SCORE_LIMIT, Law
+from uqpop.distributions.convert import as_law, law_from_record
+from uqpop.errors import UqpopError, quoted
+from uqpop.files import Record
+
+
+@dataclass(frozen=True)
+class Block:
+    """Inputs that share one law, and their columns among all the inputs."""
+
+    names: tuple[str, ...]
+    law: Law
+    columns: slice
+
+
+class Initial:
+    """Independent blocks of named inputs.
+
+    Designs and samplers work on independent standard normal *scores*, which have no units and no
+    bounds. Arrays have shape (points, inputs), in the order of `names`.
+    """
+
+    def __init__(self, distributions: "Mapping[Any, Any] | Initial") -> None:
+        if isinstance(distributions, Initial):
+            distributions = distributions.laws
+        if not isinstance(distributions, Mapping):
+            raise UqpopError(
+                f"Expected a mapping of names to distributions, not {distributions!r}."
+            )
+        self.names: tuple[str, ...] = ()
+        self.blocks: list[Block] = []
+        for key, distribution in distributions.items():
+            names = key if isinstance(key, tuple) else (key,)
+            for law in _checked_law(names, distribution).factors():
+                columns = slice(len(self.names), len(self.names) + law.dimension)
+                self.names += names[: law.dimension]
+                self.blocks.append(Block(self.names[columns], law, columns))
+                names = names[law.dimension :]
+        _require_names(self.names)
+        self.low = np.array([end for block in self.blocks for end in block.law.low])
+        self.high = np.array([end for block in self.blocks for end in block.law.high])
+        self.discrete = np.array([b.law.discrete for b in self.blocks for _ in b.names], bool)
+        self.integer = np.array([b.law.integer for b in self.blocks for _ in b.names], bool)
+        self.uniform = np.array([b.law.uniform for b in self.blocks for _ in b.names], bool)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def laws(self) -> dict[tuple[str, ...], Law]:
+        """Each block's law, by its names."""
+        return {block.names: block.law for block in self.blocks}
+
+    def from_scores(self, scores: FloatArray) -> FloatArray:
+        """The inputs, in the user's units, at these scores."""
+        values = np.empty(scores.shape, order="F")
+        for block in self.blocks:
+            values[:, block.columns] = block.law.from_scores(scores[:, block.columns])
+        return values
+
+    def to_scores(self, values: FloatArray) -> FloatArray:
+        """The scores of these inputs, within ±`SCORE_LIMIT`."""
+        scores = np.empty(values.shape, order="F")
+        for block in self.blocks:
+            scores[:, block.columns] = block.law.to_scores(values[:, block.columns])
+        return np.clip(scores, -SCORE_LIMIT, SCORE_LIMIT)
+
+    def to_record(self) -> list[Record]:
+        """What `from_record` needs to rebuild this distribution."""
+        return [{"names": block.names, **block.law.to_record()} for block in self.blocks]
+
+    @classmethod
+    def from_record(cls, record: list[Record]) -> "Initial":
+        """The distribution that `to_record` described."""
+        return cls({tuple(block["names"]): law_from_record(block) for block in record})
+
+
+def _require_names(names: tuple[object, ...]) -> None:
+    for name in names:
+        if not isinstance(name, str) or not name.strip() or names.count(name) > 1:
+            raise UqpopError(f"Each name must be text and appear once; check {name!r}.")
+
+
+def _checked_law(names: tuple[str, ...], distribution: Any) -> Law:
+    label = quoted(names)
+    law = as_law(distribution, label)
+    if law.dimension != len(names):
+        raise UqpopError(
+            f"The distribution of {label} describes {law.dimension} quantities, not {len(names)}. "
+            "Give a joint distribution a tuple with one name for each."
+        )
+    if law is not distribution:
+        with np.errstate(all="ignore"):
+            ends = law.from_scores(SCORE_LIMIT * np.outer([-1.0, 1.0], np.ones(len(names))))
+        if not np.isfinite(ends).all():
+            raise UqpopError(
+                f"The distribution of {label} reaches values too large to compute with. Narrow it; "
+                "a lognormal's spread, for one, is that of the logarithm."
+            )
+    return law
