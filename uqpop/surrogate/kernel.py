@@ -4,17 +4,17 @@ Fast-math would fuse products with sums, and the results would then differ from 
 Indices are unsigned so that the loops hold no test for negative ones, and vectorise.
 """
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from uqpop.arrays import FloatArray, IntArray
+from uqpop.compiled import compiled
 
 # Points at a time: few enough that a small expansion's rows stay in the fastest cache.
 BLOCK = 256
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def nested_sum(
     flat: FloatArray,
     point_stride: int,
