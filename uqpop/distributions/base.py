@@ -24,6 +24,7 @@ class Law(ABC):
     discrete: bool = False
     integer: bool = False  # discrete, and every value is a whole number
     uniform: bool = False
+    categories: tuple[str, ...] = ()  # the names that the values 0, 1, ... stand for, if any
     low: FloatArray  # the support, shape (dimension,), infinite where unbounded
     high: FloatArray
 

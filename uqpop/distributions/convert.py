@@ -6,6 +6,7 @@ import numpy as np
 from scipy import stats
 
 from uqpop.distributions.base import Law, invalid
+from uqpop.distributions.categorical import CategoricalLaw
 from uqpop.distributions.copulas import ArchimedeanCopula, CopulaLaw, StudentCopula
 from uqpop.distributions.dependent import ChaospyLaw
 from uqpop.distributions.discrete import DiscreteLaw, list_values
@@ -24,6 +25,10 @@ def as_law(distribution: Any, label: str) -> Law:
     """A user's distribution as a `Law`. `label` names its quantities in a refusal."""
     if isinstance(distribution, Law):
         return distribution
+    if isinstance(distribution, list | tuple | dict) and any(
+        isinstance(name, str) for name in distribution
+    ):
+        return CategoricalLaw(distribution, label)
     if isinstance(distribution, _FAMILY):
         distribution = _freeze(distribution, label)
     if isinstance(getattr(distribution, "dist", None), _FAMILY):
@@ -95,6 +100,9 @@ def law_from_record(record: Record) -> Law:
             return TabulatedLaw.from_record(record)
         case "discrete":
             return DiscreteLaw(record["values"], record["masses"], _SAVED)
+        case "categorical":
+            shares = zip(record["categories"], record["masses"], strict=True)
+            return CategoricalLaw(dict(shares), _SAVED)
         case "normal":
             return NormalLaw(record["mean"], record["covariance"], _SAVED)
         case "student":

@@ -9,7 +9,7 @@ import numpy as np
 from uqpop.arrays import FloatArray
 from uqpop.distributions.base import SCORE_LIMIT, Law
 from uqpop.distributions.convert import as_law, law_from_record
-from uqpop.errors import UqpopError, quoted
+from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.files import Record
 
 
@@ -51,6 +51,7 @@ class Initial:
         self.discrete = np.array([b.law.discrete for b in self.blocks for _ in b.names], bool)
         self.integer = np.array([b.law.integer for b in self.blocks for _ in b.names], bool)
         self.uniform = np.array([b.law.uniform for b in self.blocks for _ in b.names], bool)
+        self.categories = {b.names[0]: b.law.categories for b in self.blocks if b.law.categories}
 
     def __len__(self) -> int:
         return len(self.names)
@@ -73,6 +74,25 @@ class Initial:
         for block in self.blocks:
             scores[:, block.columns] = block.law.to_scores(values[:, block.columns])
         return np.clip(scores, -SCORE_LIMIT, SCORE_LIMIT)
+
+    def encode(self, name: str, values: Any) -> FloatArray:
+        """A user's values of one input as floats of the same shape: a category as its position."""
+        if name not in self.categories:
+            try:
+                return np.asarray(values, float)
+            except (TypeError, ValueError):
+                raise UqpopError(f'"{name}" takes numbers, not {values!r:.80}.') from None
+        codes = {category: float(code) for code, category in enumerate(self.categories[name])}
+        cells = np.asarray(values, object)
+        require_known(cells.flat, codes, f'"{name}" category')
+        return np.array([codes[cell] for cell in cells.flat]).reshape(cells.shape)
+
+    def decode(self, name: str, floats: Any) -> Any:
+        """The inverse of `encode`: a category's name, an array of them, or the numbers as given."""
+        if name not in self.categories:
+            return floats
+        names = np.array(self.categories[name])[np.rint(floats).astype(np.intp)]
+        return names if np.ndim(floats) else str(names)
 
     def to_record(self) -> list[Record]:
         """What `from_record` needs to rebuild this distribution."""

@@ -145,5 +145,5 @@ def _flattened(outputs: Outputs, layout: Layout) -> FloatArray | float:
 
 def failure(model: "Model", point: FloatArray, error: Exception) -> UqpopError:
     """The refusal that reports the function's `error` at a point."""
-    where = point_text(dict(zip(model.inputs.names, point, strict=True)))
+    where = point_text(model.arguments(point))
     return UqpopError(f"The model failed at {where}: {error_text(error)}")

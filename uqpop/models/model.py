@@ -119,7 +119,8 @@ class Model:
         require_known(inputs, names, "parameter")
         if missing := [name for name in names if name not in inputs]:
             raise UqpopError(f"The model also needs a value for {quoted(missing)}.")
-        columns = [_argument(name, inputs[name]) for name in names]
+        coded = {name: self.inputs.encode(name, inputs[name]) for name in self.inputs.categories}
+        columns = [_argument(name, coded.get(name, inputs[name])) for name in names]
         for index in self._integers:
             if (columns[index] != np.round(columns[index])).any():
                 raise UqpopError(f'"{names[index]}" must be a whole number.')
@@ -137,7 +138,10 @@ class Model:
         for index in self._integers:
             value = values[index]
             values[index] = round(value) if points.ndim == 1 else np.rint(value).astype(np.int64)
-        return dict(zip(self.inputs.names, values, strict=True))
+        arguments = dict(zip(self.inputs.names, values, strict=True))
+        for name in self.inputs.categories:
+            arguments[name] = self.inputs.decode(name, arguments[name])
+        return arguments
 
     def run(self, point: FloatArray) -> Outputs:
         """One run at a point of shape (inputs,). A crash is raised as it is."""
@@ -165,6 +169,15 @@ class Model:
     def error_sd(self, columns: IntArray) -> FloatArray:
         """The root of that covariance's diagonal, without forming the matrix."""
         return np.zeros(len(columns))
+
+    @property
+    def has_local_error(self) -> bool:
+        """Whether `error_scale` is anything but 1."""
+        return False
+
+    def error_scale(self, points: FloatArray, columns: IntArray) -> FloatArray:
+        """The error's local standard deviation over `error_sd`, shape (points, columns)."""
+        return np.ones((len(points), len(columns)))
 
     def trusted(self, points: FloatArray) -> BoolArray:
         """Where `evaluate` can be believed, shape (points,): everywhere, for a full model."""

@@ -105,4 +105,7 @@ def error_text(error: BaseException) -> str:
 
 def point_text(inputs: Mapping[str, Any]) -> str:
     """A point as `E=2e+11, nu=0.3`."""
-    return ", ".join(f"{name}={value:.6g}" for name, value in inputs.items())
+    return ", ".join(
+        f"{name}={value if isinstance(value, str) else format(value, '.6g')}"
+        for name, value in inputs.items()
+    )

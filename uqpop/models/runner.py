@@ -129,7 +129,7 @@ class _Ledger:
 
     def _all_failed(self) -> UqpopError:
         row = min(self.results)
-        where = point_text(dict(zip(self._model.inputs.names, self._points[row], strict=True)))
+        where = point_text(self._model.arguments(self._points[row]))
         return UqpopError(
             f"Every run failed ({len(self.results)} tried). The first, at {where}: "
             f"{self.results[row]}"

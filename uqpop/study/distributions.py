@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from uqpop.distributions.categorical import CategoricalLaw
 from uqpop.errors import UqpopError, quoted, require_known, unknown_name
 
 Terms = Mapping[str, Any]
@@ -43,9 +44,14 @@ def _split(key: str) -> tuple[str, ...]:
 
 def distribution(terms: Terms) -> Any:
     """The frozen SciPy distribution of one quantity."""
+    if "categories" in terms:
+        require_known(terms, ["categories"], "key")
+        if not isinstance(terms["categories"], list | dict):
+            raise UqpopError('categories must be names, as in ["steel", "iron"] or {steel = 0.7}.')
+        return CategoricalLaw(terms["categories"], "this input")
     values = {key: value for key, value in terms.items() if key != "distribution"}
     if "distribution" not in terms:
-        require_known(values, ["distribution", "low", "high", "mean", "sd"], "key")
+        require_known(values, ["distribution", "low", "high", "mean", "sd", "categories"], "key")
     usual = "normal" if values.keys() & {"mean", "sd"} else "uniform"
     family = str(terms.get("distribution", usual)).strip().lower()
     if family in _KEYS:

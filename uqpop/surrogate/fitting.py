@@ -10,7 +10,7 @@ import pandas as pd
 
 from uqpop.arrays import FloatArray, Seed
 from uqpop.distributions import Initial
-from uqpop.errors import UqpopError, quoted
+from uqpop.errors import UqpopError, quoted, unknown_name
 from uqpop.models import Layout, Model, Runs
 from uqpop.surrogate.building import (
     LEAST_RUNS,
@@ -69,6 +69,7 @@ def fit(
             "error. Add more."
         )
     require_size(len(table), layout.width, settings)
+    table = table.assign(**{n: _codes(table, n, model.inputs) for n in model.inputs.categories})
     points, values = _numbers(table, list(names)), _numbers(table, outputs)
     _require_inside(points, model.inputs, table.index)
     finite, errors = np.isfinite(values), {}
@@ -122,6 +123,17 @@ def _outputs(
                 f"{quoted(found.values())}."
             )
     return Layout(shapes), [found[i] for found in elements.values() for i in sorted(found)]
+
+
+def _codes(table: pd.DataFrame, name: str, inputs: Initial) -> FloatArray:
+    cells, known = table[name], inputs.categories[name]
+    if len(odd := cells[~cells.isin(known)]):
+        raise UqpopError(f"Row {odd.index[0]}: {unknown_name(odd.iloc[0], known, name)}")
+    if unseen := [category for category in known if not (cells == category).any()]:
+        raise UqpopError(
+            f'No run has "{name}" = {quoted(unseen)}. Add some, or leave that category out.'
+        )
+    return inputs.encode(name, cells)
 
 
 def _numbers(table: pd.DataFrame, columns: list[Any]) -> FloatArray:
