@@ -10,7 +10,7 @@ from distributed import LocalCluster
 from scipy import stats
 
 from uqpop import UqpopError
-from uqpop.models import Model, run_points, spread, spreading
+from uqpop.models import Model, parallel, parallel_map, run_points
 
 UNIT = {"a": stats.uniform()}
 POINTS = np.arange(20.0)[:, None] / 20
@@ -49,9 +49,9 @@ def test_a_worker_killed_part_way_loses_no_run(address, tmp_path):
     assert run_points(model, POINTS, scheduler=address, store=tmp_path / "runs").reused == 20
 
 
-def test_spread_maps_over_a_cluster_in_order(address):
+def test_parallel_map_maps_over_a_cluster_in_order(address):
     items = [(sum, [n, 1]) for n in range(100)]  # which Dask would take for tasks
-    assert list(spread(lambda item: item[1][0], items, scheduler=address)) == list(range(100))
+    assert list(parallel_map(lambda item: item[1][0], items, scheduler=address)) == list(range(100))
 
 
 def test_a_run_that_kills_every_worker_is_the_only_failure(address):
@@ -61,9 +61,9 @@ def test_a_run_that_kills_every_worker_is_the_only_failure(address):
 
 
 def test_losing_the_scheduler_is_a_refusal(monkeypatch):
-    monkeypatch.setattr(spreading, "CONNECTION_TIMEOUT", 3)
+    monkeypatch.setattr(parallel, "CONNECTION_TIMEOUT", 3)
     with local_cluster(n_workers=1, processes=False, protocol="tcp") as cluster:
-        results = spread(
+        results = parallel_map(
             lambda x: time.sleep(0.05), range(200), scheduler=cluster.scheduler_address
         )
         next(results)
@@ -72,7 +72,7 @@ def test_losing_the_scheduler_is_a_refusal(monkeypatch):
 
 
 def test_an_unreachable_scheduler_is_refused_by_its_address(monkeypatch):
-    monkeypatch.setattr(spreading, "CONNECTION_TIMEOUT", 0.3)
+    monkeypatch.setattr(parallel, "CONNECTION_TIMEOUT", 0.3)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         closed = f"tcp://127.0.0.1:{unused.getsockname()[1]}"

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 from uqpop import UqpopError
-from uqpop.models import Model, run_points, runner, schedule, spread
+from uqpop.models import Model, parallel_map, run_points, runner, schedule
 
 UNIT = {"a": stats.uniform()}
 POINTS = np.arange(40.0)[:, None] / 40
@@ -140,11 +140,11 @@ def test_a_batch_that_kills_its_worker_loses_only_the_culprit():
     assert list(run_points(model, POINTS, workers=2).errors) == [20]
 
 
-def test_spread_keeps_the_order_of_its_items_and_raises_their_errors():
-    results = spread(lambda x: time.sleep(0.2 * (x == 1)) or 6 // x, [1, 2, 3, 6], workers=2)
+def test_parallel_map_keeps_the_order_of_its_items_and_raises_their_errors():
+    results = parallel_map(lambda x: time.sleep(0.2 * (x == 1)) or 6 // x, [1, 2, 3, 6], workers=2)
     assert list(results) == [6, 3, 2, 1]
     with pytest.raises(ZeroDivisionError):
-        list(spread(lambda x: 6 // x, [0], workers=2))
+        list(parallel_map(lambda x: 6 // x, [0], workers=2))
 
 
 def test_progress_is_drawn_on_standard_error_only_when_asked_for(capsys):

@@ -3,10 +3,10 @@
 from uqpop.models.identity import fingerprint
 from uqpop.models.layout import Layout
 from uqpop.models.model import Model
+from uqpop.models.parallel import parallel_map
 from uqpop.models.program import Program
 from uqpop.models.remote import UMBridge
 from uqpop.models.runner import Runs, run_points
-from uqpop.models.spreading import spread
 from uqpop.models.store import count_stored
 
 __all__ = [
@@ -17,6 +17,6 @@ __all__ = [
     "UMBridge",
     "count_stored",
     "fingerprint",
+    "parallel_map",
     "run_points",
-    "spread",
 ]

@@ -23,7 +23,7 @@ _watch = threading.local()
 
 
 @contextmanager
-def watching() -> Iterator[dict[str, str]]:
+def recording_reads() -> Iterator[dict[str, str]]:
     """Afterwards holds, by path, the digest of each file that this thread read and left as it was.
 
     Python reports every file that it opens, and the command of every program that it starts.

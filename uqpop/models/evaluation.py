@@ -1,12 +1,13 @@
 """Evaluate a model's function on a batch of points, in this process."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from uqpop.arrays import FloatArray, IntArray
+from uqpop.distributions import Initial
 from uqpop.errors import UqpopError
 from uqpop.models.layout import Layout
 from uqpop.models.outputs import (
@@ -20,10 +21,7 @@ from uqpop.models.outputs import (
     point_text,
     shapes_of,
 )
-from uqpop.models.pace import Timing
-
-if TYPE_CHECKING:
-    from uqpop.models.model import Model
+from uqpop.models.timing import RunTime, Timing
 
 # These say that a point has no answer. Any other error is a mistake in the function.
 NO_ANSWER = (ArithmeticError, ValueError, RuntimeError, ChildProcessError)
@@ -31,9 +29,24 @@ NO_ANSWER = (ArithmeticError, ValueError, RuntimeError, ChildProcessError)
 BATCH_CELLS = 2**21
 
 
-def evaluate(model: "Model", points: FloatArray, columns: IntArray | None) -> FloatArray:
+class Evaluable(Protocol):
+    """What this file needs of a `Model`."""
+
+    function: Callable[..., Mapping[str, Any]]
+    inputs: Initial
+    vectorized: bool
+
+    @property
+    def layout(self) -> Layout: ...
+    @property
+    def run_time(self) -> RunTime: ...
+    def arguments(self, points: FloatArray) -> dict[str, Any]: ...
+    def run_batch(self, points: FloatArray) -> Outputs: ...
+
+
+def evaluate(model: Evaluable, points: FloatArray, columns: IntArray | None) -> FloatArray:
     """The body of `Model.evaluate`."""
-    layout, timing = model.layout, Timing(model.pace)
+    layout, timing = model.layout, Timing(model.run_time)
     most = max(1, BATCH_CELLS // layout.width)
     if model.vectorized:
         _rehearse(model, points, most)
@@ -53,20 +66,20 @@ def evaluate(model: "Model", points: FloatArray, columns: IntArray | None) -> Fl
     return values
 
 
-def _rehearse(model: "Model", points: FloatArray, most: int) -> None:
+def _rehearse(model: Evaluable, points: FloatArray, most: int) -> None:
     """Time ever longer calls until the batch is known to be affordable, or is refused."""
-    timing, size, earlier = Timing(model.pace), 1, 0.0
-    while size <= min(most, len(points) // 8) and not model.pace.clears(len(points)):
+    timing, size, earlier = Timing(model.run_time), 1, 0.0
+    while size <= min(most, len(points) // 8) and not model.run_time.affords(len(points)):
         began = perf_counter()
         _fill_at_once(model, points[:size], np.empty((size, model.layout.width)))
         seconds = perf_counter() - began
         if seconds < 2 * earlier:  # the cost is that of the call, not of its points
-            timing = Timing(model.pace)
+            timing = Timing(model.run_time)
         timing.note(size, seconds, len(points))
         size, earlier = 4 * size, seconds
 
 
-def _fill_at_once(model: "Model", points: FloatArray, block: FloatArray) -> None:
+def _fill_at_once(model: Evaluable, points: FloatArray, block: FloatArray) -> None:
     layout = model.layout
     for rows, outputs in isolate_failures(model, points, NO_ANSWER):
         if isinstance(outputs, BaseException):
@@ -79,7 +92,7 @@ def _fill_at_once(model: "Model", points: FloatArray, block: FloatArray) -> None
 
 
 def isolate_failures(
-    model: "Model", points: FloatArray, caught: tuple[type[BaseException], ...], start: int = 0
+    model: Evaluable, points: FloatArray, caught: tuple[type[BaseException], ...], start: int = 0
 ) -> Iterator[tuple[slice, Outputs | BaseException]]:
     """A vectorised function's outputs by rows, halving a batch that raises to find the culprits."""
     rows = slice(start, start + len(points))
@@ -108,7 +121,7 @@ def isolate_failures(
         )
 
 
-def _fill_by_row(model: "Model", points: FloatArray, block: FloatArray) -> None:
+def _fill_by_row(model: Evaluable, points: FloatArray, block: FloatArray) -> None:
     layout, function, names = model.layout, model.function, model.inputs.names
     scalars = [] if any(layout.shapes.values()) else list(layout.shapes)
     with np.errstate(all="ignore"):
@@ -143,7 +156,7 @@ def _flattened(outputs: Outputs, layout: Layout) -> FloatArray | float:
     raise changing_outputs(shapes_of(outputs), layout.shapes)
 
 
-def failure(model: "Model", point: FloatArray, error: Exception) -> UqpopError:
+def failure(model: Evaluable, point: FloatArray, error: Exception) -> UqpopError:
     """The refusal that reports the function's `error` at a point."""
     where = point_text(model.arguments(point))
     return UqpopError(f"The model failed at {where}: {error_text(error)}")

@@ -14,7 +14,7 @@ from uqpop.errors import UqpopError, quoted, require_known, unknown_name
 from uqpop.models.evaluation import NO_ANSWER, evaluate, failure
 from uqpop.models.layout import Layout
 from uqpop.models.outputs import Outputs, checked, error_text, not_finite, shapes_of
-from uqpop.models.pace import Pace
+from uqpop.models.timing import RunTime, require_timeout
 
 # If the centre and this many points spread over the range all fail, the model is broken.
 TRIAL_POINTS = 32
@@ -23,13 +23,27 @@ TRIAL_POINTS = 32
 class Model:
     """A map from named parameters to named outputs.
 
-    `function` takes one keyword per parameter and condition and returns `{output: value}`. With
-    `vectorized=True` it takes and returns equal-length arrays. `initial` maps a parameter, or a
-    tuple of them, to its distribution. `conditions` does the same for inputs that are known for
-    each individual, such as a dose, and so are never inferred. `units` labels inputs and outputs
-    in pictures. `parallel=False` keeps every run in the calling process. `version` is text to
-    change when the results change but the function does not, as with a solver that it starts,
-    so that stored runs are not reused.
+    Parameters
+    ----------
+    function : callable
+        Takes one keyword for each parameter and condition, and returns `{output: value}`.
+    initial : mapping
+        The distribution of each parameter, or of a tuple of them.
+    vectorized : bool
+        Whether `function` takes and returns arrays with a row for each point.
+    conditions : mapping, optional
+        As `initial`, for inputs that are known for each individual, such as a dose, and so are
+        never inferred.
+    units : mapping, optional
+        The units of inputs and outputs, by name, for pictures.
+    parallel : bool
+        With False, runs are made one at a time, on this machine.
+    version : str, optional
+        Text to change when the results change but the function does not, as with a solver that it
+        starts, so that stored runs are not reused.
+    timeout : float, optional
+        Seconds after which a run in `train`, `validate` or `run_points` is ended, and fails.
+        Such runs are made in worker processes.
     """
 
     def __init__(
@@ -42,6 +56,7 @@ class Model:
         units: Mapping[str, str] | None = None,
         parallel: bool = True,
         version: str | None = None,
+        timeout: float | None = None,
     ) -> None:
         for name, flag in (("vectorized", vectorized), ("parallel", parallel)):
             if not isinstance(flag, bool | np.bool_):
@@ -50,6 +65,7 @@ class Model:
             raise UqpopError(f'units must map names to text, such as {{"E": "Pa"}}, not {units!r}.')
         self.function, self.vectorized = function, bool(vectorized)
         self.units, self.parallel, self.version = dict(units or {}), bool(parallel), version
+        self.timeout = require_timeout(timeout)
         self.initial = Initial(initial)
         self.conditions = Initial({} if conditions is None else conditions)
         if not len(self.initial):
@@ -64,9 +80,9 @@ class Model:
         _require_signature(function, self.inputs.names)
 
     @cached_property
-    def pace(self) -> Pace:
+    def run_time(self) -> RunTime:
         """How long the latest runs took."""
-        return Pace()
+        return RunTime()
 
     @cached_property
     def layout(self) -> Layout:
@@ -83,7 +99,7 @@ class Model:
                 raise
             except Exception as error:
                 raise failure(self, point, error) from error
-            self.pace.seconds = perf_counter() - start
+            self.run_time.seconds = perf_counter() - start
             if not not_finite(outputs):
                 return Layout(shapes_of(outputs))
             returned.append(Layout(shapes_of(outputs)))
@@ -100,7 +116,18 @@ class Model:
         yield from self.inputs.from_scores(scores)
 
     def __call__(self, /, **inputs: Any) -> dict[str, Any]:
-        """`{output: value}` at these inputs, which are numbers or arrays."""
+        """Run the model.
+
+        Parameters
+        ----------
+        **inputs : float or array
+            A value for each parameter and condition. Arrays are broadcast together.
+
+        Returns
+        -------
+        dict
+            Each output, with the inputs' shape followed by its own.
+        """
         points = self._points(inputs)
         # A single run of the function needs no layout, which would cost a second run.
         if points.ndim == 1 and type(self).evaluate is Model.evaluate:

@@ -20,8 +20,8 @@ from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.files import PathLike
 from uqpop.models.identity import file_digest
 from uqpop.models.model import Model
-from uqpop.models.pace import overdue, require_timeout
 from uqpop.models.program_outputs import read_outputs
+from uqpop.models.timing import overdue, require_timeout
 
 # `{{E}}`, or `{{E:12.5e}}` for a fixed-width field. Templates are bytes, so any encoding survives.
 _PLACEHOLDER = re.compile(

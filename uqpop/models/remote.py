@@ -11,7 +11,7 @@ from uqpop.distributions import Initial
 from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.models.model import Model
 from uqpop.models.outputs import UnavailableError, error_text
-from uqpop.models.pace import overdue, require_timeout
+from uqpop.models.timing import overdue, require_timeout
 
 # Seconds for a server to describe itself.
 CONNECTION_TIMEOUT = 30.0

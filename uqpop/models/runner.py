@@ -23,8 +23,8 @@ from uqpop.models.outputs import (
     point_text,
     shapes_of,
 )
+from uqpop.models.parallel import worker_count
 from uqpop.models.schedule import Schedule
-from uqpop.models.spreading import worker_count
 from uqpop.models.store import Store
 
 # If this many runs from all over the design fail before one works, the model is broken. While

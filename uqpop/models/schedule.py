@@ -10,12 +10,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 from uqpop.arrays import FloatArray
 from uqpop.errors import quoted
-from uqpop.models.data_files import watching
+from uqpop.models.data_files import recording_reads
 from uqpop.models.evaluation import BATCH_CELLS, isolate_failures
 from uqpop.models.model import Model
 from uqpop.models.outputs import Outputs, ShippingError, UnavailableError, error_text, not_finite
+from uqpop.models.parallel import Crash, as_finished, on_threads, worker_count
 from uqpop.models.program import Program
-from uqpop.models.spreading import Crash, as_finished, on_threads, worker_count
 from uqpop.models.store import Store
 
 Results: TypeAlias = Generator[tuple[int, Outputs | str], None, None]
@@ -69,14 +69,14 @@ class Schedule:
             self._store.note_data(data)
         worked = [result for result in results if not isinstance(result, str)]
         if worked:
-            self._model.pace.seconds = seconds / len(results)
+            self._model.run_time.seconds = seconds / len(results)
         if self._model.vectorized and worked and len(results) >= self._size:
             width = sum(value.size for value in worked[0].values())
             growth = 4 if seconds < BATCH_SECONDS / 4 else 2 if seconds < BATCH_SECONDS else 1
             self._size = max(1, min(growth * len(results), BATCH_CELLS // width))
 
     def _is_slow(self) -> bool:
-        seconds = self._model.pace.seconds or 0.0
+        seconds = self._model.run_time.seconds or 0.0
         # A vectorised model's first, small batches mostly time the call itself.
         settled = not self._model.vectorized or seconds * self._size > WORTH_PROCESSES
         return (
@@ -88,7 +88,7 @@ class Schedule:
             count = 0
             while self._waiting:
                 # One slow run may be an import or a compilation, unless it is very slow.
-                sure = count > 1 or (self._model.pace.seconds or 0) > WORTH_PROCESSES
+                sure = count > 1 or (self._model.run_time.seconds or 0) > WORTH_PROCESSES
                 if while_quick and sure and self._is_slow():
                     return
                 rows = self._batch(self._size)
@@ -140,7 +140,7 @@ class Schedule:
 def _attempt(model: Model, watch: bool, points: FloatArray) -> _Batch:
     """Run a batch wherever this is called, and `watch` which data files it reads."""
     with ExitStack() as stack:
-        data = stack.enter_context(watching()) if watch else {}
+        data = stack.enter_context(recording_reads()) if watch else {}
         began = perf_counter()
         found = _vectorized(model, points) if model.vectorized else _one_by_one(model, points)
         results = list(map(_judged, found))

@@ -32,8 +32,8 @@ from uqpop.models.identity import fingerprint
 from uqpop.models.layout import Layout
 from uqpop.models.model import Model
 from uqpop.models.outputs import Outputs
-from uqpop.models.pace import has_more_time
 from uqpop.models.program import Program
+from uqpop.models.timing import has_more_time
 
 STORE_VERSION = 1
 _RUN, _FAILURE, _READ = ".npz", ".failed.json", ".read.json"

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from uqpop.errors import UqpopError, require_known
-from uqpop.models.data_files import watching
+from uqpop.models.data_files import recording_reads
 from uqpop.models.own_code import is_library_file
 from uqpop.study.content import content_digest, digest, python_sources, without_caches
 
@@ -78,7 +78,7 @@ class FileFunction:
         if str(file.parent) not in sys.path:
             sys.path.insert(0, str(file.parent))  # as when Python runs the file itself
         try:
-            with watching() as opened:
+            with recording_reads() as opened:
                 exec(compile(self.source, file, "exec"), vars(module))
         except (Exception, SystemExit) as error:
             raise UqpopError(described(error, file.parent) or f"{file}: {error}") from error

@@ -10,7 +10,7 @@ from uqpop.distributions import Initial
 from uqpop.errors import UqpopError
 from uqpop.files import read_archive
 from uqpop.models import Model, Program, UMBridge
-from uqpop.models.pace import has_more_time
+from uqpop.models.timing import has_more_time
 from uqpop.study import seen
 from uqpop.study.content import data_files, digest, python_sources
 from uqpop.study.file import Study

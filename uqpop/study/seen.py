@@ -8,7 +8,7 @@ from pathlib import Path
 from uqpop.arrays import generator, sobol_normal
 from uqpop.errors import UqpopError
 from uqpop.models import Model, Program
-from uqpop.models.data_files import is_own_file, watching
+from uqpop.models.data_files import is_own_file, recording_reads
 from uqpop.models.store import Store
 from uqpop.study.content import content_digest, without_caches
 from uqpop.study.file import Study
@@ -43,7 +43,7 @@ def of_cheap_model(study: Study, model: Model) -> list[str | None]:
         return []
     if (key := (function.file, function.version)) not in _watched:
         scores = sobol_normal(WATCHED_POINTS, len(model.inputs), generator(0))
-        with watching() as opened, suppress(UqpopError):  # a stage will report the fault
+        with recording_reads() as opened, suppress(UqpopError):  # a stage will report the fault
             model.evaluate(model.inputs.from_scores(scores))
         _watched[key] = without_caches(opened, study.folder)
     return [function.version, *map(content_digest, _watched[key] if function.watch else [])]

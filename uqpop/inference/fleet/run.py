@@ -22,8 +22,8 @@ from uqpop.inference.noise.entries import noise_by_name
 from uqpop.inference.prediction import output_names
 from uqpop.inference.prior import Prior
 from uqpop.inference.summary import require_probability
-from uqpop.models import spread
-from uqpop.models.spreading import worker_count
+from uqpop.models import parallel_map
+from uqpop.models.parallel import worker_count
 
 # A piece has at most this many rows, and this many numbers in its readings and its results.
 PIECE_ROWS, PIECE_NUMBERS = 2**17, 2**22
@@ -87,7 +87,9 @@ class Run:
         here = self.workers == 1 and self.options.scheduler is None
         with _progress_bar(self.options.progress, total) as advance:
             work = partial(_answer, self.question, advance if here else None)
-            results = spread(work, pieces(), workers=self.workers, scheduler=self.options.scheduler)
+            results = parallel_map(
+                work, pieces(), workers=self.workers, scheduler=self.options.scheduler
+            )
             with closing(results):
                 for answers in results:
                     advance(0 if here else len(answers.status))

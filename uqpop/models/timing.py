@@ -35,12 +35,12 @@ def has_more_time(error: str, limit: float | None) -> bool:
 
 
 @dataclass
-class Pace:
+class RunTime:
     """The seconds that one point took, when a model was last run."""
 
     seconds: float | None = None
 
-    def clears(self, points: int) -> bool:
+    def affords(self, points: int) -> bool:
         """Whether this many points are known to be affordable."""
         known = self.seconds is not None and self.seconds * points <= LONGEST_BATCH
         return known or points <= FEW_POINTS
@@ -49,13 +49,13 @@ class Pace:
 class Timing:
     """The timings of successive parts of one batch."""
 
-    def __init__(self, pace: Pace) -> None:
-        self._pace, self._slow_parts, self._slow_seconds = pace, 0, 0.0
+    def __init__(self, run_time: RunTime) -> None:
+        self._run_time, self._slow_parts, self._slow_seconds = run_time, 0, 0.0
 
     def note(self, points: int, seconds: float, remaining: int) -> None:
         """Record a part. One slow part may be a warm-up; after two, the rest is refused."""
-        self._pace.seconds = seconds / points
-        if self._pace.clears(remaining):
+        self._run_time.seconds = seconds / points
+        if self._run_time.affords(remaining):
             self._slow_parts, self._slow_seconds = 0, 0.0
             return
         self._slow_parts += 1

@@ -44,7 +44,7 @@ def worker_count(workers: int | None) -> int:
     return int(cpu_count(only_physical_cores=True))
 
 
-def spread(
+def parallel_map(
     function: Callable[[Item], Result],
     items: Iterable[Item],
     *,
@@ -79,11 +79,11 @@ def as_finished(
     scheduler: Any = None,
 ) -> Finished[Result]:
     """Each item's index with its result or its `Crash`, as each ends. Close it to stop early."""
-    from uqpop.models.parcel import Parcel
+    from uqpop.models.pickling import PickledFunction
 
     if scheduler is None:
-        return _on_processes(Parcel(function), enumerate(items), worker_count(workers))
-    return _on_cluster(Parcel(function), enumerate(items), scheduler)
+        return _on_processes(PickledFunction(function), enumerate(items), worker_count(workers))
+    return _on_cluster(PickledFunction(function), enumerate(items), scheduler)
 
 
 def on_threads(

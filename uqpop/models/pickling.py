@@ -15,7 +15,7 @@ from uqpop.models.own_code import is_own_module
 _unpacked: dict[str, Callable[[Any], Any]] = {}
 
 
-class Parcel:
+class PickledFunction:
     """A function of one argument, ready to send.
 
     The user's own modules travel whole where they can: a worker may not have them, or may have
