@@ -1,12 +1,14 @@
 import json
+import ntpath
 import os
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from uqpop import UqpopError
+from uqpop import UqpopError, files
 from uqpop.files import atomic_path, read_archive, write_archive
 
 RECORD = {"name": "é", "inner": [{"values": np.arange(2000.0)}], "limit": np.inf, "n": np.int64(3)}
@@ -105,3 +107,22 @@ def test_a_damaged_archive_is_refused_or_still_whole(tmp_path_factory, place, bi
     except UqpopError:
         return
     np.testing.assert_equal(found, RECORD)
+
+
+@pytest.mark.parametrize(
+    ("file", "name"), [(r"C:\study\data\k.txt", "../data/k.txt"), (r"D:\big\s.npz", "D:/big/s.npz")]
+)
+def test_a_file_is_named_with_forward_slashes_by_windows_rules_too(monkeypatch, file, name):
+    monkeypatch.setattr(files, "os", SimpleNamespace(path=ntpath))
+    assert files.portable_name(file, r"C:\study\results") == name
+
+
+def test_a_file_that_another_program_holds_is_kept_and_the_remedy_named(monkeypatch, tmp_path):
+    def refuse(source, target):
+        raise PermissionError(13, "Access is denied", source, None, target)
+
+    (path := tmp_path / "results.csv").write_text("old")
+    monkeypatch.setattr("pathlib.Path.replace", refuse)
+    with pytest.raises(UqpopError, match="such as Excel, close it"), atomic_path(path) as scratch:
+        scratch.write_text("new")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]

@@ -45,6 +45,15 @@ def _require_path(path: PathLike) -> PathLike:
     return path
 
 
+def portable_name(file: PathLike, folder: PathLike) -> str:
+    """The way from `folder` to `file`, with the forward slashes that every system reads."""
+    try:
+        way = os.path.relpath(file, folder)
+    except ValueError:  # Windows has no way from one drive to another
+        way = os.path.abspath(file)
+    return way.replace(os.path.sep, "/")
+
+
 @contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
     """A scratch path with the same suffix, which replaces `path` if the block succeeds."""
@@ -64,7 +73,10 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:
-        raise UqpopError(f"Cannot write {path}: {error.strerror or error}.") from error
+        # Windows replaces no file that a program has open.
+        held = isinstance(error, PermissionError) and error.filename2 is not None
+        remedy = " If it is open in another program, such as Excel, close it." * held
+        raise UqpopError(f"Cannot write {path}: {error.strerror or error}.{remedy}") from error
 
 
 def write_archive(path: PathLike, kind: str, record: Record) -> None:

@@ -80,12 +80,14 @@ def init(
     It comes with a model and two small tables. No file is ever overwritten.
     """
     with console("init", as_json) as out:
-        from shlex import quote
+        from shlex import join
+        from subprocess import list2cmdline
 
         from uqpop.study import start
 
         files = start(folder)
-        lines = [*(f"Wrote {file}" for file in files), f"Next: uqpop run {quote(str(files[0]))}"]
+        typed = (list2cmdline if sys.platform == "win32" else join)(["uqpop", "run", str(files[0])])
+        lines = [*(f"Wrote {file}" for file in files), f"Next: {typed}"]
         out.tell("\n".join(lines), files=[file.absolute() for file in files])
 
 

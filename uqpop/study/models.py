@@ -11,7 +11,7 @@ from uqpop.errors import UqpopError
 from uqpop.files import read_archive
 from uqpop.models import Model, Program, UMBridge
 from uqpop.models.timing import has_more_time
-from uqpop.study import seen
+from uqpop.study import dependencies
 from uqpop.study.content import data_files, digest, python_sources
 from uqpop.study.file import Study
 from uqpop.study.function import FileFunction
@@ -152,7 +152,7 @@ def current_surrogate(study: Study) -> Surrogate | None:
     made, limit = surrogate.provenance, study.spec.model.timeout
     if made.get("study") != training_digest(study):
         return None
-    if not seen.unchanged(study, made.get("seen", {})):
+    if not dependencies.unchanged(study, made.get("seen", {})):
         return None
     errors = surrogate.history.errors.values()
     return None if any(has_more_time(error, limit) for error in errors) else surrogate

@@ -8,7 +8,7 @@ from uqpop.analysis import validation
 from uqpop.distributions import Initial
 from uqpop.errors import UqpopError, require_count
 from uqpop.inference import load
-from uqpop.study import models, online, seen
+from uqpop.study import dependencies, models, online
 from uqpop.study.answers import measurements
 from uqpop.study.content import digest
 from uqpop.study.file import Study
@@ -38,18 +38,19 @@ def train(study: Study) -> Outcome:
         else:
             options = spec.train.given(*models.TRAIN_OPTIONS, "retry") | _run_options(study)
             model = models.full_model(study)
-            files = seen.before_runs(study, model)
+            files = dependencies.read_on_loading(study, model)
             surrogate = training.train(model, **options)
-            read = seen.in_runs(study, model)
+            read = dependencies.read_by_runs(study, model)
     if (
         read is None
         or models.training_digest(study) != made_from
-        or not seen.unchanged(study, files)
+        or not dependencies.unchanged(study, files)
     ):
         raise UqpopError(
             "One of the model's files changed during training, so the surrogate would be out of "
             "date. If the model writes that file itself, list only what it reads in model.depends."
         )
+    # "seen" is the key under which saved surrogates hold their files' digests.
     with_provenance(surrogate, study=made_from, seen=files | read).save(study.surrogate_path)
     return _trained(study, surrogate, reused=False)
 

@@ -9,7 +9,7 @@ from uqpop.data import write_table
 from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.inference import Prior, load, population_prior, standard_prior
 from uqpop.models import Model
-from uqpop.study import models, seen
+from uqpop.study import dependencies, models
 from uqpop.study.answers import answer_fleet, require_room
 from uqpop.study.content import digest
 from uqpop.study.file import Study
@@ -55,7 +55,7 @@ def prior_digest(study: Study) -> str:
     """A digest of all that the prior depends on."""
     used: object = None
     if study.spec.model.cheap:
-        used = seen.of_cheap_model(study, models.full_model(study))
+        used = dependencies.read_by_cheap_model(study, models.full_model(study))
     elif models.needs_training(study) and models.current_surrogate(study):
         used = study.surrogate_path
     population = _content(study, study.spec.population, "population")

@@ -1,7 +1,6 @@
 """The folder of results, and its record of what each stage was made from."""
 
 import json
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from math import isfinite
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from uqpop.errors import UqpopError
-from uqpop.files import atomic_path
+from uqpop.files import atomic_path, portable_name
 from uqpop.models.identity import file_digest
 from uqpop.version import __version__
 
@@ -73,7 +72,7 @@ class State:
             ) from error
 
     def _name(self, file: Path) -> str:
-        return Path(os.path.relpath(file, self.folder)).as_posix()
+        return portable_name(file, self.folder)
 
     def _digests(self, files: Iterable[Path]) -> dict[str, str]:
         return {self._name(file): file_digest(file).hex() for file in files if file.is_file()}

@@ -1,4 +1,4 @@
-"""The files that a model is seen to use as it loads and runs, which its text need not show."""
+"""The files that a model opens as it loads and runs, and whether they have changed."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from uqpop.arrays import generator, sobol_normal
 from uqpop.errors import UqpopError
+from uqpop.files import portable_name
 from uqpop.models import Model, Program
 from uqpop.models.data_files import is_own_file, recording_reads
 from uqpop.models.store import Store
@@ -14,12 +15,13 @@ from uqpop.study.content import content_digest, without_caches
 from uqpop.study.file import Study
 from uqpop.study.function import FileFunction
 
-# A cheap model has no store to note what it reads, so it is watched at this many points.
-WATCHED_POINTS = 8
-_watched: dict[tuple[Path, str], list[Path]] = {}  # once only, since a function may cache its data
+# A cheap model has no store to note what it reads, so it is tried at this many points.
+TRIAL_POINTS = 8
+# Each function is tried once only, since it may cache its data.
+_opened: dict[tuple[Path, str], list[Path]] = {}
 
 
-def before_runs(study: Study, model: Model) -> dict[str, str | None]:
+def read_on_loading(study: Study, model: Model) -> dict[str, str | None]:
     """The digests of a function's modules and what it read as it loaded, or of an executable."""
     if isinstance(model, Program):
         executable = model.launcher.command[0]
@@ -27,7 +29,7 @@ def before_runs(study: Study, model: Model) -> dict[str, str | None]:
     return _digests(study, model.function.read if isinstance(model.function, FileFunction) else [])
 
 
-def in_runs(study: Study, model: Model) -> dict[str, str | None] | None:
+def read_by_runs(study: Study, model: Model) -> dict[str, str | None] | None:
     """The digests of the files that the stored runs read, or None if one has changed since."""
     if study.spec.model.depends is not None:
         return {}
@@ -36,17 +38,17 @@ def in_runs(study: Study, model: Model) -> dict[str, str | None] | None:
     return _digests(study, files) if store.has_runs else None
 
 
-def of_cheap_model(study: Study, model: Model) -> list[str | None]:
+def read_by_cheap_model(study: Study, model: Model) -> list[str | None]:
     """The digests of all that a function uses as it loads, and at a few points."""
     function = model.function
     if not isinstance(function, FileFunction):
         return []
-    if (key := (function.file, function.version)) not in _watched:
-        scores = sobol_normal(WATCHED_POINTS, len(model.inputs), generator(0))
+    if (key := (function.file, function.version)) not in _opened:
+        scores = sobol_normal(TRIAL_POINTS, len(model.inputs), generator(0))
         with recording_reads() as opened, suppress(UqpopError):  # a stage will report the fault
             model.evaluate(model.inputs.from_scores(scores))
-        _watched[key] = without_caches(opened, study.folder)
-    return [function.version, *map(content_digest, _watched[key] if function.watch else [])]
+        _opened[key] = without_caches(opened, study.folder)
+    return [function.version, *map(content_digest, _opened[key] if function.watch else [])]
 
 
 def unchanged(study: Study, digests: Mapping[str, str | None]) -> bool:
@@ -60,7 +62,6 @@ def _digests(study: Study, files: Iterable[Path]) -> dict[str, str | None]:
     for file in files:
         inside = Path(os.path.abspath(file)).is_relative_to(os.path.abspath(study.folder))
         names = [] if inside else [str(file)]
-        with suppress(ValueError):  # on another drive
-            names.append(os.path.relpath(file, study.folder))
+        names.append(portable_name(file, study.folder))
         digests |= dict.fromkeys(names, content_digest(file))
     return digests
