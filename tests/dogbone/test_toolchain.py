@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import uqpop as uq
+from uqpop.dogbone.toolchain import require_finite_elements
 
 WATCHED_SOLVE = """
 import subprocess
@@ -30,6 +31,24 @@ def test_a_missing_library_gets_one_line_on_how_to_install_it(monkeypatch, name,
     with pytest.raises(uq.UqpopError, match=f'"{name}".*conda install') as refusal:
         getattr(uq.dogbone, call)()
     assert "\n" not in str(refusal.value)
+
+
+@pytest.mark.usefixtures("finite_elements")
+@pytest.mark.parametrize("version", ["0.9.0", "0.110.0", "1.11.0"])
+def test_another_dolfinx_is_refused_and_the_supported_one_named(monkeypatch, tmp_path, version):
+    (record := tmp_path / f"fenics_dolfinx-{version}.dist-info").mkdir()
+    (record / "METADATA").write_text(f"Name: fenics-dolfinx\nVersion: {version}\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    recipe = (Path(__file__).parents[2] / "environment.yml").read_text()
+    supported = recipe.partition("fenics-dolfinx=")[2].split()[0]
+    with pytest.raises(uq.UqpopError, match=f"need dolfinx {supported}, not {version}"):
+        uq.dogbone.model()
+
+
+def test_windows_is_told_to_use_wsl_or_the_surrogate(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "win32")
+    with pytest.raises(uq.UqpopError, match="WSL"):
+        require_finite_elements()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the signal masks from /proc")

@@ -2,18 +2,21 @@
 
 import ctypes
 import signal
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
-from importlib import import_module
+from importlib import import_module, metadata
 from importlib.util import find_spec
 
 from uqpop.errors import UqpopError, quoted
 
 # In the order that dolfinx expects them to start.
 SOLVER_MODULES = ("mpi4py.MPI", "petsc4py.PETSc", "dolfinx")
+# dolfinx changes its interface with each minor release.
+DOLFINX = "0.11"
 REMEDY = (
-    'Run "conda install -c conda-forge fenics-dolfinx=0.11 python-gmsh", '
+    f'Run "conda install -c conda-forge fenics-dolfinx={DOLFINX} python-gmsh", '
     "or use uqpop.dogbone.surrogate()."
 )
 # More than any system's `struct sigaction` takes; its contents are only copied.
@@ -21,9 +24,21 @@ SIGACTION_BYTES = 512
 
 
 def require_finite_elements() -> None:
-    """Refuse unless dolfinx and gmsh are installed. Neither is imported."""
+    """Refuse unless gmsh and the supported dolfinx are installed. Neither is imported."""
+    if sys.platform == "win32":
+        raise UqpopError(
+            "Finite elements need PETSc, which has no build for Windows. Run uqpop under WSL, or "
+            "use uqpop.dogbone.surrogate()."
+        )
     if missing := [name for name in ("dolfinx", "gmsh") if find_spec(name) is None]:
         raise UqpopError(f"Finite elements need {quoted(missing)}. {REMEDY}")
+    with suppress(metadata.PackageNotFoundError):  # a build from source is checked as it starts
+        _require_supported(metadata.version("fenics-dolfinx"))
+
+
+def _require_supported(version: str) -> None:
+    if version.split(".")[:2] != DOLFINX.split("."):
+        raise UqpopError(f"Finite elements need dolfinx {DOLFINX}, not {version}. {REMEDY}")
 
 
 @cache
@@ -35,6 +50,7 @@ def start_solver() -> None:
                 import_module(name)
     except ImportError as error:
         raise UqpopError(f"Finite elements cannot start ({error}). {REMEDY}") from error
+    _require_supported(import_module("dolfinx").__version__)
 
 
 @contextmanager
