@@ -5,6 +5,7 @@ import sys
 import pytest
 from scipy import stats
 
+import uqpop as uq
 from uqpop import UqpopError
 from uqpop.models import Model, fingerprint
 
@@ -135,3 +136,35 @@ def test_an_object_that_cannot_be_looked_into_needs_a_version():
     with pytest.raises(UqpopError, match=r"generator.*version"):
         fingerprint(Model(lambda a: {"y": next(counter)}, UNIT))
     assert fingerprint(Model(lambda a: {"y": next(counter)}, UNIT, version="1"))
+
+
+def around(inner):
+    return fingerprint(Model(lambda a: inner(a=a), UNIT))
+
+
+def test_uqpops_own_objects_count_by_content_and_not_by_their_inner_layout(tmp_path, monkeypatch):
+    inner = Model(lambda a: {"y": 2 * a}, UNIT)
+    surrogate = uq.train(inner, runs=8)
+    surrogate.save(tmp_path / "saved.npz")
+    used = [inner, inner.initial, surrogate, uq.read_table]
+    before = list(map(around, used))
+    assert around(uq.load(tmp_path / "saved.npz")) == before[2]
+    assert around(uq.train(Model(lambda a: {"y": 3 * a}, UNIT), runs=8)) != before[2]
+    assert around(Model(inner.function, UNIT, version="2")) != before[0]
+    for item in used[:3]:
+        monkeypatch.setattr(type(item), "__module__", "uqpop.errors")
+        item.field_of_a_later_release = 1
+    monkeypatch.setitem(uq.read_table.__globals__, "__name__", "uqpop.errors")
+    assert list(map(around, used)) == before
+
+
+def test_the_attributes_of_a_users_own_kind_of_model_count():
+    class Spring(Model):
+        def __init__(self, stiffness):
+            self.stiffness = stiffness
+            super().__init__(self.force, UNIT)
+
+        def force(self, a):
+            return {"y": self.stiffness * a}
+
+    assert fingerprint(Spring(1)) == fingerprint(Spring(1)) != fingerprint(Spring(2))

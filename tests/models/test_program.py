@@ -21,7 +21,8 @@ assert type(n) is int
 if n == 1:
     sys.exit("negative Jacobian")
 if n == 2:
-    child = subprocess.Popen([sys.executable, "-Sc", "import time; time.sleep(100)"])
+    wait = [sys.executable, "-Sc", "import time; time.sleep(100)"]
+    child = subprocess.Popen(wait, start_new_session=True)  # out of the group, as under mpirun
     open("child", "w").write(str(child.pid))
     time.sleep(100)
 if n == 3:

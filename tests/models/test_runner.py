@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 from uqpop import UqpopError
-from uqpop.models import Model, parallel_map, run_points, runner, schedule
+from uqpop.models import Model, dispatch, parallel_map, run_points, runner
 
 UNIT = {"a": stats.uniform()}
 POINTS = np.arange(40.0)[:, None] / 40
@@ -102,7 +102,7 @@ def test_a_cheap_or_serial_model_starts_no_process(parallel, workers):
 
 
 def test_a_slow_model_moves_to_other_processes_unless_it_cannot_be_sent(monkeypatch):
-    monkeypatch.setattr(schedule, "WORTH_PROCESSES", 0.05)
+    monkeypatch.setattr(dispatch, "WORTH_PROCESSES", 0.05)
     lock = threading.Lock()
 
     def locked(a):
@@ -130,7 +130,7 @@ def test_a_run_that_kills_its_worker_is_the_only_failure():
 
     runs = run_points(Model(deadly, UNIT), POINTS, workers=2)
     assert list(runs.errors) == [10, 20]
-    assert "EXIT(3)" in runs.errors[10]
+    assert "exit code 3" in runs.errors[10]
     assert "SIGSEGV" in runs.errors[20]
     assert np.nansum(runs.values) == pytest.approx(POINTS.sum() - 0.75)
 

@@ -1,83 +1,215 @@
-"""Notice the data files that a Python function reads as it runs."""
+"""Record the data files that a run reads, and hold all runs to the same content."""
 
 import os
+import re
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from pathlib import Path
 from stat import S_ISREG
-from typing import Any
+from typing import Any, NamedTuple
 
 from uqpop.errors import UqpopError
 from uqpop.models.identity import file_digest
 from uqpop.models.own_code import is_library_file
 
-# Imported code is in the fingerprint, and the system's own files are no part of a model.
+# Imported code is in the fingerprint.
 _CODE = (".py", ".pyc")
-_SYSTEM = ("/dev/", "/etc/", "/proc/", "/run/", "/sys/", "/usr/")
-_EVENTS = frozenset({"open", "subprocess.Popen", "os.system"})
-_watch = threading.local()
+# What the operating system keeps for itself. An update of it must not cost the stored runs.
+_SYSTEM = re.compile(
+    r"/(proc|sys|(usr/)?s?bin)/|/usr/(share|lib)/(zoneinfo|locale|fonts|ca-certificates|ssl)/"
+    r"|/etc/(ssl/|pki/|fonts/|(localtime|timezone|hosts|resolv\.conf|mime\.types)$)"
+    r"|/(etc|usr/lib)/\w+-release$"
+)
+_EVENTS = frozenset({"open", "subprocess.Popen", "os.system", "os.chdir"})
+# A file's times come from a clock that lags by up to this many nanoseconds.
+CLOCK_TICK = 20_000_000
+# Some file systems round times to this many nanoseconds, so a second edit within it leaves no mark.
+COARSEST_TIME = 2_000_000_000
+_thread = threading.local()
+
+
+class _State(NamedTuple):
+    changed: int  # nanoseconds since 1970
+    size: int
+    inode: int
+
+
+@dataclass
+class Reads:
+    """The files that some code used, by their absolute paths."""
+
+    digests: dict[str, str] = field(default_factory=dict)  # of those that it only read
+    written: set[str] = field(default_factory=set)  # those that it opened for writing
+    changed: set[str] = field(default_factory=set)  # those that something else wrote meanwhile
+    relative: dict[str, str] = field(default_factory=dict)  # the names given by a relative path
+    moved: bool = False  # whether it left its folder, so that relative names mean nothing
+
+    def from_this_folder(self) -> "Reads":
+        """The same reads, had they been made in this process's working directory."""
+
+        def here(path: str) -> str:
+            return path if self.moved else os.path.abspath(self.relative.get(path, path))
+
+        digests = {here(path): digest for path, digest in self.digests.items()}
+        written, changed = set(map(here, self.written)), set(map(here, self.changed))
+        return Reads(digests, written, changed, moved=self.moved)
+
+
+class _Recorder:
+    def __init__(self, since: int | None) -> None:
+        self.reads, self._began = Reads(), time.time_ns()
+        self._since = min(since or self._began, self._began)
+        self._older_than = self._began
+        self._found: dict[str, _State | None] = {}  # None if it was not there before the run
+
+    def note(self, name: str, writes: bool = False) -> None:
+        path = os.path.abspath(name)
+        if not os.path.isabs(name):
+            self.reads.relative[path] = name
+        if writes:
+            self.reads.written.add(path)
+        elif path not in self._found:
+            state = _state(path)
+            self._found[path] = state if state and state.changed < self._older_than else None
+
+    def note_command(self, words: Any, folder: Any) -> None:
+        words = [words] if isinstance(words, str | bytes) else words
+        for word in map(os.fsdecode, words):
+            for part in {word, *word.split()}:  # a shell's command is one word
+                with suppress(ValueError):
+                    self.note(os.path.join(folder or "", part))
+        # What the program writes may seem a tick older than it is, but must not seem to predate
+        # all the runs.
+        time.sleep(max(self._since + CLOCK_TICK - time.time_ns(), 0) / 1e9)
+        self._older_than = max(self._began - CLOCK_TICK, self._since)
+
+    def finish(self) -> None:
+        for path, found in self._found.items():
+            if path in self.reads.written or not (state := _state(path)) or not is_own_file(path):
+                continue
+            if state == found and (digest := current_digest(path)):
+                self.reads.digests[path] = digest
+            else:
+                self.reads.changed.add(path)
 
 
 @contextmanager
-def recording_reads() -> Iterator[dict[str, str]]:
-    """Afterwards holds, by path, the digest of each file that this thread read and left as it was.
+def recording_reads(since: int | None = None) -> Iterator[Reads]:
+    """Afterwards holds the files that this thread used in the block.
 
     Python reports every file that it opens, and the command of every program that it starts.
-    What compiled code and those programs open goes unseen.
+    What compiled code and those programs open goes unseen. `since` is the `time.time_ns()` at
+    which a series of such blocks began.
     """
     _listen()
-    found: dict[str, str] = {}
-    outer = getattr(_watch, "opened", None)
-    began, _watch.opened = time.time_ns(), {}
+    outer, recorder = getattr(_thread, "recorder", None), _Recorder(since)
+    _thread.recorder = recorder
     try:
-        yield found
+        yield recorder.reads
     finally:
-        opened, _watch.opened = _watch.opened, outer
-    for path, written in opened.items():
-        if not written and is_own_file(path) and (digest := current_digest(path, began)):
-            found[path] = digest
+        _thread.recorder = outer
+    recorder.finish()
+
+
+class DataFiles:
+    """The digest that each data file had for earlier runs, by its path on this machine."""
+
+    def __init__(self, digests: Mapping[str, str]) -> None:
+        self._digests, self.began = dict(digests), time.time_ns()
+        self._scratch: set[str] = set()  # the files that runs have been seen to write
+
+    def admit(self, reads: Reads, worked: bool, worker: str | None) -> dict[str, str]:
+        """The digests of the data that a batch read. Data that others read differently is refused.
+
+        A batch in which no run `worked` sets no standard, since it may have read the output that
+        another left behind. `worker` is the address of the Dask worker that ran it.
+        """
+        self._scratch |= reads.written | (reads.changed - self._digests.keys())
+        data = {p: was for p, was in reads.digests.items() if worked or p not in self._scratch}
+        for path in (data.keys() | reads.changed) - self._scratch:
+            expected = self._digests.get(path) or (worker and current_digest(path))
+            if expected and data.get(path) != expected and not is_cache(path, Path.cwd()):
+                raise _mismatch(path, worker)
+        if worked:
+            self._digests |= data
+        return data
+
+    def is_data(self, path: str) -> bool:
+        """Whether runs have read this file, or it has been here untouched since they began."""
+        state = _state(path)
+        untouched = state is not None and state.changed < self.began
+        return path not in self._scratch and (path in self._digests or untouched)
+
+
+def _mismatch(path: str, worker: str | None) -> UqpopError:
+    if worker:
+        return UqpopError(
+            f'The copy of "{path}" on the Dask worker {worker} differs from the one here or the '
+            "one that other runs read, so their results would not match. Give every machine the "
+            "same file. If it was changed everywhere on purpose, change the model's version."
+        )
+    return UqpopError(
+        f'"{path}" changed while the model was being run, so later runs would not match earlier '
+        "ones. Start again; the earlier runs are kept for the old content. If the model writes "
+        "that file itself, delete it first."
+    )
 
 
 def is_own_file(path: str) -> bool:
-    """Whether a file is the user's, and not the system's or an installed package's."""
-    return not (path.startswith(_SYSTEM) or is_library_file(path))
+    """Whether a file is the user's, and not the operating system's or an installed package's."""
+    return not (_SYSTEM.match(path) or is_library_file(path))
 
 
-def current_digest(path: str, changed_before: float = float("inf")) -> str | None:
+def is_cache(path: str, folder: Path) -> bool:
+    """Whether a file is in a hidden folder, where libraries keep theirs, as seen from `folder`."""
+    apart = (place.name for place in Path(path).parents if not folder.is_relative_to(place))
+    return any(name.startswith(".") or name == "__pycache__" for name in apart)
+
+
+def current_digest(path: str) -> str | None:
     """The digest of a regular file that can be read."""
-    with suppress(OSError, UqpopError):
-        status = os.stat(path)
-        if S_ISREG(status.st_mode) and status.st_ctime_ns < changed_before:
-            if time.time_ns() - status.st_ctime_ns < 2e9:  # too lately for its times to tell
+    with suppress(UqpopError):
+        if state := _state(path):
+            if time.time_ns() - state.changed < COARSEST_TIME:
                 return file_digest(Path(path)).hex()
-            return _settled_digest(path, status.st_ino, status.st_size, status.st_ctime_ns)
+            return _settled_digest(path, state)
     return None
 
 
 @lru_cache(maxsize=1024)
-def _settled_digest(path: str, *state: int) -> str:
+def _settled_digest(path: str, state: _State) -> str:
     return file_digest(Path(path)).hex()
+
+
+def _state(path: str) -> _State | None:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    # st_ctime is the last change on POSIX, but the creation on Windows. st_mtime can be set at
+    # will, so one in the future dates nothing.
+    modified = status.st_mtime_ns if status.st_mtime_ns <= time.time_ns() + CLOCK_TICK else 0
+    state = _State(max(status.st_ctime_ns, modified), status.st_size, status.st_ino)
+    return state if S_ISREG(status.st_mode) else None
 
 
 @cache
 def _listen() -> None:
-    sys.addaudithook(_note)
+    sys.addaudithook(_on_event)
 
 
-def _note(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _EVENTS or (opened := getattr(_watch, "opened", None)) is None:
+def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in _EVENTS or (recorder := getattr(_thread, "recorder", None)) is None:
         return
     with suppress(OSError, TypeError, ValueError):  # a descriptor has no name
-        if event == "open":
-            path = os.path.abspath(os.fsdecode(arguments[0]))
-            if not path.endswith(_CODE):
-                opened[path] = opened.get(path) or bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
-            return
-        words, folder = (arguments, None) if event == "os.system" else arguments[1:3]
-        for word in map(os.fsdecode, words):
-            for part in {word, *word.split()}:  # a shell's command is one word
-                opened.setdefault(os.path.abspath(os.path.join(folder or "", part)), False)
+        if event == "os.chdir":
+            recorder.reads.moved = True
+        elif event != "open":
+            recorder.note_command(*((arguments, None) if event == "os.system" else arguments[1:3]))
+        elif not (name := os.fsdecode(arguments[0])).endswith(_CODE):
+            recorder.note(name, bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)))

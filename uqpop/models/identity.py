@@ -4,6 +4,7 @@ import dis
 import hashlib
 import importlib.util
 import io
+import json
 import logging
 import os
 import sys
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 from uqpop.errors import UqpopError
 from uqpop.models.model import Model
@@ -32,31 +34,35 @@ _INERT = (
     types.GetSetDescriptorType,
     types.MemberDescriptorType,
 )
+# Every frozen SciPy distribution holds NumPy's global generator, whose state is no part of it.
+_GLOBAL_RANDOM_STATE = stats.norm.random_state
 # An upgrade of these changes no result beyond rounding, and must not cost the stored runs.
 _STEADY = {"numpy", "pandas", "scipy", "uqpop", *sys.stdlib_module_names}
 
 
 def fingerprint(model: Model) -> str:
-    """Text that is the same, in any process, for as long as the model and its range are.
+    """The name under which a store keeps a model's runs.
 
     It covers the function's code, defaults, closure, and the globals and helpers that it names,
-    through all of the user's own modules; installed libraries count by name and version. Comments
-    and the place of the file do not count, nor do data files, which a store checks by itself.
+    through all of the user's own modules; installed libraries count by name and version, and
+    uqpop's own objects by what they would save. Comments and the place of the file do not count,
+    nor do data files, which a store checks by itself.
+
+    Parameters
+    ----------
+    model : Model
+
+    Returns
+    -------
+    str
+        Text that is the same, in any process, for as long as the model and its range are.
     """
-    parts = (
-        model.function,
-        type(model) if is_own_module(type(model).__module__) else None,
-        model.vectorized,
-        model.version,
-        model.inputs.to_record(),
-    )
-    try:
-        return _Digests(strict=model.version is None).of(parts).hex()[:20]
-    except RecursionError:
-        raise UqpopError(
-            "The model's function refers to data nested too deeply to tell when it changes. Load "
-            "that data inside the function."
-        ) from None
+    return Digests(strict=model.version is None).of_model(model)
+
+
+def _model_parts(model: Model) -> tuple[Any, ...]:
+    kind = type(model) if is_own_module(type(model).__module__) else None
+    return model.function, kind, model.vectorized, model.version, model.inputs.to_record()
 
 
 def file_digest(path: Path) -> Any:
@@ -71,14 +77,49 @@ def file_digest(path: Path) -> Any:
         raise UqpopError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-class _Digests:
+class Digests:
     """Digests of objects by content. A class's `fingerprint_parts()` can say what counts."""
 
     def __init__(self, strict: bool) -> None:
         self._strict = strict
         self._known: dict[int, tuple[Any, bytes]] = {}  # holds each object, so its id stays its own
 
+    def of_model(self, model: Model) -> str:
+        """A model's fingerprint."""
+        try:
+            return self.of(_model_parts(model)).hex()[:20]
+        except RecursionError:
+            raise UqpopError(
+                "The model's function refers to data nested too deeply to tell when it changes. "
+                "Load that data inside the function."
+            ) from None
+
+    def origin(self, module: str | None, name: str = "") -> tuple[str, str | None]:
+        """What stands for the library that defines `name`. uqpop's inner layout does not count."""
+        return library("uqpop" if (module or "").startswith("uqpop.") else module)
+
+    def stated_parts(self, value: Any) -> list[Any] | None:
+        """What counts of an object whose attributes do not, if this is one."""
+        kind = type(value)
+        if hasattr(kind, "fingerprint_parts"):
+            return [value.fingerprint_parts()]
+        if kind.__module__.startswith("uqpop.") and hasattr(kind, "to_record"):
+            return [_as_saved(value.to_record())]
+        if isinstance(value, Model):
+            common = vars(Model(dict, value.initial))
+            own = self.attributes(value, vars(value)) if is_own_module(kind.__module__) else {}
+            added = {name: item for name, item in own.items() if name not in common}
+            return [_model_parts(value), value.initial.names, added]
+        return None
+
+    def attributes(self, value: Any, state: dict[str, Any]) -> dict[str, Any]:
+        """Those of an object's attributes that count: all but what it has cached."""
+        kind = type(value)
+        cached = {n for n in state if isinstance(getattr(kind, str(n), None), cached_property)}
+        return {name: item for name, item in state.items() if name not in cached}
+
     def of(self, value: Any) -> bytes:
+        """The digest of any object."""
         if type(value) in _PLAIN:
             return repr(value).encode(errors="backslashreplace")
         if type(value) is bytes:
@@ -100,7 +141,7 @@ class _Digests:
         elif kind in (dict, types.MappingProxyType):
             yield from (part for item in list(value.items()) for part in item)
         elif kind in (set, frozenset):
-            yield from sorted(_Digests(self._strict).of(item) for item in value)
+            yield from sorted(type(self)(self._strict).of(item) for item in value)
         elif kind in (np.ndarray, np.memmap) or isinstance(value, np.generic):
             yield from (str(value.dtype), value.shape)
             yield value.tolist() if value.dtype.hasobject else value.tobytes()
@@ -111,14 +152,14 @@ class _Digests:
         elif isinstance(value, types.MethodType):
             yield from (value.__func__, value.__self__)
         elif isinstance(value, types.ModuleType):
-            yield _module_parts(value, None)
+            yield self._module_parts(value, None)
         elif isinstance(value, type):
-            yield from _class_parts(value)
+            yield from self._class_parts(value)
         elif isinstance(value, property):
             yield value.fget
         elif isinstance(value, cached_property):
             yield value.func
-        elif not (isinstance(value, _INERT) or value is np.random.mtrand._rand):
+        elif not (isinstance(value, _INERT) or value is _GLOBAL_RANDOM_STATE):
             yield from self._object_parts(value)
 
     def _function_parts(self, function: types.FunctionType) -> Iterator[Any]:
@@ -127,7 +168,7 @@ class _Digests:
         used = {name for inner in codes for name in inner.co_names}
         values = [function.__defaults__, function.__kwdefaults__, *_closure(function)]
         if is_library_file(space.get("__file__") or code.co_filename):
-            yield _library(space.get("__name__")), code.co_qualname
+            yield self.origin(space.get("__name__"), code.co_qualname), code.co_qualname
             if "<" not in code.co_qualname:
                 return
             # A library made this one at run time, perhaps around the user's function or data.
@@ -140,12 +181,12 @@ class _Digests:
                 values.append(_settings(codes))
             values += [*_imports(steps, space.get("__package__")), vars(function)]
         for value in values:
-            yield _module_parts(value, used) if isinstance(value, types.ModuleType) else value
+            yield self._module_parts(value, used) if isinstance(value, types.ModuleType) else value
 
     def _object_parts(self, value: Any) -> Iterator[Any]:
         kind = type(value)
-        if hasattr(kind, "fingerprint_parts"):
-            yield value.fingerprint_parts()
+        if (stated := self.stated_parts(value)) is not None:
+            yield from stated
             return
         yield kind
         if isinstance(value, np.vectorize):
@@ -174,9 +215,48 @@ class _Digests:
             return
         build, arguments, state, items, pairs = (*recipe, None, None, None)[:5]
         if isinstance(state, dict):
-            cached = {n for n in state if isinstance(getattr(kind, str(n), None), cached_property)}
-            state = {name: item for name, item in state.items() if name not in cached}
+            state = self.attributes(value, state)
         yield from (build, arguments, state, list(items or ()), list(pairs or ()))
+
+    def _module_parts(self, module: types.ModuleType, used: set[str] | None, path: str = "") -> Any:
+        """Of the user's own module, the members whose names a function uses, or else its file."""
+        if not is_own_module(module.__name__, module):
+            return self.origin(module.__name__)
+        file = getattr(module, "__file__", None)
+        if used is None or "getattr" in used or (file and not file.endswith(".py")):
+            return file and file_digest(Path(file))
+        members = {name: vars(module)[name] for name in sorted(used) if name in vars(module)}
+        path += f" {module.__name__} "
+        for name, member in members.items():
+            if isinstance(member, types.ModuleType):
+                inside = f" {member.__name__} " in path
+                members[name] = None if inside else self._module_parts(member, used, path)
+        return members
+
+    def _class_parts(self, kind: type) -> Iterator[Any]:
+        yield kind.__name__
+        if not is_own_module(kind.__module__):
+            yield self.origin(kind.__module__, kind.__name__)
+            return
+        yield kind.__bases__
+        for name, member in sorted(vars(kind).items()):
+            if isinstance(member, types.FunctionType) or not name.startswith(("__", "_abc_")):
+                yield name, member
+
+
+def _as_saved(record: Any) -> tuple[str, list[Any]]:
+    """A record's text and arrays, the same before saving as after loading, without its history."""
+    arrays = []
+
+    def set_aside(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        arrays.append(np.array(value))  # a copy, so that it does not matter which are shared
+        return None
+
+    if isinstance(record, dict):
+        record = {name: part for name, part in record.items() if name != "history"}
+    return json.dumps(record, default=set_aside, sort_keys=True), arrays
 
 
 def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -221,7 +301,7 @@ def _imports(steps: list[dis.Instruction], package: str | None) -> Iterator[Any]
         spec = None if top in sys.modules else importlib.util.find_spec(top)
         place = spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), None))
         if not (is_own_module(top) or (place and not is_library_file(place))):
-            yield _library(top)
+            yield library(top)
             continue
         try:
             __import__(name, fromlist=members or ())
@@ -230,35 +310,8 @@ def _imports(steps: list[dis.Instruction], package: str | None) -> Iterator[Any]
             yield place and file_digest(Path(place))
 
 
-def _module_parts(module: types.ModuleType, used: set[str] | None, path: str = "") -> Any:
-    """Of the user's own module, the members whose names a function uses, or else its file."""
-    if not is_own_module(module.__name__, module):
-        return _library(module.__name__)
-    file = getattr(module, "__file__", None)
-    if used is None or "getattr" in used or (file and not file.endswith(".py")):
-        return file and file_digest(Path(file))
-    members = {name: vars(module)[name] for name in sorted(used) if name in vars(module)}
-    path += f" {module.__name__} "
-    for name, member in members.items():
-        if isinstance(member, types.ModuleType):
-            inside = f" {member.__name__} " in path
-            members[name] = None if inside else _module_parts(member, used, path)
-    return members
-
-
-def _class_parts(kind: type) -> Iterator[Any]:
-    yield kind.__name__
-    if not is_own_module(kind.__module__):
-        yield _library(kind.__module__)
-        return
-    yield kind.__bases__
-    for name, member in sorted(vars(kind).items()):
-        if isinstance(member, types.FunctionType) or not name.startswith(("__", "_abc_")):
-            yield name, member
-
-
 @cache
-def _library(module: str | None) -> tuple[str, str | None]:
+def library(module: str | None) -> tuple[str, str | None]:
     """A library's package and, where an upgrade may change results, its version."""
     from importlib import metadata
 

@@ -1,4 +1,4 @@
-"""Carry a function to other processes and machines, which unpack it once each."""
+"""Carry a function to other processes and machines, which load it once each."""
 
 import secrets
 import sys
@@ -11,8 +11,8 @@ import cloudpickle
 from uqpop.models.outputs import ShippingError, error_text
 from uqpop.models.own_code import is_own_module
 
-# A worker's latest function, by its parcel's token.
-_unpacked: dict[str, Callable[[Any], Any]] = {}
+# A worker's latest function, by its token.
+_loaded: dict[str, Callable[[Any], Any]] = {}
 
 
 class PickledFunction:
@@ -23,7 +23,7 @@ class PickledFunction:
     """
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
-        self._token, self._forms = secrets.token_hex(8), []
+        self.token, self._forms = secrets.token_hex(8), []
         with suppress(Exception):
             self._forms.append(_with_own_modules(function))
         try:
@@ -32,21 +32,22 @@ class PickledFunction:
             if not self._forms:
                 raise ShippingError(
                     f"The model cannot be sent to other processes ({error_text(error)}). Create "
-                    "that object inside the function, or pass workers=1."
+                    "that object inside the function, or pass workers=1 and set no timeout."
                 ) from error
         else:
             if by_name not in self._forms:
                 self._forms.append(by_name)
 
     def __call__(self, item: Any) -> Any:
-        function = _unpacked.get(self._token)
+        function = _loaded.get(self.token)
         if function is None:
-            function = self._unpack()
-            _unpacked.clear()
-            _unpacked[self._token] = function
+            function = self.load()
+            _loaded.clear()
+            _loaded[self.token] = function
         return function(item)
 
-    def _unpack(self) -> Callable[[Any], Any]:
+    def load(self) -> Callable[[Any], Any]:
+        """The function itself."""
         for form in self._forms:
             try:
                 return cloudpickle.loads(form)

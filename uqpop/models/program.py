@@ -1,81 +1,116 @@
 """An external program as a model."""
 
 import os
-import re
-import shlex
 import shutil
-import signal
 import subprocess
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from uqpop.arrays import FloatArray, generator, sobol_normal
 from uqpop.distributions import Initial
-from uqpop.errors import UqpopError, quoted, require_known
+from uqpop.errors import UqpopError
 from uqpop.files import PathLike
+from uqpop.models.commands import Commands, read_commands
+from uqpop.models.external import External
+from uqpop.models.faults import Cause, MachineError, exit_cause, exit_text
 from uqpop.models.identity import file_digest
 from uqpop.models.model import Model
+from uqpop.models.processes import Process, end_tree, time_limit
 from uqpop.models.program_outputs import read_outputs
+from uqpop.models.templates import fill, require_placeholders
+from uqpop.models.text_outputs import TextOutput
 from uqpop.models.timing import overdue, require_timeout
 
-# `{{E}}`, or `{{E:12.5e}}` for a fixed-width field. Templates are bytes, so any encoding survives.
-_PLACEHOLDER = re.compile(
-    rb"\{\{\s*([^{}:\s\"'](?:[^{}:\n,\"']*[^{}:\s,\"'])?)\s*(?::([^{}\n]*))?\}\}"
-)
 _TEMPLATE_SUFFIX = ".template"
-_SHELL_WORDS = {"|", "||", "&&", ";", "<", ">", ">>", "2>", "2>&1"}
+_LOGS = ("stdout.txt", "stderr.txt")
 # The end of a log nearly always holds the reason for a failure.
 LOG_BYTES_QUOTED = 1000
-# A format may round an input by up to this share of its range; the surrogate's error shows that.
-BLUR = 0.05
-_running: dict["subprocess.Popen[bytes]", "Launcher"] = {}
+_running: dict[Process, "Launcher"] = {}
 
 Templates = PathLike | Sequence[PathLike] | Mapping[str, PathLike] | None
+Reader = Callable[[Path], Mapping[str, Any]]
+OutputSource = PathLike | Mapping[str, str | Mapping[str, Any]] | Reader
 
 
 class Program(Model):
-    """A program that reads input files and writes its outputs to a JSON or CSV file.
+    """A solver that reads input files and writes its results, run in a fresh folder each time.
 
-    Each run gets a fresh folder with the filled-in `template` files, in which `{{name}}` stands for
-    an input's value, and with copies of `files` and of the files that `command` names. `command` is
-    a list of words or one line, runs there without a shell, and may hold placeholders too.
-    `outputs` is the file that it writes. A run is ended after `timeout` seconds. Run folders are
-    temporary, unless `keep` names a folder to hold them. Relative paths start from `directory`.
-    Other options are those of `Model`.
+    Parameters
+    ----------
+    command : str or sequence
+        A line or a list of words; or several commands to run in turn, joined by `&&` or as a list
+        of lists. There is no shell. Placeholders are filled, and files that it names are copied in.
+    template : path, sequence of paths, mapping or None
+        Input files in which `{{E}}`, `{{2 * r}}` or `{{E:12.5e}}` stands for a value. A mapping
+        gives each its name in the folder; otherwise a `.template` ending is dropped.
+    initial : mapping
+        As for `Model`.
+    outputs : path, mapping or callable
+        The JSON file or table that the program writes; or a function that takes the run's folder
+        and returns `{output: value}`; or, for each output, where it stands in a text:
+
+        - `file`: by default `"stdout.txt"`, which holds what the commands print.
+        - `pattern`: a regular expression with one group, the number. Or else:
+        - `marker`: some words. The number is in `column` (from 1) of `row`, where 0 is the rest
+          of the marker's line and blank lines do not count. `rows` takes that many, as a curve.
+        - `occurrence`: `"last"` (the default), `"first"`, a count from 1, or `"all"` for a curve.
+        - `separator` and `decimal`: for columns that are not set off by blanks, and for `","`.
+    timeout : float, optional
+        Seconds for all of a run's commands, after which they and all that they started are ended.
+    conditions : mapping, optional
+        As for `Model`.
+    files : iterable of paths
+        Other files and folders to copy in.
+    keep : path, optional
+        A folder in which to keep the runs' folders, which are otherwise deleted.
+    directory : path
+        Where relative paths start.
+    units, parallel, version
+        As for `Model`.
     """
 
     def __init__(
         self,
-        command: str | Sequence[PathLike],
+        command: Commands,
         template: Templates,
         initial: Mapping[Any, Any] | Initial,
-        outputs: PathLike = "outputs.json",
+        outputs: OutputSource = "outputs.json",
         timeout: float | None = None,
         conditions: Mapping[Any, Any] | Initial | None = None,
         *,
         files: Iterable[PathLike] = (),
         keep: PathLike | None = None,
         directory: PathLike = ".",
-        **options: Any,
+        units: Mapping[str, str] | None = None,
+        parallel: bool = True,
+        version: str | None = None,
     ) -> None:
         self.launcher = Launcher(command, template, outputs, timeout, files, keep, directory)
-        super().__init__(self.launcher, initial, False, conditions, **options)
-        self.launcher.require_placeholders(self.inputs)
+        super().__init__(
+            self.launcher,
+            initial,
+            conditions=conditions,
+            units=units,
+            parallel=parallel,
+            version=version,
+            timeout=timeout,
+        )
+        words = [os.fsencode(word) for words in self.launcher.commands for word in words]
+        require_placeholders([*self.launcher.templates.values(), *words], self.inputs)
 
 
-class Launcher:
+class Launcher(External):
     """The function of a `Program`: one call is one run, in a folder of its own."""
 
     def __init__(
         self,
-        command: str | Sequence[PathLike],
+        command: Commands,
         template: Templates,
-        outputs: PathLike,
+        outputs: OutputSource,
         timeout: float | None,
         files: Iterable[PathLike],
         keep: PathLike | None,
@@ -83,19 +118,32 @@ class Launcher:
     ) -> None:
         base = Path(directory).absolute()
         self.timeout, self.keep = require_timeout(timeout), None if keep is None else base / keep
-        self.outputs = _inside(outputs, "outputs")
+        self.outputs = _output_source(outputs)
+        self.runs_user_code = callable(self.outputs)
+        self._written: list[str] = []  # the files that the outputs are known to be read from
+        if isinstance(self.outputs, str):
+            self._written = [self.outputs]
+        elif isinstance(self.outputs, dict):
+            self._written = list(dict.fromkeys(output.file for output in self.outputs.values()))
         self.templates = _read_templates(template, base)
         self.files: dict[str, Path] = {}
         for path in [files] if isinstance(files, str | os.PathLike) else files:
             if not (base / path).exists():
                 raise UqpopError(f"files names {base / path}, which does not exist.")
             self.files[os.fspath(path) if _is_inside(path) else Path(path).name] = base / path
-        program, *arguments = _words(command)
-        self.command = [_executable(program, base), *(self._place(w, base) for w in arguments)]
+        self.commands: list[list[str]] = []
+        self._built: dict[str, str] = {}  # programs that an earlier command may write to the folder
+        for program, *arguments in read_commands(command):
+            buildable = bool(self.commands and os.path.dirname(program)) and _is_inside(program)
+            unbuilt = buildable and not (base / program).exists()
+            found = program if unbuilt else _executable(program, base)
+            if buildable:
+                self._built[found] = program
+            self.commands.append([found, *(self._place(word, base) for word in arguments)])
 
     def _place(self, word: str, base: Path) -> str:
         """An argument as the run sees it. A file that it names is brought within reach."""
-        if os.path.normpath(word) in (self.outputs, *self.templates):
+        if os.path.normpath(word) in (*self._written, *self.templates):
             return word
         if not os.path.isfile(base / word):
             return word
@@ -104,53 +152,61 @@ class Launcher:
         self.files[os.path.normpath(word)] = base / word
         return word
 
-    def require_placeholders(self, inputs: Initial) -> None:
-        """Refuse a placeholder that is no input or blurs it, and an input that has none."""
-        texts = [*self.templates.values(), *map(os.fsencode, self.command)]
-        placeholders = [found for text in texts for found in _PLACEHOLDER.finditer(text)]
-        used = [found[1].decode(errors="replace") for found in placeholders]
-        require_known(used, inputs.names, "placeholder")
-        if unused := [name for name in inputs.names if name not in used]:
-            raise UqpopError(
-                f"The program would never see {quoted(unused)}. "
-                f"Write {{{{{unused[0]}}}}} in a template or in the command."
-            )
-        sample = inputs.from_scores(sobol_normal(16, len(inputs), generator(0)))
-        for found in placeholders:
-            column = inputs.names.index(found[1].decode())
-            _require_digits(found, sample[:, column], inputs.integer[column])
-
     def fingerprint_parts(self) -> object:
         """Files count by their content, so a study can move to another folder and keep its runs."""
-        command = [
-            file_digest(Path(word)) if os.path.isabs(word) and os.path.isfile(word) else word
-            for word in self.command
+        commands = [
+            [file_digest(Path(w)) if os.path.isabs(w) and os.path.isfile(w) else w for w in words]
+            for words in self.commands
         ]
         files = {name: file_digest(path) for name, path in self.files.items()}
-        return command, self.templates, files, self.outputs
+        outputs: object = self.outputs
+        if isinstance(outputs, dict):
+            usual = asdict(TextOutput()).items()  # left out, so that a new key changes nothing
+            outputs = {name: sorted(asdict(o).items() - usual) for name, o in outputs.items()}
+        return commands[0] if len(commands) == 1 else commands, self.templates, files, outputs
 
     def sources(self) -> list[str]:
         """The files in the fingerprint that each run reads anew."""
-        named = [Path(word) for word in self.command if os.path.isabs(word)]
+        named = [Path(word) for words in self.commands for word in words if os.path.isabs(word)]
         inner = [file for path in self.files.values() for file in (path, *path.rglob("*"))]
         files = filter(os.path.isfile, [*named, *inner])
-        return [str(file) for file in files if "__pycache__" not in file.parts]
+        return [os.path.abspath(file) for file in files if "__pycache__" not in file.parts]
 
-    def stop(self) -> None:
+    def stop(self) -> bool:
         """End the runs that other threads of this process have under way."""
         for process, owner in list(_running.items()):
             if owner is self:
-                _end(process)
+                end_tree(process)
+        return True
 
-    def __call__(self, /, **inputs: float) -> dict[str, Any]:
+    def __call__(self, /, **inputs: Any) -> Mapping[str, Any]:
+        commands = [
+            [os.fsdecode(fill(os.fsencode(word), inputs)) for word in words]
+            for words in self.commands
+        ]
+        with ExitStack() as stack:
+            try:
+                folder = self._new_folder(stack)
+                self._prepare(folder, inputs)
+            except OSError as error:
+                raise MachineError(f"Cannot set up the run's folder: {error}.") from error
+            deadline = self.timeout and time.monotonic() + self.timeout
+            for words in commands:
+                self._execute(words, folder, deadline)
+            try:
+                return self._read(folder, inputs)
+            except _NoOutput as error:  # many solvers end with exit code 0 whatever happened
+                raise self._failure(commands[-1], str(error), folder, (0, 0), 0) from None
+
+    def _new_folder(self, stack: ExitStack) -> Path:
         if self.keep is None:
-            with tempfile.TemporaryDirectory(prefix="uqpop-", ignore_cleanup_errors=True) as folder:
-                return self._run(Path(folder), inputs)
+            folder = tempfile.TemporaryDirectory(prefix="uqpop-", ignore_cleanup_errors=True)
+            return Path(stack.enter_context(folder))
         self.keep.mkdir(parents=True, exist_ok=True)
-        return self._run(Path(tempfile.mkdtemp(prefix="run-", dir=self.keep)), inputs)
+        return Path(tempfile.mkdtemp(prefix="run-", dir=self.keep))
 
-    def _run(self, folder: Path, inputs: Mapping[str, float]) -> dict[str, Any]:
-        for name in (*self.files, *self.templates, self.outputs):
+    def _prepare(self, folder: Path, inputs: Mapping[str, Any]) -> None:
+        for name in (*self.files, *self.templates, *self._written):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
         for name, source in self.files.items():
             if source.is_dir():
@@ -158,88 +214,106 @@ class Launcher:
             else:
                 shutil.copy(source, folder / name)
         # A copied folder may hold an earlier result, which must not pass for this run's.
-        (folder / self.outputs).unlink(missing_ok=True)
+        for name in (*self._written, *_LOGS):
+            (folder / name).unlink(missing_ok=True)
         for name, text in self.templates.items():
-            (folder / name).write_bytes(_fill(text, inputs))
-        command = [os.fsdecode(_fill(os.fsencode(word), inputs)) for word in self.command]
-        fault = self._execute(command, folder)
-        if fault is None and not (folder / self.outputs).is_file():
-            fault = f"wrote no {self.outputs}"
-        if fault is None:
-            return read_outputs(folder / self.outputs, ignored=inputs)
-        log = _tail(folder / "stderr.txt") or _tail(folder / "stdout.txt")
-        where = f" in {folder}" if self.keep else ""
-        raise ChildProcessError(f"{Path(command[0]).name} {fault}{where}. {log}".strip())
+            (folder / name).write_bytes(fill(text, inputs))
 
-    def _execute(self, command: list[str], folder: Path) -> str | None:
-        """Run the command to its end, and say what went wrong, if anything did."""
-        with (folder / "stdout.txt").open("wb") as out, (folder / "stderr.txt").open("wb") as err:
-            process = subprocess.Popen(
-                command,
-                cwd=folder,
-                stdin=subprocess.DEVNULL,
-                stdout=out,
-                stderr=err,
-                process_group=0,
-            )
+    def _execute(self, words: list[str], folder: Path, deadline: float | None) -> None:
+        """Run one command to its end, and raise if anything went wrong."""
+        program = folder / self._built.get(words[0], words[0])  # an absolute path stays as it is
+        program = program if program.exists() else folder / words[0]
+        try:
+            with (folder / _LOGS[0]).open("ab") as out, (folder / _LOGS[1]).open("ab") as err:
+                starts = out.tell(), err.tell()
+                process = subprocess.Popen(
+                    [program, *words[1:]],
+                    cwd=folder,
+                    stdin=subprocess.DEVNULL,
+                    stdout=out,
+                    stderr=err,
+                    process_group=0,
+                )
+        except OSError as error:
+            kind = MachineError if os.path.isabs(words[0]) else ChildProcessError
+            raise kind(f"Cannot start {words[0]}: {error.strerror}.") from error
         try:
             _running[process] = self
-            code = process.wait(self.timeout)
-        except subprocess.TimeoutExpired:
-            return overdue(self.timeout)
+            with time_limit(process, deadline and max(deadline - time.monotonic(), 0)) as late:
+                code = process.wait()
         finally:
-            _end(process)
+            end_tree(process)
             del _running[process]
-        if code < 0:
-            return f"was ended by signal {-code} ({signal.strsignal(-code)})"
-        return f"ended with exit code {code}" if code else None
+        if code and late.is_set():
+            raise self._failure(words, overdue(self.timeout), folder, starts, 0)
+        if code:
+            raise self._failure(words, exit_text(code), folder, starts, code)
+
+    def _failure(
+        self, words: list[str], fault: str, folder: Path, starts: tuple[int, int], code: int
+    ) -> Exception:
+        """The error for a command's `fault`, with the end of what it printed after `starts`."""
+        out, err = (_tail(folder / log, start) for log, start in zip(_LOGS, starts, strict=True))
+        where = f" in {folder}" if self.keep else ""
+        message = f"{Path(words[0]).name} {fault}{where}. {err or out}".strip()
+        cause = exit_cause(code, err + out)
+        return ChildProcessError(message) if cause is Cause.MODEL else MachineError(message, cause)
+
+    def _read(self, folder: Path, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
+        if callable(self.outputs):
+            try:
+                return self.outputs(folder)
+            except FileNotFoundError as error:
+                if str(folder) not in str(error):
+                    raise
+                raise _NoOutput(f"left a file unwritten ({error})") from None
+        for name in self._written:
+            if not (folder / name).is_file():
+                raise _NoOutput(f"wrote no {name}")
+        if isinstance(self.outputs, str):
+            return read_outputs(folder / self.outputs, ignored=inputs)
+        texts = {name: (folder / name).read_text("utf-8-sig", "replace") for name in self._written}
+        found = {}
+        for name, output in self.outputs.items():
+            try:
+                found[name] = output.read(texts[output.file])
+            except ValueError as error:
+                raise _NoOutput(f'gave no "{name}" in {output.file}: {error}') from None
+        return found
 
 
-def _end(process: "subprocess.Popen[bytes]") -> None:
-    """End a program along with every process that it started."""
-    if os.name == "posix":
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-    process.kill()
-    process.wait()
+class _NoOutput(Exception):
+    """The commands ended well, but an output is not there."""
 
 
-def _tail(log: Path) -> str:
+def _tail(log: Path, start: int) -> str:
+    if not log.is_file():  # a solver may tidy its folder
+        return ""
     with log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - LOG_BYTES_QUOTED))
+        file.seek(max(start, log.stat().st_size - LOG_BYTES_QUOTED))
         return file.read().decode(errors="replace").strip()
 
 
-def _fill(text: bytes, inputs: Mapping[str, float]) -> bytes:
-    def value(found: re.Match[bytes]) -> bytes:
+def _output_source(outputs: OutputSource) -> str | dict[str, TextOutput] | Reader:
+    if callable(outputs):
+        return outputs
+    if not isinstance(outputs, Mapping) or not outputs:
+        return _inside(outputs, "outputs")
+    found = {}
+    for name, given in outputs.items():
         try:
-            return format(inputs[found[1].decode()], (found[2] or b"").decode().strip()).encode()
-        except ValueError as error:
-            raise UqpopError(
-                f"The placeholder {found[0].decode(errors='replace')} has a wrong format: {error}."
-            ) from None
-
-    return _PLACEHOLDER.sub(value, text)
-
-
-def _require_digits(placeholder: re.Match[bytes], values: FloatArray, whole: bool) -> None:
-    name = placeholder[1].decode()
-    texts = [_fill(placeholder[0], {name: round(x) if whole else x}) for x in values.tolist()]
-    with suppress(ValueError):  # a format such as % does not read back
-        if whole or np.abs(np.array(texts, float) - values).max() <= BLUR * np.ptp(values):
-            return
-        raise UqpopError(
-            f"The placeholder {placeholder[0].decode()} writes {values[0]:.8g} as "
-            f'{texts[0].decode().strip()}, too coarse for the spread of "{name}". Give it more '
-            "digits, or the format e."
-        )
+            output = TextOutput.of(given)
+            found[name] = replace(output, file=_inside(output.file, "file"))
+        except UqpopError as error:
+            raise UqpopError(f'The output "{name}": {error}') from None
+    return found
 
 
 def _is_inside(path: PathLike) -> bool:
     return not Path(path).is_absolute() and ".." not in Path(path).parts
 
 
-def _inside(path: PathLike, argument: str) -> str:
+def _inside(path: Any, argument: str) -> str:
     if not isinstance(path, str | os.PathLike) or not Path(path).name or not _is_inside(path):
         raise UqpopError(f"{argument} must name a file inside the run's folder, not {path!r}.")
     return os.path.normpath(path)
@@ -258,23 +332,11 @@ def _read_templates(template: Templates, base: Path) -> dict[str, bytes]:
         raise UqpopError(f"Cannot read the template {error.filename}: {error.strerror}.") from error
 
 
-def _words(command: str | Sequence[PathLike]) -> list[str]:
-    try:
-        words = shlex.split(command) if isinstance(command, str) else list(map(str, command))
-    except (TypeError, ValueError) as error:
-        raise UqpopError(f"Cannot read the command {command!r}: {error}.") from error
-    if not words:
-        raise UqpopError("command is empty. Give the program and its arguments.")
-    if isinstance(command, str) and (operators := _SHELL_WORDS.intersection(words)):
-        raise UqpopError(
-            f"The command runs without a shell, so {quoted(sorted(operators))} has no effect. Put "
-            'the steps in a script. What the program prints is saved as "stdout.txt".'
-        )
-    return words
-
-
 def _executable(program: str, base: Path) -> str:
-    found = shutil.which(base / program) if os.sep in program else shutil.which(program)
-    if found := found or shutil.which(base / program):
+    on_path = None if os.path.dirname(program) else shutil.which(program)
+    if found := on_path or shutil.which(base / program):
         return os.path.abspath(found)
-    raise UqpopError(f'The program "{program}" is not an executable file in {base} or on the PATH.')
+    hint = " Several commands are joined by &&, or are a list of lists." * (" " in program)
+    raise UqpopError(
+        f'The program "{program}" is not an executable file in {base} or on the PATH.{hint}'
+    )

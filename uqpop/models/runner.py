@@ -60,11 +60,33 @@ def run_points(
     progress: bool | None = None,
     retry: bool = False,
 ) -> Runs:
-    """Run `model` at `points` of shape (runs, inputs), except where `store` has the run already.
+    """Run a model at points of your own choosing.
 
-    Runs go to the Dask cluster at `scheduler`, or to `workers` processes; by default, to every core
-    once they prove slow. One worker means this process. `progress` shows a bar, by default on a
-    terminal. `retry` runs stored failures again.
+    Parameters
+    ----------
+    model : Model
+    points : array of shape (runs, inputs)
+        With columns in the order of `model.inputs.names`.
+    store : path, optional
+        A folder that keeps each run as it ends. Runs that it has already are not made again.
+    workers : int, optional
+        How many runs go on at once; by default, one for each core once they prove slow.
+    scheduler : str, Client or cluster, optional
+        A Dask cluster to make the runs on.
+    progress : bool, optional
+        Whether to show a bar; by default, only on a terminal.
+    retry : bool
+        Whether stored failures are run again.
+
+    Returns
+    -------
+    Runs
+        The outputs, and the reason for each failure.
+
+    Raises
+    ------
+    UqpopError
+        If every run fails, or a fault of the machine does not pass.
     """
     points = np.array(points, float)
     if points.ndim != 2 or points.shape[1] != len(model.inputs) or not np.isfinite(points).all():
@@ -81,12 +103,14 @@ def run_points(
             ledger.add(row, result)
     reused = len(ledger.results)
     if waiting := ledger.waiting():
+        if kept:
+            kept.refuse_to_repeat(points[waiting])
         with ExitStack() as stack:
+            schedule = Schedule(model, points, kept, workers, scheduler)
             stack.enter_context(kept.writing() if kept else nullcontext())
             show = stack.enter_context(_progress_bar(progress, len(points), reused))
-            schedule = Schedule(model, points, waiting, kept)
-            for row, result in stack.enter_context(closing(schedule.run(workers, scheduler))):
-                if kept:
+            for row, result, lasting in stack.enter_context(closing(schedule.run(waiting))):
+                if kept and lasting:
                     kept.put(points[row], result)
                 ledger.add(row, result)
                 show(len(ledger.results) - ledger.worked, len(ledger.results))
@@ -99,26 +123,26 @@ class _Ledger:
 
     def __init__(self, model: Model, points: FloatArray) -> None:
         self._model, self._points = model, points
-        self._twins: dict[bytes, list[int]] = {}
+        self._rows_at: dict[bytes, list[int]] = {}
         for row, point in enumerate(points):
-            self._twins.setdefault(point.tobytes(), []).append(row)
+            self._rows_at.setdefault(point.tobytes(), []).append(row)
         self.results: dict[int, Outputs | str] = {}
         self.worked, self._began = 0, monotonic()
         self._forms: Counter[frozenset[Any]] = Counter()
 
     def waiting(self) -> list[int]:
         """The rows to run. The first are drawn at random, since a grid starts in one corner."""
-        rows = [twins[0] for twins in self._twins.values() if twins[0] not in self.results]
+        rows = [same[0] for same in self._rows_at.values() if same[0] not in self.results]
         first = generator(0).permutation(rows)[:QUICK_FAILURES].tolist()
         turns = {row: turn // FIRST_FAILURES for turn, row in enumerate(first)}
         return sorted(rows, key=lambda row: turns.get(row, QUICK_FAILURES))
 
     def add(self, row: int, result: Outputs | str) -> None:
-        twins = [r for r in self._twins[self._points[row].tobytes()] if r not in self.results]
-        self.results |= dict.fromkeys(twins, result)
+        same = [r for r in self._rows_at[self._points[row].tobytes()] if r not in self.results]
+        self.results |= dict.fromkeys(same, result)
         if not isinstance(result, str):
-            self.worked += len(twins)
-            self._forms[frozenset(shapes_of(result).items())] += len(twins)
+            self.worked += len(same)
+            self._forms[frozenset(shapes_of(result).items())] += len(same)
 
     def refuse_if_hopeless(self) -> None:
         enough = QUICK_FAILURES if monotonic() - self._began < QUICK_SECONDS else FIRST_FAILURES

@@ -1,173 +1,140 @@
-"""Decide where a model's runs go, and in what batches."""
+"""Make a model's runs, and make again those that the machine cut short."""
 
-import itertools
+import os
+import time
 from collections import deque
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import closing
 from functools import partial
-from time import perf_counter
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from uqpop.arrays import FloatArray
-from uqpop.errors import quoted
-from uqpop.models.data_files import recording_reads
-from uqpop.models.evaluation import BATCH_CELLS, isolate_failures
+from uqpop.errors import UqpopError
+from uqpop.models.batch import Batch, run_batch
+from uqpop.models.data_files import DataFiles, current_digest
+from uqpop.models.dispatch import Dispatcher, is_isolated
+from uqpop.models.external import External
+from uqpop.models.faults import Cause, Failure
 from uqpop.models.model import Model
-from uqpop.models.outputs import Outputs, ShippingError, UnavailableError, error_text, not_finite
-from uqpop.models.parallel import Crash, as_finished, on_threads, worker_count
-from uqpop.models.program import Program
+from uqpop.models.outputs import Outputs, UnavailableError, point_text
 from uqpop.models.store import Store
 
-Results: TypeAlias = Generator[tuple[int, Outputs | str], None, None]
-
-# Starting processes takes a second or two, so less work than this stays in the calling process.
-WORTH_PROCESSES = 5.0
-# Runs quicker than this cost more to send than to make.
-WORTH_SENDING = 0.002
-# A vectorised model's batches grow to about this many seconds, the most that a kill can lose.
-BATCH_SECONDS = 10.0
+# Seconds to wait before each new attempt. Attempts are few, since each may cost a whole run.
+BACK_OFF = (0.5, 2.0)
+# With this many runs put off and none settled between them, no others start until they are.
+MOST_IN_A_ROW = 16
 
 
-class _Batch(NamedTuple):
-    results: list[Outputs | str]  # each run's outputs, or why it has none
-    seconds: float
-    data: dict[str, str]  # the digests of the files that were read
+class Result(NamedTuple):
+    """What became of one row."""
+
+    row: int
+    outcome: Outputs | str  # its outputs, or why it has none
+    lasting: bool = True  # whether another machine would find the same, so that it may be stored
 
 
 class Schedule:
-    """The `rows` of `points` that are still to be run."""
+    """The runs of a model at some of `points`."""
 
-    def __init__(self, model: Model, points: FloatArray, rows: list[int], store: Store | None):
+    def __init__(
+        self,
+        model: Model,
+        points: FloatArray,
+        store: Store | None,
+        workers: int | None,
+        scheduler: Any,
+    ) -> None:
         self._model, self._points, self._store = model, points, store
-        self._waiting = deque(rows)
-        self._size = 1  # of the next batch
-        # A program's files are in its fingerprint already.
-        self._call = partial(_attempt, model, store is not None and not isinstance(model, Program))
+        function = model.function
+        record = store is not None or scheduler is not None or is_isolated(model)
+        sources: list[str] = function.sources() if record and isinstance(function, External) else []
+        self._sources = {path: digest for path in sources if (digest := current_digest(path))}
+        self._data = DataFiles((store.data_digests() if store else {}) | self._sources)
+        record &= not isinstance(function, External) or function.runs_user_code
+        self._recorded = record
+        call = partial(run_batch, model, self._data.began if record else None, sources)
+        self._dispatcher = Dispatcher(model, points, call, store, workers, scheduler)
+        self._postponed: dict[int, tuple[Failure, str | None]] = {}  # by row, with its worker
+        self._proven: set[str] = set()  # the Dask workers on which a run has worked
+        self._refusal: UqpopError | None = None
 
-    def run(self, workers: int | None, scheduler: Any) -> Results:
-        """Each row with its outputs or its error, as soon as it has them."""
-        model = self._model
-        if not model.parallel or (workers == 1 and scheduler is None):
-            yield from self._here()
-        elif scheduler is not None or workers is not None or isinstance(model, Program):
-            yield from self._elsewhere(workers, scheduler)
-        else:
-            if not (self._store and self._store.was_killed):
-                yield from self._here(while_quick=True)
-            try:
-                yield from self._elsewhere(None, None)
-            except ShippingError:  # nobody asked for other processes
-                yield from self._here()
+    def run(self, rows: list[int]) -> Generator[Result, None, None]:
+        """Each row's result, as soon as it has one. Runs under way end before any refusal."""
+        waiting = deque(rows)
+        while waiting:
+            yield from self._attempt(waiting, again=False)
+            for seconds in BACK_OFF:
+                if not (again := deque(filter(self._may_yet_work, self._postponed))):
+                    break
+                time.sleep(seconds)
+                yield from self._attempt(again, again=True)
+            yield from self._give_up()
 
-    def _batch(self, most: int) -> list[int]:
-        return [self._waiting.popleft() for _ in range(min(most, len(self._waiting)))]
+    def _may_yet_work(self, row: int) -> bool:
+        return self._postponed[row][0].cause is not Cause.MODEL_OR_SETUP or bool(self._proven)
 
-    def _note(self, batch: _Batch) -> None:
-        """Learn from a batch what runs read, how long they take, and how many to make next."""
-        results, seconds, data = batch
+    def _attempt(self, waiting: deque[int], again: bool) -> Iterator[Result]:
+        in_a_row = 0
+        with closing(self._dispatcher.run(waiting, [*self._proven] if again else [])) as batches:
+            for rows, batch, worker in batches:
+                settled = self._judge(rows, batch, worker)
+                in_a_row = 0 if settled else in_a_row + 1
+                if self._refusal or (in_a_row >= MOST_IN_A_ROW and not again):
+                    self._dispatcher.paused = True
+                yield from settled
+        if self._refusal:
+            raise self._refusal
+
+    def _judge(self, rows: list[int], batch: Batch, worker: str | None) -> list[Result]:
+        """The results that a batch settles: its own, and failures that it shows to be real."""
+        reads = batch.reads.from_this_folder() if worker else batch.reads
+        worked = not all(isinstance(result, Failure) for result in batch.results)
+        try:
+            data = self._data.admit(reads, worked, worker)
+        except UqpopError as error:
+            self._refusal = self._refusal or error
+            return []
         if self._store:
-            self._store.note_data(data)
-        worked = [result for result in results if not isinstance(result, str)]
-        if worked:
-            self._model.run_time.seconds = seconds / len(results)
-        if self._model.vectorized and worked and len(results) >= self._size:
-            width = sum(value.size for value in worked[0].values())
-            growth = 4 if seconds < BATCH_SECONDS / 4 else 2 if seconds < BATCH_SECONDS else 1
-            self._size = max(1, min(growth * len(results), BATCH_CELLS // width))
+            self._store.note_data({p: d for p, d in data.items() if p not in self._sources})
+        settled = self._prove(worker) if worker and worked else []
+        for row, result in zip(rows, batch.results, strict=True):
+            self._postponed.pop(row, None)
+            if not isinstance(result, Failure):
+                settled.append(Result(row, result))
+                continue
+            names = [name for name in result.missing if os.path.isabs(name) or not reads.moved]
+            if self._recorded and any(self._data.is_data(os.path.abspath(name)) for name in names):
+                result = Failure(result.reason, Cause.MACHINE)
+            if result.cause is Cause.UNAVAILABLE:
+                self._refusal = self._refusal or UnavailableError(result.reason)
+            elif self._is_real(result, worker):
+                settled.append(Result(row, result.reason))
+            else:
+                self._postponed[row] = result, worker
+        return settled
 
-    def _is_slow(self) -> bool:
-        seconds = self._model.run_time.seconds or 0.0
-        # A vectorised model's first, small batches mostly time the call itself.
-        settled = not self._model.vectorized or seconds * self._size > WORTH_PROCESSES
-        return (
-            settled and seconds > WORTH_SENDING and seconds * len(self._waiting) > WORTH_PROCESSES
-        )
+    def _is_real(self, failure: Failure, worker: str | None) -> bool:
+        """A worker on which nothing has worked may lack a file, a library or a licence."""
+        sound = worker is None or worker in self._proven
+        return failure.cause is Cause.MODEL or (failure.cause is Cause.MODEL_OR_SETUP and sound)
 
-    def _here(self, while_quick: bool = False) -> Results:
-        with self._store.at_risk() if self._store and while_quick else nullcontext():
-            count = 0
-            while self._waiting:
-                # One slow run may be an import or a compilation, unless it is very slow.
-                sure = count > 1 or (self._model.run_time.seconds or 0) > WORTH_PROCESSES
-                if while_quick and sure and self._is_slow():
-                    return
-                rows = self._batch(self._size)
-                batch = self._call(self._points[rows])
-                self._note(batch)
-                count += 1
-                yield from zip(rows, batch.results, strict=True)
+    def _prove(self, worker: str) -> list[Result]:
+        if worker in self._proven:
+            return []
+        self._proven.add(worker)
+        real = [row for row, held in self._postponed.items() if self._is_real(*held)]
+        return [Result(row, self._postponed.pop(row)[0].reason) for row in real]
 
-    def _elsewhere(self, workers: int | None, scheduler: Any) -> Results:
-        """A batch that kills its worker comes back one point at a time, to find the culprit."""
-        suspects: list[int] = []
-        if self._waiting:
-            yield from self._send(workers, scheduler, suspects)
-        if suspects:
-            self._waiting.extend(suspects)
-            yield from self._send(workers, scheduler, None)
-
-    def _send(self, workers: int | None, scheduler: Any, suspects: list[int] | None) -> Results:
-        model, count = self._model, worker_count(workers)
-        sent: dict[int, list[int]] = {}
-
-        def batches() -> Iterator[FloatArray]:
-            for index in itertools.count():
-                if not self._waiting:
-                    return
-                share = -(-len(self._waiting) // count)
-                sent[index] = self._batch(1 if suspects is None else min(self._size, share))
-                yield self._points[sent[index]]
-
-        if scheduler is None and isinstance(model, Program):
-            finished = on_threads(self._call, batches(), count, model.launcher.stop)
-        else:
-            finished = as_finished(self._call, batches(), workers=count, scheduler=scheduler)
-        try:
-            with closing(finished):
-                for index, found in finished:
-                    rows = sent.pop(index)
-                    if not isinstance(found, Crash):
-                        self._note(found)
-                        yield from zip(rows, found.results, strict=True)
-                    elif suspects is not None and len(rows) > 1:
-                        suspects += rows
-                    else:
-                        yield rows[0], found.reason
-        finally:
-            self._waiting.extend(row for rows in sent.values() for row in rows)
-
-
-def _attempt(model: Model, watch: bool, points: FloatArray) -> _Batch:
-    """Run a batch wherever this is called, and `watch` which data files it reads."""
-    with ExitStack() as stack:
-        data = stack.enter_context(recording_reads()) if watch else {}
-        began = perf_counter()
-        found = _vectorized(model, points) if model.vectorized else _one_by_one(model, points)
-        results = list(map(_judged, found))
-        seconds = perf_counter() - began
-    return _Batch(results, seconds, data)
-
-
-def _vectorized(model: Model, points: FloatArray) -> Iterator[Outputs | BaseException]:
-    for rows, found in isolate_failures(model, points, (Exception, SystemExit)):
-        if isinstance(found, BaseException):
-            yield found
-            continue
-        for row in range(rows.stop - rows.start):
-            yield {name: value[row, ...] for name, value in found.items()}
-
-
-def _one_by_one(model: Model, points: FloatArray) -> Iterator[Outputs | BaseException]:
-    for point in points:
-        try:
-            yield model.run(point)
-        except UnavailableError:
-            raise
-        except (Exception, SystemExit) as error:
-            yield error
-
-
-def _judged(found: Outputs | BaseException) -> Outputs | str:
-    if isinstance(found, BaseException):
-        return error_text(found)
-    return f"NaN or infinity in {quoted(names)}" if (names := not_finite(found)) else found
+    def _give_up(self) -> Iterator[Result]:
+        postponed, self._postponed = self._postponed, {}
+        for row, (failure, worker) in postponed.items():
+            if failure.cause is Cause.MACHINE:
+                point = point_text(self._model.arguments(self._points[row]))
+                where = f", last on the Dask worker {worker}" if worker else ""
+                raise UnavailableError(
+                    f"A fault of the machine stopped the run at {point} {len(BACK_OFF) + 1} "
+                    f"times{where}: {failure.reason.rstrip('.')}. It does not count as a failure "
+                    "of the model. Put that right and run again; a store keeps the finished runs."
+                )
+        for row, (failure, _) in postponed.items():
+            yield Result(row, failure.reason, lasting=False)

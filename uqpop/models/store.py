@@ -1,6 +1,6 @@
 """A folder that keeps finished runs.
 
-    store.json                      the format's version
+    store.json                      the format's version, and the folders that 0.1.0 made
     <fingerprint>/<key>.npz         a run: an archive of its inputs and outputs
     <fingerprint>/<key>.failed.json a failed run: its inputs and its error
     <fingerprint>/<key>.read.json   a data file that runs have read, and its digest
@@ -28,16 +28,18 @@ from uqpop.arrays import FloatArray
 from uqpop.errors import UqpopError, quoted
 from uqpop.files import PathLike, Record, atomic_path, read_archive, write_archive
 from uqpop.models.data_files import current_digest
+from uqpop.models.external import External
+from uqpop.models.format1 import Format1Digests, was_machine_fault
 from uqpop.models.identity import fingerprint
 from uqpop.models.layout import Layout
 from uqpop.models.model import Model
 from uqpop.models.outputs import Outputs
-from uqpop.models.program import Program
 from uqpop.models.timing import has_more_time
 
 STORE_VERSION = 1
 _RUN, _FAILURE, _READ = ".npz", ".failed.json", ".read.json"
 _SAME, _BUSY = ".same.json", ".busy"
+_FOLDER = re.compile(r"[0-9a-f]{20}(-\d+)?")
 
 
 class Store:
@@ -49,12 +51,9 @@ class Store:
         self.root, self._model = Path(os.path.abspath(path)), model
         if self.root.exists() and not self.root.is_dir():
             raise UqpopError(f"The store {path} is a file. Name a folder.")
-        self._require_readable()
-        sources = model.launcher.sources() if isinstance(model, Program) else []
-        self._sources = {path: current_digest(path) for path in sources}
-        name = fingerprint(model)
-        same = str(_read_json(self.root / (name + _SAME)).get("fingerprint"))
-        self._name = same if re.fullmatch("[0-9a-f]+", same) else name
+        self._earlier = self._earlier_folders()
+        self._unmatched = False  # whether one of those may be this model's without it showing
+        self._name = self._find_name()
         for number in itertools.count(1):
             self.folder = self.root / (self._name + f"-{number}" * (number > 1))
             self._files = _listing(self.folder)
@@ -62,12 +61,45 @@ class Store:
                 break
         self.has_runs = any(name.endswith(_RUN) and name[0] != "." for name in self._files)
 
-    def _require_readable(self) -> None:
-        version = _read_json(self.root / "store.json").get("format", STORE_VERSION)
+    def _earlier_folders(self) -> list[str]:
+        """The folders that uqpop 0.1.0 made. A store of a later format is refused."""
+        folders = sorted(name for name in _listing(self.root) if _FOLDER.fullmatch(name))
+        header = _read_json(self.root / "store.json")
+        version = header.get("format", STORE_VERSION)
         if not isinstance(version, int) or version > STORE_VERSION:
             raise UqpopError(
                 f"The store {self.root} has format {version}; this release reads up to format "
                 f"{STORE_VERSION}. Upgrade uqpop."
+            )
+        listed = header.get("earlier")
+        return [name for name in folders if not isinstance(listed, list) or name in listed]
+
+    def _find_name(self) -> str:
+        name = self._alias(fingerprint(self._model))
+        if not self._earlier or (self.root / name).exists():
+            return name
+        digests = Format1Digests(strict=self._model.version is None)
+        with suppress(UqpopError):  # then that release stored nothing for it either
+            if (earlier := self._alias(digests.of_model(self._model))) in self._earlier:
+                return earlier
+        self._unmatched = not digests.exact
+        return name
+
+    def _alias(self, name: str) -> str:
+        same = str(_read_json(self.root / (name + _SAME)).get("fingerprint"))
+        return same if re.fullmatch("[0-9a-f]+", same) else name
+
+    def refuse_to_repeat(self, points: FloatArray) -> None:
+        """Refuse to run points that an earlier folder has, if that may be this model's own."""
+        if not self._unmatched:
+            return
+        runs = {_key(point) + _RUN for point in points}
+        if folders := [name for name in self._earlier if runs & _listing(self.root / name)]:
+            raise UqpopError(
+                f"In the store {self.root}, uqpop 0.1.0 left runs at these points under "
+                f"{quoted(folders)}. The function uses a surrogate or a prior, so this release "
+                "cannot tell whether they are its own. If they are, rename their folder to "
+                f'"{self._name}". If not, create an empty folder of that name.'
             )
 
     def _unchanged(self, name: str) -> bool:
@@ -80,10 +112,14 @@ class Store:
         moved = os.path.normpath(self.root / str(read.get("path")))
         return moved if os.path.exists(moved) else str(read.get("absolute"))
 
+    def data_digests(self) -> dict[str, str]:
+        """The digest of each data file that the stored runs have read, by its path."""
+        notes = (_read_json(self.folder / name) for name in self._files if name.endswith(_READ))
+        return {self._place(note): str(note.get("digest")) for note in notes}
+
     def data_files(self) -> list[str]:
-        """The paths of the data files that the stored runs have read."""
-        notes = (self.folder / name for name in self._files if name.endswith(_READ))
-        return sorted({self._place(_read_json(note)) for note in notes})
+        """The paths of those files."""
+        return sorted(self.data_digests())
 
     def note_data(self, digests: Mapping[str, str]) -> None:
         """Keep the digests of the data files that a run read. Their paths move with the store."""
@@ -113,19 +149,12 @@ class Store:
                 return read_archive(self.folder / (key + _RUN), {"run": _outputs})
         elif self.has_runs and key + _FAILURE in self._files:
             error = _read_json(self.folder / (key + _FAILURE)).get("error")
-            function = self._model.function
-            if not (hasattr(function, "timeout") and has_more_time(str(error), function.timeout)):
+            if not deserves_retry(str(error), self._model.timeout):
                 return error
         return None
 
     def put(self, point: FloatArray, result: Outputs | str) -> None:
         """Keep a run's outputs, or the error of one that failed."""
-        if edited := [path for path, was in self._sources.items() if current_digest(path) != was]:
-            raise UqpopError(
-                f"{quoted(edited)} changed while the program was being run, so later runs would "
-                "not match earlier ones. Start again; the earlier runs are kept for the old "
-                "content. If the program writes that file, name it in a template, not the command."
-            )
         key, inputs = _key(point), dict(zip(self._model.inputs.names, point.tolist(), strict=True))
         if isinstance(result, str):
             _write_json(self.folder / (key + _FAILURE), {"inputs": inputs, "error": result})
@@ -145,13 +174,18 @@ class Store:
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Wraps the making of new runs. A store that cannot be written is refused before any."""
-        _write_json(self.root / "store.json", {})
+        _write_json(self.root / "store.json", {"earlier": self._earlier})
+        if not self.has_runs:  # these failures do not count, and must not once a run has worked
+            for name in self._files:
+                if name.endswith(_FAILURE):
+                    (self.folder / name).unlink(missing_ok=True)
         try:
             yield
         finally:
             # A function may change itself as it runs, by filling a cache or counting its calls.
             with suppress(UqpopError):
-                name = self._name if self._sources else fingerprint(self._model)
+                external = isinstance(self._model.function, External)
+                name = self._name if external else fingerprint(self._model)
                 if name != self._name and not (self.root / name).exists():
                     _write_json(self.root / (name + _SAME), {"fingerprint": self._name})
 
@@ -166,8 +200,27 @@ class Store:
             mark.unlink(missing_ok=True)
 
 
+def deserves_retry(error: str, timeout: float | None) -> bool:
+    """Whether a stored failure was for lack of time that a run now has, or not the model's."""
+    return has_more_time(error, timeout) or was_machine_fault(error)
+
+
 def count_stored(model: Model, points: FloatArray, store: PathLike) -> int:
-    """How many of `points`, shape (points, inputs), need no run because `store` has them."""
+    """Count the runs that a store would save.
+
+    Parameters
+    ----------
+    model : Model
+    points : array of shape (points, inputs)
+        With columns in the order of `model.inputs.names`.
+    store : path
+        The store's folder, which is left as it is.
+
+    Returns
+    -------
+    int
+        How many of `points` need no run.
+    """
     return sum(map(Store(store, model).holds, np.asarray(points, float)))
 
 

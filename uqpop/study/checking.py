@@ -75,7 +75,8 @@ def _model(study: Study, stages: dict[str, bool], trial: bool) -> tuple[Model, V
             model.layout = run_points(model, centre, workers=1, progress=False).layout
     if trial or spec.model.builtin:
         return model, Vocabulary.of(model, spec.units)
-    return model, Vocabulary(model.conditions.names, model.units, spec.model.outputs)
+    declared = None if spec.model.outputs is None else list(spec.model.outputs)
+    return model, Vocabulary(model.conditions.names, model.units, declared)
 
 
 def _require_sound(study: Study, model: Model, vocabulary: Vocabulary) -> list[str]:

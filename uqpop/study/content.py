@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from uqpop.errors import UqpopError
-from uqpop.models.data_files import current_digest, is_own_file
+from uqpop.models.data_files import current_digest, is_cache, is_own_file
 from uqpop.models.identity import file_digest
 
 _READS = re.compile(r"(load\w*|read\w*|genfromtxt|fromfile|open)\(")
@@ -92,12 +92,7 @@ def _home(name: str) -> Path | None:
 
 def without_caches(paths: Iterable[str], folder: Path) -> list[Path]:
     """These files, but for those that libraries keep in hidden folders, as seen from `folder`."""
-    kept = []
-    for path in sorted(map(Path, paths)):
-        apart = (place.name for place in path.parents if not folder.is_relative_to(place))
-        if not any(name.startswith(".") or name == "__pycache__" for name in apart):
-            kept.append(path)
-    return kept
+    return sorted(Path(path) for path in paths if not is_cache(path, folder))
 
 
 def data_files(trees: Iterable[ast.Module], folders: Iterable[Path]) -> list[Path]:

@@ -23,10 +23,16 @@ _opened: dict[tuple[Path, str], list[Path]] = {}
 
 def read_on_loading(study: Study, model: Model) -> dict[str, str | None]:
     """The digests of a function's modules and what it read as it loaded, or of an executable."""
+    function: object = model.function
+    executables = []
     if isinstance(model, Program):
-        executable = model.launcher.command[0]
-        return _digests(study, [Path(executable)] * is_own_file(os.path.realpath(executable)))
-    return _digests(study, model.function.read if isinstance(model.function, FileFunction) else [])
+        function, programs = model.launcher.outputs, [words[0] for words in model.launcher.commands]
+        executables = [
+            Path(p) for p in programs if os.path.isabs(p) and is_own_file(os.path.realpath(p))
+        ]
+    return _digests(
+        study, executables + (function.read if isinstance(function, FileFunction) else [])
+    )
 
 
 def read_by_runs(study: Study, model: Model) -> dict[str, str | None] | None:
@@ -47,8 +53,8 @@ def read_by_cheap_model(study: Study, model: Model) -> list[str | None]:
         scores = sobol_normal(TRIAL_POINTS, len(model.inputs), generator(0))
         with recording_reads() as opened, suppress(UqpopError):  # a stage will report the fault
             model.evaluate(model.inputs.from_scores(scores))
-        _opened[key] = without_caches(opened, study.folder)
-    return [function.version, *map(content_digest, _opened[key] if function.watch else [])]
+        _opened[key] = without_caches(opened.digests, study.folder)
+    return [function.version, *map(content_digest, _opened[key] if function.follows_data else [])]
 
 
 def unchanged(study: Study, digests: Mapping[str, str | None]) -> bool:

@@ -115,7 +115,7 @@ def _content(file: Path) -> dict[str, Any]:
         raise UqpopError(f"{file} is not UTF-8 text. Save the study file as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         place = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(place[1]) - 1][:200] if place else ""
+        line = _without_password(text.split("\n")[int(place[1]) - 1])[:200] if place else ""
         hint = " Write a path with / in place of \\." if "\\" in line else ""
         # Escapes reveal the curly quotes and no-break spaces that a word processor leaves.
         shown = "\n    " + ascii(line)[1:-1].replace("\\\\", "\\") if line else ""
@@ -123,6 +123,10 @@ def _content(file: Path) -> dict[str, Any]:
     if isinstance(number := content.get("format"), int) and number > 1:
         raise UqpopError(f"{file} has format {number}; this release reads format 1. Upgrade uqpop.")
     return content
+
+
+def _without_password(text: str) -> str:
+    return re.sub(r"://.*@", "://...@", text)
 
 
 def _mistakes(error: ValidationError, content: dict[str, Any]) -> list[str]:
@@ -139,7 +143,7 @@ def _mistakes(error: ValidationError, content: dict[str, Any]) -> list[str]:
         else:
             usual = item["msg"].replace("Input", "It").replace("{", "{{").replace("}", "}}")
             cause = _EXPECTED.get(item["type"], usual + ", not {}.").format(
-                repr(item["input"])[:60]
+                _without_password(repr(item["input"]))[:60]
             )
         lines.append(f", {key}: {cause}" if key else f": {cause}")
     return lines

@@ -29,11 +29,15 @@ class FileFunction:
     """The function `name` in `file`, whose sources have the digest `version`.
 
     It travels to workers as the file's text, so they need not find the file, or find it unedited.
-    `read` lists the modules that it imports and, with `watch`, the data that it reads as it loads.
+    `read` lists the modules that it imports and, with `follows_data`, the data that it reads as it
+    loads.
     """
 
-    def __init__(self, file: Path, name: str, version: str, watch: bool) -> None:
-        self.file, self.source, self.watch = file, file.read_bytes(), watch
+    # Training runs it in worker processes only, so that a crash fails one run and no more.
+    isolated = True
+
+    def __init__(self, file: Path, name: str, version: str, follows_data: bool) -> None:
+        self.file, self.source, self.follows_data = file, file.read_bytes(), follows_data
         self.__name__, self.version = name, version
         loaded = _loaded.get((file, version))
         self.read = [*python_sources(file), *(loaded.read if loaded else ())]
@@ -53,8 +57,8 @@ class FileFunction:
             require_known([self.__name__], functions, "function")
         return content[self.__name__]
 
-    def __call__(self, /, **inputs: Any) -> Any:
-        return self.load()(**inputs)
+    def __call__(self, /, *arguments: Any, **inputs: Any) -> Any:
+        return self.load()(*arguments, **inputs)
 
     @property
     def __signature__(self) -> inspect.Signature:
@@ -82,7 +86,7 @@ class FileFunction:
                 exec(compile(self.source, file, "exec"), vars(module))
         except (Exception, SystemExit) as error:
             raise UqpopError(described(error, file.parent) or f"{file}: {error}") from error
-        data = without_caches(opened, file.parent) if self.watch else []
+        data = without_caches(opened.digests, file.parent) if self.follows_data else []
         imported = python_sources(file, anywhere=True) if file.is_file() else {}
         return _Loaded(module, {path: content_digest(path) for path in [*imported, *data]})
 

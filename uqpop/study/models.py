@@ -2,7 +2,6 @@
 
 import ast
 import os
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,9 @@ from uqpop.distributions import Initial
 from uqpop.errors import UqpopError
 from uqpop.files import read_archive
 from uqpop.models import Model, Program, UMBridge
-from uqpop.models.timing import has_more_time
+from uqpop.models.commands import read_commands
+from uqpop.models.program import OutputSource
+from uqpop.models.store import deserves_retry
 from uqpop.study import dependencies
 from uqpop.study.content import data_files, digest, python_sources
 from uqpop.study.file import Study
@@ -44,18 +45,24 @@ def model_files(study: Study) -> list[Path]:
     if model.command is not None:
         template = model.template or []
         names += template.values() if isinstance(template, dict) else template
-        names += [
-            w for w in _words(model.command) if w != model.output_file and _is_local(study, w)
-        ]
+        words = [word for words in read_commands(model.command) for word in words]
+        names += [word for word in words if word not in _written(study) and _is_local(study, word)]
     names += filter(None, [model.surrogate, model.runs and model.runs.table])
-    return [study.locate(name) for name in names]
+    return [*map(study.locate, names), *_python(study)]
 
 
-def _words(command: str | list[str]) -> list[str]:
-    try:
-        return shlex.split(command) if isinstance(command, str) else command
-    except ValueError as error:
-        raise UqpopError(f"Cannot read the command {command!r}: {error}.") from error
+def _python(study: Study) -> dict[Path, ast.Module]:
+    """The Python sources of the model's function, or of the one that reads a program's outputs."""
+    file = study.spec.model.file or study.spec.model.reader
+    return python_sources(study.locate(file)) if file else {}
+
+
+def _written(study: Study) -> list[object]:
+    """The files from which a program's outputs are read."""
+    model = study.spec.model
+    if not isinstance(model.outputs, dict):
+        return [model.output_file]
+    return [place.get("file") for place in model.outputs.values() if isinstance(place, dict)]
 
 
 def _is_local(study: Study, word: str) -> bool:
@@ -66,10 +73,11 @@ def model_digest(study: Study) -> str:
     """A digest of the model's settings and files. Comments in its Python do not count."""
     model = study.spec.model
     with study.about("model"):
-        trees = python_sources(study.locate(model.file)) if model.file is not None else {}
+        trees = _python(study)
         files = [ast.unparse(trees[path]) if path in trees else path for path in model_files(study)]
-        # A function's `outputs` only declares what it returns.
-        declared = {"outputs"} if model.kind in ("file", "command") else set()
+        # A function's or a program's list of `outputs` only declares what it returns.
+        declares = model.kind in ("file", "command") and not isinstance(model.outputs, dict)
+        declared = {"outputs"} if declares else set()
         return digest(
             model.model_dump(exclude=_NOT_CONTENT | declared, exclude_defaults=True), files
         )
@@ -98,11 +106,11 @@ def full_model(study: Study) -> Model:
         "conditions": study.conditions,
         "units": study.spec.units,
         "parallel": model.parallel,
+        "timeout": model.timeout,
     }
     with study.about("model"):
         if model.file is not None:
-            file, watch = study.locate(model.file), model.depends is None
-            function = FileFunction(file, model.function, model_digest(study), watch)
+            function = _function(study, model.file, model.function)
             return Model(
                 function, study.initial, model.vectorized, version=model.version, **options
             )
@@ -111,16 +119,27 @@ def full_model(study: Study) -> Model:
         if model.depends or model.version:
             options["version"] = digest(model.version, [*map(study.locate, model.depends or ())])
         if model.command is not None:
-            options |= model.given("timeout", "files", "keep") | {"directory": study.folder}
+            options |= model.given("files", "keep") | {"directory": study.folder}
             return Program(
-                model.command, model.template, study.initial, model.output_file, **options
+                model.command, model.template, study.initial, _output_source(study), **options
             )
         if model.url is not None and model.outputs:
-            options |= model.given("timeout")
             return UMBridge(
-                model.url, model.name, study.initial, model.outputs, model.config, **options
+                model.url, model.name, study.initial, list(model.outputs), model.config, **options
             )
         raise UqpopError(f'A model given by "{model.kind}" cannot be run at new points.')
+
+
+def _function(study: Study, file: str, name: str) -> FileFunction:
+    follows_data = study.spec.model.depends is None
+    return FileFunction(study.locate(file), name, model_digest(study), follows_data)
+
+
+def _output_source(study: Study) -> OutputSource:
+    model = study.spec.model
+    if model.reader is not None:
+        return _function(study, model.reader, model.given("function").get("function", "read"))
+    return model.outputs if isinstance(model.outputs, dict) else model.output_file
 
 
 def _dogbone(study: Study) -> Model:
@@ -155,7 +174,7 @@ def current_surrogate(study: Study) -> Surrogate | None:
     if not dependencies.unchanged(study, made.get("seen", {})):
         return None
     errors = surrogate.history.errors.values()
-    return None if any(has_more_time(error, limit) for error in errors) else surrogate
+    return None if any(deserves_retry(error, limit) for error in errors) else surrogate
 
 
 def online_model(study: Study) -> Model:

@@ -18,10 +18,13 @@ from uqpop.errors import quoted, unknown_name
 
 # The key that selects each kind of model, and the other keys that it takes.
 MODEL_KINDS = {
-    "file": ("function", "vectorized", "parallel", "cheap", "outputs", "depends", "version"),
+    "file": (
+        *("function", "vectorized", "cheap", "timeout"),
+        *("parallel", "outputs", "depends", "version"),
+    ),
     "builtin": ("resolution", "outputs"),
     "command": (
-        *("template", "output_file", "files", "timeout", "keep"),
+        *("template", "output_file", "reader", "function", "files", "timeout", "keep"),
         *("parallel", "outputs", "depends", "version"),
     ),
     "url": ("name", "outputs", "config", "timeout", "parallel", "depends", "version"),
@@ -80,9 +83,10 @@ class ModelSection(Section):
     cheap: bool = False
     builtin: Literal["dogbone", "dogbone-surrogate"] | None = None
     resolution: int | None = None
-    command: str | list[str] | None = None
+    command: str | list[str | list[str]] | None = None
     template: Names | dict[str, str] | None = None
     output_file: str = "outputs.json"
+    reader: str | None = None
     files: Names = []
     timeout: PositiveFloat | None = None
     keep: str | None = None
@@ -91,7 +95,7 @@ class ModelSection(Section):
     config: dict[str, Any] | None = None
     runs: Table | None = None
     surrogate: str | None = None
-    outputs: Names | None = None
+    outputs: Names | dict[str, Any] | None = None  # a table is checked by `Program`
     parallel: bool = True
     depends: Names | None = None
     version: str | None = None
@@ -108,6 +112,15 @@ class ModelSection(Section):
         taken = () if self.builtin == "dogbone-surrogate" else MODEL_KINDS[self.kind]
         if foreign := sorted(self.model_fields_set - {self.kind, *taken}):
             raise ValueError(f'{quoted(foreign)} does not go with this "{self.kind}". Remove it.')
+        if isinstance(self.outputs, dict) and self.kind != "command":
+            raise ValueError('"outputs" must be a list of names. A table goes with "command".')
+        ways = [*self.given("output_file", "reader"), *["outputs"] * isinstance(self.outputs, dict)]
+        if len(ways) > 1:
+            raise ValueError(f"{quoted(ways)} each say how to read the outputs. Keep one.")
+        if self.kind == "command" and self.given("function") and self.reader is None:
+            raise ValueError('"function" names a function in "reader". Add that, or remove it.')
+        if self.cheap and self.timeout:
+            raise ValueError('A cheap model has no time limit. Remove "timeout" or "cheap".')
         if self.url is not None and not self.outputs:
             raise ValueError('List the names of what the server returns in "outputs".')
         if self.runs and not (self.runs.table and self.runs.outputs):
