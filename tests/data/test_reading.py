@@ -37,15 +37,6 @@ OTHER_NAMES = {
 }
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def save(text, encoding="utf-8"):
-        (tmp_path / "table.csv").write_bytes(text.encode(encoding))
-        return tmp_path / "table.csv"
-
-    return save
-
-
 def read(path, **options):
     return read_table(path, ["length", "load"], identifier="id", **options)
 
@@ -192,3 +183,43 @@ def test_a_long_table_refuses_a_changing_condition_and_positions_that_it_lacks(s
         read_long(saved(LONG + "B,0.1,1,5\n"), [0.1])
     with pytest.raises(UqpopError, match='no row has "t" at "100"'):
         read_long(saved(LONG), [100])
+
+
+DAKOTA = """%eval_id interface              a              b              y 
+1            NO_ID   0.1234567891   1.234e-05   10.12348147 
+2            NO_ID          -0.75         0.5         10.25 
+"""  # noqa: W291
+
+
+@pytest.mark.parametrize("counter", ["%eval_id", "%mcmc_id"])
+@pytest.mark.parametrize("interface", ["NO_ID", "1"])
+def test_a_dakota_table_is_named_by_its_counter_and_has_only_its_variables(
+    saved, counter, interface
+):
+    path = saved(DAKOTA.replace("%eval_id", counter).replace("NO_ID", interface))
+    table = read_table(path)
+    assert (table.index.name, table.index.tolist()) == (counter, ["1", "2"])
+    assert table.loc["2"].to_dict() == {"a": -0.75, "b": 0.5, "y": 10.25}
+    for name in counter, counter[1:]:
+        assert_frame_equal(read_table(path, identifier=name), table.rename_axis(name))
+
+
+def test_dakotas_shorter_headers_are_read_too(saved):
+    assert read_table(saved("%a b y\n1 2 3\n"), ["a", "y"]).loc[0].to_dict() == {"a": 1, "y": 3}
+    assert list(read_table(saved("%interface a y\nNO_ID 2 3\n"))) == ["a", "y"]
+    assert list(read_table(saved("%eval_id a y\n1 2 3\n1 4 5\n"))) == ["a", "y"]
+
+
+INSPECTIONS = "serial,supplier,lot,hours,depth\n007,Acme,1,100,0.1\n007,Acme,1,250,0.3\n8,,2,90,\n"
+
+
+def test_inspections_keep_a_row_each_under_their_serial_with_their_categories(saved):
+    table = read_table(saved(INSPECTIONS), identifier="serial", repeats=True)
+    assert (table.index.name, table.index.tolist()) == ("serial", ["007", "007", "8"])
+    assert table["supplier"].tolist() == ["Acme", "Acme", ""]
+    np.testing.assert_equal(table["depth"].to_numpy(), [0.1, 0.3, np.nan])
+
+
+def test_covariates_are_numbers_or_categories_and_text_is_always_text(saved):
+    table = read_table(saved(INSPECTIONS), ["depth"], covariates=["Supplier", "hours"], text="lot")
+    assert table.loc[0].to_dict() == {"depth": 0.1, "lot": "1", "Supplier": "Acme", "hours": 100}

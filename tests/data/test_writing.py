@@ -47,3 +47,18 @@ def test_pieces_are_joined_and_a_failure_leaves_the_old_file(tmp_path, suffix):
         write_chunks([piece, piece.rename(columns={"x": "y"})], path)
     assert read_table(path)["x"].tolist() == [1.5, 2.5, 3.5, 4.5]
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv"])
+@pytest.mark.parametrize(
+    ("name", "last", "marked"),
+    [("gap (µm)", "B", True), ("gap", "80 °C", True), ("gap", "B", False)],
+)
+def test_a_file_beyond_ascii_has_the_mark_by_which_excel_knows_utf8(
+    tmp_path, suffix, name, last, marked
+):
+    pieces = [pd.DataFrame({name: [1.5], "lot": [lot]}) for lot in ("A", last)]
+    write_chunks(pieces, path := tmp_path / f"t.{suffix}")
+    assert path.read_bytes().startswith(b'\xef\xbb\xbf"' if marked else b'"')
+    assert_frame_equal(read_table(path), pd.concat(pieces, ignore_index=True))
+    assert list(tmp_path.iterdir()) == [path]

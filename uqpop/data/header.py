@@ -3,9 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from unicodedata import normalize
 
 from uqpop.data.numbers import MISSING, looks_numeric
+from uqpop.data.ranges import ends_of
 
 Row = Sequence[str]
 
@@ -19,6 +21,15 @@ _SYMBOL = (
 _UNIT = re.compile(rf"(?:{_SYMBOL})(?:\^?-?\d)?(?:[/*·. ](?:{_SYMBOL})(?:\^?-?\d)?)*")
 
 
+def looks_measured(cell: str) -> bool:
+    """Whether a cell could be a number or a range."""
+    if looks_numeric(cell):
+        return True
+    ends = ends_of(cell) if len(cell) < 100 else None
+    return ends is not None and all(looks_numeric(end) or end in ("inf", "-inf") for end in ends)
+
+
+@lru_cache(maxsize=4096)  # each cell of the first rows is tried under every separator
 def fold(name: str) -> str:
     """A name without its letter case, spaces, underscores and invisible characters."""
     return re.sub(r"[\s_\u200b\ufeff]+", "", normalize("NFKC", name).casefold())
@@ -53,7 +64,12 @@ class Names:
         self.folded = {fold(name): name for name in self.wanted if counts[fold(name)] == 1}
 
     def _whole(self, cell: str) -> str | None:
-        return cell if cell in self.wanted else self.folded.get(fold(cell))
+        if cell in self.wanted:
+            return cell
+        # Dakota and MATLAB start a header with the sign of a comment.
+        return self.folded.get(fold(cell)) or (
+            self._whole(cell.lstrip("%")) if cell[:1] == "%" else None
+        )
 
     def _column(self, cell: str) -> str | None:
         if name := self._whole(cell):
@@ -84,7 +100,7 @@ def find_header(rows: Sequence[Row], names: Names) -> int | None:
     """The index of the header among a file's first rows."""
     best, most = None, 0
     for index, row in enumerate(rows):
-        if best is not None and sum(map(looks_numeric, row)) > 20:
+        if best is not None and sum(map(looks_measured, row)) > 20:
             break  # wide data have begun, and are slow to search
         if (count := names.count_in(row)) > most or (
             best is not None and count == most and _is_title(rows[best], row)
@@ -96,13 +112,13 @@ def find_header(rows: Sequence[Row], names: Names) -> int | None:
 def _is_title(upper: Row, lower: Row) -> bool:
     """Whether `upper`, which names as many wanted columns as `lower`, is only a note above it."""
     return extent(upper) < extent(lower) or (
-        any(map(looks_numeric, upper)) and not any(map(looks_numeric, lower))
+        any(map(looks_measured, upper)) and not any(map(looks_measured, lower))
     )
 
 
 def _header_by_shape(rows: Sequence[Row]) -> int | None:
     """The first fullest row of words above the data, unless a gap sets it off as a title."""
-    with_numbers = [row for row in rows if any(map(looks_numeric, row))]
+    with_numbers = [row for row in rows if any(map(looks_measured, row))]
     extents = Counter(map(extent, with_numbers or filter(any, rows)))
     if not extents:
         return None
@@ -111,7 +127,7 @@ def _header_by_shape(rows: Sequence[Row]) -> int | None:
     best = None
     for index in full:
         cells = [cell for cell in rows[index] if cell]
-        if any(looks_numeric(cell) or cell.lower() in MISSING for cell in cells):
+        if any(looks_measured(cell) or cell.lower() in MISSING for cell in cells):
             if best is not None:
                 break
         elif best is None or len(cells) > sum(map(bool, rows[best])):
@@ -123,7 +139,7 @@ def _header_by_shape(rows: Sequence[Row]) -> int | None:
     first = full[0] if full else None
     if first is not None and best is not None and best - first <= len(full) // 2:
         return best
-    if first is None or all(looks_numeric(cell) for cell in rows[first] if cell):
+    if first is None or all(looks_measured(cell) for cell in rows[first] if cell):
         return None
     return first
 

@@ -92,7 +92,10 @@ class DecimalMark:
                 f'"{cell}" has a decimal {_NAMES[_OTHER[mark]]}, but the table is read with a '
                 f"decimal {_NAMES[mark]}. Use one mark throughout, or set the option decimal."
             )
-        return f'"{cell[:40]}" is not a number. Correct it, or empty the cell if nothing is known.'
+        return (
+            f'"{cell[:40]}" is not a number, or a range such as ">5", "<5" or "3 to 5". Correct '
+            "it, or empty the cell if nothing is known."
+        )
 
 
 def ambiguity(cell: str) -> str:

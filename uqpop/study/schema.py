@@ -67,6 +67,8 @@ class Table(Section):
     identifier: str | None = None
     position: str | None = None
     at: dict[str, list[float] | list[str] | dict[str, float | str]] = {}
+    censored: dict[str, str] = {}
+    keep_summaries: bool = False
     separator: str | None = None
     decimal: str | None = None
     encoding: str | None = None

@@ -14,7 +14,10 @@ from uqpop.study.file import Study
 from uqpop.study.outputs import Vocabulary, covered, curve_of
 from uqpop.study.schema import Table
 
-_DIALECT = ("separator", "decimal", "encoding", "header", "sheet")
+_AS_GIVEN = (
+    *("identifier", "position", "keep_summaries"),
+    *("separator", "decimal", "encoding", "header", "sheet"),
+)
 
 
 def read_section(
@@ -33,6 +36,7 @@ def read_section(
     wide = [name for item in section.at.items() for name in targets(*item)]
     valid = [*wanted, *map(curve_of, wanted), *section.at]
     require_known([n for n in section.columns if not covered(n, valid)], valid, "name in columns")
+    require_known(section.censored, valid, "name in censored")
     spread = {*wide, *map(curve_of, wide)}
     header = _Headers(section.columns)
     # A curve whose columns are renamed one by one is asked for by those columns.
@@ -53,12 +57,14 @@ def read_section(
             [header.typed(name) for name in [*split, *(n for n in required if n not in spread)]],
             optional=[header.typed(name) for name in optional if name not in spread],
             at={header.typed(name): positions for name, positions in section.at.items()} or None,
+            censored={header.typed(name): flags for name, flags in section.censored.items()},
             units=expected,
-            **section.given("identifier", "position", *_DIALECT),
+            **section.given(*_AS_GIVEN),
             **options,
         )
     except MissingColumnError as error:
-        if error.name in (section.identifier, section.position, *section.columns.values()):
+        named = [*section.columns.values(), *section.censored.values()]
+        if error.name in (section.identifier, section.position, *named):
             raise
         raise UqpopError(f"{error} {_renaming(error.name)}") from error
     stated = {typed: unit_in(typed) for typed in section.columns.values()} | table.attrs["units"]
@@ -159,6 +165,7 @@ def contents(title: str, table: pd.DataFrame) -> str:
         + "."
         + f" Columns not used: {quoted(unread)}." * bool(unread)
         + f" Values left out, at positions not listed in at: {unplaced:,}." * bool(unplaced)
+        + "".join(f" {note}" for note in table.attrs.get("notes", ()))
     )
 
 

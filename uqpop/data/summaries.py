@@ -1,0 +1,166 @@
+"""Rows such as a mean or a maximum, which summarise a table and would pass for individuals.
+
+Such a row equals a statistic of the rows above it. An individual can too, by coincidence, so each
+match is weighed by its chance: the rounding of the cell, as a share of the column's range. A label
+that is unlike the others needs little evidence beside it, and an ordinary one a great deal.
+"""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from math import sqrt
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from uqpop.arrays import BoolArray, FloatArray, IntArray
+from uqpop.data.numbers import is_missing, matches
+
+# Labels that mean a summary whatever its values, which may be stale or of only some rows.
+CERTAIN = r"((grand |sub)?totals?|sum|mean|average|median|std\.? ?dev\.?|st\.?dev\.?):?"
+# These mean one if the values agree at all. They may also be someone's name or initials.
+_LIKELY = (
+    r"(avg|ave|min(imum)?|max(imum)?|s\.?d|std|sem|var(iance)?|c\.?o?v|range|count|[øμσ]"
+    r"|mittel(wert)?|stabw|summe|gesamt|moyenne|m[eé]dia(na|ne)?|promedio|平均值?)\.?:?"
+)
+
+# The greatest chance of coincidence that marks rows as summaries: for an unlike label at the
+# table's end, for one elsewhere, and for an ordinary label or none at the end.
+UNLIKE_AT_END, UNLIKE_ELSEWHERE, ORDINARY = 0.5, 0.02, 1e-3
+# A cell or a row that does not match undoes this much evidence.
+MISMATCH = 100.0
+# A row that is this likely to match by coincidence is no evidence.
+WEAK = 0.05
+# No sheet has more rows of statistics together, and more columns add nothing to the verdict.
+MOST_ROWS, MOST_COLUMNS = 12, 6
+# Among fewer rows than this, a match means nothing unless the label says so.
+LEAST_ROWS = 3
+
+# Labels, by their form.
+_NUMBERED, _EMPTY, _LETTER, _WORD = range(4)
+
+
+def find_summaries(labels: pa.Array, columns: Sequence[FloatArray]) -> dict[int, str]:
+    """The rows that summarise others, by their place, each with what it was found to equal.
+
+    `labels` is the text that names each row, and `columns` are the table's numbers.
+    """
+    count = len(labels)
+    if count < LEAST_ROWS or not columns:
+        return {}
+    forms, likely = np.full(count, _NUMBERED), np.zeros(count, bool)
+    if len(plain := np.flatnonzero(matches(labels, "[^0-9]*"))):
+        text = labels.take(plain)
+        sizes = pc.utf8_length(text).to_numpy()
+        forms[plain] = np.where(is_missing(text), _EMPTY, np.minimum(_EMPTY + sizes, _WORD))
+        likely[plain] = matches(text, f"{_LIKELY}|{CERTAIN}")
+    usual = np.bincount(forms[~likely], minlength=1).argmax()
+    odd = likely | ((forms != usual) & (forms != _NUMBERED))
+    unlike, ordinary = np.flatnonzero(odd), np.flatnonzero(~odd)
+    found: dict[int, str] = {}
+    for row in np.union1d(unlike[:MOST_ROWS], unlike[-MOST_ROWS:]).tolist():
+        # It may stand below the table, below a group of rows, or above them all.
+        above = ordinary[ordinary < row]
+        others, side = (above, "above") if len(above) else (ordinary, "below")
+        chance, statistic = _match(row, others, columns, labelled=True)
+        alone = labels[max(0, row - 1) : row + 2].to_pylist().count(labels[row].as_py()) == 1
+        at_end = len(above) == len(ordinary) and forms[row] != _EMPTY and alone
+        limit = UNLIKE_AT_END if at_end else UNLIKE_ELSEWHERE
+        if chance <= 1 if likely[row] else chance < limit and len(others) >= LEAST_ROWS:
+            found[row] = f"is the {statistic} of the rows {side}"
+    if found:  # a table with one summary has others, of groups or statistics not tried here
+        beside = unlike[(unlike > min(found)) | (unlike > ordinary[-1])].tolist()
+        found = dict.fromkeys(beside, "is labelled like this table's summaries") | found
+    rest = np.delete(np.arange(count), list(found))
+    return _at_end(rest, forms == _WORD, columns) | found
+
+
+def _at_end(rows: IntArray, worded: BoolArray, columns: Sequence[FloatArray]) -> dict[int, str]:
+    """Summaries by their values alone, among the last of these rows."""
+    for start in range(max(LEAST_ROWS, len(rows) - MOST_ROWS), len(rows)):
+        total, found = 1.0, {}
+        for row in rows[start:].tolist():
+            chance, statistic = _match(row, rows[:start], columns, bool(worded[row]))
+            # In coarse readings most rows equal some statistic, and that must not add up.
+            total *= chance if chance < WEAK else min(max(1.0, chance), MISMATCH)
+            if chance < 1:
+                found[row] = f"is the {statistic} of the rows above"
+            elif not found:
+                break
+        if total < ORDINARY:
+            return found
+    return {}
+
+
+def _match(
+    row: int, others: IntArray, columns: Sequence[FloatArray], labelled: bool
+) -> tuple[float, str]:
+    """The statistic of `others` that `row` is most like, and the chance of that by coincidence."""
+    chances: dict[str, float] = {}
+    tried = 0
+    for column in columns:
+        if not np.isfinite(value := float(column[row])):
+            continue
+        values = column[others]
+        values = values[np.isfinite(values)]
+        low, high = float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
+        if not low < high:
+            continue
+        tolerance = _rounding(value, values)
+        # Where values crowd, as at a floor, a match is likelier. An extreme always has one equal.
+        equal = int(((value - tolerance <= values) & (values <= value + tolerance)).sum())
+        share = 2 * tolerance / (max(high, value) - min(low, value))
+        chance = min(1.0, max(share, (equal - labelled) / len(values)))
+        # The centre of a symmetric design of runs is their mean, and yet a run.
+        if not labelled and abs(value - (low / 2 + high / 2)) <= tolerance:
+            chance = 1.0
+        for name, figure in _statistics(values, low, high, labelled).items():
+            factor = chance if abs(value - figure) <= tolerance else MISMATCH
+            chances[name] = chances.get(name, 1.0) * factor
+        if (tried := tried + 1) == MOST_COLUMNS or min(chances.values()) >= MISMATCH:
+            break
+    best = min(chances, key=chances.__getitem__, default="")
+    return chances.get(best, MISMATCH), best
+
+
+def _statistics(values: FloatArray, low: float, high: float, labelled: bool) -> dict[str, float]:
+    count = len(values)
+    with np.errstate(all="ignore"):
+        total = float(values.sum())
+        deviations = values - (mean := total / count)
+        squares = float(deviations @ deviations)
+    sd = sqrt(squares / (count - 1))
+    figures = {
+        "mean": mean,
+        "standard deviation": sd,
+        "population standard deviation": sqrt(squares / count),
+        "variance": squares / (count - 1),
+        "standard error": sd / sqrt(count),
+    }
+    if not labelled:  # the rest are natural in repeated readings, plateaus and simple series
+        return figures
+    variation = sd / mean if mean else np.nan
+    return figures | {
+        "median": float(np.median(values)),
+        "minimum": low,
+        "maximum": high,
+        "sum": total,
+        "count": count,
+        "range": high - low,
+        "population variance": squares / count,
+        "coefficient of variation": variation,
+        "percent coefficient of variation": 100 * variation,
+    }
+
+
+def _rounding(value: float, others: FloatArray) -> float:
+    """How far a statistic may be from `value`, which is rounded, as the others may be too."""
+
+    def last_digit(number: float) -> float:
+        return 10.0 ** int(Decimal(repr(number)).normalize().as_tuple().exponent)
+
+    step = last_digit(value)
+    if step >= 1:  # the zeros of 1200, and 0 itself, may or may not be rounding
+        finest = min(last_digit(other) for other in others[:MOST_ROWS].tolist())
+        step = min(step, max(1.0, finest) if value else 100 * finest)
+    return 0.75 * step + 1e-12 * abs(value)
