@@ -14,12 +14,20 @@ from uqpop.files import Record
 from uqpop.models import Layout, Model
 from uqpop.surrogate.accuracy import measure_accuracy, relative_errors, root_mean_square
 from uqpop.surrogate.axes import MOST_DEGREE
-from uqpop.surrogate.contest import Data, make_folds
+from uqpop.surrogate.cross_validation import (
+    ENOUGH_HELD_OUT,
+    GOOD_ENOUGH,
+    Data,
+    leading_folds,
+    make_folds,
+)
 from uqpop.surrogate.design import Sampling, widened_sobol
 from uqpop.surrogate.domain import Domain
 from uqpop.surrogate.failures import failed_regions, quantiles
-from uqpop.surrogate.response import Response, column_spreads
-from uqpop.surrogate.selection import Selector, Settings, one_sign
+from uqpop.surrogate.local_error import LocalError, fit_local_error
+from uqpop.surrogate.residuals import HeldOut
+from uqpop.surrogate.response import Response, column_scales, column_spreads
+from uqpop.surrogate.selection import Choice, Selector, Settings, one_sign
 from uqpop.surrogate.surrogate import History, Surrogate
 from uqpop.version import __version__
 
@@ -39,6 +47,8 @@ MOST_VALUES = 100_000_000
 MOST_GRID_LEVELS, LEVELS_HELD_OUT = 12, 3
 # Fits are compared at this many points, which reach well past the runs into each tail.
 FRESH_POINTS = 1024
+# The local error is estimated from at most this many runs, since it costs their cube.
+LOCAL_RUNS = 2048
 
 
 def read_settings(method: str, transform: str, order: int | None, inputs: Initial) -> Settings:
@@ -90,12 +100,13 @@ class Builder:
     def _build(self, runs: "Runs", sampling: Sampling, hopeless: float) -> Surrogate:
         good, groups = self._usable(runs, sampling)
         points, values = runs.points[good], runs.values[good]
-        folds = make_folds(groups, generator(self.seed))
+        every = make_folds(groups, generator(self.seed))
+        folds = leading_folds(every, ENOUGH_HELD_OUT)
         rows = np.concatenate(folds)
         predicted, least = np.empty((len(rows), runs.layout.width)), np.zeros(runs.layout.width)
         domain = self.domain(runs)
         fresh, weights = self._fresh_points(domain, points)
-        responses, levels = {}, _grid_levels(points, self.inputs)
+        responses, local, levels = {}, {}, _grid_levels(points, self.inputs)
         for name, span in runs.layout.spans.items():
             output, coarse = values[:, span], self._coarse_response(name, runs.layout)
             if self.settings.transform == "log" and not one_sign(output):
@@ -103,11 +114,18 @@ class Builder:
             data = Data(points, output, coarse, fresh, weights)
             choice = self.selector.select(data, folds, hopeless)
             responses[name], predicted[:, span] = choice.response, choice.predicted
-            least[span] = choice.swing
+            unseen = np.zeros(output.shape[1])
             for grid in levels:
                 misses = data.held_out(choice.recipe, grid) - output[np.concatenate(grid)]
-                least[span] = np.maximum(least[span], root_mean_square(misses))
-        return self.finish(runs, sampling, responses, good[rows], predicted, domain, least)
+                unseen = np.maximum(unseen, root_mean_square(misses))
+            least[span] = np.maximum(choice.instability, unseen)
+            misses = root_mean_square(choice.own - output[rows])
+            if (np.maximum(misses, least[span]) > GOOD_ENOUGH * column_scales(output)).any():
+                held = _held_out(data, choice, every, len(folds))
+                local[name] = fit_local_error(
+                    choice.response, held, domain, (fresh, weights), choice.instability, unseen
+                )
+        return self.finish(runs, sampling, responses, good[rows], predicted, domain, least, local)
 
     def finish(
         self,
@@ -118,6 +136,7 @@ class Builder:
         predicted: FloatArray,
         domain: Domain,
         least_error: FloatArray | float = 0.0,
+        local: dict[str, LocalError] | None = None,
     ) -> Surrogate:
         """The surrogate with these responses, whose held-out predictions of `rows` are given."""
         failed = runs.failed
@@ -140,7 +159,7 @@ class Builder:
         )
         accuracy = measure_accuracy(rows, actual, predicted, rmse, layout)
         named = self.model.initial, self.model.conditions, self.model.units
-        return Surrogate(*named, layout, responses, accuracy, domain, history)
+        return Surrogate(*named, layout, responses, accuracy, domain, history, local or {})
 
     def _fresh_points(self, domain: Domain, run: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Weighted points that stand for the trusted distribution; the runs, if that is tiny."""
@@ -206,7 +225,18 @@ def with_provenance(surrogate: Surrogate, **entries: Any) -> Surrogate:
     """The same surrogate, with more on record about how it was made."""
     history = replace(surrogate.history, provenance=surrogate.provenance | entries)
     parts = surrogate.layout, surrogate.responses, surrogate.accuracy, surrogate.domain, history
-    return Surrogate(surrogate.initial, surrogate.conditions, surrogate.units, *parts)
+    return Surrogate(
+        surrogate.initial, surrogate.conditions, surrogate.units, *parts, surrogate.local_errors
+    )
+
+
+def _held_out(data: Data, choice: Choice, folds: list[IntArray], done: int) -> HeldOut:
+    """Up to `LOCAL_RUNS` runs, each predicted without its fold. The first folds are `done`."""
+    folds = leading_folds(folds, LOCAL_RUNS)
+    rest = [data.held_out(choice.recipe, folds[done:])] if folds[done:] else []
+    rows, predicted = np.concatenate(folds)[:LOCAL_RUNS], np.vstack([choice.own, *rest])
+    places = np.split(np.arange(len(rows)), np.cumsum([*map(len, folds[:-1])]))
+    return HeldOut(data.points[rows], data.values[rows], places, predicted[: len(rows)])
 
 
 def grid_inputs(points: FloatArray) -> BoolArray:

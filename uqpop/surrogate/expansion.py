@@ -98,16 +98,17 @@ class Expansion:
         values = np.empty((len(points), coefficients.shape[1]))
         size = max(LEAST_NESTED_POINTS, BLOCK_NUMBERS // len(self.indices))
         for start in range(0, len(points), size):
-            t = self.coordinates(points[start : start + size])
-            matrix = basis_matrix(tabulate(self.coordinates, t, self._degrees), self.indices)
-            values[start : start + size] = matrix.T @ coefficients
+            values[start : start + size] = self.basis(points[start : start + size]).T @ coefficients
         return values
 
     def gradient(self, points: FloatArray) -> FloatArray:
         """The derivatives by the inputs, shape (points, modes, inputs)."""
-        t = self.coordinates(points)
+        return self.coordinates.chain(points, self.slopes(self.coordinates(points)))
+
+    def slopes(self, t: FloatArray) -> FloatArray:
+        """The derivatives by the standardised coordinates, shape (points, modes, inputs)."""
         tables = tabulate(self.coordinates, t, self._degrees)
-        slopes = np.zeros((len(points), self.coefficients.shape[1], t.shape[1]))
+        slopes = np.zeros((len(t), self.coefficients.shape[1], t.shape[1]))
         for column in np.flatnonzero(self._degrees):
             swapped, terms = list(tables), self.indices[:, column] > 0
             swapped[column] = self.coordinates.axes[column].slopes(
@@ -116,7 +117,17 @@ class Expansion:
             swapped[column][0] = 1.0  # `basis_matrix` pads with this row; no term here uses it
             matrix = basis_matrix(swapped, self.indices[terms])
             slopes[:, :, column] = matrix.T @ self.coefficients[terms]
-        return self.coordinates.chain(points, slopes)
+        return slopes
+
+    def basis(self, points: FloatArray) -> FloatArray:
+        """The terms' values, shape (terms, points)."""
+        tables = tabulate(self.coordinates, self.coordinates(points), self._degrees)
+        return basis_matrix(tables, self.indices)
+
+    @property
+    def lengths(self) -> FloatArray:
+        """The distance along each coordinate over which the expansion changes, shape (inputs,)."""
+        return 1 / (0.5 + np.array(self._degrees))
 
     def leading(self, modes: int) -> "Expansion":
         """This expansion with only its first modes."""

@@ -17,16 +17,19 @@ from uqpop.surrogate.axes import Coordinates
 TUNING_RUNS, TUNING_MODES = 200, 4
 TUNING_STEPS = 40
 KERNEL_BLOCK = 2**17
+FORMS = {1.5: "matern32", 2.5: "matern52"}
 
 
 @dataclass(frozen=True, eq=False)
 class GaussianProcess:
-    """The posterior mean under a Matérn 5/2 kernel with one length scale per input."""
+    """The posterior mean under a Matérn kernel with one length scale per input."""
 
     coordinates: Coordinates
     lengths: FloatArray  # shape (inputs,), in standardised coordinates
     centres: FloatArray  # shape (runs, inputs): the runs' coordinates over `lengths`
     coefficients: FloatArray  # shape (runs, modes)
+    smoothness: float = 2.5  # Matérn's ν: 3/2 or 5/2
+    nugget: float = 0.0  # the variance of the runs' noise over that of the process
 
     def __call__(self, points: FloatArray) -> FloatArray:
         """The values at `points`, shape (points, modes)."""
@@ -34,9 +37,14 @@ class GaussianProcess:
         values = np.empty((len(points), self.coefficients.shape[1]))
         block = KERNEL_BLOCK // len(self.centres)
         for start in range(0, len(points), block):
-            r = np.sqrt(5) * cdist(scaled[start : start + block], self.centres)
-            values[start : start + block] = (1 + r + r * r / 3) * np.exp(-r) @ self.coefficients
+            rows = slice(start, start + block)
+            values[rows] = self.correlation(scaled[rows], self.centres) @ self.coefficients
         return values
+
+    def correlation(self, one: FloatArray, other: FloatArray) -> FloatArray:
+        """The kernel between two sets of coordinates over `lengths`, shape (one, other)."""
+        r = np.sqrt(2 * self.smoothness) * cdist(one, other)
+        return (1 + r + r * r / 3 if self.smoothness > 2 else 1 + r) * np.exp(-r)
 
     def combined(self, points: FloatArray, mix: FloatArray) -> FloatArray:
         """`self(points) @ mix`."""
@@ -44,14 +52,18 @@ class GaussianProcess:
 
     def gradient(self, points: FloatArray) -> FloatArray:
         """The derivatives by the inputs, shape (points, modes, inputs)."""
-        scaled = self.coordinates(points) / self.lengths
-        r = np.sqrt(5) * cdist(scaled, self.centres)
-        radial = -5 / 3 * (1 + r) * np.exp(-r)
+        return self.coordinates.chain(points, self.slopes(self.coordinates(points)))
+
+    def slopes(self, t: FloatArray) -> FloatArray:
+        """The derivatives by the standardised coordinates, shape (points, modes, inputs)."""
+        scaled = t / self.lengths
+        r = np.sqrt(2 * self.smoothness) * cdist(scaled, self.centres)
+        radial = (-5 / 3 * (1 + r) if self.smoothness > 2 else -3) * np.exp(-r)
         slopes = [
             (radial * (here[:, None] - there)) @ self.coefficients
             for here, there in zip(scaled.T, self.centres.T, strict=True)
         ]
-        return self.coordinates.chain(points, np.stack(slopes, axis=-1) / self.lengths)
+        return np.stack(slopes, axis=-1) / self.lengths
 
     def leading(self, modes: int) -> "GaussianProcess":
         """This process with only its first modes."""
@@ -60,17 +72,20 @@ class GaussianProcess:
     def to_record(self) -> Record:
         """What `from_record` needs, besides the inputs."""
         arrays = {name: getattr(self, name) for name in ("lengths", "centres", "coefficients")}
-        return {"form": "matern52", "axes": self.coordinates.to_record(), **arrays}
+        axes = self.coordinates.to_record()
+        return {"form": FORMS[self.smoothness], "axes": axes, "nugget": self.nugget, **arrays}
 
     @classmethod
     def from_record(cls, record: Record, inputs: Initial) -> "GaussianProcess":
         """The process that `to_record` described."""
         coordinates = Coordinates.from_record(record["axes"], inputs)
-        return cls(coordinates, record["lengths"], record["centres"], record["coefficients"])
+        arrays = record["lengths"], record["centres"], record["coefficients"]
+        smoothness = {form: nu for nu, form in FORMS.items()}[record["form"]]
+        return cls(coordinates, *arrays, smoothness, record.get("nugget", 0.0))
 
 
 def fit_process(
-    coordinates: Coordinates, points: FloatArray, targets: FloatArray
+    coordinates: Coordinates, points: FloatArray, targets: FloatArray, smoothness: float
 ) -> GaussianProcess:
     """The process through centred `targets`, shape (runs, modes), tuned by marginal likelihood."""
     from sklearn.exceptions import ConvergenceWarning
@@ -89,7 +104,9 @@ def fit_process(
     t = coordinates(points)
     rows = generator(0).permutation(len(t))[:TUNING_RUNS]
     lengths = np.full(t.shape[1], 0.5 * np.sqrt(t.shape[1]))
-    kernel = kernels.ConstantKernel(1.0, (1e-2, 1e4)) * kernels.Matern(lengths, (1e-2, 1e3), nu=2.5)
+    kernel = kernels.ConstantKernel(1.0, (1e-2, 1e4)) * kernels.Matern(
+        lengths, (1e-2, 1e3), smoothness
+    )
     kernel += kernels.WhiteKernel(1e-3, (1e-9, 1.0))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # an idle input's length hits a bound
@@ -98,4 +115,5 @@ def fit_process(
     weights = GaussianProcessRegressor(kernel, optimizer=None).fit(t, targets).alpha_
     lengths = np.atleast_1d(kernel.k1.k2.length_scale)
     coefficients = kernel.k1.k1.constant_value * weights.reshape(targets.shape)
-    return GaussianProcess(coordinates, lengths, t / lengths, coefficients)
+    nugget = kernel.k2.noise_level / kernel.k1.k1.constant_value
+    return GaussianProcess(coordinates, lengths, t / lengths, coefficients, smoothness, nugget)

@@ -1,5 +1,6 @@
 """Fit an expansion to scattered runs, growing its basis where the runs show a need."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from uqpop.surrogate.expansion import Expansion, basis_matrix, tabulate
 from uqpop.surrogate.indices import graded, grown
 from uqpop.surrogate.ridge import fit_ridge
 
-SPARSE_SOLVERS = {
+SPARSE_SOLVERS: dict[str, Callable[..., solvers.Solution]] = {
     "omp": solvers.matching_pursuit,
     "lars": solvers.least_angle,
     "bcs": solvers.compressive_sensing,

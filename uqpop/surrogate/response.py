@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -40,6 +39,7 @@ class Recipe:
     transform: str
     coordinates: Coordinates
     order: int
+    smoothness: float = 2.5  # of a Gaussian process
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +102,21 @@ class Response:
         z, coarse = self._inner(points, columns), self.coarse(points, columns)
         return slopes * coarse[..., None] + z[..., None] * coarse_slopes
 
+    def transformed(self, points: FloatArray, values: FloatArray) -> FloatArray:
+        """The z that gives these values at `points`, shape (points, columns)."""
+        if self.transform == "log":
+            return np.log(np.maximum(values / self.factor, np.exp(-LARGEST_LOG)))
+        if self.coarse is None:
+            return values
+        coarse = self.coarse(points)
+        return values / coarse if self.transform == "ratio" else values - self.factor * coarse
+
+    def sensitivity(self, points: FloatArray) -> FloatArray | float:
+        """|∂value/∂z| at `points`, shape (points, columns) unless it is 1."""
+        if self.transform == "log":
+            return np.abs(self(points))
+        return np.abs(self.coarse(points)) if self.coarse and self.transform == "ratio" else 1.0
+
     def restricted(self, columns: Columns) -> "Response":
         """The response of these columns alone."""
         coarse = self.coarse and self.coarse.restricted(columns)
@@ -121,8 +136,8 @@ class Response:
     @classmethod
     def from_record(cls, record: Record, inputs: Initial) -> "Response":
         """The response that `to_record` described."""
-        forms: dict[str, Any] = {"expansion": Expansion, "matern52": GaussianProcess}
-        core = forms[record["core"]["form"]].from_record(record["core"], inputs)
+        kind = Expansion if record["core"]["form"] == "expansion" else GaussianProcess
+        core = kind.from_record(record["core"], inputs)
         coarse = record["coarse"] and cls.from_record(record["coarse"], inputs)
         return cls(**{**record, "core": core, "coarse": coarse})
 
@@ -154,7 +169,7 @@ def learn(
     offset, amplitudes, modes = karhunen_loeve(z)
     core: Expansion | GaussianProcess
     if recipe.method == "gaussian_process":
-        core = fit_process(recipe.coordinates, points, amplitudes)
+        core = fit_process(recipe.coordinates, points, amplitudes, recipe.smoothness)
     else:
         shared = [] if searches is None else searches
         core = fit_expansion(

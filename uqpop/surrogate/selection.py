@@ -1,4 +1,4 @@
-"""Choose how to fit an output, by a contest of transforms, coordinates and methods."""
+"""Choose how to fit an output, by cross-validation of transforms, coordinates and methods."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,17 +9,18 @@ from uqpop.arrays import FloatArray, IntArray, generator
 from uqpop.distributions import Initial
 from uqpop.surrogate.accuracy import root_mean_square
 from uqpop.surrogate.axes import Axis, Coordinates, axis_choices
-from uqpop.surrogate.contest import Contest, Data
+from uqpop.surrogate.cross_validation import CrossValidation, Data
+from uqpop.surrogate.gaussian_process import FORMS
 from uqpop.surrogate.response import Recipe, Response
 
 # A field's recipe is chosen on this many of its columns.
 JUDGED_COLUMNS = 128
 # Each further method is tried above the error at which it starts to win: the less smooth the
 # output, the more that shrinkage, caution and at last a kernel help.
-RIDGE_ABOVE, BCS_ABOVE, LARS_ABOVE, PROCESS_ABOVE = 1e-5, 1e-4, 3e-3, 0.02
+RIDGE_ABOVE, BCS_ABOVE, LARS_ABOVE, PROCESS_ABOVE = 1e-5, 1e-4, 3e-3, 1e-3
 # Ridge regression and a Gaussian process need runs to tune their priors, and cost their cube.
 RIDGE_RUNS = range(20, 1025)
-PROCESS_RUNS, PROCESS_INPUTS = range(20, 2001), 12
+PROCESS_RUNS, PROCESS_INPUTS = range(12, 2001), 12
 # Among so few runs a greedy search finds terms that fit by chance, so least squares goes first.
 FEW_RUNS = 20
 # With more blocks of inputs than this, their axes are switched together and not one by one.
@@ -42,7 +43,8 @@ class Choice:
     recipe: Recipe
     response: Response
     predicted: FloatArray  # held out, for the rows of the folds in their order
-    swing: FloatArray  # shape (columns,): see `Contest.swing`
+    own: FloatArray  # the same, but all by this recipe
+    instability: FloatArray  # shape (columns,): see `CrossValidation.instability`
 
 
 class Selector:
@@ -62,46 +64,51 @@ class Selector:
         judged = np.sort(generator(0).permutation(width)[:JUDGED_COLUMNS])
         cheap = None if data.coarse is None else data.coarse(data.points)
         transforms = self._transforms(data.values, cheap)
-        contest = self._contest(data.restricted(judged), folds, transforms, hopeless)
-        best = contest.best
+        validation = self._compare(data.restricted(judged), folds, transforms, hopeless)
+        best = validation.best
         if len(judged) == width:
-            predicted = contest.honest_predictions()
-            return Choice(best, contest.whole(best), predicted, contest.swing(best))
+            predicted = validation.nested_predictions()
+            own = np.vstack(validation.entries[best].predictions)
+            return Choice(
+                best, validation.whole(best), predicted, own, validation.instability(best)
+            )
         predicted = data.held_out(best, folds)
-        # All the columns share the swing in proportion to their held-out errors.
+        # All the columns share the instability in proportion to their held-out errors.
         errors = root_mean_square(predicted - data.values[np.concatenate(folds)])
         shares = errors / (root_mean_square(errors[judged]) or np.inf)
-        swing = shares * root_mean_square(contest.swing(best))
-        return Choice(best, data.fit(best), predicted, swing)
+        instability = shares * root_mean_square(validation.instability(best))
+        return Choice(best, data.fit(best), predicted, predicted, instability)
 
-    def _contest(
+    def _compare(
         self, data: Data, folds: list[IntArray], transforms: list[str], hopeless: float
-    ) -> Contest:
+    ) -> CrossValidation:
         method, runs = self.settings.method, len(data.points)
         automatic = method == "auto"
         if automatic:
             method = "least_squares" if runs < FEW_RUNS else "omp"
         opening = Recipe(method, transforms[0], self.first, self.settings.order)
-        contest = Contest(opening, data, folds)
+        validation = CrossValidation(opening, data, folds)
         for transform in transforms[1:]:
-            contest.challenge(replace(contest.best, transform=transform))
-        self._try_axes(contest, transforms)
+            validation.consider(replace(validation.best, transform=transform))
+        self._try_axes(validation, transforms)
         if automatic:
             for transform in transforms if runs < FEW_RUNS else []:
-                contest.challenge(replace(contest.best, method="omp", transform=transform))
-            self._try_methods(contest, runs, hopeless)
-        return contest
+                validation.consider(replace(validation.best, method="omp", transform=transform))
+            self._try_methods(validation, runs, hopeless)
+        return validation
 
-    def _try_methods(self, contest: Contest, runs: int, hopeless: float) -> None:
-        contest.challenge(replace(contest.best, method="least_squares"))
+    def _try_methods(self, validation: CrossValidation, runs: int, hopeless: float) -> None:
+        validation.consider(replace(validation.best, method="least_squares"))
         if runs in RIDGE_RUNS:
-            contest.challenge(replace(contest.best, method="ridge"), RIDGE_ABOVE)
-        if contest.exceeds(hopeless):
+            validation.consider(replace(validation.best, method="ridge"), RIDGE_ABOVE)
+        if validation.exceeds(hopeless):
             return
-        contest.challenge(replace(contest.best, method="bcs"), BCS_ABOVE)
-        contest.challenge(replace(contest.best, method="lars"), LARS_ABOVE)
+        validation.consider(replace(validation.best, method="bcs"), BCS_ABOVE)
+        validation.consider(replace(validation.best, method="lars"), LARS_ABOVE)
         if runs in PROCESS_RUNS and len(self.inputs) <= PROCESS_INPUTS:
-            contest.challenge(replace(contest.best, method="gaussian_process"), PROCESS_ABOVE)
+            for smoothness in FORMS:
+                process = replace(validation.best, method="gaussian_process", smoothness=smoothness)
+                validation.consider(process, PROCESS_ABOVE)
 
     def _transforms(self, values: FloatArray, coarse: FloatArray | None) -> list[str]:
         if self.settings.transform != "auto":
@@ -114,24 +121,24 @@ class Selector:
         signed = (coarse * coarse[0] > 0).all()
         return ["difference", *(["ratio"] if steady and signed else []), *transforms]
 
-    def _try_axes(self, contest: Contest, transforms: list[str]) -> None:
+    def _try_axes(self, validation: CrossValidation, transforms: list[str]) -> None:
         """Try the other axes: all blocks' values at once, then block by block."""
         flexible = [block for block, choices in enumerate(self.choices) if len(choices) > 1]
         if not flexible:
             return
         for coordinates in self._all_of_a_kind():
             for transform in transforms:
-                contest.challenge(
-                    replace(contest.best, coordinates=coordinates, transform=transform)
+                validation.consider(
+                    replace(validation.best, coordinates=coordinates, transform=transform)
                 )
         for block in flexible if 1 < len(flexible) <= MOST_SWITCHED_SINGLY else []:
             span = self.inputs.blocks[block].columns
             for choice in self.choices[block]:
-                axes = list(contest.best.coordinates.axes)
+                axes = list(validation.best.coordinates.axes)
                 if axes[span.start] is not choice[0]:
                     axes[span] = choice
                     switched = Coordinates(self.inputs, axes)
-                    contest.challenge(replace(contest.best, coordinates=switched))
+                    validation.consider(replace(validation.best, coordinates=switched))
 
     def _all_of_a_kind(self) -> Iterator[Coordinates]:
         for kind in ("value", "score", "quantile"):

@@ -46,9 +46,11 @@ class _Path:
     and is never reported.
     """
 
-    def __init__(self, matrix: FloatArray, targets: FloatArray, costs: FloatArray) -> None:
+    def __init__(
+        self, matrix: FloatArray, targets: FloatArray, costs: FloatArray, most: int = MOST_TERMS
+    ) -> None:
         self.matrix, self.costs, self.runs = matrix, costs, len(targets)
-        self.most = max(1, min(len(matrix), MOST_TERMS, int(MOST_TERMS_PER_RUN * self.runs)))
+        self.most = max(1, min(len(matrix), most, int(MOST_TERMS_PER_RUN * self.runs)))
         self.q, self.inverse = np.empty((self.most, self.runs)), np.zeros((self.most, self.most))
         self.projections = np.empty((self.most, targets.shape[1]))
         self.residual, self.slack = targets.copy(), np.ones(self.runs)
@@ -117,9 +119,11 @@ def least_squares(matrix: FloatArray, targets: FloatArray, ends: BoolArray) -> S
     return path.solution(min(stops, key=path.scores.__getitem__))
 
 
-def matching_pursuit(matrix: FloatArray, targets: FloatArray, costs: FloatArray) -> Solution:
+def matching_pursuit(
+    matrix: FloatArray, targets: FloatArray, costs: FloatArray, most: int = MOST_TERMS
+) -> Solution:
     """Orthogonal matching pursuit, in the form that adds the term leaving the least residual."""
-    path = _Path(matrix, targets, costs)
+    path = _Path(matrix, targets, costs, most)
     norms = np.einsum("tr,tr->t", matrix, matrix)
     floor, correlations, term = 10 * DEPENDENT * norms, matrix @ targets, 0
     while True:

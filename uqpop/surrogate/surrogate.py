@@ -19,6 +19,7 @@ from uqpop.surrogate import export, sensitivity
 from uqpop.surrogate.accuracy import Accuracy
 from uqpop.surrogate.domain import Domain
 from uqpop.surrogate.failures import FailedRegion
+from uqpop.surrogate.local_error import LocalError
 from uqpop.surrogate.response import ALL, Columns, Response
 
 if TYPE_CHECKING:
@@ -58,10 +59,12 @@ class Surrogate(Printable, Model):
         accuracy: Accuracy,
         domain: Domain,
         history: History,
+        local_errors: dict[str, LocalError],
     ) -> None:
         super().__init__(self._outputs, initial, True, conditions, units=units, parallel=False)
         self.layout, self.responses, self.accuracy = layout, responses, accuracy
         self.domain, self.history, self.provenance = domain, history, history.provenance
+        self.local_errors = local_errors
         self.runs, self.error = len(history.points), ByName(history.error)
         self.focus_error = history.focus_error and ByName(history.focus_error)
         self.converged: bool | None = self.provenance.get("converged")
@@ -75,10 +78,32 @@ class Surrogate(Printable, Model):
 
     def __call__(self, /, **inputs: Any) -> dict[str, Any]:
         """`{output: value}` at these inputs, which must lie where the surrogate was trained."""
+        return self._by_output(self.evaluate, inputs)
+
+    def error_at(self, /, **inputs: Any) -> ByName[Any]:
+        """The surrogate's error at these inputs, which inference carries.
+
+        Parameters
+        ----------
+        **inputs : float, str or array
+            A value for each parameter and condition, inside the trained range.
+
+        Returns
+        -------
+        dict
+            For each output, a standard deviation in its units and in the shape of its value.
+        """
+        columns = np.arange(self.layout.width)
+        sd = self.error_sd(columns)
+        return ByName(self._by_output(lambda at: sd * self.error_scale(at, columns), inputs))
+
+    def _by_output(
+        self, compute: Callable[[FloatArray], FloatArray], inputs: Mapping[str, Any]
+    ) -> dict[str, Any]:
         points = self._points(inputs)
         rows = points.reshape(-1, len(self.inputs))
         self.domain.require_inside(rows)
-        return self.layout.split(self.evaluate(rows).reshape(*points.shape[:-1], self.layout.width))
+        return self.layout.split(compute(rows).reshape(*points.shape[:-1], self.layout.width))
 
     def evaluate(self, points: FloatArray, columns: IntArray | None = None) -> FloatArray:
         """These columns (all by default) at `points`, shape (points, columns), unchecked."""
@@ -126,6 +151,23 @@ class Surrogate(Printable, Model):
     def error_sd(self, columns: IntArray) -> FloatArray:
         """The root of that covariance's diagonal."""
         return self.accuracy.sd[columns]
+
+    @property
+    def has_local_error(self) -> bool:
+        """False for a surrogate that is exact but for rounding, or was saved in format 1."""
+        return bool(self.local_errors)
+
+    def error_scale(self, points: FloatArray, columns: IntArray) -> FloatArray:
+        """The error's local standard deviation over `error_sd`, shape (points, columns)."""
+        columns = np.asarray(columns, np.intp)
+        scales, sd = np.ones((len(points), len(columns)), order="F"), self.error_sd(columns)
+        for name, local in self.local_errors.items():
+            span = self.layout.spans[name]
+            places = np.flatnonzero((columns >= span.start) & (columns < span.stop) & (sd > 0))
+            if len(places):
+                t = self.responses[name].core.coordinates(points)
+                scales[:, places] = local(t, columns[places] - span.start) / sd[places]
+        return scales
 
     def trusted(self, points: FloatArray) -> BoolArray:
         """False where runs failed, or where the runs of a table did not reach."""
@@ -283,6 +325,7 @@ class Surrogate(Printable, Model):
                 for name, response in self.responses.items()
             ],
             "accuracy": _entries(self.accuracy),
+            "local_errors": [[name, _entries(local)] for name, local in self.local_errors.items()],
             "low": self.domain.low,
             "high": self.domain.high,
             "failed_regions": [_entries(region) for region in self.domain.regions],
@@ -304,9 +347,11 @@ class Surrogate(Printable, Model):
             Accuracy(**record["accuracy"]),
             Domain(inputs, record["low"], record["high"], regions),
             History(**record["history"] | {"errors": dict(record["history"]["errors"])}),
+            {name: LocalError(**local) for name, local in record.get("local_errors", ())},
         )
         # Arrays that disagree in shape fail here, while the file can still be blamed.
         surrogate.evaluate(surrogate.history.points[:1])
+        surrogate.error_scale(surrogate.history.points[:1], np.arange(surrogate.layout.width))
         return surrogate
 
 

@@ -13,12 +13,12 @@ from uqpop.surrogate.response import Recipe, Response, column_scales, learn
 ENOUGH_HELD_OUT = 400
 # Below this relative error, nothing else is worth trying.
 GOOD_ENOUGH = 1e-7
-# A challenger must bring the squared error down to this share, or the difference may be chance.
-CLEAR_WIN = 0.8
-# It is dropped as soon as it trails, or wins as soon as it leads by this factor, on enough runs.
-ROUT, FAIR_TRIAL = 10.0, 24
-# The swing is the median over this many folds: one that lost an outlying run does not decide it.
-SWING_FOLDS = 5
+# A candidate must bring the squared error down to this share, or the difference may be chance.
+CLEAR_GAIN = 0.8
+# It is dropped as soon as it trails, or taken as soon as it leads by this factor, on enough runs.
+DECISIVE, LEAST_COMPARED = 10.0, 24
+# Instability is the median over this many folds, so one that lost an outlying run cannot decide it.
+INSTABILITY_FOLDS = 5
 
 
 def make_folds(groups: IntArray, rng: np.random.Generator) -> list[IntArray]:
@@ -29,8 +29,12 @@ def make_folds(groups: IntArray, rng: np.random.Generator) -> list[IntArray]:
     count = int(groups.max()) + 1
     folds = min(count, 16 if count <= 128 else 10 if count <= 1000 else 5)
     fold_of = (rng.permutation(count) % folds)[groups]
-    used = min(folds, -(-ENOUGH_HELD_OUT * folds // count))
-    return [np.flatnonzero(fold_of == fold) for fold in range(used)]
+    return [np.flatnonzero(fold_of == fold) for fold in range(folds)]
+
+
+def leading_folds(folds: list[IntArray], runs: int) -> list[IntArray]:
+    """The first folds, as many as it takes to hold out this many runs."""
+    return folds[: 1 + int(np.searchsorted(np.cumsum([*map(len, folds)]), runs))]
 
 
 @dataclass(frozen=True)
@@ -71,11 +75,12 @@ class _Entry:
     fits: list[Response] = field(default_factory=list)
     predictions: list[FloatArray] = field(default_factory=list)
     whole: Response | None = None
+    residual: float | None = None  # the relative mean square of the first fit on its own runs
     moves: list[FloatArray] = field(default_factory=list)
 
 
-class Contest:
-    """Recipes challenge the best so far, fold by fold, and stop as soon as the outcome is clear."""
+class CrossValidation:
+    """Compares recipes with the best so far, fold by fold, until the outcome is clear."""
 
     def __init__(self, first: Recipe, data: Data, folds: list[IntArray]) -> None:
         self.best, self.data, self.folds = first, data, folds
@@ -83,7 +88,7 @@ class Contest:
         self.entries: dict[Recipe, _Entry] = {}
         self.searches: dict[tuple[Recipe, int], list[Search]] = {}
         self.seen = np.cumsum([0, *map(len, folds)])
-        self.trial = min(len(folds), int(np.searchsorted(self.seen, FAIR_TRIAL)))
+        self.trial = min(len(folds), int(np.searchsorted(self.seen, LEAST_COMPARED)))
 
     def losses(self, recipe: Recipe, count: int) -> FloatArray:
         """The relative squared error, summed over each of the first `count` folds."""
@@ -95,7 +100,22 @@ class Contest:
         pairs = zip(entry.predictions[:count], self.folds, strict=False)
         misses = (predicted - self.data.values[fold] for predicted, fold in pairs)
         with np.errstate(over="ignore"):
-            return np.array([((miss / self.scales) ** 2).mean(axis=1).sum() for miss in misses])
+            sums = np.array([((miss / self.scales) ** 2).mean(axis=1).sum() for miss in misses])
+        return sums * self._discount(recipe, entry, sums.sum() / self.seen[count])
+
+    def _discount(self, recipe: Recipe, entry: _Entry, loss: float) -> float:
+        """The share of a held-out loss that the fit to every run will have.
+
+        A kernel's error grows at least in proportion to the gap between runs, and holding one out
+        doubles the gap's volume. That does not go for noise, which the fit's own residuals show.
+        """
+        if recipe.method != "gaussian_process" or not loss > 0:
+            return 1.0
+        if entry.residual is None:
+            misses = (entry.fits[0](self.data.points) - self.data.values) / self.scales
+            entry.residual = float(np.mean(np.delete(misses, self.folds[0], axis=0) ** 2))
+        wider = 2 ** (2 / self.data.points.shape[1])
+        return float(np.clip((entry.residual / loss) ** 0.25, 1 / wider, 1.0))
 
     def whole(self, recipe: Recipe) -> Response:
         """The recipe's fit to every run."""
@@ -103,24 +123,26 @@ class Contest:
         entry.whole = entry.whole or self.data.fit(recipe)
         return entry.whole
 
-    def swing(self, recipe: Recipe) -> FloatArray:
+    def instability(self, recipe: Recipe) -> FloatArray:
         """How far leaving out a fold usually moves each column, as an RMS over the fresh points.
 
         Among the runs this is less than the held-out error. Beyond them, where there is no run to
         hold out, it is the only sign that a polynomial is running away.
         """
         entry, fresh = self.entries[recipe], self.data.fresh
-        if waiting := entry.fits[len(entry.moves) : SWING_FOLDS]:
+        if waiting := entry.fits[len(entry.moves) : INSTABILITY_FOLDS]:
             values = self.whole(recipe)(fresh)
             roots = np.sqrt(self.data.weights * len(fresh))[:, None]
             entry.moves += [root_mean_square((fit(fresh) - values) * roots) for fit in waiting]
         return np.median(entry.moves, axis=0)
 
     def _risk(self, recipe: Recipe, count: int) -> float:
-        """The loss over the first `count` folds, or what the swing implies if that is more."""
+        """The loss over the first `count` folds, or what instability implies if that is more."""
         loss = self.losses(recipe, count).sum()
         with np.errstate(over="ignore"):
-            return max(loss, self.seen[count] * np.mean((self.swing(recipe) / self.scales) ** 2))
+            return max(
+                loss, self.seen[count] * np.mean((self.instability(recipe) / self.scales) ** 2)
+            )
 
     def exceeds(self, error: float) -> bool:
         """Whether the best recipe's relative error is above this. The first folds may show it."""
@@ -129,37 +151,37 @@ class Contest:
             for count in (self.trial, len(self.folds))
         )
 
-    def challenge(self, recipe: Recipe, above: float = GOOD_ENOUGH) -> None:
+    def consider(self, recipe: Recipe, above: float = GOOD_ENOUGH) -> None:
         """Make `recipe` the best if it clearly is, unless the error is not `above` this."""
         if recipe == self.best or not self.exceeds(above):
             return
         for count in range(self.trial, len(self.folds) + 1):
             new, old = self.losses(recipe, count).sum(), self._risk(self.best, count)
             # The fewer folds that are in, the more benefit of the doubt; and the best recipe's
-            # error may lie in a fold that the challenger has yet to reach.
+            # error may lie in a fold that the candidate has yet to reach.
             usual = count * self.losses(self.best, len(self.entries[self.best].fits)).mean()
-            bar = CLEAR_WIN * max(old, usual) * (1 + 2 / count - 2 / len(self.folds))
+            bar = CLEAR_GAIN * max(old, usual) * (1 + 2 / count - 2 / len(self.folds))
             if not new < bar:
                 return
-            if new * ROUT < old:
+            if new * DECISIVE < old:
                 break
         if self._risk(recipe, count) < bar:
             self.best = recipe
 
-    def honest_predictions(self) -> FloatArray:
-        """Held-out predictions that carry no luck of the winner's.
+    def nested_predictions(self) -> FloatArray:
+        """Held-out predictions free of selection bias: nested cross-validation.
 
-        Each fold is predicted by the finalist that did best on the *other* folds.
+        Each fold is predicted by the recipe that did best on the *other* folds.
         """
         count = len(self.folds)
         self.losses(self.best, count)
-        finalists = [recipe for recipe, entry in self.entries.items() if len(entry.fits) == count]
-        losses = np.array([self.losses(recipe, count) for recipe in finalists])
-        for row, recipe in zip(losses, finalists, strict=True):
+        complete = [recipe for recipe, entry in self.entries.items() if len(entry.fits) == count]
+        losses = np.array([self.losses(recipe, count) for recipe in complete])
+        for row, recipe in zip(losses, complete, strict=True):
             if self.entries[recipe].moves and np.isfinite(total := row.sum()):
                 row += (self._risk(recipe, count) - total) / count
-        losses[finalists.index(self.best)] *= CLEAR_WIN
+        losses[complete.index(self.best)] *= CLEAR_GAIN
         chosen = [np.delete(losses, fold, axis=1).sum(axis=1).argmin() for fold in range(count)]
         return np.vstack(
-            [self.entries[finalists[c]].predictions[fold] for fold, c in enumerate(chosen)]
+            [self.entries[complete[c]].predictions[fold] for fold, c in enumerate(chosen)]
         )
