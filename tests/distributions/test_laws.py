@@ -266,6 +266,28 @@ def test_independent_members_of_a_joint_become_blocks_of_their_own():
     assert initial.uniform.tolist() == [True, False, False, False]
 
 
+@pytest.mark.parametrize(
+    ("joint", "law", "rotation"),
+    [
+        (lambda a: cp.J(cp.Normal(a, 1), a), "chaospy", [1, 0]),
+        (
+            lambda a: cp.J(a, cp.Uniform(), cp.Uniform(0, a), rotation=[1, 0, 2]),
+            "chaospy",
+            [1, 0, 2],
+        ),
+        (lambda a: cp.J(a, cp.Trunc(cp.Normal(), upper=a)), "chaospy", [0, 1]),
+        (lambda a: cp.MvStudentT(4, [1, 2], COVARIANCE, rotation=[1, 0]), "chaospy", [1, 0]),
+        (lambda a: cp.Iid(a, 2), "chaospy", [0, 1]),
+        (lambda a: cp.J(cp.Iid(a, 2), cp.Normal()), "chaospy", [0, 1, 2]),
+        (lambda a: cp.J(cp.MvNormal([1, 2], COVARIANCE), a), "product", None),
+    ],
+)
+def test_a_joint_keeps_the_record_that_stored_runs_are_filed_under(joint, law, rotation):
+    record = as_law(joint(cp.Uniform(1, 2)), "x").to_record()
+    assert record["law"] == law
+    assert rotation is None or record["recipe"][-1]["options"]["rotation"] == rotation
+
+
 def test_chaospy_inputs_load_without_chaospy(tmp_path):
     initial = Initial({"a": cp.Gamma(2), ("b", "c"): JOINT["nataf"][0], "n": cp.Binomial(4, 0.5)})
     write_archive(tmp_path / "initial.npz", "initial", {"blocks": initial.to_record()})

@@ -1,5 +1,6 @@
 """From a user's distribution, or a saved one, to a law."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -38,22 +39,22 @@ def as_law(distribution: Any, label: str) -> Law:
     if isinstance(distribution, stats.gaussian_kde):
         centres = distribution.dataset.T
         return MixtureLaw(centres, distribution.covariance, distribution.weights, label)
-    # SciPy does not export these classes, and chaospy is imported only for its own objects.
-    ancestry = {kind.__name__: kind.__module__ for kind in type(distribution).__mro__}
-    if "multivariate_normal_frozen" in ancestry:
+    # SciPy exports no classes for its frozen joint distributions, so each is told by a specimen.
+    if isinstance(distribution, type(stats.multivariate_normal())):
         return NormalLaw(distribution.mean, distribution.cov, label)
-    if "multivariate_t_frozen" in ancestry:
+    if isinstance(distribution, type(stats.multivariate_t())):
         shape = NormalLaw(distribution.loc, distribution.shape, label)
         return StudentLaw(shape, distribution.df) if np.isfinite(distribution.df) else shape
-    if "dirichlet_frozen" in ancestry:
+    if isinstance(distribution, type(stats.dirichlet([1, 1]))):
         raise invalid(
             label,
             "is a Dirichlet, whose shares sum to 1 and so are not all free. Give each share but "
             "the last as a fraction of what remains: stats.beta(alpha[i], sum(alpha[i + 1:])).",
         )
-    if "_ProbabilityDistribution" in ancestry:
-        return _random_variable(distribution, "DiscreteDistribution" in ancestry, label)
-    if ancestry.get("Distribution", "").startswith("chaospy."):
+    if all(hasattr(type(distribution), method) for method in ("support", "icdf", "logpdf")):
+        return _random_variable(distribution, label)
+    # chaospy is slow to import, and already has been if this is one of its objects.
+    if (chaospy := sys.modules.get("chaospy")) and isinstance(distribution, chaospy.Distribution):
         from uqpop.distributions.from_chaospy import chaospy_law
 
         return chaospy_law(distribution, label)
@@ -70,7 +71,7 @@ def _freeze(family: Any, label: str) -> Any:
     return family()
 
 
-def _random_variable(variable: Any, discrete: bool, label: str) -> Law:
+def _random_variable(variable: Any, label: str) -> Law:
     """One of SciPy's newer objects, such as `stats.Normal()` or `stats.truncate(...)`."""
     low, high = variable.support()
     if np.ndim(low) or np.ndim(high):
@@ -81,7 +82,8 @@ def _random_variable(variable: Any, discrete: bool, label: str) -> Law:
         return ScipyLaw(stats.norm(variable.mean(), variable.standard_deviation()), label)
     if type(variable) is stats.Uniform:
         return ScipyLaw(stats.uniform(low, high - low), label)
-    if discrete:
+    # SciPy documents this base class but does not export it.
+    if any(kind.__name__ == "DiscreteDistribution" for kind in type(variable).__mro__):
         return list_values(variable.pmf, (low, high), variable.median(), label)
     quartiles = variable.icdf(np.array([0.25, 0.5, 0.75]))
     return tabulate((low, high), label, variable.logpdf, variable.cdf, quartiles)

@@ -80,6 +80,8 @@ def recipe_of(distribution: Any) -> list[Record]:
     """The steps that build this distribution. An argument may refer to an earlier step."""
     import chaospy
 
+    from uqpop.distributions.chaospy_parts import members
+
     steps: list[Record] = []
     places: dict[int, int] = {}
 
@@ -100,18 +102,15 @@ def recipe_of(distribution: Any) -> list[Record]:
     return steps
 
 
-def members(joint: Any) -> list[Any]:
-    """The distributions that a `chaospy.J` joins."""
-    return [member for _, (index, member) in sorted(joint._owners.items()) if index == 0]
-
-
 def _arguments(value: Any, kind: type) -> dict[str, Any]:
-    """chaospy keeps a constructor's arguments among its parameters or as private attributes."""
+    """The arguments, other than a joint's members, with which `kind` builds `value` again."""
+    from uqpop.distributions.chaospy_parts import parameters, rotation, wrapped
+
     if kind.__name__ == "J":
-        return {"rotation": value._rotation}
+        return {"rotation": rotation(value)}
     if _is_simple(kind):
-        return value._parameters
-    known = {"rotation": value._rotation, "dist": getattr(value, "_dist", None)} | value._parameters
+        return parameters(value)
+    known = {"rotation": rotation(value), "dist": wrapped(value)} | parameters(value)
     return {name: known[name] for name in inspect.signature(kind).parameters if name in known}
 
 

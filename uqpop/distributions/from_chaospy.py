@@ -8,8 +8,9 @@ from scipy import stats
 
 from uqpop.arrays import FloatArray, generator, sobol_normal
 from uqpop.distributions.base import Law, invalid
+from uqpop.distributions.chaospy_parts import link_covariance, members, parameters
 from uqpop.distributions.copulas import ArchimedeanCopula, CopulaLaw, StudentCopula
-from uqpop.distributions.dependent import ChaospyLaw, members, quantiles, recipe_of
+from uqpop.distributions.dependent import ChaospyLaw, quantiles, recipe_of
 from uqpop.distributions.discrete import list_values
 from uqpop.distributions.joint import NormalLaw, ProductLaw, StudentLaw
 from uqpop.distributions.mixture import MixtureLaw
@@ -27,7 +28,7 @@ def chaospy_law(distribution: Any, label: str) -> Law:
             "depends on another distribution. Put all of them in one chaospy.J, under a tuple of "
             "their names.",
         ) from error
-    except AttributeError as error:
+    except (AttributeError, KeyError) as error:
         raise invalid(
             label, f"is one that chaospy cannot evaluate ({error}). Simplify it."
         ) from error
@@ -38,39 +39,45 @@ def chaospy_law(distribution: Any, label: str) -> Law:
 
 
 def _convert(distribution: Any, label: str) -> Law:
-    given = distribution._parameters
+    given = parameters(distribution)
     fixed = not any(isinstance(given.get(key), chaospy.Distribution) for key in ("mean", "mu"))
-    if isinstance(distribution, chaospy.J) and _independent(parts := members(distribution)):
-        laws = [_convert(part, label) for part in parts]
+    if isinstance(distribution, chaospy.J) and _independent(distribution):
+        laws = [_convert(part, label) for part in members(distribution)]
         return laws[0] if len(laws) == 1 else ProductLaw(laws)
     if len(distribution) == 1:
         return _single(distribution, label)
     if type(distribution) is chaospy.MvNormal and fixed:
-        return NormalLaw(given["mean"], distribution._covariance, label)
+        return NormalLaw(given["mean"], given["covariance"], label)
     if type(distribution) is chaospy.MvLogNormal and fixed:
         sds = np.sqrt(np.diag(given["sigma"]))
         pairs = zip(sds, np.exp(given["mu"]), strict=True)
         marginals = ProductLaw([ScipyLaw(stats.lognorm(sd, 0, mid), label) for sd, mid in pairs])
         return CopulaLaw(marginals, _correlated(given["sigma"], label))
     if type(distribution) in (chaospy.GaussianKDE, chaospy.GaussianMixture):
-        means = distribution._samples.T
+        means = distribution.samples.T
         weights = np.broadcast_to(distribution.weights, len(means))
-        return MixtureLaw(means, distribution._covariance, weights, label)
+        return MixtureLaw(means, distribution.h_mat, weights, label)
     if isinstance(distribution, chaospy.CopulaDistribution):
         return _copula(distribution, label)
     return _dependent(distribution, label)
 
 
-def _independent(parts: list[Any]) -> bool:
-    """Whether the parts share no source of randomness, and each has all that it needs."""
-    sources = [source for part in parts for source in part._all_dependencies]
-    return len(set(sources)) == len(sources) == sum(map(len, parts))
+def _independent(joint: Any) -> bool:
+    """Whether a joint's members become laws of their own.
+
+    The copies in an `Iid` stay one law, which stored runs are filed under. A joint that holds an
+    `Iid` lists only its original among its parameters.
+    """
+    parts = members(joint)
+    listed = sum(isinstance(value, chaospy.Distribution) for value in parameters(joint).values())
+    copies = len(parts) > (1 if isinstance(joint, chaospy.Iid) else listed)
+    return not copies and not chaospy.shares_dependencies(*parts)
 
 
 def _single(distribution: Any, label: str) -> Law:
     if distribution.stochastic_dependent:
         raise chaospy.StochasticallyDependentError
-    given = distribution._parameters
+    given = parameters(distribution)
     if type(distribution) is chaospy.Normal:
         return ScipyLaw(stats.norm(given["shift"].item(), given["scale"].item()), label)
     if type(distribution) is chaospy.Uniform:
@@ -79,9 +86,9 @@ def _single(distribution: Any, label: str) -> Law:
             raise invalid(label, f"has its lower bound, {low:g}, not below its upper, {high:g}.")
         return ScipyLaw(stats.uniform(low, high - low), label)
     if type(distribution) is chaospy.LogNormal:
-        inner = distribution._dist
-        scale = (inner._parameters["scale"] * given["scale"]).item()
-        shape = inner._dist._parameters["a"].item()
+        inner = distribution.get_parameters(0, {})["dist"]
+        scale = (parameters(inner)["scale"] * given["scale"]).item()
+        shape = parameters(inner.get_parameters(0, {})["dist"])["a"].item()
         return ScipyLaw(stats.lognorm(shape, given["shift"].item(), scale), label)
     with np.errstate(all="ignore"):
         low, high = distribution.lower.item(), distribution.upper.item()
@@ -116,19 +123,21 @@ def _correlated(covariance: FloatArray, label: str) -> NormalLaw:
 
 
 def _copula(distribution: Any, label: str) -> Law:
-    marginals = _convert(distribution._parameters["dist"], label)
+    marginals = _convert(parameters(distribution)["dist"], label)
     if any(part.discrete for part in marginals.factors()):
         raise _dependent_integers(label)
-    link = distribution._parameters["trans"]
+    link = parameters(distribution)["trans"]
     if type(distribution) in (chaospy.Clayton, chaospy.Gumbel, chaospy.Joe):
-        family, theta = type(link).__name__, link._parameters["theta"].item()
+        family, theta = type(link).__name__, parameters(link)["theta"].item()
         return CopulaLaw(marginals, ArchimedeanCopula(family, theta, len(link), label))
     if type(distribution) not in (chaospy.Nataf, chaospy.TCopula):
         return _dependent(distribution, label)
-    normal = _correlated(link._permute.T @ link._correlation @ link._permute, label)
+    covariance = link_covariance(link)
+    variances = np.diag(covariance)
+    normal = _correlated(covariance / np.sqrt(np.outer(variances, variances)), label)
     if type(distribution) is chaospy.Nataf:
         return CopulaLaw(marginals, normal)
-    return CopulaLaw(marginals, StudentCopula(StudentLaw(normal, link._parameters["df"].item())))
+    return CopulaLaw(marginals, StudentCopula(StudentLaw(normal, parameters(link)["df"].item())))
 
 
 def _dependent_integers(label: str) -> Exception:

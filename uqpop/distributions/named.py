@@ -97,9 +97,12 @@ def is_named(frozen: Any) -> bool:
 
 def parameters(frozen: Any, label: str) -> tuple[list[Any], float, float]:
     """The shapes, location and scale of a frozen distribution, once they are known to be valid."""
+    names = (frozen.dist.shapes or "").replace(",", " ").split()
+    values = dict(zip([*names, "loc", "scale"], frozen.args, strict=False)) | frozen.kwds
+    shapes = [values[name] for name in names]
+    shift, scale = values.get("loc", 0), values.get("scale", 1)
     try:
         with np.errstate(all="ignore"):
-            shapes, shift, scale = frozen.dist._parse_args(*frozen.args, **frozen.kwds)
             low, high = frozen.support()
     except (TypeError, ValueError) as error:
         raise invalid(label, f"has parameters that are not numbers ({error}).") from error
@@ -144,6 +147,6 @@ def tabulate_frozen(frozen: Any, label: str, trusted: bool = False) -> Tabulated
 
 
 def _defines(family: Any, method: str) -> bool:
-    """Whether the family has its own `method`, rather than SciPy's numerical stand-in."""
+    """Whether the family overrides `method`, one of the hooks that SciPy documents for that."""
     base = stats.rv_discrete if isinstance(family, stats.rv_discrete) else stats.rv_continuous
     return getattr(type(family), method) is not getattr(base, method)
