@@ -167,7 +167,7 @@ def test_a_parameter_over_many_decades_is_shown_by_its_logarithm():
         (lambda prior: plot({}), "no picture of a dict"),
         (lambda prior: plot(pd.DataFrame({"a": [1]})), "not a fleet's result"),
         (lambda prior: plot(fleet(2)[1:]), "No individual has an answer"),
-        (lambda prior: prior.plot(parameter="a"), 'Did you mean "parameters"'),
+        (lambda prior: prior.plot(level=0.5), 'Unknown option "level".*"parameters"'),
         (lambda prior: prior.plot(parameters=["A"]), 'Did you mean "a"'),
         (lambda prior: prior.plot(outputs="u"), "predict"),
         (lambda prior: prior.predict().plot(x=[1, 2]), "needs 5 finite numbers"),

@@ -30,7 +30,7 @@ def predicted(folder, long, name):
     report = (folder / "results/study/report.html").read_text("utf-8")
     assert f"The RMSE is {rmse:.3g}, and {held} of the 90% intervals hold" in report
     for specimen, mean in table["length[8]_mean"].items():
-        assert f'<th scope="row">{specimen}</th><td>ok</td><td>{mean:.3f}<small>' in report
+        assert f'<th scope="row">{specimen}</th><td>answered</td><td>{mean:.3f}<small>' in report
     return rmse, held, truth.std()
 
 

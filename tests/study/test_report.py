@@ -7,6 +7,7 @@ from html import unescape
 
 import numpy as np
 import pytest
+from openpyxl import Workbook
 
 from uqpop.study import run_stage
 
@@ -58,7 +59,7 @@ def test_a_browser_shows_the_answer_first_and_users_text_as_text(folder, tmp_pat
     assert seen["sections"] == ["answer", "trust", "pictures", "provenance"]
     assert [row[0] for row in seen["rows"]] == ["007", MARKUP, "试样", "empty"]
     # The closed form: a is 0.216 ± 0.141, and b is −0.032 ± 0.149.
-    assert seen["rows"][0][1:] == ["ok", "0.22\n-0.02 to 0.45", "-0.03\n-0.28 to 0.21"]
+    assert seen["rows"][0][1:] == ["answered", "0.22\n-0.02 to 0.45", "-0.03\n-0.28 to 0.21"]
     assert seen["rows"][3][1:] == ["refused", "–", "–"]
     assert seen["drawn"] == [True] * 4
     assert (seen["fetched"], seen["overflow"]) == (0, 0)
@@ -123,3 +124,35 @@ def test_a_member_with_repeats_is_scored_once_on_its_first_reading(folder):
     text = checks(reported(folder))["Predictions against readings"][1]
     assert "for 1 of the individuals" in text
     assert f"RMSE is {abs(folder.results().p_mean['3'] - 0.6):.3g}," in text
+
+
+def test_the_fleets_extremes_are_called_estimates_and_stand_beside_the_intervals_ends(folder):
+    rows = "".join(f"s{i},{0.39 + (i - 20) / 50}\n" for i in range(41))
+    page = reported(folder.with_table(f"id,y\n{rows}")).read_text("utf-8")
+    header, row = (re.findall(">([^<]+)</t[hd]>", line) for line in re.findall("<tr>.*", page)[:2])
+    shown, table = dict(zip(header, row[1:], strict=True)), folder.results()
+    assert shown["Lowest estimate"] == f"{table.a_mean.min():.2f}"
+    assert shown["Lowest end of an interval"] == f"{table.a_low.min():.2f}"
+    assert shown["Highest end of an interval"] == f"{table.a_high.max():.2f}"
+    assert not re.search(">(ok|Least|Most)<", page)
+
+
+def test_percentages_and_hidden_rows_of_every_table_are_stated(folder):
+    def save(name, header, rows):
+        sheet = Workbook().active
+        for row in [header, *rows]:
+            sheet.append(row)
+        sheet["C2"].number_format, sheet.row_dimensions[3].hidden = "0%", True
+        sheet.parent.save(folder.path / name)
+
+    points = np.random.default_rng(0).normal([0.4, 0], 0.4, (30, 2)).tolist()
+    save("runs.xlsx", ["a", "b", "p", "y"], [[a, b, a + 3 * b, 2 * a - b] for a, b in points])
+    save("others.xlsx", ["n", "m", "p"], [[1, 2, a / 2] for a, _ in points])
+    save("parts.xlsx", ["id", "n", "y"], [["A1", 1, 0.39], ["A2", 1, 0.41]])
+    runs = 'runs = { table = "runs.xlsx", outputs = ["p", "y"] }'
+    folder.edit('file = "model.py"\nvectorized = true\ncheap = true', runs)
+    folder.edit("observed.p = { mean = 0.1, sd = 0.5 }", 'table = "others.xlsx"')
+    page = reported(folder.with_table("").edit("parts.csv", "parts.xlsx")).read_text("utf-8")
+    for name in "runs", "others", "parts":
+        assert f"{name}.xlsx</th><td>Cells shown as percentages" in page
+        assert f"{name}.xlsx</th><td>Hidden or filtered rows were read too: 3." in page

@@ -1,4 +1,4 @@
-"""Pictures and pages of results. Figures are matplotlib's, made without pyplot's global state."""
+"""Pictures of results. Figures are matplotlib's, made without pyplot's global state."""
 
 from uqpop.plots.panels import three_panels
 from uqpop.plots.plotting import plot

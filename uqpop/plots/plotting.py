@@ -1,10 +1,11 @@
 """One call that draws any result."""
 
 import inspect
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from uqpop.errors import UqpopError, require_known
 from uqpop.inference import Posterior, Prior
@@ -21,6 +22,8 @@ from uqpop.surrogate import Surrogate
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+Names: TypeAlias = Sequence[str] | str
+
 # A posterior is a prior, so it comes first.
 PLOTS: dict[type, Callable[..., "Figure"]] = {
     Surrogate: plot_surrogate,
@@ -32,12 +35,60 @@ PLOTS: dict[type, Callable[..., "Figure"]] = {
 }
 
 
-def plot(thing: Any, **options: Any) -> "Figure":
-    """The picture of a surrogate, prior, posterior, prediction, life or fleet's results."""
-    for kind, draw in PLOTS.items():
-        if isinstance(thing, kind):
-            require_known(options, list(inspect.signature(draw).parameters)[1:], "option")
-            return draw(thing, **options)
+def plot(
+    thing: Surrogate | Prior | Prediction | Life | pd.DataFrame,
+    *,
+    outputs: Names | None = None,
+    parameters: Names | None = None,
+    quantities: Names | None = None,
+    kind: Literal["parity", "sobol"] | None = None,
+    data: Mapping[str, Any] | None = None,
+    x: ArrayLike | Mapping[str, ArrayLike] | None = None,
+    xlabel: str | None = None,
+    level: float | None = None,
+    units: Mapping[str, str] | None = None,
+) -> "Figure":
+    """Draw a result. An option that does not apply to it is refused.
+
+    Parameters
+    ----------
+    thing
+        A surrogate, prior, posterior, prediction or remaining life, or a fleet's results.
+    outputs
+        The outputs or columns to show, of a surrogate, prior or prediction.
+    parameters
+        The parameters of a corner plot, of a prior or posterior.
+    quantities, units
+        The parameters or predictions by which to rank a fleet, and their units by name.
+    kind
+        For a surrogate, only its held-out runs or only its Sobol indices.
+    data, x, level
+        For a prediction: readings to draw, the positions along its curves, and the probability
+        of the outer band, by default 0.9.
+    xlabel
+        The label of the axis along a prediction's curves, or of a life's time.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A figure that pyplot does not know of, so there is nothing to close.
+    """
+    options = {
+        "outputs": outputs,
+        "parameters": parameters,
+        "quantities": quantities,
+        "kind": kind,
+        "data": data,
+        "x": x,
+        "xlabel": xlabel,
+        "level": level,
+        "units": units,
+    }
+    given = {name: value for name, value in options.items() if value is not None}
+    for result, draw in PLOTS.items():
+        if isinstance(thing, result):
+            require_known(given, list(inspect.signature(draw).parameters)[1:], "option")
+            return draw(thing, **given)
     raise UqpopError(
         f"There is no picture of a {type(thing).__name__}. Plot a surrogate, a prior, a posterior, "
         "a prediction, a remaining life or the result of infer_fleet."

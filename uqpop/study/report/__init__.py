@@ -26,22 +26,27 @@ def report_digest(study: Study, outcomes: Mapping[str, Outcome]) -> str:
 
 def write_report(study: Study, outcomes: Mapping[str, Outcome]) -> Outcome:
     """Write the page, from the outcomes of the stages that are up to date."""
-    from uqpop.plots.page import Page, add
     from uqpop.study.report import answer, pictures, provenance, trust
+    from uqpop.study.report.page import write_page
     from uqpop.study.report.results import Results
 
     results = Results(study, outcomes)
     findings = trust.findings(results)
     doubts = [finding.subject for finding in findings if finding.sound is False]
     verdict = (
-        f"Needs a look: {'; '.join(doubts).lower()}." if doubts else "No check raised a doubt."
+        f"Needs a look: {'; '.join(doubts).lower()}."
+        if doubts
+        else "No check raised a doubt about the calculation."
     )
-    page = Page(study.spec.title or f"Report of {study.path.name}")
-    line = add(page.main, "p", f"{answer.headline(results)} ", "verdict" + " doubt" * bool(doubts))
-    add(line, "a", verdict, href="#trust")
-    answer.write(page.section("answer", "The answer"), results)
-    trust.write(page.section("trust", "Whether to trust it"), results, findings)
-    pictures.write(page.section("pictures", "Pictures"), results)
-    provenance.write(page.section("provenance", "Versions and seeds"), results)
-    page.save(report_path(study))
+    content = {
+        "title": study.spec.title or f"Report of {study.path.name}",
+        "headline": answer.headline(results),
+        "doubts": doubts,
+        "verdict": verdict,
+        "answer": answer.content(results),
+        "trust": trust.content(results, findings),
+        "pictures": pictures.figures(results),
+        "provenance": provenance.rows(results),
+    }
+    write_page(report_path(study), content)
     return Outcome({"doubts": doubts}, verdict)

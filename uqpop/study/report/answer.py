@@ -1,24 +1,29 @@
 """The report's first section: each individual's predictions and parameters."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import ceil, floor, log10
-from typing import NamedTuple
-from urllib.parse import quote
-from xml.etree.ElementTree import Element
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from uqpop.display import number
 from uqpop.plots.fleets import quantities_of
-from uqpop.plots.page import Cell, add, add_table
 from uqpop.plots.style import prefixed, unit_of
 from uqpop.study.outputs import curve_of
+from uqpop.study.report.page import Cell
 from uqpop.study.report.results import Results
 
 # A page stays this size however large the fleet. The table of results has everything.
 MOST_ROWS, MOST_QUANTITIES, POINTS_OF_A_CURVE = 200, 24, 3
 # A fleet larger than this is first summed up.
 MOST_ROWS_AT_A_GLANCE = 30
+_PARTS = ("mean", "sd", "low", "high")
+# Beside a part's name, "ok" would read as "fit for service".
+_STATUS = {
+    "ok": Cell("answered"),
+    "atypical": Cell("atypical", kind="doubt"),
+    "refused": Cell("refused", kind="doubt"),
+}
 
 
 class Column(NamedTuple):
@@ -46,7 +51,7 @@ class Column(NamedTuple):
 
     def cell(self, row: pd.Series) -> Cell:
         """One individual's mean, above its interval."""
-        mean, sd, low, high = (row[f"{self.name}_{part}"] for part in ("mean", "sd", "low", "high"))
+        mean, sd, low, high = (row[f"{self.name}_{part}"] for part in _PARTS)
         if pd.isna(mean):
             return Cell("–")
         return Cell(self.text(mean, sd), f"{self.text(low, sd)} to {self.text(high, sd)}")
@@ -57,8 +62,7 @@ def headline(results: Results) -> str:
     if results.table.empty:
         return "This study names no individuals."
     counts = results.kinds.value_counts()
-    words = {"ok": "answered", "atypical": "atypical", "refused": "refused"}
-    parts = [f"{counts[kind]:,} {word}" for kind, word in words.items() if counts.get(kind)]
+    parts = [f"{counts[kind]:,} {cell.text}" for kind, cell in _STATUS.items() if counts.get(kind)]
     total = len(results.table)
     return f"{total:,} individual{'s' * (total > 1)}: {', '.join(parts)}."
 
@@ -80,62 +84,40 @@ def shown_quantities(results: Results) -> list[str]:
     return [name for name in [*points, *others] if name in known][:MOST_QUANTITIES]
 
 
-def write(section: Element, results: Results) -> None:
-    """The individuals' table; for a study without any, the prior or the surrogate."""
+def content(results: Results) -> dict[str, Any]:
+    """What `answer.html` shows: the individuals, or without any, the prior or the surrogate."""
     if results.table.empty:
-        add_printed(section, results.prior or results.model)
-        return
+        return {"printed": printed(results.prior or results.model)}
     spec, table, names = results.study.spec, results.table, shown_quantities(results)
     columns = [Column.of(name, results) for name in names]
-    if len(table) > MOST_ROWS_AT_A_GLANCE:
-        _add_spread(section, table, columns)
-    text = f"Each cell gives the mean, and below it the {100 * spec.infer.interval:.4g}% interval."
-    if spec.predict:
-        what = "a new measurement" if spec.predict.noise else "the true value, without noise"
-        at = ", ".join(f"{name} = {value:g}" for name, value in spec.predict.conditions.items())
-        text += f" Predictions are of {what}{f', at {at}' * bool(at)}."
-    add(section, "p", text)
-    header: list[Cell | str] = [
-        str(table.index.name),
-        "Status",
-        *(column.heading for column in columns),
-    ]
-    rows: list[list[Cell | str]] = [
-        [str(name), _status(kind), *(column.cell(row) for column in columns)]
-        for (name, row), kind in zip(table.head(MOST_ROWS).iterrows(), results.kinds, strict=False)
-    ]
-    add_table(section, header, rows, "figures" + " long" * (len(rows) > MOST_ROWS_AT_A_GLANCE))
-    cuts = [f"the first {MOST_ROWS} of {len(table):,} individuals"] * (len(table) > MOST_ROWS)
+    long = len(table) > MOST_ROWS_AT_A_GLANCE
     known = len(quantities_of(table))
+    cuts = [f"the first {MOST_ROWS} of {len(table):,} individuals"] * (len(table) > MOST_ROWS)
     cuts += [f"{len(names)} of {known:,} quantities"] * (len(names) < known)
-    start = f"This shows {' and '.join(cuts)}. " if cuts else ""
-    line = add(section, "p", f"{start}The full table is ", "note")
-    add(
-        line, "a", spec.infer.table, href=f"./{quote(spec.infer.table)}"
-    ).tail = ", beside this file."
+    shown = zip(table.head(MOST_ROWS).iterrows(), results.kinds, strict=False)
+    return {
+        "long": long,
+        "spread": list(_spread(table, columns)) if long else [],
+        "share": f"{100 * spec.infer.interval:.4g}",
+        "predict": spec.predict,
+        "header": [str(table.index.name), "Inference", *(column.heading for column in columns)],
+        "rows": [
+            [str(name), _STATUS[kind], *(column.cell(row) for column in columns)]
+            for (name, row), kind in shown
+        ],
+        "cuts": cuts,
+        "file": spec.infer.table,
+    }
 
 
-def add_printed(section: Element, result: object) -> None:
-    """The table that a result prints."""
-    title, (header, *rows), notes = result._shortened()  # type: ignore[attr-defined]
-    add(section, "h3", title)
-    add_table(section, header, rows, "figures")
-    for note in notes:
-        add(section, "p", note, "note")
+def printed(result: Any) -> tuple[str, Sequence[Sequence[str]], Sequence[str]]:
+    """The title, the rows and the notes that a result prints."""
+    return result._shortened()
 
 
-def _add_spread(section: Element, table: pd.DataFrame, columns: Sequence[Column]) -> None:
-    rows: list[list[Cell | str]] = []
+def _spread(table: pd.DataFrame, columns: Sequence[Column]) -> Iterator[list[Cell | str]]:
     for column in columns:
-        means, sd = table[f"{column.name}_mean"], table[f"{column.name}_sd"].median()
-        if means.notna().any():
-            figures = [*means.quantile([0, 0.05, 0.5, 0.95, 1]), sd]
-            rows.append([column.heading, *(column.text(value, sd) for value in figures)])
-    if rows:
-        add(section, "p", "The individuals' means across the fleet:")
-        header = ["", "Least", "5%", "Median", "95%", "Most", "Median sd of one individual"]
-        add_table(section, header, rows, "figures")
-
-
-def _status(kind: str) -> Cell:
-    return Cell(kind, kind="" if kind == "ok" else "doubt")
+        mean, sd, low, high = (table[f"{column.name}_{part}"] for part in _PARTS)
+        if mean.notna().any():
+            figures = [low.min(), *mean.quantile([0, 0.5, 1]), high.max(), usual := sd.median()]
+            yield [column.heading, *(column.text(value, usual) for value in figures)]

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from numbers import Real
 from typing import TYPE_CHECKING, Any
-from xml.etree.ElementTree import Element
 
 import numpy as np
+import pandas as pd
 
 from uqpop.plots import plot, style
 from uqpop.plots.fleets import QUANTITIES_BY_DEFAULT
-from uqpop.plots.page import add_figure
 from uqpop.plots.style import Scale
 from uqpop.study.outputs import curve_of
 from uqpop.study.report.answer import shown_quantities
@@ -22,13 +21,8 @@ if TYPE_CHECKING:
 MOST_CURVES, MOST_INDIVIDUALS, MOST_POINTS = 2, 24, 200
 
 
-def write(section: Element, results: Results) -> None:
-    """Every picture that the study has the results for."""
-    for figure, caption in _pictures(results):
-        add_figure(section, figure, caption)
-
-
-def _pictures(results: Results) -> Iterator[tuple["Figure", str]]:
+def figures(results: Results) -> Iterator[tuple["Figure", str]]:
+    """Every picture that the study has the results for, with its caption."""
     if (results.kinds != "refused").any():
         names = shown_quantities(results)
         # A curve is ranked by its last point alone.
@@ -88,6 +82,7 @@ def _curves(results: Results, curve: str) -> "Figure":
             reversed(readings.items()), ("white", "black"), strict=False
         ):
             own = data.loc[data.index == name, [column for column in data if column in along]]
+            own = own.apply(pd.to_numeric, errors="coerce")  # a range is no point to draw
             if own.notna().any(axis=None):
                 points = np.tile([along[c] for c in own], len(own)), scale(own.to_numpy().ravel())
                 axes.plot(*points, "o", mec="black", mfc=face, markersize=3, label=label)

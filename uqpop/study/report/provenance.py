@@ -2,10 +2,8 @@
 
 import platform
 from importlib.metadata import version
-from xml.etree.ElementTree import Element
 
 from uqpop.errors import quoted
-from uqpop.plots.page import add_table
 from uqpop.study import models
 from uqpop.study.report.results import Results
 from uqpop.surrogate import Surrogate
@@ -14,7 +12,7 @@ from uqpop.version import __version__
 LIBRARIES = ("numpy", "scipy", "pandas", "chaospy", "scikit-learn", "matplotlib")
 
 
-def write(section: Element, results: Results) -> None:
+def rows(results: Results) -> list[list[str]]:
     """The study, its inputs, its seed and the releases that ran it."""
     study, spec = results.study, results.study.spec
     files = quoted(file.name for file in models.model_files(study))
@@ -41,4 +39,4 @@ def write(section: Element, results: Results) -> None:
         ["uqpop", __version__],
         ["Python", f"{platform.python_version()}, with {libraries}"],
     ]
-    add_table(section, [], rows)
+    return rows

@@ -20,6 +20,7 @@ from uqpop.study.outputs import Vocabulary, curve_of
 from uqpop.study.overlap import Overlap
 from uqpop.study.overview import kinds_of
 from uqpop.study.state import Outcome
+from uqpop.study.tables import read_runs
 
 
 class Results:
@@ -52,6 +53,21 @@ class Results:
     def population(self) -> Any:
         """The population's table or distributions."""
         return self._population[0]
+
+    @property
+    def table_notes(self) -> list[tuple[str, str]]:
+        """Each table's file, with each note on how it was read."""
+        spec, tables = self.study.spec, []
+        if spec.model.runs:
+            tables.append((spec.model.runs.table, read_runs(self.study, self.model.inputs.names)))
+        if spec.population and spec.population.table:
+            tables.append((spec.population.table, self.population))
+        if spec.individuals:
+            tables.append((spec.individuals.table, self.fleet.data))
+        notes = [
+            (str(file), note) for file, table in tables for note in table.attrs.get("notes", ())
+        ]
+        return list(dict.fromkeys(notes))
 
     @cached_property
     def overlap(self) -> Overlap:

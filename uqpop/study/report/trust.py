@@ -1,16 +1,15 @@
 """The report's second section: every check, and what it found."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
-from xml.etree.ElementTree import Element
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
 
 from uqpop.inference.typicality import ATYPICAL
-from uqpop.plots.page import Cell, add, add_table
 from uqpop.study.overlap import MOST_ROWS_THAT_MATTER
-from uqpop.study.report.answer import add_printed
+from uqpop.study.report.answer import printed
+from uqpop.study.report.page import Cell
 from uqpop.study.report.results import Results
 from uqpop.surrogate import Surrogate
 
@@ -38,25 +37,34 @@ def findings(results: Results) -> list[Finding]:
     return [finding for check in checks for finding in check(results)]
 
 
-def write(section: Element, results: Results, found: Sequence[Finding]) -> None:
-    """The table of checks, then the individuals who were atypical or refused."""
+def content(results: Results, found: Sequence[Finding]) -> dict[str, Any]:
+    """What `trust.html` shows: the checks, the tables' notes, and who was atypical or refused."""
     states = {
         True: Cell("Passed", kind="sound"),
         False: Cell("Needs a look", kind="doubt"),
         None: Cell("Not checked", kind="unknown"),
     }
-    add_table(section, [], [[each.subject, states[each.sound], each.text] for each in found])
+    check = results.prior.check if results.prior else None
+    return {
+        "checks": [[each.subject, states[each.sound], each.text] for each in found],
+        "notes": results.table_notes,
+        "lists": list(_lists(results)),
+        "prior": printed(check) if check else None,
+    }
+
+
+def _lists(results: Results) -> Iterator[dict[str, Any]]:
     for kind, column, heading in ("atypical", "p_value", "p-value"), ("refused", "status", "Why"):
         if len(rows := results.table[results.kinds == kind]):
-            cut = f": {MOST_LISTED} of {len(rows):,}" * (len(rows) > MOST_LISTED)
-            add(section, "h3", f"{kind.capitalize()} individuals{cut}")
             listed = rows[column]
             if kind == "atypical":
                 listed = listed.nsmallest(MOST_LISTED).map("{:.2g}".format)
-            lines = [[str(name), text] for name, text in listed.head(MOST_LISTED).items()]
-            add_table(section, [str(rows.index.name), heading], lines)
-    if results.prior and results.prior.check:
-        add_printed(section, results.prior.check)
+            yield {
+                "title": f"{kind.capitalize()} individuals",
+                "total": len(rows),
+                "header": [str(rows.index.name), heading],
+                "rows": [[str(name), text] for name, text in listed.head(MOST_LISTED).items()],
+            }
 
 
 def _surrogate(results: Results) -> Iterator[Finding]:
