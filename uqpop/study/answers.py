@@ -79,7 +79,7 @@ def measurements(
     if fault := next(filter(None, fleet.faults.iloc[places]), None):
         raise UqpopError(fault)
     values, levels = (part.iloc[places].to_numpy() for part in (fleet.data, fleet.noise))
-    measured = ~np.isnan(values)
+    measured = pd.notna(values)  # a cell may be a range
     if not measured.any():
         raise UqpopError(f"Nothing was measured: it has no {quoted(fleet.data)}.")
     data, noise, normal = {}, dict[str, Any](fleet.laws), set(_normal(fleet))
