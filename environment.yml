@@ -1,10 +1,11 @@
-# What pip cannot supply: the finite-element libraries, and the compiled packages that must share
-# their BLAS. `./run` adds uqpop and its other dependencies with pip.
+# What pip cannot supply: the finite-element libraries, CalculiX for its study, and the compiled
+# packages that must share their BLAS. `./run` adds uqpop and its other dependencies with pip.
 name: uqpop
 channels:
   - conda-forge
 dependencies:
   - python=3.12
+  - calculix
   - fenics-dolfinx=0.11
   - petsc4py
   - python-gmsh
