@@ -153,3 +153,13 @@ def test_a_time_limit_holds_on_a_cluster(address):
     model = Model(lambda a: time.sleep(60 * (a == 0.05)) or {"y": a}, UNIT, timeout=1)
     runs = run_points(model, POINTS[:3], scheduler=address)
     assert runs.errors == {1: "The run passed its time limit of 1 s."}
+
+
+def test_the_runs_of_a_worker_that_cannot_load_the_model_go_to_another(address, folders):
+    class Slope:
+        def __reduce__(self):
+            return np.loadtxt, ("k.txt",)
+
+    (folders[0] / "k.txt").write_text("2")
+    model = Model(lambda a, slope=Slope(): {"y": a * slope}, UNIT)  # noqa: B008
+    np.testing.assert_array_equal(run_points(model, POINTS, scheduler=address).values, 2 * POINTS)

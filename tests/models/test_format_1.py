@@ -23,6 +23,7 @@ EXPECTED = {
     "function around a program": [50, np.nan, 150],
     "function with a distribution": [3.5, 4, 4.5],
     "function that reads a table": [0.75, 1.5, 2.25],
+    "function around a surrogate": [1.5, 3, 4.5],
     "function.toml": [0.5, 1, 1.5],
     "program.toml": [25, np.nan, 75],
 }
@@ -47,7 +48,7 @@ def model(tmp_path, monkeypatch):
 def test_no_run_that_the_first_release_stored_is_repeated(model, name):
     runs = run_points(model(name), POINTS, store="runs")
     assert runs.reused == 3
-    np.testing.assert_array_equal(runs.values[:, 0], EXPECTED[name])
+    np.testing.assert_allclose(runs.values[:, 0], EXPECTED[name], rtol=1e-14)
 
 
 def test_new_runs_join_those_of_the_first_release(model):

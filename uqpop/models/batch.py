@@ -19,16 +19,15 @@ class Batch(NamedTuple):
 
     results: list[Outputs | Failure]
     seconds: float
-    reads: Reads
+    reads: Reads | None = None  # if they were recorded
 
 
 def run_batch(model: Model, since: int | None, sources: Sequence[str], points: FloatArray) -> Batch:
     """The runs at `points`, with the digests of `sources`. With `since`, reads are recorded."""
+    if since is None and not sources:
+        return Batch(*_timed(model, points))
     with recording_reads(since) if since else nullcontext(Reads()) as reads:
-        began = perf_counter()
-        found = _vectorized(model, points) if model.vectorized else _one_by_one(model, points)
-        results = list(map(_judged, found))
-        seconds = perf_counter() - began
+        results, seconds = _timed(model, points)
     for path in sources:
         if digest := current_digest(path):
             reads.digests[path] = digest
@@ -37,6 +36,12 @@ def run_batch(model: Model, since: int | None, sources: Sequence[str], points: F
                 points
             )
     return Batch(results, seconds, reads)
+
+
+def _timed(model: Model, points: FloatArray) -> tuple[list[Outputs | Failure], float]:
+    began = perf_counter()
+    found = _vectorized(model, points) if model.vectorized else _one_by_one(model, points)
+    return list(map(_judged, found)), perf_counter() - began
 
 
 def _vectorized(model: Model, points: FloatArray) -> Iterator[Outputs | BaseException]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from uqpop.errors import UqpopError
 from uqpop.models.faults import Cause, Failure
+from uqpop.models.outputs import ShippingError
 from uqpop.models.pickling import PickledFunction
 from uqpop.models.workers import WorkerPool
 
@@ -23,7 +24,7 @@ class Finished(NamedTuple):
     """A call that has ended."""
 
     position: int  # of its item
-    result: Any  # a `Failure` if it ended the process that made it
+    result: Any  # a `Failure` if its process ended, or could not load the function
     worker: str | None = None  # the address of the Dask worker, if one made it
 
 
@@ -119,7 +120,11 @@ def _make(function: PickledFunction, call: _Call) -> Finished:
     make: Callable[[Any], Any] = function
     if call.isolated:
         make = _pools.setdefault(function.token, WorkerPool(function, call.timeout))
-    return Finished(call.position, make(call.item), get_worker().address)
+    try:
+        result = make(call.item)
+    except ShippingError as error:  # other workers may have what this one lacks
+        result = Failure(str(error), Cause.MACHINE)
+    return Finished(call.position, result, get_worker().address)
 
 
 def _close_pool(token: str) -> None:

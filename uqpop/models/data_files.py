@@ -5,7 +5,7 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
@@ -139,7 +139,12 @@ class DataFiles:
             self._digests |= data
         return data
 
-    def is_data(self, path: str) -> bool:
+    def lacked_data(self, missing: Iterable[str], reads: Reads) -> bool:
+        """Whether a file that a run did not find is data, and not a solver's unwritten result."""
+        names = (name for name in missing if os.path.isabs(name) or not reads.moved)
+        return any(map(self._is_data, map(os.path.abspath, names)))
+
+    def _is_data(self, path: str) -> bool:
         """Whether runs have read this file, or it has been here untouched since they began."""
         state = _state(path)
         untouched = state is not None and state.changed < self.began

@@ -10,7 +10,6 @@ from typing import Any, TypeAlias
 from uqpop.arrays import FloatArray
 from uqpop.models.batch import Batch
 from uqpop.models.cluster import on_cluster
-from uqpop.models.data_files import Reads
 from uqpop.models.evaluation import BATCH_CELLS
 from uqpop.models.external import External
 from uqpop.models.faults import Failure
@@ -146,7 +145,7 @@ class Dispatcher:
             self._time(result)
             yield rows, result, worker
         elif len(rows) == 1:
-            yield rows, Batch([result], 0.0, Reads()), worker
+            yield rows, Batch([result], 0.0), worker
         else:
             self._suspects.update(rows)
             self._waiting.extendleft(reversed(rows))

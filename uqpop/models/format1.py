@@ -6,11 +6,9 @@ That release digested such an object by its module and its attributes, which hav
 import re
 from typing import Any
 
-from uqpop.distributions import Initial
 from uqpop.models.identity import Digests, library
 from uqpop.models.model import Model
-from uqpop.models.program import Program
-from uqpop.models.remote import Client, UMBridge
+from uqpop.models.remote import Client
 
 # Where the public names were defined.
 _HOMES = {
@@ -28,11 +26,24 @@ _HOMES = {
     **dict.fromkeys(["read_table", "read_chunks"], "tables.reading"),
     **dict.fromkeys(["write_table", "write_chunks"], "tables.writing"),
 }
-_MODEL = {"launcher", "function", "vectorized", "units", "parallel", "version"}
-_MODEL |= {"initial", "conditions", "inputs", "_integers"}
-_ATTRIBUTES: dict[type, set[str]] = {
-    Initial: {"names", "blocks", "low", "high", "discrete", "integer", "uniform"},
-    **dict.fromkeys([Model, Program, UMBridge], _MODEL),
+# The attributes that each class had, in their order.
+_MODEL = "function vectorized units parallel version initial conditions inputs _integers"
+_ATTRIBUTES = {
+    "Model": _MODEL,
+    "Program": f"launcher {_MODEL}",
+    "UMBridge": _MODEL,
+    "Initial": "names blocks low high discrete integer uniform",
+    "Surrogate": f"{_MODEL} responses accuracy domain history provenance runs error "
+    "focus_error converged _owners _parts",
+    "Response": "method transform core offset modes factor coarse",
+    "Expansion": "coordinates indices coefficients",
+    "Coordinates": "inputs axes centre scale orthonormal mapped",
+    "Axis": "kind centre scale a b orthonormal",
+    "Accuracy": "sd factors rows columns actual predicted",
+    "Domain": "inputs low high regions",
+    "History": "points errors error focus_error provenance",
+    "GaussianProcess": "coordinates lengths centres coefficients",
+    "FailedRegion": "view failed good margin",
 }
 # That release stored these faults of the machine as failed runs.
 _FAULTS = re.compile(
@@ -47,7 +58,7 @@ def was_machine_fault(error: str) -> bool:
 
 
 class Format1Digests(Digests):
-    """That release's digests. `exact` turns false on meeting an object that it cannot restate."""
+    """That release's digests. `exact` turns false at an object that may have changed since."""
 
     exact = True
 
@@ -70,9 +81,10 @@ class Format1Digests(Digests):
 
     def attributes(self, value: Any, state: dict[str, Any]) -> dict[str, Any]:
         state = super().attributes(value, state)
-        if names := _ATTRIBUTES.get(type(value)):
-            return {name: item for name, item in state.items() if name in names}
+        kind = type(value)
+        if kind.__module__.startswith("uqpop.") and (names := _ATTRIBUTES.get(kind.__name__)):
+            return {name: state[name] for name in names.split() if name in state}
         if isinstance(value, Model):  # a subclass: what Model has gained since is unset
-            added = vars(Model(dict, value.initial)).keys() - _MODEL
+            added = vars(Model(dict, value.initial)).keys() - _MODEL.split()
             return {name: item for name, item in state.items() if name not in added or item}
         return state

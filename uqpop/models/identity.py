@@ -252,11 +252,16 @@ def _as_saved(record: Any) -> tuple[str, list[Any]]:
         if isinstance(value, np.generic):
             return value.item()
         arrays.append(np.array(value))  # a copy, so that it does not matter which are shared
-        return None
+        return "array"
+
+    def filled(entries: dict[str, Any]) -> dict[str, Any]:
+        """Without empty entries, such as a later format may add."""
+        return {name: part for name, part in entries.items() if part not in (None, [], {})}
 
     if isinstance(record, dict):
         record = {name: part for name, part in record.items() if name != "history"}
-    return json.dumps(record, default=set_aside, sort_keys=True), arrays
+    plain = json.loads(json.dumps(record, default=set_aside, sort_keys=True), object_hook=filled)
+    return json.dumps(plain), arrays
 
 
 def _nested(code: types.CodeType) -> Iterator[types.CodeType]:

@@ -12,7 +12,13 @@ from uqpop.errors import UnknownNameError, unknown_name
 
 
 class Layout:
-    """Each output's shape. A number is one column; a curve `u` has columns `u[0]`, `u[1]`, ..."""
+    """Each output's shape. A number is one column; a curve `u` has columns `u[0]`, `u[1]`, ...
+
+    Parameters
+    ----------
+    shapes : mapping
+        Each output's shape, in the order of the columns; `()` for a number.
+    """
 
     def __init__(self, shapes: Mapping[str, Iterable[int]]) -> None:
         self.shapes = {name: tuple(shape) for name, shape in shapes.items()}

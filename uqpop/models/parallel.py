@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from uqpop.errors import UqpopError, require_count
 from uqpop.models.cluster import Finished, on_cluster
-from uqpop.models.faults import Failure
+from uqpop.models.faults import Cause, Failure
 from uqpop.models.pickling import PickledFunction
 from uqpop.models.workers import WorkerPool
 
@@ -67,7 +67,8 @@ def parallel_map(
     with closing(calls):
         for position, result, _ in calls:
             if isinstance(result, Failure):
-                raise UqpopError(f"{result.reason} It may have run out of memory.")
+                hint = " It may have run out of memory." * (result.cause is Cause.MEMORY)
+                raise UqpopError(result.reason + hint)
             early[position] = result
             while turn in early:
                 yield early.pop(turn)

@@ -196,7 +196,8 @@ class Launcher(External):
             try:
                 return self._read(folder, inputs)
             except _NoOutput as error:  # many solvers end with exit code 0 whatever happened
-                raise self._failure(commands[-1], str(error), folder, (0, 0), 0) from None
+                culprit = commands[0] if len(commands) == 1 else ["The commands"]
+                raise self._failure(culprit, str(error), folder, (0, 0), 0) from None
 
     def _new_folder(self, stack: ExitStack) -> Path:
         if self.keep is None:
@@ -214,15 +215,16 @@ class Launcher(External):
             else:
                 shutil.copy(source, folder / name)
         # A copied folder may hold an earlier result, which must not pass for this run's.
-        for name in (*self._written, *_LOGS):
+        for name in (*self._written, *_LOGS) if self.files else ():
             (folder / name).unlink(missing_ok=True)
         for name, text in self.templates.items():
             (folder / name).write_bytes(fill(text, inputs))
 
     def _execute(self, words: list[str], folder: Path, deadline: float | None) -> None:
         """Run one command to its end, and raise if anything went wrong."""
-        program = folder / self._built.get(words[0], words[0])  # an absolute path stays as it is
-        program = program if program.exists() else folder / words[0]
+        program = words[0]
+        if program in self._built and (folder / self._built[program]).exists():
+            program = str(folder / self._built[program])
         try:
             with (folder / _LOGS[0]).open("ab") as out, (folder / _LOGS[1]).open("ab") as err:
                 starts = out.tell(), err.tell()

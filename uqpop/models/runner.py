@@ -36,13 +36,27 @@ ODD_SHARE = 0.1
 
 @dataclass(frozen=True)
 class Runs:
-    """A model's results at some points."""
+    """A model's results at some points.
 
-    points: FloatArray  # shape (runs, inputs), in the order of `model.inputs.names`
-    values: FloatArray  # shape (runs, layout.width); a failed run is a row of NaN
-    errors: Mapping[int, str]  # why each failed run failed, by its row
+    Attributes
+    ----------
+    points : array of shape (runs, inputs)
+        In the order of `model.inputs.names`.
+    values : array of shape (runs, columns)
+        A failed run is a row of NaN.
+    errors : mapping
+        Why each failed run failed, by its row.
+    layout : Layout
+        Which columns hold which output.
+    reused : int
+        How many rows came from the store.
+    """
+
+    points: FloatArray
+    values: FloatArray
+    errors: Mapping[int, str]
     layout: Layout
-    reused: int  # how many rows came from the store
+    reused: int
 
     @property
     def failed(self) -> BoolArray:

@@ -1,17 +1,16 @@
 """Make a model's runs, and make again those that the machine cut short."""
 
-import os
 import time
 from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 from uqpop.arrays import FloatArray
 from uqpop.errors import UqpopError
 from uqpop.models.batch import Batch, run_batch
-from uqpop.models.data_files import DataFiles, current_digest
+from uqpop.models.data_files import DataFiles, Reads, current_digest
 from uqpop.models.dispatch import Dispatcher, is_isolated
 from uqpop.models.external import External
 from uqpop.models.faults import Cause, Failure
@@ -25,12 +24,9 @@ BACK_OFF = (0.5, 2.0)
 MOST_IN_A_ROW = 16
 
 
-class Result(NamedTuple):
-    """What became of one row."""
-
-    row: int
-    outcome: Outputs | str  # its outputs, or why it has none
-    lasting: bool = True  # whether another machine would find the same, so that it may be stored
+# A row; its outputs, or why it has none; and whether any machine would find the same, so that it
+# may be stored.
+Result: TypeAlias = tuple[int, Outputs | str, bool]
 
 
 class Schedule:
@@ -51,7 +47,6 @@ class Schedule:
         self._sources = {path: digest for path in sources if (digest := current_digest(path))}
         self._data = DataFiles((store.data_digests() if store else {}) | self._sources)
         record &= not isinstance(function, External) or function.runs_user_code
-        self._recorded = record
         call = partial(run_batch, model, self._data.began if record else None, sources)
         self._dispatcher = Dispatcher(model, points, call, store, workers, scheduler)
         self._postponed: dict[int, tuple[Failure, str | None]] = {}  # by row, with its worker
@@ -87,31 +82,35 @@ class Schedule:
 
     def _judge(self, rows: list[int], batch: Batch, worker: str | None) -> list[Result]:
         """The results that a batch settles: its own, and failures that it shows to be real."""
-        reads = batch.reads.from_this_folder() if worker else batch.reads
-        worked = not all(isinstance(result, Failure) for result in batch.results)
-        try:
-            data = self._data.admit(reads, worked, worker)
-        except UqpopError as error:
-            self._refusal = self._refusal or error
+        worked = dict in map(type, batch.results)
+        if batch.reads and not self._admit(batch.reads, worked, worker):
             return []
-        if self._store:
-            self._store.note_data({p: d for p, d in data.items() if p not in self._sources})
         settled = self._prove(worker) if worker and worked else []
         for row, result in zip(rows, batch.results, strict=True):
             self._postponed.pop(row, None)
             if not isinstance(result, Failure):
-                settled.append(Result(row, result))
+                settled.append((row, result, True))
                 continue
-            names = [name for name in result.missing if os.path.isabs(name) or not reads.moved]
-            if self._recorded and any(self._data.is_data(os.path.abspath(name)) for name in names):
+            if batch.reads and self._data.lacked_data(result.missing, batch.reads):
                 result = Failure(result.reason, Cause.MACHINE)
             if result.cause is Cause.UNAVAILABLE:
                 self._refusal = self._refusal or UnavailableError(result.reason)
             elif self._is_real(result, worker):
-                settled.append(Result(row, result.reason))
+                settled.append((row, result.reason, True))
             else:
                 self._postponed[row] = result, worker
         return settled
+
+    def _admit(self, reads: Reads, worked: bool, worker: str | None) -> bool:
+        """Whether a batch read the same data as the others. If so, the store notes them."""
+        try:
+            data = self._data.admit(reads.from_this_folder() if worker else reads, worked, worker)
+        except UqpopError as error:
+            self._refusal = self._refusal or error
+            return False
+        if self._store:
+            self._store.note_data({p: d for p, d in data.items() if p not in self._sources})
+        return True
 
     def _is_real(self, failure: Failure, worker: str | None) -> bool:
         """A worker on which nothing has worked may lack a file, a library or a licence."""
@@ -123,7 +122,7 @@ class Schedule:
             return []
         self._proven.add(worker)
         real = [row for row, held in self._postponed.items() if self._is_real(*held)]
-        return [Result(row, self._postponed.pop(row)[0].reason) for row in real]
+        return [(row, self._postponed.pop(row)[0].reason, True) for row in real]
 
     def _give_up(self) -> Iterator[Result]:
         postponed, self._postponed = self._postponed, {}
@@ -137,4 +136,4 @@ class Schedule:
                     "of the model. Put that right and run again; a store keeps the finished runs."
                 )
         for row, (failure, _) in postponed.items():
-            yield Result(row, failure.reason, lasting=False)
+            yield row, failure.reason, False

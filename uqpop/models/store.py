@@ -94,10 +94,15 @@ class Store:
         if not self._unmatched:
             return
         runs = {_key(point) + _RUN for point in points}
-        if folders := [name for name in self._earlier if runs & _listing(self.root / name)]:
+        found = []
+        for name in self._earlier:
+            for file in sorted(runs & _listing(self.root / name))[:1]:
+                outputs = read_archive(self.root / name / file, {"run": _outputs})
+                found.append(f'"{name}" (with {quoted(outputs)})')
+        if found:
             raise UqpopError(
                 f"In the store {self.root}, uqpop 0.1.0 left runs at these points under "
-                f"{quoted(folders)}. The function uses a surrogate or a prior, so this release "
+                f"{', '.join(found)}. The function uses a surrogate or a prior, so this release "
                 "cannot tell whether they are its own. If they are, rename their folder to "
                 f'"{self._name}". If not, create an empty folder of that name.'
             )

@@ -116,7 +116,7 @@ class TextOutput:
             words = list(filter(None, _SEPARATORS.split(_TOUCHING.sub(" ", line))))
         if len(words) < self.column:
             raise ValueError(f'there is no column {self.column} in "{line.strip():.200}"')
-        return self._number(words[self.column - 1].strip())
+        return self._number(words[self.column - 1].strip().strip('"'))
 
     def _number(self, word: str) -> float:
         text = word.translate(str.maketrans(",.", ".,")) if self.decimal == "," else word
