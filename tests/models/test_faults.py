@@ -154,6 +154,16 @@ def test_what_a_quick_solver_writes_is_not_taken_for_data(command):
     assert count_stored(Model(solve, UNIT), points, "runs") == 40
 
 
+def test_an_old_result_that_a_failed_solver_leaves_in_place_costs_no_run():
+    def solve(a):
+        subprocess.run(["sh", "-c", f"[ {a} != 0.0 ] && echo {a} > out.txt"], check=True)
+        return {"y": np.loadtxt("out.txt")}
+
+    Path("out.txt").write_text("9")
+    assert list(run_points(Model(solve, UNIT), POINTS, store="runs").errors) == [0]
+    assert count_stored(Model(solve, UNIT), POINTS, "runs") == 4
+
+
 @pytest.mark.parametrize(
     ("path", "own"),
     [

@@ -46,6 +46,7 @@ class Reads:
     digests: dict[str, str] = field(default_factory=dict)  # of those that it only read
     written: set[str] = field(default_factory=set)  # those that it opened for writing
     changed: set[str] = field(default_factory=set)  # those that something else wrote meanwhile
+    solvers: set[str] = field(default_factory=set)  # those met once it started a program
     relative: dict[str, str] = field(default_factory=dict)  # the names given by a relative path
     moved: bool = False  # whether it left its folder, so that relative names mean nothing
 
@@ -56,15 +57,16 @@ class Reads:
             return path if self.moved else os.path.abspath(self.relative.get(path, path))
 
         digests = {here(path): digest for path, digest in self.digests.items()}
-        written, changed = set(map(here, self.written)), set(map(here, self.changed))
-        return Reads(digests, written, changed, moved=self.moved)
+        sets = (set(map(here, paths)) for paths in (self.written, self.changed, self.solvers))
+        written, changed, solvers = sets
+        return Reads(digests, written, changed, solvers, moved=self.moved)
 
 
 class _Recorder:
     def __init__(self, since: int | None) -> None:
         self.reads, self._began = Reads(), time.time_ns()
         self._since = min(since or self._began, self._began)
-        self._older_than = self._began
+        self._older_than, self._started_program = self._began, False
         self._found: dict[str, _State | None] = {}  # None if it was not there before the run
 
     def note(self, name: str, writes: bool = False) -> None:
@@ -76,8 +78,11 @@ class _Recorder:
         elif path not in self._found:
             state = _state(path)
             self._found[path] = state if state and state.changed < self._older_than else None
+            if self._started_program:
+                self.reads.solvers.add(path)
 
     def note_command(self, words: Any, folder: Any) -> None:
+        self._started_program = True
         words = [words] if isinstance(words, str | bytes) else words
         for word in map(os.fsdecode, words):
             for part in {word, *word.split()}:  # a shell's command is one word
@@ -126,17 +131,17 @@ class DataFiles:
     def admit(self, reads: Reads, worked: bool, worker: str | None) -> dict[str, str]:
         """The digests of the data that a batch read. Data that others read differently is refused.
 
-        A batch in which no run `worked` sets no standard, since it may have read the output that
-        another left behind. `worker` is the address of the Dask worker that ran it.
+        Where no run `worked`, a solver's file may be the result that another run left behind, so
+        it is not taken for data. `worker` is the address of the Dask worker that ran the batch.
         """
         self._scratch |= reads.written | (reads.changed - self._digests.keys())
-        data = {p: was for p, was in reads.digests.items() if worked or p not in self._scratch}
+        doubtful = set() if worked else reads.solvers - self._digests.keys()
+        data = {path: was for path, was in reads.digests.items() if path not in doubtful}
         for path in (data.keys() | reads.changed) - self._scratch:
             expected = self._digests.get(path) or (worker and current_digest(path))
             if expected and data.get(path) != expected and not is_cache(path, Path.cwd()):
                 raise _mismatch(path, worker)
-        if worked:
-            self._digests |= data
+        self._digests |= data
         return data
 
     def lacked_data(self, missing: Iterable[str], reads: Reads) -> bool:
