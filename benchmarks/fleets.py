@@ -15,7 +15,7 @@ import uqpop as uq
 from benchmarks import dogbone_case as dogbone
 from benchmarks.timing import Ratio, checked, timed
 from uqpop.dogbone import case
-from uqpop.population.samples import Samples
+from uqpop.likelihood.samples import Samples
 
 SAMPLES, LOOPED, CHECKED = 40_000, 500, 12
 # In standard deviations, from `infer`. The loop's random samples leave it a larger error.
@@ -107,7 +107,7 @@ def compare(
     prior = make()
     samples = uq.standard_prior(prior.model).sample(SAMPLES, seed=2).to_numpy()
     scores = prior.model.initial.to_scores(samples)
-    ratio = np.exp(prior.background.ratio(Samples(prior.model, scores)))
+    ratio = np.exp(prior.density.ratio(Samples(prior.model, scores)))
     outputs = prior.model.evaluate(samples, prior.model.layout.locate(noise))
     usual = (result["status"] == "ok").to_numpy()
     some, found = table[usual][:LOOPED], result[usual][:LOOPED]

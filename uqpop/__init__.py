@@ -4,10 +4,24 @@ There are four nouns: a `Model`, its `Surrogate`, a `Prior` and a `Posterior`.
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from uqpop.errors import UqpopError
 from uqpop.version import __version__
+
+if TYPE_CHECKING:
+    from uqpop import dogbone
+    from uqpop.analysis import linear_gaussian
+    from uqpop.analysis.cross_validation import cross_validate
+    from uqpop.analysis.design import rank_measurements
+    from uqpop.analysis.evidence import bayes_factors
+    from uqpop.analysis.validation import validate
+    from uqpop.data import read_table
+    from uqpop.inference import Posterior, Prior, Unknown, load, population_prior, standard_prior
+    from uqpop.inference.files import infer_file
+    from uqpop.likelihood import noise
+    from uqpop.models import Model
+    from uqpop.surrogate import Surrogate, fit, train
 
 # Names load on first use, so that a command pays only for the stage it runs.
 _HOMES = {
@@ -18,7 +32,7 @@ _HOMES = {
     "Posterior": "uqpop.inference",
     "Prior": "uqpop.inference",
     "Unknown": "uqpop.inference",
-    "infer_file": "uqpop.inference.fleet",
+    "infer_file": "uqpop.inference.files",
     "load": "uqpop.inference",
     "population_prior": "uqpop.inference",
     "standard_prior": "uqpop.inference",
@@ -29,13 +43,34 @@ _HOMES = {
     "read_table": "uqpop.data",
 }
 _MODULES = {
-    "noise": "uqpop.inference.noise",
+    "noise": "uqpop.likelihood.noise",
     "dogbone": "uqpop.dogbone",
     "linear_gaussian": "uqpop.analysis.linear_gaussian",
 }
 
-__all__ = ["UqpopError", "__version__"]
-__all__ += [*_HOMES, *_MODULES]
+__all__ = [
+    "Model",
+    "Posterior",
+    "Prior",
+    "Surrogate",
+    "Unknown",
+    "UqpopError",
+    "__version__",
+    "bayes_factors",
+    "cross_validate",
+    "dogbone",
+    "fit",
+    "infer_file",
+    "linear_gaussian",
+    "load",
+    "noise",
+    "population_prior",
+    "rank_measurements",
+    "read_table",
+    "standard_prior",
+    "train",
+    "validate",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,6 @@
-"""Array types, and the two sources of random numbers."""
+"""Array types, the two sources of random numbers, and products of columns."""
 
+from itertools import combinations_with_replacement
 from typing import TypeAlias
 
 import numpy as np
@@ -33,3 +34,28 @@ def sobol_normal(count: int, dimension: int, rng: np.random.Generator) -> FloatA
     unit = qmc.Sobol(dimension, bits=bits, rng=rng).random_base2((count - 1).bit_length())
     # The centre of each cell keeps a coordinate of exactly 0 from becoming infinite.
     return ndtri(unit[:count] + 0.5 ** (bits + 1))
+
+
+def monomials(points: FloatArray, degree: int) -> FloatArray:
+    """Every product of up to `degree` entries of the last axis, the constant first."""
+    products: dict[tuple[int, ...], FloatArray] = {(): np.ones(points.shape[:-1])}
+    for order in range(1, degree + 1):
+        for term in combinations_with_replacement(range(points.shape[-1]), order):
+            products[term] = products[term[:-1]] * points[..., term[-1]]
+    return np.moveaxis(np.array(list(products.values())), 0, -1)
+
+
+def square_root(covariance: FloatArray) -> FloatArray:
+    """F of shape (..., size, rank) with F Fᵀ = `covariance`, which may be singular."""
+    scale = np.sqrt(covariance.diagonal(0, -2, -1).clip(0))[..., None]
+    divisor = np.where(scale > 0, scale, 1.0)
+    variances, axes = np.linalg.eigh(covariance / divisor / divisor.mT)
+    rank = int((variances > 1e-10).sum(axis=-1).max(initial=0))
+    return (scale * axes * np.sqrt(variances.clip(0))[..., None, :])[..., scale.shape[-2] - rank :]
+
+
+def seed_number(seed: Seed) -> int:
+    """A seed as a number, so that several processes or batches can draw alike."""
+    if isinstance(seed, np.random.Generator):
+        return int(seed.integers(2**63))
+    return 0 if seed is None else require_count(seed, "seed", 0, 2**128)

@@ -12,6 +12,10 @@ class UqpopError(Exception):
     """uqpop declines to answer. The message gives the cause and the remedy."""
 
 
+class UnreachableError(UqpopError):
+    """A sampler found nothing under this prior that produces the data."""
+
+
 class UnknownNameError(UqpopError, KeyError):
     """A name that is not a parameter, output or option here."""
 

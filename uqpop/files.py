@@ -23,7 +23,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Record: TypeAlias = dict[str, Any]  # JSON values and numeric arrays, nested at will
 Loaded = TypeVar("Loaded")
 
-ARCHIVE_VERSION = 1
+ARCHIVE_VERSION = 2
 _ARRAY = "$array"
 _DAMAGE = (
     ArithmeticError,

@@ -7,8 +7,8 @@ from scipy import optimize, stats
 
 import uqpop as uq
 from tests.population.curve_cases import NOISE, decay, prior_of, sampled_decay, simulate
-from uqpop.inference.readings import Sites
-from uqpop.population.samples import Samples
+from uqpop.likelihood.samples import Samples
+from uqpop.likelihood.sites import Sites
 
 X = np.linspace(-1, 1, 9)
 BEND, WAVE = X**2 - (X**2).mean(), np.cos(2 * np.pi * X) - np.cos(2 * np.pi * X).mean()
@@ -63,7 +63,7 @@ def test_an_error_far_above_the_noise_that_changes_steeply_is_not_underrated():
         a, k = rng.normal(1.5, 0.2, (100, 1)), rng.lognormal(0, 0.4, (100, 1))
         curves = rng.normal(a * np.exp(-((k * times) ** 0.7)), sd)
         table = pd.DataFrame(curves[:60], columns=list(model.layout.columns))
-        error = prior_of(model, table, {"u": sd}).background.error
+        error = prior_of(model, table, {"u": sd}).density.error
         whitener = np.linalg.inv(np.linalg.cholesky(error.covariance(sites) + sd**2 * np.eye(10)))
 
         def residuals(scores, curve, error=error, whitener=whitener):
@@ -97,7 +97,7 @@ def test_an_unusual_error_is_not_blamed_on_the_parameters():
 
 def test_a_right_model_seldom_learns_any_error():
     tables = (simulate(decay(), 25, seed=seed)[0] for seed in range(20))
-    learned = [prior_of(decay(), table, NOISE).background.error.learned for table in tables]
+    learned = [prior_of(decay(), table, NOISE).density.error.learned for table in tables]
     assert sum(error is not None for error in learned) <= 2
 
 
@@ -137,7 +137,7 @@ def test_an_error_that_depends_on_time_is_learned_and_fades_past_the_times_seen(
     for time in 0.3, 0.95, 1.55:
         expected = (truth["a"] * np.exp(-truth["k"] * time)).mean() + 0.04 * np.sin(5 * time)
         assert prior.predict(conditions={"t": time}).mean["u"] == pytest.approx(expected, abs=0.008)
-    error, sites = prior.background.error, Sites(np.zeros(2, int), np.array([[1.98], [2.99]]))
+    error, sites = prior.density.error, Sites(np.zeros(2, int), np.array([[1.98], [2.99]]))
     (near, far), sd = error.mean(sites), error.sd(sites)[1]
     assert abs(far) < 0.01 * abs(near) < 0.01 * sd
 

@@ -133,12 +133,12 @@ def test_chains_forget_a_guide_that_is_wrong():
     prior, data, noise, known = correlated()
     likelihood = prior.infer(data, noise).likelihood
     target, slope = (
-        prior.background.target(likelihood),
-        posterior_slope(prior.background, likelihood),
+        prior.density.target(likelihood),
+        posterior_slope(prior.density, likelihood),
     )
-    cloud = hamiltonian(target, slope, prior.background.cloud, np.random.default_rng(0))
-    assert cloud.scores.mean(axis=0) == pytest.approx(list(known.mean.values()), abs=0.02)
-    assert cloud.scores.std(axis=0) == pytest.approx(list(known.sd.values()), rel=0.05)
+    weighted = hamiltonian(target, slope, prior.density.weighted, np.random.default_rng(0))
+    assert weighted.scores.mean(axis=0) == pytest.approx(list(known.mean.values()), abs=0.02)
+    assert weighted.scores.std(axis=0) == pytest.approx(list(known.sd.values()), rel=0.05)
 
 
 @pytest.mark.parametrize("method", ["laplace", "variational", "transport"])
@@ -214,7 +214,7 @@ def test_a_surrogate_gives_exact_gradients_from_one_run_a_point(monkeypatch):
     runs, evaluate = [], surrogate.evaluate
     monkeypatch.setattr(surrogate, "evaluate", lambda p, c: runs.append(len(p)) or evaluate(p, c))
     a, b = scores = np.random.default_rng(0).standard_normal((2, 10))
-    gradient = posterior_slope(posterior.background, posterior.likelihood)(scores.T)[1]
+    gradient = posterior_slope(posterior.density, posterior.likelihood)(scores.T)[1]
     exact = (1 - a * b - a**2) / 0.25 * np.array([b + 2 * a, a]) - scores
     assert pytest.approx(exact, abs=1e-6) == gradient.T
     assert runs == [10]

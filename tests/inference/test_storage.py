@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from uqpop.storable import STORABLE
 
 import uqpop as uq
 from studies.calibration.cases import SHAPES
 from uqpop.dogbone import DATA, NOISE, POPULATION
-from uqpop.storable import STORABLE
 
 
 def reloaded(thing, folder, **options):
@@ -68,7 +68,7 @@ def test_a_file_that_names_an_unlisted_class_is_damaged(tmp_path):
     uq.standard_prior(MODEL, samples=4096).save(path)
     entries = dict(np.load(path))
     header = json.loads(entries["header"].tobytes())
-    header["record"]["parts"]["background"]["is"] = "Path"
+    header["record"]["parts"]["density"]["is"] = "Path"
     np.savez(path, **entries | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
     with pytest.raises(uq.UqpopError, match="damaged"):
         uq.load(path)

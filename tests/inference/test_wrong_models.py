@@ -9,7 +9,7 @@ from scipy import special, stats
 import uqpop as uq
 from tests.inference.known import assert_matches, by_algebra, by_quadrature
 from uqpop import noise as nz
-from uqpop.inference.noise.process import Process, matern
+from uqpop.likelihood.noise.process import Process, matern
 
 X = np.linspace(0, 2, 13)
 SEEN = np.arange(13) % 3 != 1

@@ -10,7 +10,7 @@ from uqpop.population.check import misplaced_mass
 from uqpop.population.flattening import Flattening
 from uqpop.population.kde import binned_kde
 from uqpop.population.matching import match
-from uqpop.sampling.target import Cloud
+from uqpop.sampling.target import WeightedSample
 
 
 @pytest.mark.parametrize(("width", "tolerance"), [(1, 2e-4), (2, 1e-3), (3, 0.03)])
@@ -56,6 +56,6 @@ def test_the_check_sees_a_wrong_dependence_that_marginals_and_moments_miss():
     rng = np.random.default_rng(1)
     reference, same = rng.normal(size=(2, 20_000, 2))
     crossed = same[:, :1] * np.c_[np.ones(20_000), rng.choice([-1, 1], 20_000)]
-    cloud = Cloud.of_initial(same)
-    assert misplaced_mass(same, cloud, reference, 20_000) < 0.025
-    assert misplaced_mass(crossed, cloud, reference, 20_000) > 0.4
+    weighted = WeightedSample.of_initial(same)
+    assert misplaced_mass(same, weighted, reference, 20_000) < 0.025
+    assert misplaced_mass(crossed, weighted, reference, 20_000) > 0.4

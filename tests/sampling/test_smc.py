@@ -6,7 +6,7 @@ from scipy import stats
 
 import uqpop as uq
 from uqpop.sampling.smc import sequential_monte_carlo
-from uqpop.sampling.target import Cloud, Target
+from uqpop.sampling.target import Target, WeightedSample
 
 NORMAL, SHARP = stats.norm(0, 1), 1e-3
 
@@ -218,8 +218,10 @@ def test_the_order_of_the_starting_samples_does_not_matter(side):
     scores = rng.normal(size=(8192, 2))
     scores[:, 0] = np.abs(scores[:, 0]) * (-1) ** np.arange(len(scores))
     target = Target(log_terms, lambda scores: 10 * scores[:, 1:], np.zeros(2, bool))
-    cloud = sequential_monte_carlo(
-        target, Cloud.of_initial(scores), log_terms(scores)[1], 4000, rng
+    weighted = sequential_monte_carlo(
+        target, WeightedSample.of_initial(scores), log_terms(scores)[1], 4000, rng
     )
-    assert cloud.weights @ cloud.scores[:, 0] == pytest.approx(side * np.sqrt(2 / np.pi), abs=0.03)
-    assert cloud.log_evidence == pytest.approx(np.log(0.5 / np.sqrt(101)), abs=0.05)
+    assert weighted.weights @ weighted.scores[:, 0] == pytest.approx(
+        side * np.sqrt(2 / np.pi), abs=0.03
+    )
+    assert weighted.log_evidence == pytest.approx(np.log(0.5 / np.sqrt(101)), abs=0.05)

@@ -17,8 +17,8 @@ from uqpop.display import Printable, number
 from uqpop.errors import UqpopError, require_count, require_known
 from uqpop.inference import Prior, population_prior, standard_prior
 from uqpop.inference.construction import require_model
-from uqpop.inference.noise.entries import noise_moments
 from uqpop.inference.summary import require_probability
+from uqpop.likelihood.noise.entries import noise_moments
 from uqpop.models import Model
 from uqpop.population.curves import MODEL_ERRORS
 from uqpop.population.description import LEAST_ROWS

@@ -12,11 +12,11 @@ from uqpop.arrays import FloatArray, IntArray, Seed, generator, sobol_normal
 from uqpop.errors import UqpopError, quoted, require_count, require_known
 from uqpop.inference import Prior
 from uqpop.inference.methods import Solution
-from uqpop.inference.noise.base import as_number
-from uqpop.inference.noise.entries import by_instrument, noise_by_name
 from uqpop.inference.paths import draws_at, samples_of, settings_of, sites_of
-from uqpop.inference.readings import Sites
 from uqpop.inference.summary import MOST_UNDEFINED
+from uqpop.likelihood.noise.base import as_number
+from uqpop.likelihood.noise.entries import by_instrument, noise_by_name
+from uqpop.likelihood.sites import Sites
 
 MOST_CANDIDATES, MOST_TOGETHER, MOST_TARGETS = 1000, 8, 4
 SAMPLES = 2**16
@@ -92,10 +92,10 @@ class _Trial:
         if other:
             outputs = np.column_stack([outputs, other[0]])
             # Sobol dimensions that the draws above may have used are passed over.
-            skipped = self.solution.cloud.scores.shape[1] + 2 * (len(sites) + goals.shape[1]) + 4
+            skipped = self.solution.weighted.scores.shape[1] + 2 * (len(sites) + goals.shape[1]) + 4
             scores = sobol_normal(len(samples), skipped, rng)[:, -1]
             readings = np.column_stack([readings, other[0] + other[1] * scores])
-        weights = self.solution.cloud.weights
+        weights = self.solution.weighted.weights
         kept = np.isfinite(np.hstack([readings, goals])).all(axis=1) & (weights > 0)
         if (share := weights[~kept].sum()) > MOST_UNDEFINED:
             names = quoted(_labels(self.prior, _joined(sites, self.predicted)))
@@ -123,7 +123,7 @@ class _Trial:
         """The model at these sites, readings there, and the targets' true values."""
         samples, count = self.solution.samples, len(sites)
         outputs = (
-            self.prior.background.error.corrected(sites).at(samples)
+            self.prior.density.error.corrected(sites).at(samples)
             if count
             else np.zeros((len(samples), 0))
         )
@@ -160,7 +160,7 @@ def _population_gains(
     if not hasattr(population, "items") or not len(population):
         raise UqpopError("population must map each output to its spread across the population.")
     own = range(require_count(len(trial.sites), "With population=, readings", 0, MOST_TOGETHER - 1))
-    alone, weights, gains = trial.gain(own), trial.solution.cloud.weights, {}
+    alone, weights, gains = trial.gain(own), trial.solution.weighted.weights, {}
     for name, given in population.items():
         spread = as_number(given, f'The population\'s spread of "{name}"')
         sites = sites_of(trial.prior.model.layout.locate([name]), settings)

@@ -43,7 +43,7 @@ def bayes_factors(posteriors: Mapping[Any, Posterior]) -> "pd.DataFrame":
 
 
 def _readings(posterior: Posterior) -> FloatArray:
-    return np.sort(np.concatenate([group.values for group in posterior.likelihood.readings]))
+    return np.sort(posterior.measurements.values)
 
 
 def _require_evidence(name: Any, posterior: Any) -> None:
@@ -51,7 +51,7 @@ def _require_evidence(name: Any, posterior: Any) -> None:
         raise UqpopError(f'"{name}" must be a posterior, not {type(posterior).__name__}.')
     if np.isnan(posterior.total_log_evidence):
         raise UqpopError(f'"{name}" has no evidence, since the method "abc" gives none.')
-    if posterior.status != "ok" and posterior.background.ratio:
+    if posterior.status != "ok" and posterior.density.ratio:
         raise UqpopError(
             f'"{name}" is atypical, so its evidence is that of ordinary Bayes and not of its '
             "population. Infer it with check=False to compare the population prior itself."

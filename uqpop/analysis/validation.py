@@ -133,7 +133,7 @@ def validate(
     )
     error = {name: _relative(misses[:, span], trial.spread[span]) for name, span in trial.spans}
     prior = posterior = None
-    if ratio := first_prior.background.ratio:
+    if ratio := first_prior.density.ratio:
         local = len(trial.points)
         trial.run_at(first_prior, ratio.probe.setting[None], runs)
         prior = prior_on(trial.corrected(local))

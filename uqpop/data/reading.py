@@ -20,6 +20,12 @@ from uqpop.files import PathLike
 # `read_chunks` keeps up to this many numbers, 32 MB, against which to test the table's last rows.
 MOST_NUMBERS_KEPT = 2**22
 
+REPEATED = (
+    "Set the option repeats if an individual has several rows, or the options position and at to "
+    "make them one."
+)
+APART = "Sort the file by this column, so that each individual's rows follow one another."
+
 
 def read_table(
     path: PathLike,
@@ -130,6 +136,7 @@ def read_chunks(
     text: Collection[str] = (),
     censored: Mapping[str, str] | None = None,
     identifier: str | None = None,
+    repeats: bool = False,
     units: Mapping[str, str] | None = None,
     faults: str | None = None,
     keep_summaries: bool = False,
@@ -143,9 +150,9 @@ def read_chunks(
 
     Parameters
     ----------
-    path, columns, optional, text, censored, identifier, units, faults, keep_summaries
-        As for `read_table`. At least one of `columns` and `optional` is needed, and no identifier
-        may recur.
+    path, columns, optional, text, censored, identifier, repeats, units, faults, keep_summaries
+        As for `read_table`. At least one of `columns` and `optional` is needed. With `repeats`, an
+        individual's rows must follow one another, and may lie in two pieces.
     separator, decimal, encoding, header, sheet
         How the file was saved, as for `read_table`.
 
@@ -158,10 +165,11 @@ def read_chunks(
         raise UqpopError(f"{path}: name the columns to read in pieces.")
     keys = [identifier] if identifier else []
     text, censored = _listed(text), _flags(censored, keys, text)
+    needed = [name for name in text if name not in _listed(optional)]
     source = Source(
         path,
         Dialect(separator, decimal, encoding, header, sheet),
-        [*keys, *_listed(columns), *censored, *censored.values(), *text],
+        [*keys, *_listed(columns), *censored, *censored.values(), *needed],
         _listed(optional),
         every=False,
         identifier=identifier,
@@ -170,7 +178,7 @@ def read_chunks(
     )
     seen: set[str] = set()
     kept: list[tuple[IntArray, pa.Array, list[FloatArray]]] = []
-    done = 0
+    done, last = 0, ""
     for block, following in pairwise(chain(source.blocks(), [None])):
         assert block is not None
         parsed = Parsed(source, block, Roles(keys, [*keys, *text], (), censored), bool(faults))
@@ -188,8 +196,11 @@ def read_chunks(
             parsed.faults |= found
         table = _with_faults(parsed, faults, path)
         if identifier:
-            _require_new(table[identifier], seen, path)
-            seen.update(table[identifier].tolist())
+            names = table[identifier]
+            if repeats and len(names):
+                names, last = names[names != names.shift(fill_value=last)], names.iloc[-1]
+            _require_new(names, seen, path, APART if repeats else REPEATED)
+            seen.update(names.tolist())
         yield _finished(table, identifier, done, source, block.rows)
         done += len(table)
 
@@ -273,7 +284,9 @@ def _widened(
     return wide
 
 
-def _require_new(identifiers: pd.Series, seen: set[str], path: PathLike) -> None:
+def _require_new(
+    identifiers: pd.Series, seen: set[str], path: PathLike, remedy: str = REPEATED
+) -> None:
     again = identifiers.duplicated()
     if seen:
         again |= np.fromiter(map(seen.__contains__, identifiers.tolist()), bool)
@@ -281,8 +294,7 @@ def _require_new(identifiers: pd.Series, seen: set[str], path: PathLike) -> None
         row = again.idxmax()
         raise UqpopError(
             f'{path}, row {row}, column "{identifiers.name}": "{identifiers[row]}" is already '
-            "above. Set the option repeats if an individual has several rows, or the options "
-            "position and at to make them one."
+            f"above. {remedy}"
         )
 
 

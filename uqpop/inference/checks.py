@@ -8,12 +8,9 @@ import numpy as np
 
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.display import Printable
-from uqpop.inference.likelihood import BATCH, Likelihood
+from uqpop.errors import UqpopError
 from uqpop.inference.methods import Solution
-from uqpop.inference.model_error import square_root
-from uqpop.inference.noise import Normal
-from uqpop.inference.readings import Sites
-from uqpop.population.samples import Samples
+from uqpop.likelihood.likelihood import BATCH, Likelihood
 from uqpop.sampling.weights import resample
 
 if TYPE_CHECKING:
@@ -72,25 +69,27 @@ def _replicates(
     solution: Solution, likelihood: Likelihood, rng: np.random.Generator
 ) -> Iterator[tuple[str, Replicated]]:
     count = int(np.clip(BATCH // likelihood.count, LEAST_REPLICATES, REPLICATES))
-    rows = resample(solution.cloud.weights, count, rng)
-    extra = solution.extra[rows]
-    outputs = likelihood.outputs(
-        Samples(solution.samples.model, solution.cloud.scores[rows]), extra
-    )
-    truth, error = likelihood.truth(outputs, extra), np.zeros((count, len(likelihood.sites)))
-    if likelihood.covariance is not None:
-        root = square_root(likelihood.error.covariance(likelihood.sites))
-        error = rng.standard_normal((count, root.shape[1])) @ root.T
-    places = Sites.distinct([group.sites for group in likelihood.readings])[1]
-    for part, place in zip(likelihood.readings, places, strict=True):
-        if isinstance(part.noise, Normal):
-            noise = part.noise.sd * rng.standard_normal((count, len(place)))
-            own = truth[:, place]
-            yield part.name, (place, part.values, own, own + error[:, place] + noise)
-    drawn = likelihood.replicate(outputs, extra, rng)[1]
-    for (group, place), values in zip(likelihood.others, drawn, strict=True):
-        own = truth[:, place] if group.noise.has_density else np.zeros(values.shape)
-        yield group.name, (place, group.values, own, values)
+    rows = resample(solution.weighted.weights, count, rng)
+    drawn, measurements = solution.subset(rows), likelihood.measurements
+    outputs = likelihood.outputs(drawn.samples, drawn.extra)
+    truth, error = likelihood.truth(outputs, drawn.extra), np.zeros((count, len(likelihood.sites)))
+    if not likelihood.others:
+        patterns, variance = likelihood.at_sites.loadings, likelihood.at_sites.variance
+        error = rng.standard_normal((count, patterns.shape[1])) @ patterns.T
+        error += rng.standard_normal(error.shape) * np.sqrt(variance)
+    plain = ~(np.isnan(measurements.sd) | measurements.ranged)
+    for number in np.unique(measurements.group[plain]):
+        mine = plain & (measurements.group == number)
+        place = likelihood.site[mine]
+        noise = measurements.sd[mine] * rng.standard_normal((count, len(place)))
+        own, name = truth[:, place], measurements.noises[number].name
+        yield name, (place, measurements.low[mine], own, own + error[:, place] + noise)
+    replicates = likelihood.replicate(outputs, drawn.extra, rng)[1]
+    for group, values in zip(likelihood.others, replicates, strict=True):
+        own = truth[:, group.site] if group.kind.has_density else np.zeros(values.shape)
+        # A range has no residual to compare.
+        if (exact := group.low == group.high).any():
+            yield group.name, (group.site[exact], group.low[exact], own[:, exact], values[:, exact])
 
 
 def _statistics(residuals: FloatArray) -> FloatArray:
@@ -116,6 +115,8 @@ def predictive_check(
     groups: dict[str, list[Replicated]] = {}
     for name, part in _replicates(solution, likelihood, rng):
         groups.setdefault(name, []).append(part)
+    if not groups:
+        raise UqpopError("Every reading is a range, so there are no residuals to check.")
     model, sites = solution.samples.model, likelihood.sites
     columns, p_values, tables = np.array(list(model.layout.columns)), {}, []
     for name, parts in groups.items():

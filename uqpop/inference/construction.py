@@ -1,34 +1,23 @@
 """The public ways to get a prior: from a population, from the initial distribution, from a file."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from uqpop.arrays import Seed, generator, sobol_normal
+from uqpop.arrays import Seed, generator
 from uqpop.errors import UqpopError, quoted, require_count, require_known
 from uqpop.files import PathLike, Record, read_archive
-from uqpop.inference import storage
-from uqpop.inference.background import Background
-from uqpop.inference.likelihood import Likelihood
-from uqpop.inference.model_error import ModelError
-from uqpop.inference.noise.entries import noise_moments
+from uqpop.inference.density import PriorDensity
 from uqpop.inference.prior import Posterior, Prior
+from uqpop.inference.records import restore
 from uqpop.inference.refusals import trusted_part
+from uqpop.likelihood.model_error import ModelError
+from uqpop.likelihood.samples import Samples
 from uqpop.models import Model
-from uqpop.population.check import Check
-from uqpop.population.curves import MODEL_ERRORS, from_curves
-from uqpop.population.description import (
-    describe_distributions,
-    describe_table,
-    output_names,
-)
-from uqpop.population.directions import MOST_DIRECTIONS, independent_outputs
-from uqpop.population.inversion import ESTIMATORS, invert
-from uqpop.population.joint import SpillError
-from uqpop.population.ratio import Updated
-from uqpop.population.records import is_plain, read_records
-from uqpop.population.samples import FEW_COLUMNS, Samples
+from uqpop.population.description import describe_distributions
+from uqpop.population.pipeline import ESTIMATORS, MODEL_ERRORS, of_distributions
+from uqpop.population.table import read_population
 from uqpop.surrogate import Surrogate
 
 if TYPE_CHECKING:
@@ -39,8 +28,10 @@ SAMPLES, LEAST_SAMPLES, MOST_SAMPLES = 2**16, 2**12, 2**22
 
 def population_prior(
     model: Model,
-    population: Any,
-    noise: Mapping[str, Any] | None = None,
+    population: "Mapping[Any, Any] | pd.DataFrame | pd.Series",
+    noise: Mapping[Any, Any] | None = None,
+    covariates: Sequence[str] = (),
+    shared: Sequence[str] = (),
     *,
     conditions: Mapping[str, Any] | None = None,
     estimator: str = "auto",
@@ -50,39 +41,67 @@ def population_prior(
 ) -> Prior:
     """The prior whose outputs follow a population's, by data-consistent inversion.
 
-    `population` is `{output: distribution}`, with a tuple of outputs for a joint distribution, or
-    a DataFrame with one row per individual; rows that share a label of a named index are one
-    individual. `noise` is that table's measurement noise, which is taken out. `conditions` are
-    those under which the population was observed, unless the table has columns for them.
+    Parameters
+    ----------
+    model : Model or Surrogate
+    population : DataFrame or mapping
+        A table of readings, in which rows that share a label of a named index are one individual
+        and a cell may be a `pd.Interval`. Or `{output: distribution}`, with a tuple of outputs for
+        a joint distribution.
+    noise : mapping, optional
+        The table's measurement noise, which is taken out. By default it is learned, if individuals
+        have more readings than their parameters take up; if not, the readings count as exact.
+    covariates : list of str
+        Columns, of numbers or categories, on which the parameters may depend. Which depends on
+        which is learned.
+    shared : list of str
+        Parameters that have one unknown value for all individuals.
+    conditions : mapping, optional
+        Those under which the population was observed, unless the table has columns for them.
+    estimator : str
+        "auto"; "kde", the paper's kernel estimate; or "hierarchical", a normal population.
+    model_error : str
+        What the model cannot reproduce in a table is learned as its error, or refused if gross.
+        "always" learns even that, and "never" carries none of it to individuals.
+    samples : int
+        The number of weighted samples that stand for the prior.
+    seed : int or Generator, optional
 
-    `estimator="kde"` is the paper's plain kernel estimate, which is checked but never corrected,
-    and `"hierarchical"` is hierarchical Bayes. What the model cannot reproduce in a table is
-    learned as its error, or refused if gross: `model_error="always"` learns even that, and
-    `"never"` carries none of it to individuals.
+    Returns
+    -------
+    Prior
+        With its `check`, and for a table its `noise`, `outliers` and `effects`.
     """
     require_known([estimator], ESTIMATORS, "estimator")
     require_known([model_error], MODEL_ERRORS, "model_error setting")
+    covariates, shared = _names(covariates, "covariates"), _names(shared, "shared")
     rng = generator(seed)
-    initial, error = _initial_samples(model, samples, rng), ModelError(model)
-    if hasattr(population, "to_frame") and population.name is not None:
+    initial = _initial_samples(model, samples, rng)
+    if hasattr(population, "to_frame") and population.name is not None:  # type: ignore[union-attr]
         population = population.to_frame()
-    if not hasattr(population, "columns"):
-        _require_distributions(population, noise, estimator)
-        description = describe_distributions(model, population, conditions, rng)
-        updated, check = invert(description, initial, estimator, rng)
+    if hasattr(population, "columns"):
+        table = read_population(model, population, noise, conditions, covariates, shared)
+        found = ESTIMATORS[estimator](table, initial, model_error, rng)
     else:
-        moments = {} if noise is None else noise_moments(model, noise)
-        if direct := _inverted(initial, population, moments, conditions, estimator, rng):
-            updated, check = direct
-        else:
-            records = read_records(model, population, moments, conditions, rng)
-            updated, check, learned = from_curves(records, initial, estimator, model_error, rng)
-            error = ModelError(model, learned)
-    trusted_part(updated.samples, updated.cloud, updated.ratio.probe.setting[None], "population")
-    return Prior(Background(initial, updated.ratio, updated.samples, updated.cloud, error), check)
+        _require_distributions(model, population, noise, [*covariates, *shared])
+        description = describe_distributions(model, population, conditions, rng)
+        found = of_distributions(description, initial, estimator, rng)
+    codes = found.law.at({}, 1)[1][0] if found.law else None
+    error = ModelError(model, found.learned, codes)
+    density = PriorDensity(initial, error, found.ratio, found.drawn, found.law, {}, found.findings)
+    if type(model).trusted is not Model.trusted:
+        trusted_part(density.samples, density.weighted, found.ratio.setting[None], "population")
+    return Prior(density, found.check)
 
 
-def _require_distributions(population: Any, noise: Any, estimator: str) -> None:
+def _names(given: Any, argument: str) -> list[str]:
+    names = [given] if isinstance(given, str) else [] if given is None else given
+    if not (np.iterable(names) and all(isinstance(name, str) for name in names)):
+        raise UqpopError(f"{argument} must be a list of names, not {given!r:.80}.")
+    return list(dict.fromkeys(names))
+
+
+def _require_distributions(model: Model, population: Any, noise: Any, named: list[str]) -> None:
     if not isinstance(population, Mapping) or not population:
         raise UqpopError(
             "population must be {output: distribution} or a DataFrame with one row per individual, "
@@ -99,43 +118,14 @@ def _require_distributions(population: Any, noise: Any, estimator: str) -> None:
             "noise= describes a table of measurements. A population given as a distribution is "
             "taken to be that of the true outputs."
         )
-    if estimator == "hierarchical":
-        raise UqpopError("Hierarchical Bayes needs a table of individuals, not a distribution.")
-
-
-def _inverted(
-    initial: Samples,
-    table: "pd.DataFrame",
-    noise: Mapping[int, tuple[float, float]],
-    conditions: Mapping[str, Any] | None,
-    estimator: str,
-    rng: np.random.Generator,
-) -> tuple[Updated, Check] | None:
-    """The inversion of a table's columns as they stand, or None if its rows must be fitted."""
-    model = initial.model
-    width, plain = len(output_names(model, table)), is_plain(model, table)
-    if estimator == "kde":
-        if not plain or width > FEW_COLUMNS:
-            raise UqpopError(
-                f'The estimator "kde" takes up to {FEW_COLUMNS} columns and one row for each '
-                'individual, all under the same conditions. Use "auto".'
-            )
-        return invert(describe_table(model, table, noise, conditions), initial, estimator, rng)
-    if estimator != "auto" or not plain or width > min(len(model.initial), MOST_DIRECTIONS):
-        return None
-    description = describe_table(model, table, noise, conditions)
-    if len(independent_outputs(description, initial)) < width:
-        return None
-    try:
-        return invert(description, initial, estimator, rng)
-    except SpillError:
-        return None
+    if named or model.has_history:
+        raise UqpopError("Covariates, shared parameters and histories need a table of individuals.")
 
 
 def standard_prior(model: Model, *, samples: int = SAMPLES, seed: Seed = None) -> Prior:
     """The initial distribution as a prior: ordinary Bayes."""
     initial = _initial_samples(model, samples, generator(seed))
-    return Prior(Background.of_initial(initial, ModelError(model)), None)
+    return Prior(PriorDensity(initial, ModelError(model)), None)
 
 
 def load(path: PathLike, model: Model | None = None) -> Any:
@@ -146,12 +136,10 @@ def load(path: PathLike, model: Model | None = None) -> Any:
     """
 
     def prior(record: Record) -> Prior:
-        return Prior(**storage.restore(record, model))
+        return Prior(**restore(record, model))
 
     def posterior(record: Record) -> Posterior:
-        parts = storage.restore(record, model)
-        likelihood = Likelihood(parts.pop("readings"), parts["background"].error)
-        return Posterior(likelihood=likelihood, **parts)
+        return Posterior(**restore(record, model))
 
     if model is not None:
         require_model(model)
@@ -168,4 +156,4 @@ def require_model(model: Any, name: str = "model") -> None:
 def _initial_samples(model: Model, count: int, rng: np.random.Generator) -> Samples:
     require_model(model)
     count = require_count(count, "samples", LEAST_SAMPLES, MOST_SAMPLES)
-    return Samples(model, sobol_normal(count, len(model.initial), rng))
+    return Samples.initial(model, count, int(rng.integers(2**63)))

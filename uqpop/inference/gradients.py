@@ -8,9 +8,9 @@ import numpy as np
 
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.distributions import SCORE_LIMIT
-from uqpop.inference.background import Background
-from uqpop.inference.likelihood import BATCH, Likelihood
-from uqpop.population.samples import Samples
+from uqpop.inference.density import PriorDensity
+from uqpop.likelihood.likelihood import BATCH, Likelihood
+from uqpop.likelihood.samples import Samples
 from uqpop.sampling.adaptation import Slope
 from uqpop.sampling.mixture import log_standard_normal
 from uqpop.surrogate import Surrogate
@@ -36,17 +36,17 @@ class _Tangent(Samples):
         return np.where(np.isfinite(outputs), outputs, np.nan)
 
 
-def posterior_slope(background: Background, likelihood: Likelihood) -> Slope:
-    """The log density of `background.target(likelihood)` and its gradient."""
-    model, ratio, size = background.model, background.ratio, len(background.model.initial)
+def posterior_slope(density: PriorDensity, likelihood: Likelihood) -> Slope:
+    """The log density of `density.target(likelihood)` and its gradient."""
+    model, ratio, size = density.model, density.ratio, len(density.model.initial)
     dimension = size + likelihood.extra_count
     offsets = STEP * np.vstack([np.zeros(dimension), np.eye(dimension), -np.eye(dimension)])
-    most = max(1, BATCH // (len(offsets) * (dimension + len(likelihood.sites) + likelihood.count)))
+    most = max(1, BATCH // (len(offsets) * (dimension + likelihood.width)))
 
     def log_tilts(centres: FloatArray) -> FloatArray:
         scores = (centres + offsets[:, None]).reshape(-1, dimension)
         samples = Samples(model, scores)
-        if isinstance(model, Surrogate):
+        if isinstance(model, Surrogate) and len(likelihood.sites.table) == 1:
             samples = _Tangent(model, scores, len(centres))
         total = likelihood.over(likelihood.log_density, samples, scores[:, size:])
         return (total + ratio(samples) if ratio else total).reshape(len(offsets), -1)

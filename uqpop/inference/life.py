@@ -8,16 +8,16 @@ import numpy as np
 from uqpop.arrays import BoolArray, FloatArray, Seed, generator
 from uqpop.display import ByName, number
 from uqpop.errors import UqpopError, require_known
-from uqpop.inference.noise.base import as_number
-from uqpop.inference.paths import draws_at, samples_of, settings_of, sites_of
-from uqpop.inference.prediction import MOST_CORRELATED, ROOM
-from uqpop.inference.prior import Prior
-from uqpop.inference.readings import Sites
+from uqpop.inference.prediction import ROOM
+from uqpop.inference.sources import draws_at
+from uqpop.inference.state import State
 from uqpop.inference.summary import MOST_UNDEFINED, Summary
+from uqpop.likelihood.noise.base import as_number
+from uqpop.likelihood.sites import Sites
 from uqpop.models import Layout
 
 DIRECTIONS = ("auto", "rising", "falling")
-MOST_SAMPLES = 2**15
+MOST_SAMPLES, MOST_TIMES = 2**15, 2000
 # Fewer samples that outlive `now` cannot describe what is left of their lives.
 LEAST_SURVIVORS = 100
 
@@ -72,28 +72,22 @@ class Life(Summary):
 
 
 def remaining_life(
-    prior: Prior,
+    state: State,
     output: str,
     limit: float,
     times: Any,
-    *,
-    now: float | None = None,
-    direction: str = "auto",
-    conditions: Mapping[str, Any] | None = None,
-    seed: Seed = None,
+    now: float | None,
+    direction: str,
+    conditions: Mapping[str, Any] | None,
+    seed: Seed,
 ) -> Life:
-    """When `output` first reaches `limit`, with the model's error carried along the curve.
-
-    `times` gives the time of each point of a curve, or is `{condition: times}` if time is one of
-    the model's conditions. With `now`, life is counted from then, given survival until then.
-    `direction` is "rising" or "falling"; by default it is the curve's overall trend.
-    """
+    """The body of `Prior.remaining_life`."""
     limit, rng = as_number(limit, "limit", positive=False), generator(seed)
     require_known([direction], DIRECTIONS, "direction")
-    sites, grid = _sites(prior, output, times, conditions)
-    solution = samples_of(prior, sites, min(MOST_SAMPLES, ROOM // len(sites)), rng)
-    weights = solution.cloud.weights
-    paths = draws_at(prior, solution, sites, None, rng)[0][weights > 0]
+    sites, grid = _sites(state, output, times, conditions, rng)
+    state = state.within(sites, min(MOST_SAMPLES, ROOM // len(sites)), rng)
+    weights = state.solution.weighted.weights
+    paths = draws_at(state, sites, None, rng)[0][weights > 0]
     weights = weights[weights > 0]
     if (undefined := weights[np.isnan(paths[:, 0])].sum()) > MOST_UNDEFINED:
         raise UqpopError(
@@ -122,10 +116,14 @@ def remaining_life(
 
 
 def _sites(
-    prior: Prior, output: str, times: Any, conditions: Mapping[str, Any] | None
+    state: State,
+    output: str,
+    times: Any,
+    conditions: Mapping[str, Any] | None,
+    rng: np.random.Generator,
 ) -> tuple[Sites, FloatArray]:
     """The sites along the curve, and their times."""
-    columns = prior.model.layout.locate([output])
+    columns = state.model.layout.locate([output])
     if by_condition := isinstance(times, Mapping):
         if len(times) != 1 or len(columns) != 1:
             raise UqpopError("times={condition: times} takes one condition and a one-point output.")
@@ -134,11 +132,11 @@ def _sites(
         grid = np.array(times, float)
     except (TypeError, ValueError):
         grid = np.zeros(0)
-    if not (grid.ndim == 1 and 2 <= len(grid) <= MOST_CORRELATED):
-        raise UqpopError(f"times must be a list of 2 to {MOST_CORRELATED:,} numbers.")
+    if not (grid.ndim == 1 and 2 <= len(grid) <= MOST_TIMES):
+        raise UqpopError(f"times must be a list of 2 to {MOST_TIMES:,} numbers.")
     if not (np.isfinite(grid).all() and (np.diff(grid) > 0).all()):
         raise UqpopError("times must be finite and rising.")
-    sites = sites_of(columns, settings_of(prior, conditions))
+    sites = state.sites(columns, conditions, rng)
     if len(sites) != len(grid) or (not by_condition and len(sites) != len(columns)):
         raise UqpopError(
             f'"{output}" has {len(columns)} points, but there are {len(grid)} times. Give one for '

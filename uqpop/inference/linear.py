@@ -7,13 +7,13 @@ import numpy as np
 from uqpop.arrays import FloatArray
 from uqpop.distributions import SCORE_LIMIT
 from uqpop.errors import UqpopError
-from uqpop.inference.background import Background
-from uqpop.inference.likelihood import Likelihood
-from uqpop.inference.noise import Conjugate
-from uqpop.population.samples import Samples
+from uqpop.inference.density import PriorDensity
+from uqpop.likelihood.likelihood import Likelihood
+from uqpop.likelihood.noise import Conjugate
+from uqpop.likelihood.samples import Samples
 from uqpop.sampling.conjugate import Regression
 from uqpop.sampling.mixture import log_standard_normal
-from uqpop.sampling.target import Cloud
+from uqpop.sampling.target import WeightedSample
 
 DRAWS, CHECKED, LEAST_EFFECTIVE = 2**14, 64, 1000
 # A model counts as linear to within this share of the noise, plus this share of its own range.
@@ -22,21 +22,21 @@ SLACK, ROUNDING = 1e-3, 1e-9
 
 def conjugate_noise(likelihood: Likelihood) -> Conjugate | None:
     """The readings' noise, if any of it is `Conjugate`."""
-    noises = (group.noise for group, _ in likelihood.others)
+    noises = (group.kind for group in likelihood.others)
     return next((noise for noise in noises if isinstance(noise, Conjugate)), None)
 
 
 class Linear:
     """The regression that a likelihood amounts to under the initial distribution."""
 
-    def __init__(self, background: Background, likelihood: Likelihood) -> None:
-        self.background, self.likelihood = background, likelihood
+    def __init__(self, density: PriorDensity, likelihood: Likelihood) -> None:
+        self.density, self.likelihood = density, likelihood
         self.target, self.noise = (
-            background.standard.target(likelihood),
+            density.standard.target(likelihood),
             conjugate_noise(likelihood),
         )
-        alone = len(likelihood.others) == likelihood.extra_count == 1 and not len(likelihood.normal)
-        if self.noise and (background.ratio or not alone):
+        alone = len(likelihood.others) == likelihood.extra_count == 1 and not likelihood.has_normal
+        if self.noise and (density.ratio or not alone):
             raise UqpopError(
                 "Conjugate noise widens the initial distribution with its level. So it needs a "
                 "standard prior, a model without error, and one noise for all readings. Use "
@@ -52,9 +52,9 @@ class Linear:
     def _residuals(self, scores: FloatArray) -> FloatArray:
         if not self.noise:
             return self.target.residuals(scores)
-        ((group, place),) = self.likelihood.others
-        outputs = self.likelihood.sites.at(Samples(self.background.model, scores))
-        return (group.values - (outputs + self.likelihood.bias)[:, place]) / self.noise.sd
+        (group,) = self.likelihood.others
+        outputs = self.likelihood.expected(Samples(self.density.model, scores))
+        return (group.values - outputs[:, group.site]) / self.noise.sd
 
     def _require_linear(self, scores: FloatArray) -> None:
         with np.errstate(all="ignore"):
@@ -63,7 +63,7 @@ class Linear:
         if not (np.abs(misses) <= slack).all():
             raise _not_linear()
 
-    def cloud(self, rng: np.random.Generator) -> Cloud:
+    def weighted(self, rng: np.random.Generator) -> WeightedSample:
         """Samples of the posterior, with the exact evidence under an ordinary prior."""
         scores, level, log_likelihood = self.regression.draw(DRAWS, rng)
         few = scores[:CHECKED]
@@ -77,17 +77,19 @@ class Linear:
                 raise _not_linear()
             units = float(gaps[0])
         log_evidence = self.regression.log_evidence + units
-        cloud = replace(
-            Cloud.of_initial(scores), log_tilt=log_likelihood + units, log_evidence=log_evidence
+        weighted = replace(
+            WeightedSample.of_initial(scores),
+            log_tilt=log_likelihood + units,
+            log_evidence=log_evidence,
         )
-        if ratio := self.background.ratio:
-            cloud = cloud.reweighted(ratio(Samples(self.background.model, scores)))
-        if cloud.effective_size < LEAST_EFFECTIVE:
+        if ratio := self.density.ratio:
+            weighted = weighted.reweighted(ratio(Samples(self.density.model, scores)))
+        if weighted.effective_size < LEAST_EFFECTIVE:
             raise UqpopError(
-                f"The population leaves {cloud.effective_size:.0f} effective samples of the closed "
+                f"The population leaves {weighted.effective_size:.0f} effective samples of the closed "
                 'form, too few for an answer. Use method="auto".'
             )
-        return cloud
+        return weighted
 
     def _level_scores(self, levels: FloatArray) -> FloatArray:
         scores = self.likelihood.unknowns.to_scores(levels[:, None])

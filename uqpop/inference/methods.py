@@ -2,18 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from uqpop.arrays import FloatArray
+from uqpop.arrays import FloatArray, IntArray
 from uqpop.errors import UqpopError, require_known
-from uqpop.inference.background import Background
+from uqpop.inference.density import PriorDensity
 from uqpop.inference.gradients import posterior_slope
-from uqpop.inference.likelihood import Likelihood
 from uqpop.inference.linear import Linear, conjugate_noise
-from uqpop.inference.running import at_prior_samples
 from uqpop.inference.simulation import by_simulation
-from uqpop.population.samples import Samples
+from uqpop.likelihood.likelihood import Likelihood
+from uqpop.likelihood.samples import Samples
 from uqpop.sampling.approximation import Approximation
 from uqpop.sampling.ensemble import ensemble
 from uqpop.sampling.hamiltonian import hamiltonian
@@ -23,13 +23,13 @@ from uqpop.sampling.metropolis import metropolis
 from uqpop.sampling.rejection import rejection
 from uqpop.sampling.smc import sequential_monte_carlo
 from uqpop.sampling.subspace import subspace
-from uqpop.sampling.target import Cloud, Target
+from uqpop.sampling.target import Target, WeightedSample
 from uqpop.sampling.transport import transport
 from uqpop.sampling.variational import variational
-from uqpop.storable import storable
+from uqpop.sampling.weights import resample
 
 # Each of these is guided by the automatic method's samples of the same target.
-SAMPLERS: dict[str, Callable[[Target, Cloud, np.random.Generator], Cloud]] = {
+SAMPLERS: dict[str, Callable[[Target, WeightedSample, np.random.Generator], WeightedSample]] = {
     "rejection": rejection,
     "emcee": ensemble,
     "metropolis": metropolis,
@@ -37,28 +37,48 @@ SAMPLERS: dict[str, Callable[[Target, Cloud, np.random.Generator], Cloud]] = {
 WITH_GRADIENTS = {"langevin": langevin, "hamiltonian": hamiltonian}
 APPROXIMATIONS = {"laplace": laplace, "variational": variational, "transport": transport}
 UNGUIDED = ("linear", "subspace", "abc")
-METHODS = ("auto", "reweight", "smc", *SAMPLERS, *WITH_GRADIENTS, *APPROXIMATIONS, *UNGUIDED)
+METHODS = (
+    "auto",
+    "reweight",
+    "importance",
+    "smc",
+    *SAMPLERS,
+    *WITH_GRADIENTS,
+    *APPROXIMATIONS,
+    *UNGUIDED,
+)
 
 # The effective samples that reweighting must keep. In a few dimensions Sobol points do several
 # times better than their number says; in more, 4,000 give means to 0.016 standard deviations.
 FEW_DIMENSIONS, ENOUGH_IN_FEW, ENOUGH = 3, 1000, 4000
 LEAST_REWEIGHTED = 100
+# Tempering starts from no more samples than hold about this many outputs, and no fewer than this.
+MOST_STARTING, LEAST_STARTING = 2**22, 2**12
 
 
-@storable
 @dataclass(frozen=True)
 class Solution:
-    """Weighted samples of a posterior, and the method that gave them."""
+    """Weighted samples of one posterior or of many, and the method that gave them."""
 
     samples: Samples
-    cloud: Cloud
+    weighted: WeightedSample
     method: str
     approximation: Approximation | None = None
 
     @property
     def extra(self) -> FloatArray:
         """The scores of the likelihood's own unknowns."""
-        return self.cloud.scores[:, self.samples.scores.shape[1] :]
+        return self.weighted.scores[..., self.samples.scores.shape[-1] :]
+
+    def __getitem__(self, individuals: Any) -> "Solution":
+        weighted = self.weighted[individuals]
+        return Solution(Samples(self.samples.model, weighted.scores), weighted, self.method)
+
+    def subset(self, rows: IntArray) -> "Solution":
+        """These samples of one posterior, equally weighted."""
+        return Solution(
+            self.samples[rows], WeightedSample.of_initial(self.weighted.scores[rows]), self.method
+        )
 
 
 def enough(dimension: int) -> int:
@@ -80,52 +100,79 @@ def chosen(likelihood: Likelihood, method: str) -> str:
 
 
 def solve(
-    background: Background, likelihood: Likelihood, method: str, rng: np.random.Generator
+    density: PriorDensity, likelihood: Likelihood, method: str, rng: np.random.Generator
 ) -> Solution:
-    """The posterior by this method. "auto" reweights while that serves, and then tempers."""
+    """One individual's posterior by this method. "auto" reweights if that serves, or tempers."""
     method, approximation = chosen(likelihood, method), None
+    if method in ("auto", "reweight", "smc"):
+        return _reweight_or_temper(density, likelihood, method, rng)
+    target, slope = density.target(likelihood), posterior_slope(density, likelihood)
     if method == "linear":
-        cloud = Linear(background, likelihood).cloud(rng)
+        weighted = Linear(density, likelihood).weighted(rng)
     elif method == "abc":
-        start = _start(background, likelihood)
-        cloud, approximation = by_simulation(background, likelihood, start, rng)
+        weighted, approximation = by_simulation(
+            density, likelihood, _start(density, likelihood), rng
+        )
     elif method == "subspace":
-        target, slope = background.target(likelihood), posterior_slope(background, likelihood)
-        cloud, approximation = subspace(target, slope, _start(background, likelihood), rng)
-    elif method in ("auto", "reweight", "smc"):
-        return _reweight_or_temper(background, likelihood, method, rng)
+        weighted, approximation = subspace(target, slope, _start(density, likelihood), rng)
     else:
-        guide = _reweight_or_temper(background, likelihood, "auto", rng).cloud
-        target, slope = background.target(likelihood), posterior_slope(background, likelihood)
+        guide = _reweight_or_temper(density, likelihood, "auto", rng).weighted
         if method in SAMPLERS:
-            cloud = SAMPLERS[method](target, guide, rng)
+            weighted = SAMPLERS[method](target, guide, rng)
         elif method in WITH_GRADIENTS:
-            cloud = WITH_GRADIENTS[method](target, slope, guide, rng)
+            weighted = WITH_GRADIENTS[method](target, slope, guide, rng)
         else:
-            cloud, approximation = APPROXIMATIONS[method](target, slope, guide, rng)
-    return Solution(Samples(background.model, cloud.scores), cloud, method, approximation)
+            weighted, approximation = APPROXIMATIONS[method](target, slope, guide, rng)
+    return Solution(Samples(density.model, weighted.scores), weighted, method, approximation)
 
 
-def _start(background: Background, likelihood: Likelihood) -> Cloud:
+def _start(density: PriorDensity, likelihood: Likelihood) -> WeightedSample:
     """The prior's samples, with scores for the likelihood's own unknowns."""
-    start, extra = background.cloud, background.extra_scores(likelihood.extra_count)
+    start, extra = density.weighted, density.extra_scores(likelihood.extra_count)
     return replace(start, scores=np.hstack([start.scores, extra])) if extra.size else start
 
 
+def _at_start(density: PriorDensity, likelihood: Likelihood) -> FloatArray:
+    extra = density.extra_scores(likelihood.extra_count)
+    return likelihood.over(likelihood.log_density, density.samples, extra)
+
+
+def reweighted(density: PriorDensity, likelihood: Likelihood) -> Solution | None:
+    """The prior's own samples under the likelihood, if enough of them count."""
+    weighted = _start(density, likelihood).reweighted(_at_start(density, likelihood))
+    serves = weighted.effective_size >= enough(weighted.scores.shape[1])
+    return Solution(density.samples, weighted, "reweight") if serves else None
+
+
 def _reweight_or_temper(
-    background: Background, likelihood: Likelihood, method: str, rng: np.random.Generator
+    density: PriorDensity, likelihood: Likelihood, method: str, rng: np.random.Generator
 ) -> Solution:
-    start, log_likelihood = _start(background, likelihood), at_prior_samples(background, likelihood)
-    cloud = start.reweighted(log_likelihood)
-    if method == "reweight" and cloud.effective_size < LEAST_REWEIGHTED:
-        raise UqpopError(
-            f"Reweighting leaves {cloud.effective_size:.0f} effective samples, too few for an "
-            'answer. The data are too precise for it: use method="auto".'
-        )
-    serves = method == "auto" and cloud.effective_size >= enough(start.scores.shape[1])
-    if method == "reweight" or serves:
-        return Solution(background.samples, cloud, "reweight")
-    cloud = sequential_monte_carlo(
-        background.target(likelihood), start, log_likelihood, ENOUGH, rng
+    start, most = (
+        _start(density, likelihood),
+        max(LEAST_STARTING, MOST_STARTING // max(likelihood.width, 1)),
     )
-    return Solution(Samples(background.model, cloud.scores), cloud, "smc")
+    if (
+        method != "reweight"
+        and len(start.weights) > most
+        and not likelihood.sites.are_known(density.samples)
+    ):
+        rows = resample(start.weights, most, rng)
+        start = replace(
+            WeightedSample.of_initial(start.scores[rows]), log_tilt=start.log_tilt[rows]
+        )
+        log_likelihood = density.target(likelihood).evaluate(start.scores)[:, 1]
+    else:
+        log_likelihood = _at_start(density, likelihood)
+        weighted = start.reweighted(log_likelihood)
+        if method == "reweight" and weighted.effective_size < LEAST_REWEIGHTED:
+            raise UqpopError(
+                f"Reweighting leaves {weighted.effective_size:.0f} effective samples, too few for "
+                'an answer. The data are too precise for it: use method="auto".'
+            )
+        serves = method == "auto" and weighted.effective_size >= enough(start.scores.shape[1])
+        if method == "reweight" or serves:
+            return Solution(density.samples, weighted, "reweight")
+    weighted = sequential_monte_carlo(
+        density.target(likelihood), start, log_likelihood, ENOUGH, rng
+    )
+    return Solution(Samples(density.model, weighted.scores), weighted, "smc")

@@ -7,29 +7,31 @@ import numpy as np
 
 from uqpop.arrays import FloatArray, generator
 from uqpop.distributions import SCORE_LIMIT, Initial
-from uqpop.inference.background import Background
+from uqpop.inference.density import PriorDensity
 from uqpop.inference.gradients import STEP, posterior_slope
-from uqpop.inference.likelihood import Likelihood
 from uqpop.inference.linear import Linear, conjugate_noise
+from uqpop.likelihood.likelihood import Likelihood
 from uqpop.sampling.approximation import frame
 from uqpop.sampling.laplace import climb
 from uqpop.sampling.mixture import log_standard_normal
-from uqpop.sampling.target import Cloud
+from uqpop.sampling.target import WeightedSample
 
 # The best samples lie on every peak that could be the highest.
 STARTS = 6
 LEAST_GAIN = 1e-9  # in log density
 
 
-def most_probable(background: Background, likelihood: Likelihood, cloud: Cloud) -> FloatArray:
+def most_probable(
+    density: PriorDensity, likelihood: Likelihood, weighted: WeightedSample
+) -> FloatArray:
     """The parameters and the noise's unknowns with the highest density in the user's units."""
     if noise := conjugate_noise(likelihood):
-        fit = Linear(background, likelihood).regression
+        fit = Linear(density, likelihood).regression
         variance = (fit.freedom + fit.misfit) / (fit.freedom + fit.count + len(fit.mean) + 1)
-        parameters = background.model.initial.from_scores(fit.mean[None])[0]
+        parameters = density.model.initial.from_scores(fit.mean[None])[0]
         return np.r_[parameters, noise.sd * np.sqrt(variance)]
-    named = Initial(background.model.initial.laws | likelihood.unknowns.laws)
-    slope, size = posterior_slope(background, likelihood), len(named)
+    named = Initial(density.model.initial.laws | likelihood.unknowns.laws)
+    slope, size = posterior_slope(density, likelihood), len(named)
 
     def change_of_units(scores: FloatArray) -> FloatArray:
         scores = scores[:, :size].clip(-SCORE_LIMIT, SCORE_LIMIT)
@@ -44,8 +46,8 @@ def most_probable(background: Background, likelihood: Likelihood, cloud: Cloud) 
         gradient += np.where(np.isfinite(change), change, 0.0) / (2 * STEP)
         return level + change_of_units(scores), gradient
 
-    examples, _, factor = frame(cloud, generator(None))
-    levels = background.target(likelihood).log_density(examples) + change_of_units(examples)
+    examples, _, factor = frame(weighted, generator(None))
+    levels = density.target(likelihood).log_density(examples) + change_of_units(examples)
     # A climb would stall at a discrete parameter's first step, so whole numbers are tried in turn.
     factor[np.flatnonzero(named.discrete)] = 0
     starts, best, height = list(examples[np.argsort(-levels)[:STARTS]]), examples[0], -np.inf

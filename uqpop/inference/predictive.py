@@ -12,6 +12,10 @@ from uqpop.sampling.weights import quantiles
 # That bounds the error however small the noise; matching each bin's variance makes it far less.
 LEVELS = special.ndtr(np.linspace(-4.5, 4.5, 241))
 BATCH = 512
+# A reading with less than this share of the mass near it may lie between two peaks.
+LONELY = 0.005
+SPREAD = np.linspace(-4.5, 4.5, 19)
+SPREAD_WEIGHTS = np.exp(-0.5 * SPREAD**2) / np.exp(-0.5 * SPREAD**2).sum()
 
 
 @dataclass(frozen=True)
@@ -45,14 +49,35 @@ class Predictive:
             masses, means, np.sqrt(np.add.reduceat(weights * deviations**2, starts) / masses)
         )
 
+    def _widths(self, sds: FloatArray) -> FloatArray:
+        with np.errstate(over="ignore"):
+            return sds[:, None] * np.sqrt(1 + (self.sds / sds[:, None]).clip(max=1e100) ** 2)
+
     def below(self, readings: FloatArray, sds: FloatArray) -> FloatArray:
         """The probability of a lower reading, for each reading and its noise."""
         result = np.empty(len(readings))
         with np.errstate(over="ignore"):
-            for start in range(0, len(readings), BATCH):
-                rows = slice(start, start + BATCH)
-                noise = sds[rows, None]
-                widths = noise * np.sqrt(1 + (self.sds / noise).clip(max=1e100) ** 2)
-                scores = (readings[rows, None] - self.means) / widths
+            for rows in (slice(start, start + BATCH) for start in range(0, len(readings), BATCH)):
+                scores = (readings[rows, None] - self.means) / self._widths(sds[rows])
                 result[rows] = special.ndtr(scores) @ self.masses
         return result
+
+    def p_values(self, readings: FloatArray, sds: FloatArray) -> FloatArray:
+        """The two-sided tail; between two peaks, twice the mass where the density is lower."""
+        below = self.below(readings, sds).clip(0, 1)
+        p = 2 * np.minimum(below, 1 - below)
+        reach = (
+            np.diff(quantiles(self.means, self.masses, np.array([0.1, 0.9])))[0] / 50
+            if len(self.means)
+            else 0
+        )
+        inner = np.flatnonzero((p > LONELY) & (sds < 25 * reach))
+        near = self.below(readings[inner] + reach, sds[inner]) - below[inner]
+        for row in inner[near < LONELY / 10]:
+            widths = self._widths(sds[[row]])
+            # A bin's readings spread to both sides of it.
+            points = np.r_[np.ravel(self.means + SPREAD[:, None] * widths), readings[row]][:, None]
+            heights = np.exp(-0.5 * ((points - self.means) / widths) ** 2) / widths @ self.masses
+            lower = (heights[:-1] <= heights[-1]).reshape(len(SPREAD), -1) @ self.masses
+            p[row] = min(p[row], 2 * lower @ SPREAD_WEIGHTS)
+        return p

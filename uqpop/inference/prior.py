@@ -1,34 +1,46 @@
 """Priors and posteriors. A posterior is a prior that has seen data."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from uqpop.arrays import FloatArray, Seed, generator
+from uqpop.arrays import FloatArray, Seed, generator, seed_number
+from uqpop.data.measurements import Measurements
 from uqpop.display import ByName
 from uqpop.errors import UqpopError
 from uqpop.files import PathLike
-from uqpop.inference import storage
-from uqpop.inference.answer import Answer, answer
-from uqpop.inference.background import Background
 from uqpop.inference.checks import PredictiveCheck, predictive_check
+from uqpop.inference.density import PriorDensity
+from uqpop.inference.dilution import diluted
+from uqpop.inference.engine import Answer, answer_one, log_evidence, relative_gain
 from uqpop.inference.export import to_arviz
-from uqpop.inference.likelihood import Likelihood
-from uqpop.inference.methods import UNGUIDED, Solution, solve
+from uqpop.inference.life import Life, remaining_life
+from uqpop.inference.log_density import log_density
+from uqpop.inference.methods import UNGUIDED, Solution
 from uqpop.inference.peak import most_probable
-from uqpop.inference.prediction import Prediction, evened, predict
-from uqpop.inference.readings import Readings, as_simulated, read
+from uqpop.inference.prediction import Prediction, predict
+from uqpop.inference.records import save
+from uqpop.inference.solving import Request
+from uqpop.inference.state import State
 from uqpop.inference.summary import Summary
-from uqpop.inference.typicality import p_value
+from uqpop.likelihood.arguments import as_simulated, read
+from uqpop.likelihood.clock import checked_order
+from uqpop.likelihood.groups import continued
+from uqpop.likelihood.noise.entries import with_defaults
 from uqpop.models import Layout, Model
 from uqpop.population.check import Check
-from uqpop.population.samples import one_setting
+from uqpop.population.effects import effects
+from uqpop.population.findings import Outlier, outlier_notes, outlier_table, outliers_of
 from uqpop.sampling.weights import expectation
 
 if TYPE_CHECKING:
     import pandas as pd
+
+# One individual's posterior gets this many times the draws of one in a fleet.
+EFFORT = 4
 
 
 class Prior(Summary):
@@ -37,18 +49,32 @@ class Prior(Summary):
     `check` shows how well a population prior reproduces its population; otherwise it is None.
     """
 
-    likelihood: Likelihood | None = None
+    measurements: Measurements | None = None
 
-    def __init__(self, background: Background, check: Check | None) -> None:
-        self.background, self.check = background, check
-        self.solution = Solution(background.samples, background.cloud, "reweight")
+    def __init__(self, density: PriorDensity, check: Check | None) -> None:
+        self.density, self.check = density, check
         self.layout = Layout(dict.fromkeys(self.model.initial.names, ()))
-        self.weights = background.cloud.weights
 
     @property
     def model(self) -> Model:
         """The model whose parameters these are."""
-        return self.background.model
+        return self.density.model
+
+    @cached_property
+    def state(self) -> State:
+        """The weighted samples, with the model's error that goes with them."""
+        density = self.density
+        return State(Solution(density.samples, density.weighted, "reweight"), None, density.error)
+
+    @property
+    def solution(self) -> Solution:
+        """The weighted samples."""
+        return self.state.solution
+
+    @cached_property
+    def weights(self) -> FloatArray:  # type: ignore[override]
+        """The samples' weights."""
+        return self.solution.weighted.weights
 
     @property
     def values(self) -> FloatArray:
@@ -57,22 +83,61 @@ class Prior(Summary):
     @property
     def kl(self) -> float:
         """The Kullback-Leibler divergence from the initial distribution, in nats."""
-        return self.solution.cloud.kl
+        return float(self.solution.weighted.kl)
 
     @property
     def effective_size(self) -> float:
         """The number of independent samples that the weighted ones are worth."""
-        return self.solution.cloud.effective_size
+        return float(self.solution.weighted.effective_size)
 
     @cached_property
     def monte_carlo_error(self) -> ByName[float]:
         """The standard error of each mean, in its units. It errs high with few parameters."""
-        efficiency = self.solution.cloud.efficiency
+        efficiency = self.solution.weighted.efficiency
         return self._by_name(
             lambda values, weights: float(
                 np.linalg.norm(weights * (values - weights @ values)) / np.sqrt(efficiency)
             )
         )
+
+    @property
+    def noise(self) -> dict[Any, Any]:
+        """The noise of the population's table, as stated or as learned, by output.
+
+        It is the default wherever readings come without noise. An output is missing if the table
+        could not show its noise.
+        """
+        return dict(self.density.findings.noise)
+
+    @property
+    def outliers(self) -> "pd.DataFrame":
+        """The readings that were left out as gross errors: the table's, or a posterior's own.
+
+        The columns are `individual`, `output`, `row`, which counts from 0, and `value`.
+        """
+        return outlier_table(self.density.findings.outliers)
+
+    @property
+    def effects(self) -> "pd.DataFrame":
+        """How each parameter moves with each covariate.
+
+        There is a row for each `parameter`, `covariate` and `level`, with the `effect`, its `sd`,
+        and a 90% interval from `low` to `high`. That is the change in the parameter's mean for one
+        unit of a number, or a category's difference from the whole population. `.plot()` draws it.
+        """
+        return effects(self.model, self.density.law)
+
+    def given(self, /, **covariates: Any) -> "Prior":
+        """The prior of individuals with these covariates.
+
+        One that is left out or empty is averaged over, and a category that the table lacked gets
+        the spread between categories.
+        """
+        return Prior(self.density.given(covariates), self.check)
+
+    def logpdf(self, points: "Mapping[str, Any] | pd.DataFrame") -> Any:
+        """The log density in the user's units, at a value or an array for each of `names`."""
+        return log_density(self.density, None, 0.0, points)
 
     def infer(
         self,
@@ -81,31 +146,157 @@ class Prior(Summary):
         method: str = "auto",
         *,
         conditions: Mapping[str, Any] | None = None,
+        covariates: Mapping[str, Any] | None = None,
         check: bool = True,
         seed: Seed = None,
     ) -> "Posterior":
         """The posterior of one individual.
 
-        `data` maps an output to a value or a list of repeats, and `noise` maps it to a standard
-        deviation or a noise model. A condition has one value, or one for each repeat. With
-        `check=False`, Bayes' rule is applied even to data that are atypical or cannot be fitted.
-        A random simulator needs no `noise` with `method="abc"`.
+        Parameters
+        ----------
+        data : mapping
+            Each output's reading, or a list of repeats. A reading may be a `pd.Interval`.
+        noise : mapping, optional
+            Each output's standard deviation or noise model; by default, `prior.noise`. A random
+            simulator needs none with `method="abc"`.
+        method : str
+            The sampler. "auto" takes the cheapest that passes its own check.
+        conditions : mapping, optional
+            One value of each condition, or one for each repeat. For a history these are its next
+            rows, and a reading of NaN marks a row that is only an input.
+        covariates : mapping, optional
+            What is known of the individual, as for `given`.
+        check : bool
+            With False, Bayes' rule is applied even to data that are atypical or cannot be fitted.
+        seed : int or Generator, optional
+
+        Returns
+        -------
+        Posterior
+            Given these readings and any earlier ones.
         """
+        density, earlier = self.density.given(covariates), self.measurements
         if noise is None and method == "abc":
             noise = as_simulated(self.model)
-        earlier = self.likelihood.readings if self.likelihood else ()
-        readings = read(self.model, data, noise, with_shared_conditions(self, conditions))
-        likelihood = Likelihood((*earlier, *readings), self.background.error)
-        result = answer(self.background, likelihood, method, check, generator(seed))
-        return Posterior(self.background, self.check, likelihood, result, len(earlier))
+        noise = with_defaults(self.model, noise, density.findings.noise)
+        measurements = read(self.model, data, noise, self._with_shared(conditions))
+        if earlier:
+            origin = measurements.origin + len(earlier.origin)
+            measurements = continued(earlier, replace(measurements, origin=origin))
+        measurements = checked_order(self.model, measurements, density.findings.clocks)
+        request = Request(method, check, seed_number(seed), EFFORT)
+        result, discounted = answer_one(density, measurements, request)
+        outliers, rows = (
+            outliers_of(self.model, discounted, [None]),
+            len(earlier.origin) if earlier else 0,
+        )
+        return Posterior(density, self.check, measurements, result, rows, outliers)
+
+    def _with_shared(self, conditions: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+        return self.state.with_shared(conditions) if self.measurements else conditions
 
     def infer_fleet(
-        self, table: "pd.DataFrame", noise: Mapping[str, Any], **options: Any
+        self,
+        table: "pd.DataFrame",
+        noise: Mapping[Any, Any] | None = None,
+        quantiles: Sequence[float] = (),
+        *,
+        level: float = 0.9,
+        conditions: Mapping[str, Any] | None = None,
+        predict: Sequence[str] | str = (),
+        predict_conditions: Mapping[str, Any] | None = None,
+        predict_noise: Mapping[Any, Any] | None = None,
+        method: str = "auto",
+        progress: bool | None = None,
+        workers: int | None = 1,
+        scheduler: Any = None,
+        seed: Seed = None,
     ) -> "pd.DataFrame":
-        """One row of results for each row of `table`. `uqpop.inference.fleet` lists the options."""
-        from uqpop.inference.fleet import infer_fleet
+        """What `infer` gives for each individual of a table.
 
-        return infer_fleet(self, table, noise, **options)
+        Parameters
+        ----------
+        table : DataFrame
+            A column for each measured output, each condition that varies, and each covariate. An
+            empty cell is not measured. Rows that share a label of a named index are one individual.
+        noise : mapping, optional
+            For each output, anything that `infer` takes, the name of a column, or an array or
+            Series with a value for each row; by default, `prior.noise`.
+        quantiles : list of float
+            Each adds a column such as `k_q0.05` for every quantity.
+        level : float
+            The probability of each interval.
+        conditions : mapping, optional
+            Values for conditions that have no column, or an empty cell.
+        predict : list of str
+            Outputs that get the same columns as the parameters. `predict_conditions` replace the
+            individual's own, and `predict_noise` makes it the prediction of a measurement.
+        method, seed
+            As for `infer`.
+        progress : bool, optional
+            Whether to show a bar; by default, on a terminal.
+        workers, scheduler
+            The number of processes, or the address of a Dask scheduler.
+
+        Returns
+        -------
+        DataFrame
+            A row for each individual, with `<name>_mean`, `_sd`, `_low` and `_high`,
+            `log_evidence`, `information_gain`, `p_value`, and `status`: "ok", "atypical" or why
+            there is no answer. `attrs` has the fleet's check of the prior, and its outliers.
+        """
+        from uqpop.inference.fleet import Options, Spread, infer_fleet
+
+        options = Options(
+            level, quantiles, predict, predict_conditions, predict_noise, method, seed
+        )
+        spread = Spread(progress, workers, scheduler)
+        return infer_fleet(
+            self.density, self.measurements, table, noise, conditions, options, spread
+        )
+
+    def predict_fleet(
+        self,
+        table: "pd.DataFrame",
+        noise: Mapping[Any, Any] | None = None,
+        *,
+        outputs: Sequence[str] | str,
+        predict_noise: Mapping[Any, Any] | None = None,
+        quantiles: Sequence[float] = (),
+        level: float = 0.9,
+        conditions: Mapping[str, Any] | None = None,
+        method: str = "auto",
+        progress: bool | None = None,
+        workers: int | None = 1,
+        scheduler: Any = None,
+        seed: Seed = None,
+    ) -> "pd.DataFrame":
+        """Outputs at each row's conditions, given all the readings of that row's individual.
+
+        Parameters
+        ----------
+        table, noise
+            As for `infer_fleet`. A row with empty readings asks a question.
+        outputs : str or list of str
+            What to predict.
+        predict_noise : mapping, optional
+            With it, such as `prior.noise`, the predictions are of new measurements.
+        quantiles, level, conditions, method, progress, workers, scheduler, seed
+            As for `infer_fleet`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each row of the table, in its order, with `<output>_mean`, `_sd`, `_low`,
+            `_high`, any quantiles, and the individual's `status`.
+        """
+        from uqpop.inference.fleet import Options, Spread, predict_fleet
+
+        options = Options(level, quantiles, outputs, None, predict_noise, method, seed)
+        spread = Spread(progress, workers, scheduler)
+        return predict_fleet(
+            self.density, self.measurements, table, noise, conditions, options, spread
+        )
 
     def predict(
         self,
@@ -115,115 +306,143 @@ class Prior(Summary):
         conditions: Mapping[str, Any] | None = None,
         seed: Seed = None,
     ) -> Prediction:
-        """The distribution of the outputs; with `noise`, of a new measurement of them."""
-        setting = one_setting(self.model, with_shared_conditions(self, conditions))
-        solution, likelihood, rng = self.solution, self.likelihood, generator(seed)
-        if noise is not None or (likelihood and likelihood.others):
-            solution = evened(solution, rng)
-        return predict(solution, likelihood, self.background.error, outputs, noise, setting, rng)
+        """The distribution of the outputs; with `noise`, of a new measurement of them.
 
-    def remaining_life(self, output: str, limit: float, times: Any, **options: Any) -> Any:
-        """When a curve will reach a limit. `uqpop.inference.life` lists the options."""
-        from uqpop.inference.life import remaining_life
+        A condition may be a distribution, or a list, which makes each output a curve over its
+        values. For a history these are the rows that come next.
+        """
+        return predict(self.state, outputs, noise, conditions, generator(seed))
 
-        return remaining_life(self, output, limit, times, **options)
+    def remaining_life(
+        self,
+        output: str,
+        limit: float,
+        times: Any,
+        *,
+        now: float | None = None,
+        direction: str = "auto",
+        conditions: Mapping[str, Any] | None = None,
+        seed: Seed = None,
+    ) -> Life:
+        """When `output` first reaches `limit`, with the model's error carried along the curve.
+
+        `times` gives the time of each point of a curve, or is `{condition: times}` if time is one
+        of the model's conditions. With `now`, life is counted from then, given survival until then.
+        `direction` is "rising" or "falling"; by default it is the curve's overall trend.
+        """
+        return remaining_life(self.state, output, limit, times, now, direction, conditions, seed)
 
     def save(self, path: PathLike) -> None:
         """Write one versioned file for `uq.load`."""
-        storage.save(path, "prior", self.background, {"check": self.check})
+        save(path, self.density, self.check)
 
     def _display(self) -> tuple[str, Sequence[Sequence[str]], Sequence[str]]:
         if not self.check:
             return "Standard prior", self._table(), []
+        density, title = self.density, "Population prior"
         notes = [f"KL from the initial distribution {self.kl:.3f}.", self.check.verdict]
-        return "Population prior", self._table(), [*notes, *self.background.error.notes]
+        if given := ", ".join(f"{name} = {value}" for name, value in density.covariates.items()):
+            title += f", given {given}"
+        return title, self._table(), [*notes, *density.error.notes, *density.findings.notes]
 
 
 class Posterior(Prior):
     """An individual's parameters, given its data.
 
     `p_value` says how usual all its data are under the first prior. Below 0.001 `status` is
-    "atypical", and every figure is that of ordinary Bayes. `approximation` says how good an
-    approximate method was; otherwise it is None.
+    "atypical". From 0.005 down to 0.0002, the answer moves to that of ordinary Bayes.
+    `approximation` says how good an approximate method was; otherwise it is None.
     """
 
-    likelihood: Likelihood
+    measurements: Measurements
 
     def __init__(
         self,
-        background: Background,
+        density: PriorDensity,
         check: Check | None,
-        likelihood: Likelihood,
+        measurements: Measurements,
         answer: Answer,
         earlier: int,
+        outliers: tuple[Outlier, ...] = (),
     ) -> None:
-        super().__init__(background, check)
-        self.likelihood, self.answer = likelihood, answer
-        self._earlier = earlier  # the groups of readings that the prior had already seen
-        self.solution, self.weights = answer.solution, answer.solution.cloud.weights
-        self.layout = Layout(dict.fromkeys((*self.names, *likelihood.unknowns.names), ()))
-        self.method, self.p_value = answer.solution.method, answer.p_value
+        super().__init__(density, check)
+        self.measurements, self.answer, self.likelihood = measurements, answer, answer.likelihood
+        self._earlier, self._outliers = earlier, outliers  # the first is a number of rows
+        self.state = State(answer.solution, self.likelihood, self.likelihood.error)
+        self.layout = Layout(dict.fromkeys((*self.names, *self.likelihood.unknowns.names), ()))
+        self.method, self.p_value = answer.solution.method, float(answer.p_value)
         self.approximation = answer.solution.approximation
         self.status = "atypical" if answer.atypical else "ok"
 
     @cached_property
     def values(self) -> FloatArray:
-        unknowns, parameters = self.likelihood.unknowns, self.solution.samples.values
-        if not len(unknowns):
-            return parameters
-        return np.hstack(
-            [parameters, unknowns.from_scores(self.solution.extra[:, : len(unknowns)])]
-        )
+        return self.likelihood.quantities(self.solution.samples, self.solution.extra)
+
+    @property
+    def outliers(self) -> "pd.DataFrame":
+        return outlier_table(self._outliers)
 
     @cached_property
     def prior(self) -> Prior:
         """The prior before any of this individual's data."""
-        return Prior(self.background, self.check)
+        return Prior(self.density, self.check)
+
+    @cached_property
+    def basis(self) -> PriorDensity:
+        """The prior that was used: for an unusual individual, partly the initial distribution."""
+        return diluted(self.density, self.answer.odds)
 
     @property
-    def _basis(self) -> Background:
-        return self.background.standard if self.answer.atypical else self.background
+    def _follow_up(self) -> Request:
+        """How to find other posteriors of the same readings."""
+        return Request(self.method if self.method in UNGUIDED else "auto", False, effort=EFFORT)
 
-    @property
-    def _follow_up(self) -> str:
-        """The method for other posteriors of the same readings."""
-        return self.method if self.method in UNGUIDED else "auto"
+    def given(self, /, **covariates: Any) -> "Posterior":
+        density, request = self.density.given(covariates), replace(self._follow_up, check=True)
+        result, discounted = answer_one(density, self.measurements, request)
+        outliers = outliers_of(self.model, discounted, [None])
+        return Posterior(density, self.check, self.measurements, result, self._earlier, outliers)
+
+    def logpdf(self, points: "Mapping[str, Any] | pd.DataFrame") -> Any:
+        if self.method == "abc":
+            raise UqpopError('The method "abc" gives samples, but no density.')
+        return log_density(self.basis, self.likelihood, self.total_log_evidence, points)
 
     @cached_property
     def standard(self) -> "Posterior":
         """What ordinary Bayes makes of the same data."""
-        if self._basis.ratio is None:
+        if self.basis.ratio is None:
             return self
-        standard = self.background.standard
-        solution = solve(standard, self.likelihood, self._follow_up, generator(None))
-        result = Answer(solution, p_value(standard, self.likelihood), False, 0.0)
-        return Posterior(standard, None, self.likelihood, result, self._earlier)
+        standard = self.density.standard
+        result = answer_one(standard, self.likelihood.measurements, self._follow_up)[0]
+        return Posterior(standard, None, self.measurements, result, self._earlier, self._outliers)
 
     @property
     def total_log_evidence(self) -> float:
         """The log density of all this individual's data under the first prior; NaN for ABC."""
-        return np.nan if self.method == "abc" else self.solution.cloud.log_evidence
+        return np.nan if self.method == "abc" else float(self.solution.weighted.log_evidence)
 
     @cached_property
     def log_evidence(self) -> float:
         """log C̃: the log density of the latest data, given any earlier ones."""
-        earlier: Sequence[Readings] = self.likelihood.readings[: self._earlier]
-        if not earlier or self.method == "abc":
+        if not self._earlier or self.method == "abc":
             return self.total_log_evidence
-        likelihood = Likelihood(earlier, self._basis.error)
-        before = solve(self._basis, likelihood, self._follow_up, generator(None))
-        return self.total_log_evidence - before.cloud.log_evidence
+        used = self.likelihood.measurements
+        earlier = used.only(used.row < self._earlier)
+        before = log_evidence(self.density, earlier, self._follow_up, self.answer.odds)
+        return self.total_log_evidence - before
 
     @property
     def log_evidence_error(self) -> float:
         """The Monte Carlo standard error of `total_log_evidence`."""
-        return np.nan if self.method == "abc" else self.solution.cloud.log_evidence_error
+        return np.nan if self.method == "abc" else float(self.solution.weighted.log_evidence_error)
 
     @cached_property
     def complexity(self) -> float:
         """The KL from the first prior, in nats: what the evidence charges for fitting the data."""
-        ratio = self._basis.ratio
-        return self.kl - (expectation(ratio(self.solution.samples), self.weights) if ratio else 0)
+        return self.kl - float(
+            expectation(self.basis.log_ratio(self.solution.samples), self.weights)
+        )
 
     @property
     def fit(self) -> float:
@@ -235,7 +454,7 @@ class Posterior(Prior):
         """The maximum a posteriori estimate: the peak of the density in the user's units."""
         if self.method == "abc":
             raise UqpopError('The method "abc" gives no density to maximise. Use the mean.')
-        peak = most_probable(self._basis, self.likelihood, self.solution.cloud)
+        peak = most_probable(self.basis, self.likelihood, self.solution.weighted)
         return ByName(dict(zip(self.names, peak.tolist(), strict=True)))
 
     def predictive_check(self, seed: Seed = None) -> PredictiveCheck:
@@ -244,24 +463,19 @@ class Posterior(Prior):
 
     def to_arviz(self, seed: Seed = None) -> Any:
         """ArviZ's tree of the chains. Other methods give one chain of equally weighted samples."""
-        return to_arviz(self.names, self.values, self.solution.cloud, generator(seed))
+        return to_arviz(self.names, self.values, self.solution.weighted, generator(seed))
 
     @property
     def information_gain(self) -> float:
         """(KL − standard KL) / standard KL: 0.9 means 90% more than ordinary Bayes learns."""
-        return relative_gain(self.kl, self.standard.kl)
+        return float(relative_gain(self.kl, self.standard.kl))
 
     def save(self, path: PathLike) -> None:
-        parts = {
-            "check": self.check,
-            "readings": self.likelihood.readings,
-            "answer": self.answer,
-            "earlier": self._earlier,
-        }
-        storage.save(path, "posterior", self.background, parts)
+        own = {"measurements": self.measurements, "earlier": self._earlier}
+        save(path, self.density, self.check, self.answer, outliers=self._outliers, **own)
 
     def _display(self) -> tuple[str, Sequence[Sequence[str]], Sequence[str]]:
-        gain = f"; information gain {self.information_gain:.1%}" if self._basis.ratio else ""
+        gain = f"; information gain {self.information_gain:.1%}" if self.basis.ratio else ""
         errors = [self.monte_carlo_error[name] / (self.sd[name] or 1) for name in self.names]
         evidence = f"{self.log_evidence:.3f}".replace("nan", "undefined")
         p = f"{self.p_value:.2g}".replace("nan", "undefined")
@@ -269,30 +483,19 @@ class Posterior(Prior):
             f"Log evidence {evidence}; KL {self.kl:.3f}{gain}; p-value {p}.",
             f"Monte Carlo error {max(errors):.2g} sd ({self.method}, {self.effective_size:,.0f} "
             "effective samples).",
+            *outlier_notes(self._outliers),
         ]
         if self.approximation:
             notes.append(self.approximation.verdict)
-        if self.answer.atypical:
-            notes.append("Atypical: these data are unlike the prior's, so this is ordinary Bayes.")
+        if self.answer.atypical or self.answer.odds > -np.inf:
+            word, how = (
+                "Atypical" if self.answer.atypical else "Unusual",
+                "partly " * bool(self.basis.ratio),
+            )
+            notes.append(
+                f"{word}: these data are unlike the prior's, so this is {how}ordinary Bayes."
+            )
         if self.answer.untrusted:
             notes.append(f"{self.answer.untrusted:.1%} is left out, where the model's runs failed.")
-        title = "Population posterior" if self._basis.ratio else "Standard posterior"
+        title = "Population posterior" if self.basis.ratio else "Standard posterior"
         return title, self._table(), notes
-
-
-def relative_gain(kl: float, standard_kl: float) -> float:
-    """Equation 29 of White and others (2024); infinite if only the population taught anything."""
-    if standard_kl <= 1e-12:
-        return np.inf if kl > 1e-12 else 0.0
-    return (kl - standard_kl) / standard_kl
-
-
-def with_shared_conditions(
-    prior: Prior, conditions: Mapping[str, Any] | None
-) -> Mapping[str, Any] | None:
-    """The conditions given, and those that all of this individual's readings had in common."""
-    if not prior.likelihood or not (conditions is None or hasattr(conditions, "keys")):
-        return conditions
-    settings = zip(prior.model.conditions.names, prior.likelihood.sites.settings.T, strict=True)
-    shared = {name: values[0] for name, values in settings if np.ptp(values) == 0}
-    return shared | dict({} if conditions is None else conditions)

@@ -10,7 +10,7 @@ import numpy as np
 from uqpop.arrays import FloatArray, Seed, generator
 from uqpop.display import MOST_ROWS_SHOWN, ByName, Printable, number
 from uqpop.errors import UqpopError, require_count
-from uqpop.inference.noise.base import as_number
+from uqpop.likelihood.noise.base import as_number
 from uqpop.models import Layout
 from uqpop.sampling.weights import quantiles, resample
 
@@ -52,10 +52,7 @@ class Summary(Printable):
         results, refusals = {}, {}
         for name, column, share in zip(self.names, self.values.T, self._undefined, strict=True):
             if share > MOST_UNDEFINED:
-                refusals[name] = (
-                    f'The model gives no finite "{name}" for {share:.1%} of this distribution, so '
-                    "it has no summary. Cap the output in the model, or narrow the initial range."
-                )
+                refusals[name] = undefined(name, share)
             elif (missing := np.isnan(column)).any():
                 results[name] = compute(column[~missing], self.weights[~missing] / (1 - share))
             else:
@@ -89,6 +86,17 @@ class Summary(Printable):
         """Each quantity's central interval of this probability, as (low, high)."""
         levels = np.array([1 - require_probability(level, "level"), 1 + level]) / 2
         return self._by_name(lambda values, w: tuple(quantiles(values, w, levels).tolist()))
+
+    def quantile(self, q: float | Sequence[float]) -> ByName[Any]:
+        """Each quantity's value at this probability, or an array of those at several."""
+        levels = np.array(
+            [require_probability(level, "q") for level in np.ravel(np.array(q, object))]
+        )
+        found = self._by_name(lambda values, w: tuple(quantiles(values, w, levels).tolist()))
+        found.update(
+            {name: np.array(each) if np.ndim(q) else each[0] for name, each in found.items()}
+        )
+        return found
 
     def probability(
         self, name: str, *, above: float | None = None, below: float | None = None
@@ -129,6 +137,14 @@ class Summary(Printable):
             low, high = (number(end, sd) for end in intervals[name])
             rows.append([name, number(self.mean[name], sd), number(sd), low, high])
         return rows
+
+
+def undefined(name: str, share: float) -> str:
+    """Why a quantity has no summary."""
+    return (
+        f'The model gives no finite "{name}" for {share:.1%} of this distribution, so it has no '
+        "summary. Cap the output in the model, or narrow the initial range."
+    )
 
 
 def require_probability(value: Any, name: str) -> float:

@@ -1,229 +1,186 @@
 """The prior-predictive p-value: how usual an individual's data are under a prior."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy import special
 
-from uqpop.arrays import BoolArray, FloatArray, IntArray, generator
-from uqpop.inference.background import Background
-from uqpop.inference.likelihood import BATCH, Likelihood
+from uqpop.arrays import BoolArray, FloatArray, generator
+from uqpop.distributions.base import normal_scores
+from uqpop.inference.density import PriorDensity
+from uqpop.inference.linear import Linear, conjugate_noise
 from uqpop.inference.predictive import Predictive
-from uqpop.inference.readings import Sites
-from uqpop.population.samples import Samples
-from uqpop.sampling.mixture import Mixture
+from uqpop.inference.problem import Problem
+from uqpop.likelihood.likelihood import BATCH, Likelihood
+from uqpop.sampling.mixture import Mixture, shares
 from uqpop.sampling.mixture_fit import fit_mixture
 from uqpop.sampling.weights import resample
 
-# Below this p-value an individual is answered under the initial distribution. One ordinary
-# individual in a thousand then gets a wider interval than it needed.
+# Below this p-value an individual is called atypical.
 ATYPICAL = 0.001
-REPLICATES, FITTED = 16384, 4096
-MOST_DIRECTIONS, MOST_COMPONENTS = 12, 8
-# Up to this many readings are simulated for every sample of the prior.
-FEW_READINGS = 4
-# Sites are passed over while their squared ratios of spread to noise add up to less than this.
-FAINT, SPREAD_SAMPLES = 0.1, 512
+# Its answer moves from the population's to that of ordinary Bayes between these, evenly in log p.
+USUAL, ALIEN = 5 * ATYPICAL, ATYPICAL / 5
+# A direction counts if the initial distribution moves it by this share of its noise's variance.
+FAINT = 0.1
+REPLICATES, FITTED, MOST_COMPONENTS = 16384, 4096, 8
 # Values that differ by less than this share are tied.
 ROUNDING = 1e-11
-# A sensor's gain counts from about this many standard errors.
-CLEAR = 4
 
 
-def p_value(background: Background, likelihood: Likelihood) -> float:
-    """For one site, the two-sided tail probability; for more, that of a lower density.
+def ordinary_share(p: FloatArray) -> FloatArray:
+    """The share of an answer that is made under the initial distribution."""
+    return np.nan_to_num(np.log(USUAL / np.maximum(p, ALIEN)) / np.log(USUAL / ALIEN)).clip(0, 1)
 
-    It is NaN if readings cannot be simulated.
+
+def p_values(problem: Problem) -> FloatArray:
+    """For one site, the two-sided tail probability; for more, that of lying further out.
+
+    It is NaN if readings cannot be simulated. A learned error has the tails of the few individuals
+    that it came from, so rare readings are judged again under a wider one.
     """
-    if not likelihood.can_draw:
-        return np.nan
-    seen = (likelihood.site_means() - likelihood.bias)[None]
-    if len(likelihood.sites) > 1:
-        return float(by_density(background, likelihood, seen)[0])
-    below, tied = _below_and_tied(background, likelihood)
-    tail = min(1.0, 2 * min(below + tied, 1 - below))
-    # A value between two peaks is in neither tail.
-    if tail >= ATYPICAL and is_lonely(background, likelihood, seen[:, 0])[0]:
-        return float(rarer(np.array([tail]), by_density(background, likelihood, seen))[0])
-    return tail
-
-
-def rarer(tails: FloatArray, ranks: FloatArray) -> FloatArray:
-    """The exact tail probabilities, or the simulated ranks where those are clearly lower."""
-    return np.where(ranks < tails / 2, ranks, tails)
-
-
-def predictive(background: Background, sites: Sites) -> Predictive:
-    """The prior's distribution of the output at one site."""
-    return background.remember(
-        ("predictive", sites.key),
-        lambda: Predictive.of(sites.at(background.samples)[:, 0], background.cloud.weights),
-    )
-
-
-def _below_and_tied(background: Background, likelihood: Likelihood) -> tuple[float, float]:
-    if not likelihood.others:
-        seen = likelihood.means - likelihood.bias
-        below = predictive(background, likelihood.sites).below(seen, likelihood.widths)
-        return float(below[0].clip(0, 1)), 0.0
-    outputs, weights = likelihood.sites.at(background.samples), background.cloud.weights
-    rows = np.arange(len(weights))
-    if likelihood.count > FEW_READINGS:
-        rows = _rows(background, likelihood)
-        outputs, weights = outputs[rows], np.ones(len(rows))
-    simulated = _simulate(background, likelihood, outputs, rows)[:, 0]
-    weights = weights * np.isfinite(outputs[:, 0])
-    if not (total := weights.sum()):
-        return 0.0, 0.0
-    seen = likelihood.site_means()[0]
-    ties = np.abs(simulated - seen) <= ROUNDING * abs(seen)
-    lower = (simulated < seen) & ~ties
-    return float(np.clip(weights @ lower / total, 0, 1)), float(weights @ ties / total)
-
-
-def _simulate(
-    background: Background, likelihood: Likelihood, outputs: FloatArray, rows: IntArray
-) -> FloatArray:
-    """The site means of new readings of the samples in these rows, which have these outputs."""
-    extra, rng = background.extra_scores(likelihood.extra_count)[rows], generator(None)
-    if likelihood.embedding:
-        samples = Samples(background.model, background.samples.scores[rows])
-        outputs = likelihood.outputs(samples, extra, outputs)
-    size = len(outputs) * (likelihood.count if likelihood.others else 1)
-    parts = np.array_split(np.arange(len(rows)), min(len(rows), 1 + size // (2 * BATCH)))
-    return np.vstack([likelihood.simulate(outputs[part], extra[part], rng) for part in parts])
-
-
-def is_lonely(background: Background, likelihood: Likelihood, seen: FloatArray) -> BoolArray:
-    """Whether the prior has little mass near each reading, on the scale of its own spread."""
-    ordered = background.remember(
-        ("ordered", likelihood.sites.key),
-        lambda: np.sort(_replicates(background, likelihood)[0][:, 0]),
-    )
-    if not len(ordered):
-        return np.zeros(len(seen), bool)
-    reach = (ordered[-len(ordered) // 10] - ordered[len(ordered) // 10]) / 50
-    low, high = np.searchsorted(ordered, [seen - reach, seen + reach], side="right")
-    return (reach > 0) & (high - low < ATYPICAL * len(ordered))
-
-
-def _rows(background: Background, likelihood: Likelihood) -> IntArray:
-    """The rows of equally weighted samples."""
-    count = int(np.clip(BATCH // likelihood.count, FITTED, REPLICATES))
-    return background.remember(
-        ("rows", count), lambda: resample(background.cloud.weights, count, generator(None))
-    )
-
-
-def _replicates(background: Background, likelihood: Likelihood) -> tuple[FloatArray, IntArray]:
-    """The finite outputs at the sites for equally weighted samples, and those samples' rows."""
-    rows = _rows(background, likelihood)
-    if len(likelihood.sites) * len(background.samples) <= BATCH:
-        outputs = likelihood.sites.at(background.samples)[rows]
-    else:
-        outputs = likelihood.sites.at(Samples(background.model, background.samples.scores[rows]))
-    defined = np.isfinite(outputs).all(axis=1)
-    return outputs[defined], rows[defined]
-
-
-@dataclass(frozen=True)
-class Outline:
-    """A mixture for a prior's noise-free outputs, along the directions in which they vary."""
-
-    centre: FloatArray
-    directions: FloatArray  # (sites, directions)
-    mixture: Mixture
-
-    @classmethod
-    def of_outputs(cls, outputs: FloatArray) -> "Outline | None":
-        """The outline of equally weighted outputs, or None if they are few or do not vary."""
-        outputs = outputs[:FITTED]
-        if len(outputs) < FITTED // 40 or not np.ptp(outputs, axis=0).any():
-            return None
-        centre = outputs.mean(axis=0)
-        scale = np.where(np.ptp(outputs, axis=0) > 0, outputs.std(axis=0), np.inf)
-        _, sizes, axes = np.linalg.svd((outputs - centre)[:512] / scale, full_matrices=False)
-        kept = min(MOST_DIRECTIONS, max(1, int((sizes > 1e-6 * sizes[0]).sum())))
-        directions = axes[:kept].T / scale[:, None]
-        return cls(
-            centre, directions, fit_mixture((outputs - centre) @ directions, MOST_COMPONENTS)
-        )
-
-
-def telling(background: Background, sites: Sites, noise: FloatArray) -> BoolArray:
-    """Which sites say something of the parameters, for `noise` of shape (individuals, sites).
-
-    The others cannot show that an individual is unusual, and their noise would hide it.
-    """
-
-    def spreads() -> FloatArray:
-        rows = resample(background.cloud.weights, SPREAD_SAMPLES, generator(None))
-        scores = [background.initial.scores[:SPREAD_SAMPLES], background.samples.scores[rows]]
-        outputs = sites.at(Samples(background.model, np.vstack(scores)))
-        return np.ma.masked_invalid(outputs).std(axis=0).filled(np.inf)
-
-    with np.errstate(all="ignore"):
-        ratios = background.remember(("spreads", sites.key), spreads) / noise
-        signals = np.nan_to_num(ratios, nan=1.0).clip(max=1e100) ** 2
-    ordered = np.sort(signals, axis=1)
-    faint = (np.cumsum(ordered[:, :-1], axis=1) < FAINT).sum(axis=1, keepdims=True)
-    return signals >= np.take_along_axis(ordered, faint, axis=1)
-
-
-def outline(background: Background, likelihood: Likelihood) -> Outline | None:
-    """The prior's outline at those of the likelihood's sites that are `telling`."""
-    kept = telling(background, likelihood.sites, likelihood.resolutions()[None])
-    return background.remember(
-        ("outline", likelihood.sites.key, kept.tobytes()),
-        lambda: Outline.of_outputs(_replicates(background, likelihood)[0] * kept),
-    )
-
-
-def _sensor(outputs: FloatArray, readings: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Each site's offset and gain, from outputs and their readings of shape (samples, sites).
-
-    The line is Tukey's, through the medians of the outer thirds, which no tail can move. A gain
-    that cannot be told from 1, or from 0, is taken as 1.
-    """
-    order, third = np.argsort(outputs, axis=0), len(outputs) // 3
-    pairs = np.take_along_axis(np.array([outputs, readings]), order[None], axis=1)
-    run, rise = np.median(pairs[:, -third:], axis=1) - np.median(pairs[:, :third], axis=1)
-    blur = CLEAR * np.ptp(np.quantile(readings, [0.25, 0.75], axis=0), axis=0) / np.sqrt(third)
-    clear = (run > 0) & (np.abs(rise) > blur) & (np.abs(rise - run) > blur)
-    gain = np.divide(rise, run, np.ones_like(run), where=clear)
-    return np.median(readings - gain * outputs, axis=0), gain
-
-
-def by_density(background: Background, likelihood: Likelihood, seen: FloatArray) -> FloatArray:
-    """The share of simulated individuals whom a smooth predictive density finds less usual.
-
-    `seen` holds site means less the error's mean, shape (individuals, sites). Since the share is a
-    rank, it is a valid p-value however rough that density is.
-    """
-    outputs, rows = _replicates(background, likelihood)
-    if (shape := outline(background, likelihood)) is None:
-        return np.full(len(seen), float(len(outputs) > 0))
-    simulated = _simulate(background, likelihood, outputs, rows) - likelihood.bias
-    defined = np.isfinite(simulated).all(axis=1)
-    outputs, simulated = outputs[defined], simulated[defined]
-    if likelihood.others:
-        offset, gain = _sensor(outputs[:FITTED], simulated[:FITTED])
-        seen, simulated = ((means - offset) / gain for means in (seen, simulated))
-    noise = (simulated - outputs)[:FITTED] @ shape.directions
-    sizes = np.linalg.norm(noise, axis=1)
-    noise = noise[sizes <= 5 * np.median(sizes)]
-    mixture = shape.mixture.blurred(noise.T @ noise / len(noise))
-    with np.errstate(all="ignore"):
-        own, ranked = (
-            np.nan_to_num(
-                mixture.log_density((means - shape.centre) @ shape.directions), nan=-1e300
-            )
-            for means in (seen, simulated)
-        )
-        below = np.searchsorted(np.sort(ranked), own + ROUNDING * (1 + np.abs(own)), "right")
-        depths = 2 * (mixture.log_peaks - own[below == 0, None]).clip(0)
-    # Past every replicate, the mixture's own tails say how far past.
-    tails = special.chdtrc(shape.directions.shape[1], depths) @ mixture.weights
-    p = below / len(ranked)
-    p[below == 0] = np.minimum(tails, 1 / len(ranked))
+    p, error = _p_values(problem), problem.likelihood.error
+    if error.notes and len(rare := np.flatnonzero(p < USUAL)):
+        p[rare] = np.maximum(p[rare], _p_values(problem[rare].with_error(error[rare].cautious)))
     return p
+
+
+def _p_values(problem: Problem) -> FloatArray:
+    likelihood = problem.likelihood
+    if not likelihood.can_draw:
+        return np.full(len(problem), np.nan)
+    if conjugate_noise(likelihood):
+        return np.array([Linear(*problem.alone(0)).regression.p_value])
+    if problem.shares_samples and len(likelihood.sites) == 1 and not likelihood.others:
+        return _of_one_site(problem)
+    ranged = any(group.ranged for group in likelihood.others)
+    if problem.can_climb and (ranged or not (problem.shares_samples and likelihood.others)):
+        return _linearised(problem)
+    return np.array([_simulated(*problem.alone(row)) for row in range(len(problem))])
+
+
+def predictive(density: PriorDensity, likelihood: Likelihood) -> Predictive:
+    """The prior's distribution of the output at one individual's one site."""
+    return density.remember(
+        ("predictive", likelihood.sites.key),
+        lambda: Predictive.of(likelihood.expected(density.samples)[:, 0], density.weighted.weights),
+    )
+
+
+def _of_one_site(problem: Problem) -> FloatArray:
+    likelihood, p = problem.likelihood, np.empty(len(problem))
+    widths = likelihood.normal.widths[:, 0] * np.exp(likelihood.normal.log_shrinkage)
+    kinds = np.column_stack([likelihood.sites.columns, likelihood.sites.settings[:, 0]])
+    while len(rows := np.flatnonzero(~np.isnan(kinds[:, 0]))):
+        rows = rows[(kinds[rows] == kinds[rows[0]]).all(axis=1)]
+        expected = predictive(problem.density, likelihood[rows[0]])
+        p[rows], kinds[rows] = (
+            expected.p_values(likelihood.normal.means[rows, 0], widths[rows]),
+            np.nan,
+        )
+    return p
+
+
+def _linearised(problem: Problem) -> FloatArray:
+    """With the readings' normal scores taken as linear about each peak, as in FORM."""
+    (posteriors, peaks), likelihood = problem.climbed, problem.likelihood
+    size, points = posteriors.size, peaks.points[:, :1]
+    steps = peaks.step * np.eye(points.shape[2] + 1, points.shape[2], -1)
+    _, outputs, extra = posteriors.at(points + steps)
+    scores = likelihood.residuals(outputs, extra, scores=True)
+    scores = np.concatenate([scores, extra[..., len(likelihood.unknowns) :]], axis=-1)
+    scores = np.nan_to_num(scores).clip(-1e100, 1e100)
+    slopes = (scores[:, :1] - scores[:, 1:]).mT / peaks.step
+    left, sizes, right = np.linalg.svd(slopes[..., :size], full_matrices=False)
+    counted = (sizes**2 > FAINT) | (np.arange(sizes.shape[1]) == 0)
+    # Along each direction, the readings are the parameters' image plus noise of about unit size.
+    sizes = np.where(counted, sizes, 0.0)
+    scale = np.hypot(sizes, 1)[..., None]
+    image, others = sizes[..., None] * right / scale, left.mT @ slopes[..., size:] / scale
+    others *= counted[..., None]
+    seen = np.vecdot(image, points[..., :size]) + np.vecdot(others, points[..., size:])
+    seen += counted * np.vecdot(left.mT, scores[:, :1]) / scale[..., 0]
+    noise = others @ others.mT + np.eye(sizes.shape[1]) * (scale**-2 + 1e-14)
+    prior = problem.priors.mixture
+    covariances = image[:, None] @ prior.covariances @ image.mT[:, None] + noise[:, None]
+    weights = np.broadcast_to(prior.weights, covariances.shape[:2])
+    p = outside(Mixture(weights, prior.means @ image.mT, covariances), seen, counted)
+    return np.where(np.isfinite(peaks.levels[:, 0]), p, 0.0)
+
+
+def outside(mixture: Mixture, points: FloatArray, counted: BoolArray) -> FloatArray:
+    """The chance of lying further out than each individual's point, in the `counted` directions.
+
+    That is a chi-squared tail after Rosenblatt's transform, which is uniform for any mixture. A
+    point between two peaks is in no tail, so a bound on the mass at lower densities caps it.
+    """
+    factors, freedom = mixture.factors, counted.sum(axis=1)
+    white = np.linalg.solve(factors, (points[:, None] - mixture.means)[..., None])[..., 0]
+    levels = -(white**2) / 2 - np.log(factors.diagonal(0, 2, 3))
+    before = np.log(mixture.weights.clip(1e-300))[..., None] + np.cumsum(levels, axis=2) - levels
+    given = shares(before)[0]
+    tails = ((given * special.ndtr(side)).sum(axis=1).clip(1e-300) for side in (white, -white))
+    tail = special.chdtrc(freedom, (normal_scores(*tails) ** 2 * counted).sum(axis=1))
+    depths = 2 * (mixture.log_peaks - mixture.log_density(points[:, None])).clip(0)
+    return np.minimum(
+        tail, 2 * np.vecdot(mixture.weights, special.chdtrc(freedom[:, None], depths))
+    )
+
+
+def _simulated(density: PriorDensity, likelihood: Likelihood) -> float:
+    """By the rank of one individual's readings among those of simulated ones."""
+    rng, count = generator(None), int(np.clip(BATCH // likelihood.width, FITTED, REPLICATES))
+    if likelihood.width <= 4 and not len(density.model.conditions):
+        likelihood.sites.at(density.samples)
+        count = len(density.samples)
+    rows = resample(density.weighted.weights, count, rng)
+    extra = density.extra_scores(likelihood.extra_count)[rows]
+
+    def simulate(outputs: FloatArray, extra: FloatArray) -> FloatArray:
+        return _site_means(likelihood, *likelihood.replicate(outputs, extra, rng))
+
+    simulated = likelihood.over(simulate, density.samples[rows], extra)
+    simulated, seen = (
+        simulated[np.isfinite(simulated).all(axis=1)],
+        _site_means(likelihood, *likelihood.observed),
+    )
+    if len(simulated) < FITTED // 40:
+        return 0.0
+    both = np.column_stack(
+        [_gaussian(each, own) for each, own in zip(simulated.T, seen[0], strict=True)]
+    )
+    if both.shape[1] == 1:
+        ties = np.abs(simulated - seen) <= ROUNDING * np.abs(seen)
+        tail = min(((simulated < seen) | ties).mean(), ((simulated > seen) | ties).mean())
+        return float(min(1.0, 2 * tail) if tail else 2 * special.ndtr(-abs(both[-1, 0])))
+    # The readings move together in no more directions than there are unknowns; the rest is noise.
+    _, sizes, axes = np.linalg.svd(both[:512], full_matrices=False)
+    both = both @ axes[sizes > 1e-6 * sizes[0]][: len(density.model.initial) + 1].T
+    levels = fit_mixture(both[:FITTED], MOST_COMPONENTS).log_density(both)
+    if lower := (levels[:-1] <= levels[-1] + ROUNDING).mean():
+        return float(lower)
+    return float(np.exp(levels[-1] - levels[:-1].min()) / len(levels))
+
+
+def _gaussian(simulated: FloatArray, seen: float) -> FloatArray:
+    """Normal scores of the simulated values and, last, of the seen one, which may lie past them."""
+    distinct, index, counts = np.unique(simulated, return_inverse=True, return_counts=True)
+    scores = special.ndtri((np.cumsum(counts) - counts / 2) / len(simulated))
+    slope = np.ptp(scores) / (np.ptp(distinct) or 1.0)
+    beyond = (seen - np.clip(seen, distinct[0], distinct[-1])) * slope
+    return np.r_[scores[index], np.interp(seen, distinct, scores) + np.clip(beyond, -1e3, 1e3)]
+
+
+def _site_means(likelihood: Likelihood, means: FloatArray, others: list[FloatArray]) -> FloatArray:
+    """The mean at each site that is read; of the middle half, unless the noise is plainly normal."""
+    counts = 1.0 * np.isfinite(likelihood.normal.widths)
+    totals = np.zeros((len(counts), len(means)))
+    totals[counts > 0] = means.T
+    for values, group in zip(others, likelihood.others, strict=True):
+        place = group.site[group.taken]
+        order = np.argsort(place)
+        for same in np.split(order, 1 + np.flatnonzero(np.diff(place[order]))):
+            site, repeats = place[same[0]], values[:, same]
+            # Under heavy tails a plain mean is as wild as its wildest reading.
+            if cut := (repeats.shape[1] + 1) // 4:
+                repeats = np.sort(repeats, axis=1)[:, cut:-cut]
+            totals[site] += repeats.sum(axis=1)
+            counts[site] += repeats.shape[1]
+    return totals[counts > 0].T / counts[counts > 0]

@@ -62,7 +62,8 @@ def fingerprint(model: Model) -> str:
 
 def _model_parts(model: Model) -> tuple[Any, ...]:
     kind = type(model) if is_own_module(type(model).__module__) else None
-    return model.function, kind, model.vectorized, model.version, model.inputs.to_record()
+    parts = model.function, kind, model.vectorized, model.version, model.inputs.to_record()
+    return (*parts, "history") if model.has_history else parts
 
 
 def file_digest(path: Path) -> Any:

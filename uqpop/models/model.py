@@ -12,6 +12,7 @@ from uqpop.arrays import BoolArray, FloatArray, IntArray, generator, sobol_norma
 from uqpop.distributions import Initial
 from uqpop.errors import UqpopError, quoted, require_known, unknown_name
 from uqpop.models.evaluation import NO_ANSWER, evaluate, failure
+from uqpop.models.history import history_layout, run_history
 from uqpop.models.layout import Layout
 from uqpop.models.outputs import Outputs, checked, error_text, not_finite, shapes_of
 from uqpop.models.timing import RunTime, require_timeout
@@ -34,6 +35,10 @@ class Model:
     conditions : mapping, optional
         As `initial`, for inputs that are known for each individual, such as a dose, and so are
         never inferred.
+    history : bool
+        Whether an output depends on an individual's earlier rows, as on its doses so far. The
+        function then gets each condition as an array of shape (rows,), in row order, and returns
+        a value for each row. If it is vectorised, each parameter has shape (samples, 1).
     units : mapping, optional
         The units of inputs and outputs, by name, for pictures.
     parallel : bool
@@ -53,23 +58,30 @@ class Model:
         vectorized: bool = False,
         conditions: Mapping[Any, Any] | Initial | None = None,
         *,
+        history: bool = False,
         units: Mapping[str, str] | None = None,
         parallel: bool = True,
         version: str | None = None,
         timeout: float | None = None,
     ) -> None:
-        for name, flag in (("vectorized", vectorized), ("parallel", parallel)):
+        for name, flag in (
+            ("vectorized", vectorized),
+            ("parallel", parallel),
+            ("history", history),
+        ):
             if not isinstance(flag, bool | np.bool_):
                 raise UqpopError(f"{name} must be True or False, not {flag!r:.80}.")
         if not isinstance(units or {}, Mapping):
             raise UqpopError(f'units must map names to text, such as {{"E": "Pa"}}, not {units!r}.')
-        self.function, self.vectorized = function, bool(vectorized)
+        self.function, self.vectorized, self.has_history = function, bool(vectorized), bool(history)
         self.units, self.parallel, self.version = dict(units or {}), bool(parallel), version
         self.timeout = require_timeout(timeout)
         self.initial = Initial(initial)
         self.conditions = Initial({} if conditions is None else conditions)
         if not len(self.initial):
             raise UqpopError("initial is empty. Give at least one parameter and its distribution.")
+        if history and not len(self.conditions):
+            raise UqpopError("history=True needs conditions, such as the time and the dose.")
         if both := [name for name in self.conditions.names if name in self.initial.names]:
             raise UqpopError(
                 f"{quoted(both)} cannot be both a parameter and a condition. Keep it in initial "
@@ -87,6 +99,8 @@ class Model:
     @cached_property
     def layout(self) -> Layout:
         """The outputs' names and shapes. Finding them costs one run, or more if that one fails."""
+        if self.has_history:
+            return history_layout(self)
         returned, errors = [], []
         for point in self._trial_points():
             start = perf_counter()
@@ -129,6 +143,8 @@ class Model:
             Each output, with the inputs' shape followed by its own.
         """
         points = self._points(inputs)
+        if self.has_history:
+            return self._history(np.atleast_2d(points))
         # A single run of the function needs no layout, which would cost a second run.
         if points.ndim == 1 and type(self).evaluate is Model.evaluate:
             try:
@@ -139,6 +155,14 @@ class Model:
                 raise failure(self, points, error) from error
         values = self.evaluate(points.reshape(-1, len(self.inputs)))
         return self.layout.split(values.reshape(*points.shape[:-1], values.shape[1]))
+
+    def _history(self, rows: FloatArray) -> dict[str, Any]:
+        values, settings = np.split(rows, [len(self.initial)], axis=-1)
+        if rows.ndim > 2 or np.ptp(values, axis=0).any():
+            raise UqpopError(
+                "A history takes one value of each parameter, and lists of conditions."
+            )
+        return {name: value[0] for name, value in run_history(self, values[:1], settings).items()}
 
     def _points(self, inputs: Mapping[str, Any]) -> FloatArray:
         """A user's arguments as an array of shape (..., inputs)."""
@@ -161,10 +185,20 @@ class Model:
 
     def arguments(self, points: FloatArray) -> dict[str, Any]:
         """The function's own copy of one point, shape (inputs,), or of many, (points, inputs)."""
-        values = list(points) if points.ndim == 1 else list(np.array(points.T, float, order="C"))
+        if self.has_history:
+            raise UqpopError(
+                "A model with history=True has no value at a single point, so it takes no "
+                "surrogate. Use it as it is, or train one for a fixed history."
+            )
+        return self.named(
+            list(points if points.ndim == 1 else np.array(points.T, float, order="C"))
+        )
+
+    def named(self, values: list[Any]) -> dict[str, Any]:
+        """The function's keywords, from a number or an array for each input."""
         for index in self._integers:
             value = values[index]
-            values[index] = round(value) if points.ndim == 1 else np.rint(value).astype(np.int64)
+            values[index] = np.rint(value).astype(np.int64) if np.ndim(value) else round(value)
         arguments = dict(zip(self.inputs.names, values, strict=True))
         for name in self.inputs.categories:
             arguments[name] = self.inputs.decode(name, arguments[name])
@@ -196,6 +230,11 @@ class Model:
     def error_sd(self, columns: IntArray) -> FloatArray:
         """The root of that covariance's diagonal, without forming the matrix."""
         return np.zeros(len(columns))
+
+    @property
+    def runnable(self) -> bool:
+        """False for a function of which a loaded file holds only some outputs."""
+        return True
 
     @property
     def has_local_error(self) -> bool:

@@ -78,7 +78,8 @@ def _from_table(path: Path, content: bytes) -> Iterator[tuple[str, Any]]:
 
     # Programs do not group thousands, so between semicolons a lone kind of mark is the decimal one.
     marks = set(re.findall(rb"\d([.,])\d", content)) if b";" in content else set()
-    table = read_table(path, decimal=marks.pop().decode() if len(marks) == 1 else None)
+    decimal = marks.pop().decode() if len(marks) == 1 else None
+    table = read_table(path, decimal=decimal, keep_summaries=True)
     numbers = {str(name): _numbers(str(name), column) for name, column in table.items()}
     text = [name for name, column in numbers.items() if column is None]
     values = [name for name in numbers if name not in text]

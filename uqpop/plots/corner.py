@@ -63,7 +63,7 @@ def plot_posterior(posterior: Posterior, parameters: Sequence[str] | str | None 
     The prior and ordinary Bayes are drawn by their 90% regions. Past six `parameters`, the picture
     has every density and the five most correlated pairs.
     """
-    informed = posterior.background.ratio is not None
+    informed = posterior.density.ratio is not None
     results = {"Population prior" if informed else "Prior": (posterior.prior, PRIOR)}
     if posterior.standard is not posterior:
         results["Ordinary Bayes"] = posterior.standard, STANDARD

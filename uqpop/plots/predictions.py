@@ -134,9 +134,9 @@ def _numbers(given: Any, what: str, count: int | None = None) -> FloatArray:
 def _own_data(prediction: Prediction) -> dict[str, list[float]]:
     """The individual's readings by column, of those taken under the conditions predicted."""
     names, found = list(prediction.model.layout.columns), dict[str, list[float]]()
-    for group in prediction.readings:
-        same = (group.sites.settings == prediction.setting).all(axis=1)
-        for column, value in zip(group.sites.columns[same], group.values[same], strict=True):
+    if readings := prediction.readings:
+        same = (readings.settings[readings.row] == prediction.setting).all(axis=1)
+        for column, value in zip(readings.column[same], readings.values[same], strict=True):
             found.setdefault(names[column], []).append(value)
     return found
 

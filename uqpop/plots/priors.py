@@ -40,7 +40,7 @@ def plot_prior(
     if check is None:
         return corner({"Prior": (prior, MAIN)}, parameters, "Prior")
     if parameters is not None:
-        initial = Prior(prior.background.standard, None)
+        initial = Prior(prior.density.standard, None)
         results = {"Initial distribution": (initial, PRIOR), "Population prior": (prior, MAIN)}
         return corner(results, parameters, "Population prior")
     places = np.linspace(0, len(check.outputs) - 1, style.PANELS_BY_DEFAULT).round().astype(int)

@@ -9,7 +9,6 @@ from uqpop.errors import UqpopError
 from uqpop.population.description import DRAWS, Description
 from uqpop.population.ratio import Factor
 from uqpop.population.reach import MOST_UNREACHABLE, NOISE_SLACK
-from uqpop.storable import storable
 
 # Continuous samples never tie, and rounding does not tie this many.
 LEAST_TIES = 8
@@ -19,7 +18,6 @@ PRECISION = 1e-9
 ROUNDING = 0.4
 
 
-@storable
 @dataclass(frozen=True)
 class WithAtoms:
     """A factor with its own log values at some points. Elsewhere it is `rest`, or zero."""

@@ -7,17 +7,20 @@ import numpy as np
 
 from uqpop.arrays import FloatArray
 from uqpop.display import Printable, number
-from uqpop.sampling.target import Cloud
-from uqpop.storable import storable
+from uqpop.sampling.target import WeightedSample
 
 MOST_CELLS = 64
 ROWS_PER_CELL = 50
 
 
 def misplaced_mass(
-    points: FloatArray, cloud: Cloud, reference: FloatArray, count: float, margin: float = 0
+    points: FloatArray,
+    weighted: WeightedSample,
+    reference: FloatArray,
+    count: float,
+    margin: float = 0,
 ) -> float:
-    """The share of a cloud's mass that lies in the wrong cell, beyond what chance explains.
+    """The share of a weighted sample's mass that lies in the wrong cell, beyond what chance explains.
 
     Cells hold equal shares of `reference`, which is worth `count` independent points. They cut
     across all coordinates at once, so matching marginals and moments does not make this small.
@@ -33,8 +36,8 @@ def misplaced_mass(
         cells = 2 * cells + (points[:, column] > cuts[cells])
         reference_cells = 2 * reference_cells + (values > cuts[reference_cells])
     wanted = np.bincount(reference_cells, minlength=2**depth) / len(reference)
-    distance = np.abs(np.bincount(cells, cloud.weights, 2**depth) - wanted).sum() / 2
-    variances = wanted * (1 - wanted) * (1 / count + 1 / max(cloud.effective_size, 1))
+    distance = np.abs(np.bincount(cells, weighted.weights, 2**depth) - wanted).sum() / 2
+    variances = wanted * (1 - wanted) * (1 / count + 1 / max(weighted.effective_size, 1))
     chance = np.sqrt(variances / (2 * np.pi)).sum()
     chance += margin * np.sqrt(variances.sum() * (1 - 2 / np.pi) / 2)
     return float(np.sqrt(max(0.0, distance**2 - chance**2)))
@@ -49,7 +52,6 @@ def _middle(values: FloatArray) -> float:
     return float((median + above.min()) / 2) if len(above) else np.inf
 
 
-@storable
 @dataclass(frozen=True, repr=False)
 class Check(Printable):
     """How well a prior's outputs reproduce the population. Arrays have one column per output."""
@@ -61,7 +63,7 @@ class Check(Printable):
     misplaced: float  # the share of the prior's mass in the wrong place
     unreachable: float  # the share of the observed density that the model cannot produce
     effective_size: float
-    estimator: str
+    estimator: str  # "direct", "kde", "hierarchical" or "mixture"
     mean_ratio: float | None = None  # the paper's diagnostic E[r], for the estimator "kde"
 
     def __str__(self) -> str:
@@ -71,7 +73,7 @@ class Check(Printable):
     def verdict(self) -> str:
         """The result in one line."""
         return (
-            f"Check: {self.misplaced:.1%} of the mass misplaced, {self.unreachable:.1%} out of the "
+            f"Check of the {self.estimator} estimate: {self.misplaced:.1%} of the mass misplaced, {self.unreachable:.1%} out of the "
             f"model's reach; {self.effective_size:,.0f} effective samples."
         )
 

@@ -4,15 +4,16 @@ import numpy as np
 
 from uqpop.arrays import BoolArray, FloatArray
 from uqpop.errors import UqpopError
+from uqpop.likelihood.samples import Samples
 from uqpop.population.atoms import WithAtoms, locate
 from uqpop.population.description import DRAWS, Description
 from uqpop.population.flattening import Flattening
 from uqpop.population.marginal import Curve, Marginal, stratified_scores
 from uqpop.population.matching import match
 from uqpop.population.observed import Observed, observe
+from uqpop.population.probe import Probe
 from uqpop.population.ratio import Ratio, Term, Updated, whitening
 from uqpop.population.reach import MOST_UNREACHABLE, extreme, out_of_range, widen, witnesses
-from uqpop.population.samples import Probe, Samples
 from uqpop.sampling.weights import normalise
 
 # This much observed mass between two neighbouring samples is a hole. More samples will fill it,
@@ -134,7 +135,7 @@ class _Fitter:
         The mass in a hole goes to the samples beside it, unless `gaps` says that it is lost.
         """
         outputs = base.ratio.probe.at(base.samples)[:, 0]
-        usable = (base.cloud.weights > 0) & (outputs >= self.density.knots[0])
+        usable = (base.weighted.weights > 0) & (outputs >= self.density.knots[0])
         usable &= outputs <= self.density.knots[-1]
         if len(self.atoms):
             usable &= ~locate(self.atoms, outputs)[1]
@@ -149,10 +150,10 @@ class _Fitter:
             if gaps is not None:
                 between[wide] = 0
             cumulative = np.r_[0, np.cumsum(between)[:-2] + between[1:-1] / 2, between.sum()]
-            log_weights = np.log(base.cloud.weights[order]) - base.cloud.log_tilt[order]
+            log_weights = np.log(base.weighted.weights[order]) - base.weighted.log_tilt[order]
             log_weights += curve.log_density(values[:, None])
             log_weights -= normalise(log_weights)[1]
-            factor = match(values, log_weights, cumulative, efficiency=base.cloud.efficiency)
+            factor = match(values, log_weights, cumulative, efficiency=base.weighted.efficiency)
             inner = (factor.knots > curve.knots[0]) & (factor.knots < curve.knots[-1])
             knots = np.union1d(curve.knots, factor.knots[inner])[:, None]
             curve = Curve(knots[:, 0], curve.log_density(knots) + factor.log_density(knots), True)

@@ -3,13 +3,13 @@
 import numpy as np
 
 from uqpop.arrays import FloatArray
-from uqpop.distributions import SCORE_LIMIT
 from uqpop.errors import UqpopError, quoted
-from uqpop.population.fits import Fits, off_the_edge
-from uqpop.population.reach import NOISE_SLACK, SPREAD_SLACK, range_text, widen
-from uqpop.population.records import Records
-from uqpop.population.samples import Samples
-from uqpop.population.scatter import Scatter
+from uqpop.likelihood.samples import Samples
+from uqpop.likelihood.sites import ranks
+from uqpop.population.first_fits import EDGE, FirstFits
+from uqpop.population.reach import NOISE_SLACK, SPREAD_SLACK, range_text
+from uqpop.population.table import Table
+from uqpop.population.table_noise import FLOOR
 from uqpop.sampling.newton import STEP
 
 # A steady miss of this share of an output's size looks like a mistake, such as a wrong unit or
@@ -18,87 +18,140 @@ GROSS, GROSS_IN_CURVE, CURVE = 0.15, 0.3, 4
 # A wrong model pushes a few fits to the ends of their ranges, so more are allowed than when
 # outputs are inverted as they stand.
 MOST_OUTSIDE = 0.05
+# The stated noise explains a scatter up to this many times its variance.
+EXPLAINED = 1.5
 FEW_SAMPLES = 4096
 
 
-def require_distinct(records: Records) -> None:
+def require_distinct(table: Table) -> None:
     """Refuse individuals that are all the same, and repeats that look like different ones."""
-    if not records.one_setting:
+    measurements = table.measurements
+    if np.ptp(table.settings, axis=0).any() or table.model.has_history:
         return
-    values = records.values.reshape(len(records), records.turns, -1)
-    if not (records.noise.any() or (np.nanmax(values, (0, 1)) > np.nanmin(values, (0, 1))).any()):
+    if (measurements.group < 0).all() and len(
+        ranks(measurements.column, measurements.values)[1]
+    ) == len(np.unique(measurements.column)):
         raise UqpopError(
             "Every row of the population is the same. State its noise or rounding with noise=."
         )
-    stated = records.noise > 0
-    white = np.ma.masked_invalid(values[:, :, stated] / records.noise[stated])
-    freedom = (white.count(axis=1) - 1).clip(0).sum()
-    squares = ((white - white.mean(axis=1, keepdims=True)) ** 2).sum() if freedom else 0
-    if squares > NOISE_SLACK**2 * (freedom + 4):
-        raise UqpopError(
-            "Rows of the population that share a label of its index differ by "
-            f"{np.sqrt(squares / freedom):.3g} times their noise. If they are different "
-            "individuals, use reset_index(drop=True); if they are repeats, raise the noise."
+    plain = measurements.only(~(np.isnan(measurements.sd) | measurements.ranged))
+    site, first = ranks(plain.individual, plain.column)
+    if freedom := len(site) - len(first):
+        means = np.bincount(site, plain.low) / np.bincount(site)
+        # A median, since one mistyped repeat is no reason to refuse.
+        ratio = (
+            np.median(
+                np.abs(plain.low - means[site])[np.bincount(site)[site] > 1]
+                / plain.sd[np.bincount(site)[site] > 1]
+            )
+            / 0.6
         )
+        if ratio**2 > NOISE_SLACK**2 * (1 + 4 / freedom):
+            raise UqpopError(
+                f"Rows of the population that share a label of its index differ by {ratio:.3g} "
+                "times their noise. If they are different individuals, use reset_index(drop=True); "
+                "if they are repeats, raise the noise."
+            )
 
 
-def require_agreement(scatter: Scatter, scores: FloatArray, initial: Samples) -> None:
+def _usual(fits: FirstFits) -> np.ndarray:
+    """The exact readings that are not far wilder than the rest."""
+    return (
+        np.abs(fits.residuals) < 8 * fits.scales()[fits.table.output]
+    ) & ~fits.table.measurements.ranged
+
+
+def require_agreement(fits: FirstFits, initial: Samples) -> None:
     """Refuse a table that the best fits miss steadily, by much of an output's size."""
-    cells, records = scatter.cells, scatter.cells.records
-    misses = records.misses(scores, np.arange(len(records)))
-    values, counts = np.nan_to_num(records.values), np.maximum(cells.counts, 1)
-    fitted = values - misses
-    fitted -= (cells.total(fitted) / counts)[cells.index]
-    # The steady part is a line in the fitted value: an offset, a factor or both.
-    steady = cells.total(misses) ** 2 / counts
-    steady += cells.total(misses * fitted) ** 2 / (cells.total(fitted**2) + cells.known)
-    rest, sizes = (cells.total(misses**2) - steady).clip(0), cells.total(values**2)
-    chance = np.where(counts > 2, rest / np.maximum(counts - 2, 1), scatter.variance)
-    worst, culprit = 1.0, None
-    for own in cells.outputs:
-        total = steady[own].sum() - 2 * chance[own].sum()
+    table, measurements = fits.table, fits.table.measurements
+    for output, name in enumerate(table.model.layout.shapes):
+        if (mine := (table.output == output) & ~measurements.ranged).sum() < 3:
+            continue
+        cell = np.unique(measurements.column[mine], return_inverse=True)[1]
+        counts, misses, fitted = np.bincount(cell), fits.residuals[mine], fits.truth[mine]
+        stated = np.nan_to_num(measurements.sd[mine]) ** 2 + (FLOOR * table.spread[mine]) ** 2
+        # The steady part is a line in the fitted value: an offset, a factor or both.
+        fitted = fitted - (np.bincount(cell, fitted) / counts)[cell]
+        steady = np.bincount(cell, misses) ** 2 / counts
+        steady += np.bincount(cell, misses * fitted) ** 2 / np.bincount(
+            cell, fitted**2 + stated / counts[cell]
+        )
+        rest = (np.bincount(cell, misses**2) - steady).clip(0)
+        chance = np.where(counts > 2, rest / np.maximum(counts - 2, 1), steady).sum()
+        total, size = steady.sum() - 2 * chance, (fits.values[mine] ** 2 + stated).sum()
+        along = len(counts) >= CURVE or np.ptp(table.settings[mine], axis=0).any()
         # Noise carries readings past the end of a range, and there the fits cannot follow them.
-        noise = cells.known[own] @ counts[own]
-        if total > max(rest[own].sum(), 16 * chance[own].sum(), noise):
-            share = np.sqrt(total / (sizes[own] + cells.known[own]).sum())
-            if (excess := share / (GROSS_IN_CURVE if len(own) >= CURVE else GROSS)) > worst:
-                worst, culprit = excess, own[steady[own].argmax()]
-    if culprit is None:
-        return
-    who, readings = np.nonzero((cells.index == culprit) & records.seen)
-    probe, seen = records.probe(who[:1], readings[:1]), records.values[who, readings]
-    few = Samples(initial.model, initial.scores[:FEW_SAMPLES])
-    spans = (
-        " to ".join(range_text(np.nanmin(given), np.nanmax(given)))
-        for given in (seen, seen - misses[who, readings], probe.at(few))
-    )
-    raise UqpopError(
-        'The population contradicts the model. Its "{}" spans {}, but the parameters that best fit '
-        "each individual give {}, and the whole initial range gives {}. {} If the model is just "
-        'that rough, pass model_error="always".'.format(probe.labels[0], *spans, widen(probe, few))
-    )
+        if total > max(
+            rest.sum(), 16 * chance, stated.sum(), (GROSS_IN_CURVE if along else GROSS) ** 2 * size
+        ):
+            worst = np.flatnonzero(mine)[cell == steady.argmax()]
+            who = measurements.individual[worst[0]]
+            sites = table.sites[who].subset([worst[0] - measurements.offsets[who]])
+            reach = sites.at(initial[:FEW_SAMPLES])
+            spans = (
+                " to ".join(range_text(np.nanmin(v), np.nanmax(v)))
+                for v in (fits.values[worst], fits.truth[worst], reach)
+            )
+            label = list(table.model.layout.columns)[measurements.column[worst[0]]]
+            raise UqpopError(
+                'The population contradicts the model. Its "{}" spans {}, but the parameters that '
+                "best fit each individual give {}, and the whole initial range gives {}. Widen the "
+                "initial ranges, or check the units. If the model is just that rough, pass "
+                'model_error="always".'.format(label or name, *spans)
+            )
 
 
-def share_outside(scatter: Scatter, scores: FloatArray) -> float:
-    """The share of individuals who need a parameter past its range. Too many are refused."""
-    model = scatter.cells.records.model
-    initial, size = model.initial, scores.shape[1]
-    fits = Fits.at(scatter, off_the_edge(model, scores))
-    values = initial.from_scores(fits.scores)
-    slopes = (initial.from_scores(fits.scores + STEP) - values) / STEP
-    ridge = 1e-10 * np.diagonal(fits.information, 0, 1, 2)[:, None] + 1e-12
-    spread = np.linalg.inv(fits.information + ridge * np.eye(size))
-    wanted = values + slopes * (spread @ fits.gradient[:, :, None])[:, :, 0]
-    errors = np.abs(slopes) * np.sqrt(np.abs(np.diagonal(spread, 0, 1, 2)))
-    beyond = np.maximum(initial.low - wanted, wanted - initial.high)
-    slack = SPREAD_SLACK * values.std(axis=0)
+def share_outside(fits: FirstFits) -> float:
+    """The share of individuals who need a parameter past its range.
+
+    Too many are refused if the ranges are what keeps the model from fitting. Where it misses by as
+    much anyway, its parameters are only the best that fit, and the learned error does the rest.
+    """
+    table, initial, (index, own) = fits.table, fits.table.model.initial, fits.table.rows
+    measurements, scores = (
+        table.measurements,
+        np.where(initial.uniform, fits.scores.clip(-EDGE, EDGE), fits.scores),
+    )
+    values = initial.from_scores(scores)
+    rates = (initial.from_scores(scores + STEP) - values) / STEP
+    stated = np.hypot(np.nan_to_num(measurements.sd), FLOOR * table.spread)
+    unit = np.maximum(stated, fits.scales()[table.output])
+    used = (
+        (~measurements.ranged & ((fits.spare < 0.5) | _usual(fits) | _many_wild(fits)))[index]
+        * own
+        / unit[index]
+    )
+    outputs, slopes = fits.linear
+    slopes, misses = slopes * used[..., None], np.nan_to_num((fits.values[index] - outputs) * used)
+    information = slopes.mT @ slopes
+    ridge = 1e-10 * information.diagonal(0, 1, 2)[:, None] + 1e-12
+    spread = np.linalg.inv(information + ridge * np.eye(len(initial)))
+    steps = np.vecdot(spread, np.vecdot(slopes.mT, misses[:, None])[:, None])
+    left = ((misses - np.vecdot(slopes, steps[:, None])) ** 2).sum()
+    # The scatter that would be left with no ranges, as a share of the unit.
+    least = np.mean((stated / unit) ** 2)
+    scatter = max(least, left / fits.spare.sum()) if fits.spare.sum() >= 1 else least
+    wanted, errors = (
+        values + rates * steps,
+        np.abs(rates) * np.sqrt(scatter * np.abs(spread.diagonal(0, 1, 2))),
+    )
+    beyond, slack = (
+        np.maximum(initial.low - wanted, wanted - initial.high),
+        SPREAD_SLACK * values.std(axis=0),
+    )
     # Noise can excuse any one individual for lying past an end, but not most of them.
-    most = (beyond > slack).mean(axis=0) > 0.5 + NOISE_SLACK * 0.5 / np.sqrt(len(scores))
-    outside = beyond > slack + NOISE_SLACK * errors
-    outside = (outside & (np.abs(scores) > 2)) | (np.abs(scores) > SCORE_LIMIT - 0.5)
-    outside |= most & (beyond > slack)
+    most = ((beyond > slack) & (np.abs(fits.scores) > 1)).mean(
+        axis=0
+    ) > 0.5 + NOISE_SLACK * 0.5 / np.sqrt(len(scores))
+    outside = (beyond > slack + NOISE_SLACK * errors) & (np.abs(fits.scores) > 2)
+    outside |= (np.abs(fits.scores) > 6.5) | (most & (beyond > slack))
     count = int(outside.any(axis=1).sum())
-    if count > max(1, MOST_OUTSIDE * len(scores)):
+    otherwise_right = (
+        scatter < EXPLAINED * least
+        or (misses**2).sum() > 3 * left
+        or (most.any() and np.median(beyond / errors.clip(1e-300), axis=0).max() > NOISE_SLACK)
+    )
+    if count > max(1, MOST_OUTSIDE * len(scores)) and otherwise_right:
         worst = outside.sum(axis=0).argmax()
         name, needed = quoted([initial.names[worst]]), np.median(wanted[outside[:, worst], worst])
         raise UqpopError(
@@ -107,3 +160,9 @@ def share_outside(scatter: Scatter, scores: FloatArray) -> float:
             f"{initial.high[worst]:.4g}. Widen the initial range of {name}, or check the units."
         )
     return count / len(scores)
+
+
+def _many_wild(fits: FirstFits) -> FloatArray:
+    """For each reading, whether its individual has several wild ones, and so no single slip."""
+    who = fits.table.measurements.individual
+    return (np.bincount(who, ~_usual(fits) & ~fits.table.measurements.ranged) > 1)[who]

@@ -1,108 +1,188 @@
-"""The population's parameters, from fits that each have their own uncertainty.
+"""The law of one more individual, from fits that each have their own uncertainty."""
 
-This is extreme deconvolution (Bovy, Hogg and Roweis, 2011), in the normal scores.
-"""
+from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
-from uqpop.arrays import FloatArray
+from uqpop.arrays import FloatArray, sobol_normal, square_root
 from uqpop.population.fits import Fits
-from uqpop.population.predictive import predictive
-from uqpop.population.smoothing import MOST_COMPONENTS
-from uqpop.sampling.mixture import Mixture, shares
-from uqpop.sampling.mixture_fit import fit_mixture
+from uqpop.population.fitting import PINNED, STEPS_EACH, Fit
+from uqpop.population.individuals import corrected, linear_fits, off_plateaus
+from uqpop.population.law import PopulationLaw
+from uqpop.population.mixed import Linear, Mixed
+from uqpop.population.mixtures import best_mixture, next_individual, thinned
+from uqpop.population.output_coordinates import in_outputs
+from uqpop.population.shrinkage import SLAB, Terms
+from uqpop.sampling.mixture import Mixture
+from uqpop.sampling.weights import moments, normalise, resample
 
-ROWS_PER_COMPONENT = 5  # for each parameter, and once more
-MOST_STEPS = 200
-# Iteration stops when the mean log likelihood gains less than this.
-TOLERANCE = 1e-4
-# The least variance of a score, which keeps a population with no spread invertible.
-LEAST_VARIANCE = 1e-12
-
-
-def _parts(fits: Fits, mixture: Mixture) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """By component and individual: the log of weight times evidence, the mean, the covariance."""
-    parts = []
-    for weight, mean, covariance in zip(
-        mixture.weights, mixture.means, mixture.covariances, strict=True
-    ):
-        centres, spreads = fits.given(mean, covariance)
-        steps, gaps = centres - fits.scores, centres - mean
-        level = 2 * (fits.gradient * steps).sum(axis=1)
-        level -= np.einsum("ia,iab,ib->i", steps, fits.information, steps)
-        level -= (gaps * np.linalg.solve(covariance, gaps.T).T).sum(axis=1)
-        level += np.linalg.slogdet(spreads)[1] - np.linalg.slogdet(covariance)[1]
-        parts.append((np.log(weight) + level / 2, centres, spreads))
-    levels, centres, spreads = map(np.array, zip(*parts, strict=True))
-    return levels, centres, spreads
+# The fits are made exact under the population, and the population fitted to them, until its mean
+# and spread move by less than this share of that spread.
+MOST_ROUNDS, SETTLED = 6, 0.04
+# The covariance is drawn as often as keeps the work to so many individuals, within these bounds.
+ROOM, LEAST_DRAWS, MOST_DRAWS = 2**13, 16, 128
+# Those draws are this much wider than the curvature says, and none may outweigh this many others.
+WIDENING, HEAVIEST = 1.15, 8.0
+KEPT_DRAWS, KEPT_CODES = 256, 256
 
 
-def deconvolved(fits: Fits, start: Mixture | None = None) -> tuple[Mixture, float]:
-    """The likeliest mixture near `start`, or the likeliest normal, and its mean log likelihood."""
-    size, level = fits.scores.shape[1], -np.inf
-    mixture = start or Mixture(np.ones(1), np.zeros((1, size)), np.eye(size)[None])
-    for _ in range(MOST_STEPS):
-        levels, centres, spreads = _parts(fits, mixture)
-        weights, totals = shares(levels)
-        previous, level = level, float(totals.mean())
-        if level - previous < TOLERANCE:
+def deconvolve(fit: Fit, normal: bool, rng: np.random.Generator) -> tuple[PopulationLaw, str]:
+    """The law, which is a mixture unless it must be `normal` or fits as well so; and its name."""
+    size, axes = fit.size, fit.directions.axes
+    own = {
+        key: replace(term, directions=term.directions[:size])
+        for key, term in fit.terms.terms.items()
+        if term.directions[:size].any() or key == "shared"
+    }
+    terms, fits = Terms(fit.directions.offset, own, fit.terms.variances), linear_fits(fit)
+    variances = replace(fit.mixed.variances, kernels=np.zeros((0, 0, 0)))
+    mixed = Mixed(
+        _as_readings(fits), terms.effects, variances, fit.mixed.theta[: variances.spread_size]
+    )
+    for _ in range(MOST_ROUNDS * bool(axes.size)):
+        before, spread = mixed, variances.spread(mixed.theta)
+        fits, terms = (
+            corrected(fit, fits, mixed.centres, spread),
+            replace(terms, variances=terms.learned(mixed)),
+        )
+        mixed = Mixed(_as_readings(fits), terms.effects, variances, mixed.theta).maximised(
+            STEPS_EACH
+        )
+        moves = np.abs((mixed.centres - before.centres) @ axes).mean(axis=0) / np.sqrt(
+            np.diag(spread)
+        )
+        if max(moves.max(), np.abs(mixed.theta - before.theta)[: len(moves)].max()) < SETTLED:
             break
-        counts = weights.sum(axis=1)
-        weights /= counts[:, None]
-        means = np.einsum("ki,kia->ka", weights, centres)
-        gaps = centres - means[:, None]
-        covariances = np.einsum("ki,kiab->kab", weights, spreads)
-        covariances += (gaps.mT * weights[:, None]) @ gaps + LEAST_VARIANCE * np.eye(size)
-        mixture = Mixture(counts / counts.sum(), means, (covariances + covariances.mT) / 2)
-    return mixture, level
+    law = _normal_law(fit, terms, mixed, rng)
+    if normal or not axes.size:
+        return law, "hierarchical"
+    # What is left of each individual's scores once its covariates have had their part.
+    fits = off_plateaus(fit, fits, rng)
+    fits = fits.moved(fits.scores + (mixed.centres - fits.scores) @ (np.eye(size) - axes @ axes.T))
+    fits = replace(fits, scores=fits.scores - fit.table.codes @ law.effects.T).along(axes)
+    plain = not (law.coding.width or law.shared.any() or fit.directions.pinned is not None)
+    shaped = in_outputs(fit, fits, rng) if plain else None
+    if not shaped and len((found := best_mixture(fits)).weights) > 1:
+        shaped = next_individual(fits, found, rng)
+    if not shaped:
+        return law, "hierarchical"
+    mean, covariance = law.mixture.moments
+    fixed = np.eye(size) - axes @ axes.T
+    # The doubt about shared parameters, and how the others' mean moves with it, stay as they were.
+    common = (
+        covariance
+        @ fixed
+        @ np.linalg.pinv(fixed @ covariance @ fixed, 1e-14, hermitian=True)
+        @ fixed
+        @ covariance
+    )
+    mixture = Mixture(
+        shaped.weights,
+        shaped.means @ axes.T + mean @ fixed,
+        axes @ shaped.covariances @ axes.T + common,
+    )
+    return replace(
+        law, mixture=mixture, maps=np.tile(np.eye(size), (len(shaped.weights), 1, 1))
+    ), "mixture"
 
 
-def described(fits: Fits, rng: np.random.Generator) -> tuple[Mixture, FloatArray]:
-    """The law of one more individual, and one posterior draw of each known individual."""
-    mixture = best_mixture(fits)
-    draws = individual_draws(fits, mixture, rng)
-    return next_individual(fits, mixture, rng), draws
+def _as_readings(fits: Fits) -> Linear:
+    """Readings with unit noise whose log likelihoods are these quadratics."""
+    sizes, axes = np.linalg.eigh(fits.information)
+    seen = sizes > 1e-13 * sizes[:, -1:].clip(1e-100)
+    roots = np.sqrt(np.where(seen, sizes, 1.0))
+    design = (roots * seen)[..., None] * axes.mT
+    values = (
+        np.vecdot(design, fits.scores[:, None])
+        + np.vecdot(axes.mT, fits.gradient[:, None]) / roots * seen
+    )
+    return Linear(values, design, np.ones(values.shape), design[..., :0])
 
 
-def best_mixture(fits: Fits) -> Mixture:
-    """A normal, or a mixture if the Bayesian information criterion prefers one."""
-    (count, size), (normal, level) = fits.scores.shape, deconvolved(fits)
-    most = min(MOST_COMPONENTS, count // (ROWS_PER_COMPONENT * (size + 1)))
-    centres, spreads = fits.given(normal.means[0], normal.covariances[0])
-    start = fit_mixture(centres, most, iterations=50)
-    if len(start.weights) == 1:
-        return normal
-    mixture, better = deconvolved(fits, start.blurred(spreads.mean(axis=0)))
-    penalty = (len(start.weights) - 1) * (size + 1) * (size + 2) / 4 * np.log(count) / count
-    sound = mixture.weights.min() * count > size + 3
-    return mixture if sound and better - level > penalty else normal
+def _draws(mixed: Mixed, rng: np.random.Generator) -> tuple[list[Mixed], FloatArray]:
+    """Weighted draws of the population's covariance, by importance sampling about its peak."""
+    if not len(mixed.theta):
+        return [mixed], np.ones(1)
+    count = 2 ** int(np.log2(np.clip(ROOM / len(mixed.linear.values), LEAST_DRAWS, MOST_DRAWS)))
+    half = sobol_normal(count // 2, len(mixed.theta), rng)
+    scores, root = np.vstack([half, -half]), square_root(np.linalg.inv(mixed.newton[1]))
+    scores = scores[:, : root.shape[1]]
+    widening = 1 + (WIDENING - 1) * 2 / np.sqrt(1 + len(mixed.theta))
+    draws = [mixed.at(mixed.theta + widening * root @ score) for score in scores]
+    weights = normalise(np.array([draw.level for draw in draws]) + (scores**2).sum(axis=1) / 2)[0]
+    weights = np.minimum(weights, HEAVIEST / count)
+    kept = np.flatnonzero(weights > 1e-6)
+    return (
+        ([draws[i] for i in kept], weights[kept] / weights[kept].sum())
+        if len(kept)
+        else ([mixed], np.ones(1))
+    )
 
 
-def next_individual(fits: Fits, mixture: Mixture, rng: np.random.Generator) -> Mixture:
-    """The scores of one more individual, with the mixture's means and spreads integrated out."""
-    levels, _, spreads = _parts(fits, mixture)
-    parts = []
-    for own, spread, mean, covariance in zip(
-        shares(levels)[0], spreads, mixture.means, mixture.covariances, strict=True
-    ):
-        # Fits with one common noise would tell as much as these do with their several noises.
-        precisions = np.linalg.solve(covariance, spread @ fits.information)
-        total = np.linalg.inv(np.average(precisions, axis=0, weights=own))
-        total = (total + total.T) / 2
-        seen = Mixture(np.ones(1), mean[None], total[None])
-        part = predictive(seen, round(own.sum()), total - covariance, rng)
-        # Doubt about a spread never makes it wider than the initial distribution's.
-        sizes, axes = np.linalg.eigh(part.covariances)
-        widest = np.maximum(1, 2 * np.einsum("kab,ac,kcb->kb", axes, covariance, axes))
-        covariances = (axes * sizes.clip(LEAST_VARIANCE, widest)[:, None, :]) @ axes.mT
-        parts.append((own.mean() * part.weights, part.means, covariances))
-    return Mixture(*map(np.concatenate, zip(*parts, strict=True)))
+def _normal_law(fit: Fit, terms: Terms, mixed: Mixed, rng: np.random.Generator) -> PopulationLaw:
+    """A normal population, with its mean, covariance and effects integrated out."""
+    table, size, unseen = fit.table, fit.size, fit.directions.unseen
+    coding, (draws, weights) = table.coding, _draws(mixed, rng)
+    # From the fixed effects to the mean, and then to the effect of each code.
+    unit, to_means = (
+        np.eye(len(mixed.effects.variances)),
+        np.zeros((len(mixed.effects.variances), size, 1 + coding.width)),
+    )
+    for key in terms.terms:
+        columns = 1 + np.flatnonzero(coding.owners == key[2]) if key[0] == "effect" else [0]  # type: ignore[index]
+        to_means[:, :, columns] += terms.coefficients(key, unit) if terms.terms[key].size else 0
+    to_means = to_means.reshape(len(unit), -1)
+    means = np.array([draw.estimates[0] @ to_means for draw in draws])
+    roots = np.array([to_means.T @ draw.estimates[1] for draw in draws])
+    spreads = (
+        np.array([draw.covariance for draw in draws]) + unseen @ unseen.T + PINNED * np.eye(size)
+    )
+    centre, covariance = moments(means, weights)
+    covariance += np.tensordot(weights[:, None, None] * roots, roots, ([0, 2], [0, 2]))
+    shape, first = (size, 1 + coding.width), roots[:, :: 1 + coding.width]
+    centres = means[:, :: 1 + coding.width] + fit.directions.offset
+    mixture = thinned(Mixture(weights, centres, spreads + first @ first.mT), len(table))
+    picks = resample(weights, KEPT_DRAWS, rng)
+    normals = sobol_normal(KEPT_DRAWS, len(unit), rng)
+    mean_draws = np.array(
+        [means[i] + roots[i] @ normal for i, normal in zip(picks, normals, strict=True)]
+    ).reshape(-1, *shape)
+    mean_draws[:, :, 0] += fit.directions.offset
+    estimates, between = _estimates(fit, terms, mixed)
+    return PopulationLaw(
+        *(
+            coding,
+            mixture,
+            np.tile(np.eye(size), (len(mixture.weights), 1, 1)),
+            centre.reshape(shape)[:, 1:],
+        ),
+        *(covariance.reshape(shape + shape)[:, 1:, :, 1:], estimates, between),
+        *(table.codes[:: 1 + len(table) // KEPT_CODES], table.shared, mean_draws, spreads[picks]),
+    )
 
 
-def individual_draws(fits: Fits, mixture: Mixture, rng: np.random.Generator) -> FloatArray:
-    """One draw of each individual's scores from its posterior."""
-    levels, centres, spreads = _parts(fits, mixture)
-    chosen = (levels + rng.gumbel(size=levels.shape)).argmax(axis=0), np.arange(levels.shape[1])
-    sizes, axes = np.linalg.eigh(spreads[chosen])
-    steps = np.sqrt(sizes.clip(0)) * rng.standard_normal(sizes.shape)
-    return centres[chosen] + (axes @ steps[:, :, None])[:, :, 0]
+def _estimates(fit: Fit, terms: Terms, mixed: Mixed) -> tuple[FloatArray, FloatArray]:
+    """Each effect and its sd, as if it were sure to exist; and the spread between categories."""
+    coding, axes, count = fit.table.coding, fit.directions.axes, len(fit.table)
+    means, variances = np.zeros((2, fit.size, coding.width))
+    between = np.zeros((len(coding.names), fit.size, fit.size))
+    for key, term in terms.terms.items():
+        if key[0] != "effect":  # type: ignore[index]
+            continue
+        _, axis, place = key  # type: ignore[misc]
+        covariate, own = coding.covariates[place], coding.owners == place
+        precisions, slopes, turns = terms.evidence(key, mixed)
+        # A level is told against the whole population, whose share of each is its centre.
+        contrast = (np.eye(own.sum()) - covariate.centre) @ turns if covariate.levels else turns
+        doubts = 1 / (precisions + 1 / (2 * SLAB[-1] * term.unit) ** 2)
+        means[:, own] += np.outer(axes[:, axis], contrast @ (doubts * slopes))
+        # Few individuals leave the spread itself in doubt, as in Student's interval.
+        widening = (special.stdtrit(max(count - 2, 3), 0.95) / special.ndtri(0.95)) ** 2
+        variances[:, own] += np.outer(axes[:, axis] ** 2, widening * contrast**2 @ doubts)
+        if (levels := len(covariate.levels)) > 1:
+            spread = (
+                terms.variance(key) * (1 + 1 / levels) * max(levels - 1, 3) / max(levels - 3, 1.5)
+            )
+            between[place] += spread * np.outer(axes[:, axis], axes[:, axis])
+    return np.array([means, np.sqrt(variances)]), between

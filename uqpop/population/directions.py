@@ -4,8 +4,9 @@ import numpy as np
 
 from uqpop.arrays import FloatArray
 from uqpop.errors import UqpopError, quoted
+from uqpop.likelihood.samples import Samples
 from uqpop.population.description import Description
-from uqpop.population.samples import Probe, Samples
+from uqpop.population.probe import Probe
 from uqpop.sampling.newton import jacobian
 
 POINTS = 64

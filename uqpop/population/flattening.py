@@ -1,29 +1,17 @@
 """A change of variables under which skewed, bounded and curved outputs are nearly normal."""
 
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
 
 import numpy as np
 
-from uqpop.arrays import FloatArray
+from uqpop.arrays import FloatArray, monomials
 from uqpop.population.marginal import Marginal
-from uqpop.storable import storable
 
 # The trend's degree, by the number of earlier outputs; it keeps the terms to a few dozen.
 DEGREES = {0: 0, 1: 6, 2: 4, 3: 3, 4: 3}
 TREND_SAMPLES = 8192
 
 
-def monomials(points: FloatArray, degree: int) -> FloatArray:
-    """Every product of up to `degree` columns of `points`, the constant first, as columns."""
-    products: dict[tuple[int, ...], FloatArray] = {(): np.ones(len(points))}
-    for order in range(1, degree + 1):
-        for term in combinations_with_replacement(range(points.shape[1]), order):
-            products[term] = products[term[:-1]] * points[:, term[-1]]
-    return np.array(list(products.values())).T
-
-
-@storable
 @dataclass(frozen=True)
 class Step:
     """One output less its trend on the earlier ones, in standard units or in normal scores."""
@@ -38,7 +26,6 @@ class Step:
         return monomials(earlier, self.degree) @ self.coefficients
 
 
-@storable
 @dataclass(frozen=True)
 class Flattening:
     """Each output's residual on the earlier ones, as a normal score.

@@ -1,146 +1,107 @@
-"""What a table's fits can and cannot show of the parameters."""
+"""What a table can and cannot show of the parameters. That is a property of the whole table.
 
-from dataclasses import dataclass, replace
+One unit at one temperature cannot tell a rate from an activation energy; units at three can.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
+from scipy import linalg
 
-from uqpop.arrays import BoolArray, FloatArray, IntArray
+from uqpop.arrays import FloatArray
 from uqpop.errors import UqpopError
+from uqpop.likelihood.samples import Samples
 from uqpop.population.directions import ERROR_MARGIN, RESOLUTION
-from uqpop.population.fits import Fits, off_the_edge
-from uqpop.population.hierarchical import wandered
-from uqpop.population.scatter import Scatter
-from uqpop.sampling.mixture import Mixture
+from uqpop.population.first_fits import FirstFits, slopes_of
+from uqpop.population.table import Table
 
 # The directions are counted at this many individuals' fits, over this many individuals' sites.
-PLACES, POOLED = 5, 64
-# A direction is clear if all the individuals together hold this many times the initial
-# distribution's information about it, and each holds at least the faintest share.
-TOGETHER, FAINTEST = 5.0, 0.1
-# If more than this share of the individuals see fewer directions than the table does, their own
-# fits are too loose to build on.
-MOST_SPARSE = 0.3
-# A chain cannot follow an exact reading's contour, so the reading is blurred: by this share of the
-# outputs' spread, or by less if that would hide more than this share of any direction's variance.
-BLUR, MOST_HIDDEN = 0.03, 0.01
-# A fit on the brink of a plateau shows it within this distance, in normal scores.
-BRINK = 0.02
+PLACES, POOLED = 8, 256
 
 
 @dataclass(frozen=True)
 class Directions:
-    """The directions of the scores that a table responds to."""
+    """How the scores are split. Each matrix has orthonormal columns, of shape (parameters, some).
 
-    clear: int  # how many stand out from the noise at any one place
-    sparse: bool  # whether many individuals, alone, see fewer
-    axes: FloatArray  # orthonormal columns that span them at all places, (parameters, some)
+    If what the table cannot see is a curved set, the population is fitted on a flat slice across
+    it, which passes through `pinned`, and only its outputs are kept.
+    """
 
-    @classmethod
-    def of_fits(cls, scatter: Scatter, fits: Fits) -> "Directions":
-        """The directions about these fits. A table that has none is refused."""
-        cells, records = scatter.cells, scatter.cells.records
-        # A surrogate's error does not average out along a curve, and can mimic a direction.
-        error = cells.of_columns(ERROR_MARGIN * records.model.error_sd(records.columns)) ** 2
-        cautious = replace(scatter, variance=scatter.variance + records.values.shape[1] * error)
-        rows = np.arange(len(records))[:: -(-len(records) // POOLED)]
-        places = fits.scores[:: -(-len(records) // PLACES)].clip(-2, 2)
-        each = np.array([_information(cautious, place, rows) for place in places])
-        pooled, discrete = each.mean(axis=1), records.model.initial.discrete
-        ranks = rank(pooled)
-        if not (ranks.any() or discrete.any()):
-            raise UqpopError(
-                "The population's outputs do not depend on the parameters, so they tell nothing "
-                "about them. Use other outputs."
-            )
-        clear = np.sort(rank(pooled, max(FAINTEST, TOGETHER / len(records))))[len(pooled) // 2]
-        sparse = (rank(each[ranks.argmax()]) < ranks.max()).mean() > MOST_SPARSE
-        anywhere = np.concatenate([pooled, fits.information])
-        axes = _span(anywhere, discrete)
-        if axes.shape[1] < len(axes):
-            # Every fit lies where the initial density is highest along the unseen directions, so
-            # only a step away from the fits shows whether those directions bend.
-            aside = np.cos(np.arange(len(axes))) @ (np.eye(len(axes)) - axes @ axes.T)
-            further = [_information(cautious, place + aside, rows).mean(axis=0) for place in places]
-            axes = _span(np.concatenate([anywhere, further]), discrete)
-        return cls(int(clear), bool(sparse), axes)
+    axes: FloatArray  # along which individuals are seen to vary
+    shared: FloatArray  # that have one value for all
+    unseen: FloatArray  # that keep their initial distribution
+    pinned: FloatArray | None = None
 
     @property
-    def straight(self) -> bool:
-        """Whether all that the table cannot see is the same flat set of scores for everyone."""
-        return self.clear == self.axes.shape[1]
-
-    def widened(self, mixture: Mixture) -> Mixture:
-        """A mixture along the axes as one of all the scores, with the rest left as initially."""
-        unseen = np.eye(len(self.axes)) - self.axes @ self.axes.T
-        covariances = self.axes @ mixture.covariances @ self.axes.T + unseen
-        return Mixture(mixture.weights, mixture.means @ self.axes.T, covariances)
-
-    def narrowed(self, mixture: Mixture) -> Mixture:
-        """A mixture of all the scores, along the axes."""
-        covariances = self.axes.T @ mixture.covariances @ self.axes
-        return Mixture(mixture.weights, mixture.means @ self.axes, covariances)
+    def offset(self) -> FloatArray:
+        """The part of the scores that is not fitted."""
+        return np.zeros(len(self.axes)) if self.pinned is None else self.pinned
 
 
-def _span(information: FloatArray, discrete: BoolArray) -> FloatArray:
-    """Orthonormal columns that span what any of these matrices sees, and every integer."""
-    scales = np.trace(information, axis1=1, axis2=2)[:, None, None] + np.finfo(float).tiny
-    whole = (information / scales).mean(axis=0) + np.diag(discrete * 1.0)
-    axes = np.linalg.eigh(whole)[1][:, -int(rank(whole[None])[0]) :]
-    return np.eye(len(axes)) if axes.shape[1] == len(axes) else axes
-
-
-def _information(scatter: Scatter, place: FloatArray, rows: IntArray) -> FloatArray:
-    """What these individuals' readings would tell, if they all had the scores of `place`."""
-    return Fits.at(scatter, np.tile(place, (len(rows), 1)), rows).information
-
-
-def rank(information: FloatArray, least: float = 0.0) -> IntArray:
-    """The number of each matrix's eigenvalues that exceed rounding and `least`."""
-    sizes = np.linalg.eigvalsh(np.nan_to_num(information))
-    return (sizes > np.maximum(least, RESOLUTION**2 * sizes[:, -1:])).sum(axis=1)
-
-
-def blurred(scatter: Scatter, fits: Fits) -> Scatter:
-    """The scatter, raised to a slight share of how much the individuals differ."""
-    cells, scores = scatter.cells, fits.scores
-    middle = np.tile(np.median(scores, axis=0), (len(scores), 1))
-    misses = np.nan_to_num(cells.records.misses(middle, np.arange(len(scores))))
-    blur = BLUR**2 * cells.total(misses**2) / np.maximum(cells.counts, 1)
-    after = Fits.at(replace(scatter, variance=np.maximum(cells.known, blur)), scores).information
-    deviations = scores - scores.mean(axis=0)
-    root = np.linalg.cholesky(
-        deviations.T @ deviations / len(scores) + 1e-12 * np.eye(len(middle.T))
+def identify(fits: FirstFits) -> Directions:
+    """The directions that all the table's readings together respond to, if any do."""
+    table, initial = fits.table, fits.table.model.initial
+    unit, free = np.eye(len(initial)), ~table.shared
+    some = table[np.unique(np.linspace(0, len(table) - 1, POOLED).astype(np.intp))]
+    places = fits.scores[np.linspace(0, len(table) - 1, PLACES + 2).astype(np.intp)[1:-1]].clip(
+        -2, 2
     )
-    sizes = np.linalg.eigvalsh(root.T @ after @ root)
-    weakest = np.median(sizes[np.arange(len(sizes)), -rank(after).clip(1)])
-    blur *= np.clip(weakest * MOST_HIDDEN, 0, 1)
-    return replace(scatter, variance=np.maximum(scatter.variance, blur))
-
-
-def off_plateaus(scatter: Scatter, fits: Fits, rng: np.random.Generator) -> Fits:
-    """The fits, with those where the outputs stop responding replaced by draws from that plateau.
-
-    A capped output says only that the individual is somewhere past the cap. Data-consistent
-    inversion spreads it there as the initial distribution does, and a quadratic cannot say that.
-    """
-    everyone, size = np.arange(len(fits.scores)), fits.scores.shape[1]
-    centres = off_the_edge(scatter.cells.records.model, fits.scores)
-    usual = rank(_information(scatter, np.median(centres, axis=0), everyone))
-    starts, flat = centres.copy(), np.zeros(len(everyone), bool)
-    for side in BRINK, -BRINK:
-        near = Fits.at(scatter, centres + side)
-        sizes = np.linalg.eigvalsh(near.information)
-        found = ((sizes > RESOLUTION**3 * sizes[:, -1:]).sum(axis=1) < usual) & np.isfinite(
-            near.misfit
+    each = [_seen(some, place, fits.step, free) for place in places]
+    rank = max(own.shape[1] for own in each)
+    if not (rank or _seen(some, places[0], fits.step, table.shared).size):
+        raise UqpopError(
+            "The population's outputs do not depend on the parameters, so they tell nothing about "
+            "them. Use other outputs."
         )
-        starts[found], flat = near.scores[found], flat | found
-    if not flat.any():
-        return fits
-    scores, gradient, information = (
-        fits.scores.copy(),
-        fits.gradient.copy(),
-        fits.information.copy(),
+    span = _span(each, len(initial))
+    if span.shape[1] < free.sum():
+        # Every fit lies where the initial density is highest along the unseen directions, so only
+        # a step away from the fits shows whether those directions bend.
+        aside = (free * np.cos(np.arange(len(initial)))) @ (unit - span @ span.T)
+        span = _span(
+            each + [_seen(some, place + aside, fits.step, free) for place in places], len(initial)
+        )
+    # An integer that another parameter can offset makes separate sets, and no flat one.
+    shares = (span[initial.discrete] ** 2).sum(axis=1)
+    if span.shape[1] == rank and np.allclose(shares, shares.round(), atol=1e-3):
+        unseen = linalg.null_space(np.hstack([span, unit[:, table.shared]]).T, 1e-6)
+        return Directions(span, unit[:, table.shared], unseen)
+    centre = fits.scores[np.abs(fits.scores - np.median(fits.scores, axis=0)).sum(axis=1).argmin()]
+    axes = _seen(some, centre, fits.step, free & ~initial.discrete)
+    if axes.shape[1] < rank:
+        axes = _seen(some, centre, fits.step, free)
+    return Directions(
+        axes, unit[:, table.shared], unit[:, :0], free * centre - axes @ (axes.T @ centre)
     )
-    scores[flat] = wandered(scatter, starts[flat], everyone[flat], rng)
-    gradient[flat], information[flat] = 0, np.eye(size) / BRINK**2
-    return Fits(scores, gradient, information, fits.misfit)
+
+
+def _seen(table: Table, place: FloatArray, step: float, chosen: np.ndarray) -> FloatArray:
+    """The directions among the `chosen` parameters that would show, if all had these scores."""
+    model, (index, own) = table.model, table.rows
+    scores = np.tile(place, (len(table), 1))
+    slopes = slopes_of(table, scores, step)[1]
+    for integer in np.flatnonzero(model.initial.discrete):
+        moved = scores[:, None] + np.outer([-0.7, 0.7], np.eye(len(place))[integer])
+        change = np.diff(table.sites.at(Samples(model, moved)), axis=1)[:, 0]
+        if not np.nan_to_num(change).any():  # a step this short stayed within one value
+            moved[:, :, integer] = [-3, 3]
+            change = np.diff(table.sites.at(Samples(model, moved)), axis=1)[:, 0]
+        slopes[:, :, integer] = np.nan_to_num(change) * own
+    slopes = (slopes / table.spread[index][..., None])[own] * chosen / np.sqrt(own.sum())
+    _, sizes, axes = np.linalg.svd(slopes, full_matrices=False)
+    # A surrogate's error does not average out along a curve, and can mimic a direction.
+    error = np.sqrt(np.mean((model.error_sd(table.measurements.column) / table.spread) ** 2))
+    floor = max(RESOLUTION * sizes[0], min(ERROR_MARGIN * error, sizes[0] / 2))
+    return axes[sizes > floor].T
+
+
+def _span(each: list[FloatArray], size: int) -> FloatArray:
+    """Columns that span all these, and are the parameters' own axes wherever they can be."""
+    if not (whole := np.hstack(each)).size:
+        return np.zeros((size, 0))
+    span = linalg.orth(whole, 10 * RESOLUTION)
+    projector = (span @ span.T).round(6)
+    chosen = np.sort(linalg.qr(projector, pivoting=True)[2][: span.shape[1]])
+    return np.linalg.qr(projector[:, chosen])[0] * np.sign(
+        np.linalg.qr(projector[:, chosen])[1].diagonal()
+    )

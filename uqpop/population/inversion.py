@@ -6,6 +6,7 @@ import numpy as np
 
 from uqpop.arrays import FloatArray
 from uqpop.errors import UqpopError, quoted
+from uqpop.likelihood.samples import Samples
 from uqpop.population.check import Check, misplaced_mass
 from uqpop.population.description import DRAWS, Description
 from uqpop.population.directions import independent_outputs
@@ -13,12 +14,10 @@ from uqpop.population.joint import joint_ratio
 from uqpop.population.kde import kde_ratio
 from uqpop.population.ratio import Updated
 from uqpop.population.reach import within_range
-from uqpop.population.samples import Samples
 from uqpop.population.single import single_ratio
 from uqpop.population.smoothing import SLIGHT, unrounded
 from uqpop.sampling.weights import quantiles, resample
 
-ESTIMATORS = ("auto", "kde", "hierarchical")
 # Misplacing more than this can move a mean by more than a tenth of a standard deviation.
 MOST_MISPLACED = 0.1
 SHOWN_DRAWS = 4096
@@ -46,12 +45,12 @@ def invert(
         else:
             updated, unreachable = kde_ratio(used, initial), 1 - float(inside.mean())
             draws = used.rows[np.isfinite(used.rows).all(axis=1)]
-            mean_ratio = float(np.exp(updated.cloud.log_evidence))
+            mean_ratio = float(np.exp(updated.weighted.log_evidence))
         count = len(draws) if estimator == "kde" and used.is_table else np.inf
-        misplaced = misplaced_mass(used.probe.at(updated.samples), updated.cloud, draws, count)
-    if used.is_table and updated.cloud.effective_size:
+        misplaced = misplaced_mass(used.probe.at(updated.samples), updated.weighted, draws, count)
+    if used.is_table and updated.weighted.effective_size:
         misplaced = max(misplaced, _against_rows(used, updated, rng))
-    if not updated.cloud.effective_size or (estimator == "auto" and misplaced > MOST_MISPLACED):
+    if not updated.weighted.effective_size or (estimator == "auto" and misplaced > MOST_MISPLACED):
         raise UqpopError(
             f"No prior was found that reproduces the population's {quoted(used.probe.labels)}: the "
             f"best misplaces {misplaced:.0%} of it. Use fewer outputs, narrow the initial range, "
@@ -61,10 +60,10 @@ def invert(
     outputs = used.probe.at(updated.samples)
     if len(kept) == 1:
         levels = (np.arange(SHOWN_DRAWS) + 0.5) / SHOWN_DRAWS
-        shown = quantiles(outputs[:, 0], updated.cloud.weights, levels)[:, None]
+        shown = quantiles(outputs[:, 0], updated.weighted.weights, levels)[:, None]
         draws = np.sort(draws, axis=0)[(levels * len(draws)).astype(int)]
     else:
-        shown = outputs[resample(updated.cloud.weights, SHOWN_DRAWS, rng)]
+        shown = outputs[resample(updated.weighted.weights, SHOWN_DRAWS, rng)]
     check = Check(
         tuple(used.probe.labels),
         draws[:SHOWN_DRAWS],
@@ -72,8 +71,8 @@ def invert(
         used.probe.at(initial)[:SHOWN_DRAWS],
         misplaced,
         unreachable,
-        updated.cloud.effective_size,
-        estimator,
+        updated.weighted.effective_size,
+        "direct" if estimator == "auto" else estimator,
         mean_ratio,
     )
     return updated.normalised(), check
@@ -89,7 +88,7 @@ def _against_rows(description: Description, updated: Updated, rng: np.random.Gen
     outputs = probe.at(updated.samples)
     rows = unrounded(rows[rng.permutation(len(rows))[:DRAWS]], np.array(False), rng)
     noise = rng.multivariate_normal(0 * rows[0], description.noise, len(outputs), method="eigh")
-    return misplaced_mass(outputs + noise, updated.cloud, rows, len(rows), CHANCE_MARGIN)
+    return misplaced_mass(outputs + noise, updated.weighted, rows, len(rows), CHANCE_MARGIN)
 
 
 def _require_agreement(description: Description, kept: list[int], updated: Updated) -> None:
@@ -103,7 +102,7 @@ def _require_agreement(description: Description, kept: list[int], updated: Updat
         blur = np.sqrt(description.noise[position, position])
         blur += description.probe.model.error_sd(description.probe.columns[[position]])[0]
         levels = np.linspace(0.05, 0.95, 19)
-        cuts = quantiles(given, updated.cloud.weights, levels)
+        cuts = quantiles(given, updated.weighted.weights, levels)
         blur += 1e-9 * np.abs(cuts).max()
         gap = max(
             (levels - _below(seen, cuts + 2 * blur)).max(),
@@ -130,7 +129,7 @@ def _require_same_dependence(description: Description, position: int, updated: U
     if group.centres is not None or group.rows.shape[1] == 1:
         return
     outputs = group.probe.at(updated.samples)
-    if (share := misplaced_mass(outputs, updated.cloud, group.rows, DRAWS)) > 2 * MOST_MISPLACED:
+    if (share := misplaced_mass(outputs, updated.weighted, group.rows, DRAWS)) > 2 * MOST_MISPLACED:
         raise UqpopError(
             f"In the model some of {quoted(group.probe.labels)} follow from the others, and "
             f"{share:.0%} of the population has them in combinations that it cannot produce. Check "

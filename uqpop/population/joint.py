@@ -7,6 +7,7 @@ import numpy as np
 
 from uqpop.arrays import FloatArray
 from uqpop.errors import UqpopError, quoted
+from uqpop.likelihood.samples import Samples
 from uqpop.population.check import misplaced_mass
 from uqpop.population.description import Description
 from uqpop.population.flattening import Flattening
@@ -15,7 +16,6 @@ from uqpop.population.observed import Observed, observe
 from uqpop.population.preimage import Preimage
 from uqpop.population.ratio import Features, Ratio, Term, Updated, whitening
 from uqpop.population.reach import MOST_UNREACHABLE, widen, witnesses
-from uqpop.population.samples import Samples
 from uqpop.population.smoothing import SpillError
 from uqpop.population.tilt import fit_tilt
 from uqpop.sampling.mixture import Mixture
@@ -70,12 +70,12 @@ def joint_ratio(
     results = []
     for ratio in _estimates(blank, observed, reference, predicted):
         updated = _refined(ratio, reference, initial, rng)
-        features, cloud = ratio.features_at(updated.samples), updated.cloud
+        features, weighted = ratio.features_at(updated.samples), updated.weighted
         misplaced = max(
-            misplaced_mass(features[view], cloud, reference.features[view], reference.count)
+            misplaced_mass(features[view], weighted, reference.features[view], reference.count)
             for view in reference.views
         )
-        if cloud.effective_size < LEAST_EFFECTIVE_SHARE * len(initial):
+        if weighted.effective_size < LEAST_EFFECTIVE_SHARE * len(initial):
             misplaced = 1.0
         results.append((misplaced, updated))
         if misplaced < GOOD_ENOUGH and not updated.is_thin(initial):
@@ -161,14 +161,14 @@ def _refined(
 ) -> Updated:
     """An estimate corrected on enough samples where it has its mass."""
     updated = Updated.by_weighting(ratio, initial)
-    if updated.cloud.effective_size > LEAST_EFFECTIVE_SHARE * len(initial):
+    if updated.weighted.effective_size > LEAST_EFFECTIVE_SHARE * len(initial):
         corrected = _corrected(updated, reference)
         if not corrected.is_thin(initial):
             return corrected
     size = 0.0
     for _ in range(MOST_ROUNDS):
         updated = _corrected(Updated.by_sampling(ratio, initial, rng), reference)
-        ratio, before, size = updated.ratio, size, updated.cloud.effective_size
+        ratio, before, size = updated.ratio, size, updated.weighted.effective_size
         if size > SETTLED_SHARE * len(initial) or size < 2 * before:
             break
     return updated
@@ -176,15 +176,15 @@ def _refined(
 
 def _corrected(updated: Updated, reference: Reference) -> Updated:
     """The ratio times factors that match moments, then each marginal, then moments again."""
-    ratio, cloud = updated.ratio, updated.cloud
+    ratio, weighted = updated.ratio, updated.weighted
     features, wanted = ratio.features_at(updated.samples), reference.features
 
     def apply(term: Term) -> None:
-        nonlocal ratio, cloud
-        ratio, cloud = ratio.extended(term), cloud.reweighted(term(features))
+        nonlocal ratio, weighted
+        ratio, weighted = ratio.extended(term), weighted.reweighted(term(features))
 
     def tilt(view: str) -> None:
-        factor = fit_tilt(features[view], cloud.weights, wanted[view])
+        factor = fit_tilt(features[view], weighted.weights, wanted[view])
         apply(Term(factor, view, tuple(range(wanted[view].shape[1]))))
 
     views = ["residuals", "outputs", *["scores"] * reference.unique]
@@ -192,15 +192,17 @@ def _corrected(updated: Updated, reference: Reference) -> Updated:
     for view in views:
         # The first residual is the first output.
         for column in range(view == "residuals", wanted[view].shape[1]):
-            held = np.flatnonzero(cloud.weights)
+            held = np.flatnonzero(weighted.weights)
             order = held[np.argsort(features[view][held, column])]
-            values, log_weights = features[view][order, column], np.log(cloud.weights[order])
+            values, log_weights = features[view][order, column], np.log(weighted.weights[order])
             cumulative = counted(values, np.sort(wanted[view][:, column]))
             rows = min(reference.count, len(wanted[view]))
             apply(
                 Term(
-                    match(values, log_weights, cumulative, rows, cloud.efficiency), view, (column,)
+                    match(values, log_weights, cumulative, rows, weighted.efficiency),
+                    view,
+                    (column,),
                 )
             )
     tilt("scores" if reference.unique else "residuals")
-    return replace(updated, ratio=ratio, cloud=cloud)
+    return replace(updated, ratio=ratio, weighted=weighted)

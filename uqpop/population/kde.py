@@ -8,10 +8,9 @@ from scipy import ndimage
 
 from uqpop.arrays import FloatArray
 from uqpop.errors import UqpopError
+from uqpop.likelihood.samples import Samples
 from uqpop.population.description import Description
 from uqpop.population.ratio import Ratio, Term, Updated, whitening
-from uqpop.population.samples import Samples
-from uqpop.storable import storable
 
 MOST_OUTPUTS = 5
 MOST_CELLS = 2**22
@@ -19,7 +18,6 @@ CELLS_PER_BANDWIDTH = 32
 KERNEL_REACH = 6.0  # bandwidths
 
 
-@storable
 @dataclass(frozen=True)
 class Grid:
     """A density on a regular grid, whose coordinates are (points − origin) @ to_cells."""
@@ -57,7 +55,7 @@ def binned_kde(points: FloatArray) -> Grid:
 
 
 def kde_ratio(description: Description, initial: Samples) -> Updated:
-    """Observed over predicted, with no correction. Its cloud's evidence is the paper's E[r]."""
+    """Observed over predicted, with no correction. Its sample's evidence is the paper's E[r]."""
     probe, rows = description.probe, description.rows
     rows = rows[np.isfinite(rows).all(axis=1)]
     if rows.shape[1] > MOST_OUTPUTS or len(rows) < rows.shape[1] + 2:

@@ -8,7 +8,6 @@ from scipy import interpolate, special
 from uqpop.arrays import FloatArray
 from uqpop.distributions import Law
 from uqpop.sampling.mixture import LOG_ROOT_2PI, Mixture
-from uqpop.storable import storable
 
 # A law's table stops at probabilities of 1e-12, where differences of probabilities still resolve.
 LAW_SCORES = np.linspace(-7, 7, 4001)
@@ -17,7 +16,6 @@ END_POINTS, FAR_SCORE = 12, 30.0
 SAMPLE_KNOTS = 41
 
 
-@storable
 @dataclass(frozen=True)
 class Curve:
     """A piecewise linear log density. Past its ends it is −∞ if `closed`, else level."""
@@ -32,7 +30,6 @@ class Curve:
         return np.interp(points[:, 0], self.knots, self.values, beyond, beyond)
 
 
-@storable
 @dataclass(frozen=True)
 class Marginal:
     """A continuous distribution, as rising values and their normal scores."""

@@ -72,20 +72,20 @@ def observe(
             f"of the population. Beside other outputs that takes {many} exact, complete rows. Use "
             f'"{label}" alone, or leave it out.'
         )
-    if gaps and fit.chart:
+    if gaps and fit.flattening:
         raise SpillError(description)
     mixture = _next_individual(fit, fitted, description, rng)
     if blurred:
         mixture = mixture.blurred(error)
     if width == 1:
-        marginal = _tabulated(mixture, fit.chart, rows[:, 0] if by_rows else None)
+        marginal = _tabulated(mixture, fit.flattening, rows[:, 0] if by_rows else None)
         draws = marginal.from_scores(stratified_scores(DRAWS))[:, None]
         return Observed((Term(marginal.density()),), draws, np.inf, marginal)
-    terms = _mixture_terms(mixture, fit.chart, tuple(range(width)))
+    terms = _mixture_terms(mixture, fit.flattening, tuple(range(width)))
     if by_rows:
         return Observed(terms, rng.permutation(fitted), len(fitted), None)
     draws = mixture.draw(DRAWS, rng)
-    draws = fit.chart.backward(draws) if fit.chart else draws
+    draws = fit.flattening.backward(draws) if fit.flattening else draws
     return Observed(terms, draws, QUASI_RANDOM_GAIN * DRAWS, None)
 
 
@@ -105,7 +105,7 @@ def _next_individual(
     if not description.is_table:
         return fit.mixture
     counts, width = np.isfinite(rows).sum(axis=0), rows.shape[1]
-    mixture = predictive(fit.mixture, counts.max(), description.noise * (not fit.chart), rng)
+    mixture = predictive(fit.mixture, counts.max(), description.noise * (not fit.flattening), rng)
     if counts.min() == counts.max():
         return mixture
     # A sparser column is less sure in what the others do not explain: Student's variance says how.
@@ -128,23 +128,27 @@ def _stated_terms(description: Description, flattening: Flattening | None) -> tu
             part = description.subset(list(columns))
             whole = len(columns) == len(description.groups)
             fit = smooth(part.rows, part.noise, flattening if whole else None)
-            terms += _mixture_terms(fit.mixture, fit.chart, columns)
+            terms += _mixture_terms(fit.mixture, fit.flattening, columns)
     return terms
 
 
 def _mixture_terms(
-    mixture: Mixture, chart: Flattening | None, columns: tuple[int, ...]
+    mixture: Mixture, flattening: Flattening | None, columns: tuple[int, ...]
 ) -> tuple[Term, ...]:
-    if chart:
+    if flattening:
         return Term(mixture, "flat", columns), Term(None, "log_slope")
     return (Term(mixture, "outputs", columns),)
 
 
-def _tabulated(mixture: Mixture, chart: Flattening | None, rows: FloatArray | None) -> Marginal:
+def _tabulated(
+    mixture: Mixture, flattening: Flattening | None, rows: FloatArray | None
+) -> Marginal:
     """The table of a mixture of one output, corrected where `rows` show it to be wrong."""
     marginal = Marginal.of_mixture(mixture)
-    if chart:
-        marginal = Marginal.through(chart.backward(marginal.values[:, None])[:, 0], marginal.scores)
+    if flattening:
+        marginal = Marginal.through(
+            flattening.backward(marginal.values[:, None])[:, 0], marginal.scores
+        )
     if rows is None:
         return marginal
     values = marginal.from_scores(stratified_scores(4 * DRAWS))

@@ -6,8 +6,9 @@ import numpy as np
 from scipy import spatial
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray
+from uqpop.likelihood.samples import Samples
 from uqpop.population.flattening import Flattening
-from uqpop.population.samples import Probe, Samples
+from uqpop.population.probe import Probe
 from uqpop.sampling.newton import least_squares
 
 # Other solutions are sought from this many of the samples with the nearest outputs, so a branch

@@ -1,8 +1,4 @@
-"""Curves that fix only some directions of the parameters: a few fitted outputs are inverted.
-
-Those outputs are read off each individual's fit, so they hold what the whole curve says, without
-the model's error and under the same conditions for everyone.
-"""
+"""A population whose readings fix only a curved set of parameters: its outputs are inverted."""
 
 from dataclasses import dataclass
 
@@ -10,25 +6,21 @@ import numpy as np
 
 from uqpop.arrays import FloatArray
 from uqpop.errors import UqpopError
-from uqpop.population.description import Description
-from uqpop.population.directions import MOST_DIRECTIONS, RESOLUTION
-from uqpop.population.fits import Fits
+from uqpop.likelihood.samples import Samples
+from uqpop.population.description import DRAWS, Description
+from uqpop.population.directions import MOST_DIRECTIONS
 from uqpop.population.inversion import invert
+from uqpop.population.law import PopulationLaw
+from uqpop.population.probe import Probe
 from uqpop.population.ratio import Term, Updated
-from uqpop.population.samples import Probe, Samples
-from uqpop.population.trend import Parts
-from uqpop.population.watch import CANDIDATES, Watch
-from uqpop.sampling.newton import jacobian
-from uqpop.storable import storable
+from uqpop.population.reference import ReferenceSites
 
 GUARDS = 16
-# A fitted output is left out if its variance is this many times the usual one, and not slight.
-VAGUE = 25.0
 # A curve may stray this many times further from the population than its inverted outputs do.
 LEVER = 4.0
+MERGE = "Fix or merge the parameters that offset each other"
 
 
-@storable
 @dataclass(frozen=True)
 class Fence:
     """Rules out parameters that match the inverted outputs but not the rest of the curve."""
@@ -47,53 +39,44 @@ class Fence:
 
 
 def projected(
-    parts: Parts, fits: Fits, rank: int, initial: Samples, rng: np.random.Generator
-) -> tuple[Updated, float]:
-    """The updated density for curves with `rank` directions, and the share out of reach."""
-    if rank > MOST_DIRECTIONS:
+    law: PopulationLaw, sites: ReferenceSites, initial: Samples, rng: np.random.Generator
+) -> Updated:
+    """The updated density whose outputs are those of the `law`, which lies on one slice."""
+    fit = sites.fit
+    rank = fit.directions.axes.shape[1] + fit.directions.shared.shape[1]
+    if rank > MOST_DIRECTIONS or law.coding.width or initial.model.has_history:
         raise UqpopError(
-            f"The population fixes {rank} directions of the parameters, yet different parameters "
-            f"fit it equally well; the limit is then {MOST_DIRECTIONS}. Fix or merge those that "
-            "offset each other, or narrow their ranges to one solution."
+            "Different parameters give the same readings. The population can be shared among them "
+            f"in up to {MOST_DIRECTIONS} directions, without covariates or histories. {MERGE}."
         )
-    sites = Watch.of_cells(parts, CANDIDATES)
-    pivots = sites.pivots(fits.scores, rank)
-    updated, check = invert(_fitted(sites.probe.subset(pivots), fits, rank), initial, "auto", rng)
-    guards = np.r_[pivots, np.arange(len(sites.who))[:: 1 + len(sites.who) // GUARDS]]
+    pivots, members = sites.pivots(rank), law.mixture.draw(DRAWS, rng)
+    rows = sites.probe.subset(pivots)(members)
+    rows, none = rows[np.isfinite(rows).all(axis=1)], np.zeros(len(pivots), np.intp)
+    try:
+        description = Description(
+            sites.probe.subset(pivots), rows, np.diag(1.0 * none), False, none
+        )
+        updated = invert(description, initial, "auto", rng)[0]
+    except UqpopError:
+        raise UqpopError(
+            "Different parameters give the same readings, and those lie in a region too thin to "
+            f"share the population among them. {MERGE}."
+        ) from None
+    guards = np.r_[pivots, np.arange(len(sites.readings))[:: 1 + len(sites.readings) // GUARDS]]
     probe = sites.probe.subset(guards)
-    outputs = probe(fits.scores)
-    centre = np.nanmean(outputs, axis=0)
-    scale = np.sqrt(np.nanvar(outputs, axis=0) + parts.scatter.variance[sites.cells[guards]])
-    radius = float(np.nanmax(np.abs(outputs - centre) / scale))
-    fence = Fence(probe, len(pivots), centre, scale, radius)
+    outputs = probe(fit.scores)
+    centre, scale = (
+        np.nanmean(outputs, axis=0),
+        np.hypot(np.nanstd(outputs, axis=0), sites.sds[guards]),
+    )
+    fence = Fence(
+        probe, len(pivots), centre, scale, float(np.nanmax(np.abs(outputs - centre) / scale))
+    )
     log_factor = fence.log_density(updated.samples.scores)
-    if updated.cloud.weights[np.isinf(log_factor)].sum() < 0.002:
-        return updated, check.unreachable
-    ratio = updated.ratio.extended(Term(fence, "scores", tuple(range(fits.scores.shape[1]))))
-    fenced = updated.under(ratio, updated.cloud.log_tilt + log_factor)
+    if updated.weighted.weights[np.isinf(log_factor)].sum() < 0.002:
+        return updated
+    ratio = updated.ratio.extended(Term(fence, "scores", tuple(range(fit.size))))
+    fenced = updated.under(ratio, updated.weighted.log_tilt + log_factor)
     if fenced.is_thin(initial):
         fenced = Updated.by_sampling(ratio, initial, rng)
-    return fenced.normalised(), check.unreachable
-
-
-def _fitted(probe: Probe, fits: Fits, rank: int) -> Description:
-    """The table of these outputs at each individual's fit, without the initial density's pull."""
-    outputs = probe(fits.scores)
-    slopes = jacobian(probe, fits.scores, outputs)
-    sizes, axes = np.linalg.eigh(fits.information)
-    along = slopes @ axes
-    seen = (np.arange(sizes.shape[1])[::-1] < rank) & (sizes > RESOLUTION**4 * sizes[:, -1:])
-    inverse = np.divide(1, sizes, out=np.zeros_like(sizes), where=seen)
-    steps = inverse * (fits.gradient[:, None] @ axes)[:, 0]
-    rows = outputs + (along @ steps[:, :, None])[:, :, 0]
-    noise = (along * inverse[:, None]) @ along.mT
-    variances = (along**2 * np.where(seen, inverse, 1 / (1 + sizes.clip(0)))[:, None]).sum(axis=2)
-    spread = np.nanvar(outputs, axis=0)
-    clear = (variances <= np.maximum(VAGUE * np.median(variances, axis=0), 0.1 * spread)).all(
-        axis=1
-    )
-    clear &= np.isfinite(rows).all(axis=1)
-    common = noise[clear].mean(axis=0)
-    if (np.diag(common) < 1e-6 * spread).all():
-        common = 0 * common
-    return Description(probe, rows[clear], common, True, np.zeros(len(common), np.intp))
+    return fenced.normalised()

@@ -5,12 +5,14 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from uqpop.arrays import FloatArray
+from uqpop.arrays import FloatArray, generator
+from uqpop.distributions import SCORE_LIMIT
+from uqpop.likelihood.samples import Samples
 from uqpop.population.flattening import Flattening
-from uqpop.population.samples import Probe, Samples
+from uqpop.population.probe import Probe
+from uqpop.sampling.mixture import Mixture, log_standard_normal
 from uqpop.sampling.smc import sequential_monte_carlo
-from uqpop.sampling.target import Cloud, Target
-from uqpop.storable import storable
+from uqpop.sampling.target import Target, WeightedSample
 
 # Arrays of shape (points, columns) on which terms act: "outputs", "scores", and from a flattening
 # "residuals", "flat" and "log_slope".
@@ -31,7 +33,6 @@ class Factor(Protocol):
         """Its log at `points` of shape (points, columns)."""
 
 
-@storable
 @dataclass(frozen=True)
 class Term:
     """One factor of the ratio, raised to `power`. No factor means that the feature is its log."""
@@ -48,7 +49,6 @@ class Term:
         return self.power * self.factor.log_density(points)
 
 
-@storable
 @dataclass(frozen=True)
 class Ratio:
     """log r, as a sum of terms. It is −∞ where the model has no output."""
@@ -92,23 +92,74 @@ class Ratio:
         """The outputs' whitened deviations from the population's centre."""
         return (self.probe.at(samples) - self.centre) @ self.whitener
 
+    @property
+    def setting(self) -> FloatArray:
+        """The conditions under which the population was seen."""
+        return self.probe.setting
+
+    def drawn(self, initial: Samples) -> "Updated":
+        """Samples of the updated density."""
+        return Updated.by_sampling(self, initial, generator(None))
+
     def extended(self, *terms: Term) -> "Ratio":
         """The ratio times more factors."""
         return replace(self, terms=self.terms + terms)
 
 
 @dataclass(frozen=True)
+class MixtureRatio:
+    """The ratio under which the scores follow a mixture. It needs no run of the model."""
+
+    mixture: Mixture
+    setting: FloatArray  # typical conditions of the population
+
+    def __call__(self, samples: Samples) -> FloatArray:
+        return self.mixture.log_density(samples.scores) - log_standard_normal(samples.scores)
+
+    def residuals(self, samples: Samples) -> FloatArray:
+        """The scores' whitened deviations from the population's centre."""
+        mean, covariance = self.mixture.moments
+        return (samples.scores - mean) @ np.linalg.inv(np.linalg.cholesky(covariance)).T
+
+    def drawn(self, initial: Samples) -> "Updated":
+        """As many samples of the mixture as there are initial ones."""
+        scores = self.mixture.draw(len(initial), generator(None))
+        samples = Samples(initial.model, scores[(np.abs(scores) <= SCORE_LIMIT).all(axis=1)])
+        weighted = replace(WeightedSample.of_initial(samples.scores), log_tilt=self(samples))
+        return Updated(self, samples, weighted)
+
+
+class AnyRatio(Protocol):
+    """What inference needs of a ratio."""
+
+    @property
+    def setting(self) -> FloatArray:
+        """Conditions under which the population was seen."""
+
+    def __call__(self, samples: Samples) -> FloatArray:
+        """log r, shape (samples,)."""
+
+    def residuals(self, samples: Samples) -> FloatArray:
+        """The quantities through which it acts, whitened, shape (samples, some)."""
+
+    def drawn(self, initial: Samples) -> "Updated":
+        """Weighted samples of the initial density times it."""
+
+
+@dataclass(frozen=True)
 class Updated:
     """A ratio, with weighted samples of the initial density times it."""
 
-    ratio: Ratio
+    ratio: Any
     samples: Samples
-    cloud: Cloud
+    weighted: WeightedSample
 
     @classmethod
     def by_weighting(cls, ratio: Ratio, initial: Samples) -> "Updated":
         """Samples of the initial distribution, weighted by the ratio."""
-        return cls(ratio, initial, Cloud.of_initial(initial.scores).reweighted(ratio(initial)))
+        return cls(
+            ratio, initial, WeightedSample.of_initial(initial.scores).reweighted(ratio(initial))
+        )
 
     @classmethod
     def by_sampling(cls, ratio: Ratio, initial: Samples, rng: np.random.Generator) -> "Updated":
@@ -120,30 +171,32 @@ class Updated:
             model.initial.uniform,
         )
         size = int(1.25 * LEAST_SHARE * len(initial))
-        start = Cloud.of_initial(initial.scores)
-        cloud = sequential_monte_carlo(target, start, ratio(initial), size, rng)
-        return cls(ratio, Samples(model, cloud.scores), cloud)
+        start = WeightedSample.of_initial(initial.scores)
+        weighted = sequential_monte_carlo(target, start, ratio(initial), size, rng)
+        return cls(ratio, Samples(model, weighted.scores), weighted)
 
     def is_thin(self, initial: Samples) -> bool:
         """Whether too few of the samples count."""
-        return self.cloud.effective_size < LEAST_SHARE * len(initial)
+        return self.weighted.effective_size < LEAST_SHARE * len(initial)
 
     def under(self, ratio: Ratio, log_ratio: FloatArray) -> "Updated":
         """The same samples, weighted by another ratio that has these values at them."""
-        before = np.where(self.cloud.weights > 0, self.cloud.log_tilt, 0.0)
-        cloud = replace(self.cloud.reweighted(log_ratio - before), log_tilt=log_ratio)
-        return Updated(ratio, self.samples, cloud)
+        before = np.where(self.weighted.weights > 0, self.weighted.log_tilt, 0.0)
+        weighted = replace(self.weighted.reweighted(log_ratio - before), log_tilt=log_ratio)
+        return Updated(ratio, self.samples, weighted)
 
     def normalised(self) -> "Updated":
         """The same, with the ratio's mean under the initial distribution made 1."""
-        log_tilt = self.cloud.log_tilt - self.cloud.log_evidence
+        log_tilt = self.weighted.log_tilt - self.weighted.log_evidence
         ratio = replace(
             self.ratio,
-            offset=self.ratio.offset - self.cloud.log_evidence,
+            offset=self.ratio.offset - self.weighted.log_evidence,
             ceiling=float(log_tilt.max()) + HEADROOM,
         )
-        cloud = replace(self.cloud, log_tilt=log_tilt, log_evidence=0.0, log_evidence_error=0.0)
-        return Updated(ratio, self.samples, cloud)
+        weighted = replace(
+            self.weighted, log_tilt=log_tilt, log_evidence=0.0, log_evidence_error=0.0
+        )
+        return Updated(ratio, self.samples, weighted)
 
 
 def whitening(points: FloatArray) -> tuple[FloatArray, FloatArray]:

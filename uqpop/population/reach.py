@@ -6,8 +6,9 @@ from uqpop.arrays import BoolArray, FloatArray
 from uqpop.display import number
 from uqpop.distributions import SCORE_LIMIT
 from uqpop.errors import UqpopError, quoted
+from uqpop.likelihood.samples import Samples
 from uqpop.population.description import Description
-from uqpop.population.samples import Probe, Samples
+from uqpop.population.probe import Probe
 
 # Cutting this much from one tail of a normal population moves its mean by 0.05 sd.
 MOST_UNREACHABLE = 0.02

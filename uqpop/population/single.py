@@ -6,13 +6,13 @@ import numpy as np
 
 from uqpop.arrays import FloatArray
 from uqpop.errors import UqpopError
+from uqpop.likelihood.samples import Samples
 from uqpop.population.atoms import WithAtoms, find_atoms, locate, rounding_step, split_off
 from uqpop.population.continuous import continuous_ratio
 from uqpop.population.description import DRAWS, Description
 from uqpop.population.marginal import Curve
 from uqpop.population.ratio import Ratio, Term, Updated, whitening
 from uqpop.population.reach import MOST_UNREACHABLE
-from uqpop.population.samples import Samples
 
 # Three rows can show a spread. Fewer leave their part its predicted shape, if it is this small.
 ROWS_FOR_A_SPREAD, MOST_UNSHAPED = 3, 0.1

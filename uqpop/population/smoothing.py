@@ -38,7 +38,7 @@ class Smooth:
     """A mixture for some rows, with their noise still in it."""
 
     mixture: Mixture
-    chart: Flattening | None  # its coordinates, if not the outputs themselves
+    flattening: Flattening | None  # its coordinates, if not the outputs themselves
     exact: bool  # whether the noise is slight in every direction of every component
 
 

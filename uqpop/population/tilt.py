@@ -4,11 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from uqpop.arrays import FloatArray
-from uqpop.population.flattening import monomials
+from uqpop.arrays import FloatArray, monomials
 from uqpop.population.marginal import Marginal
 from uqpop.sampling.weights import moments, normalise
-from uqpop.storable import storable
 
 # The factor is level past this normal score of the reference, so that no tail can explode.
 REACH = 4.0
@@ -17,7 +15,6 @@ PENALTY = 1e-4
 NEWTON_STEPS = 12
 
 
-@storable
 @dataclass(frozen=True)
 class Tilt:
     """A factor whose log is quadratic in the reference's normal scores."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from uqpop.arrays import FloatArray
 from uqpop.sampling.chains import converged, starts
-from uqpop.sampling.target import Cloud, Target
+from uqpop.sampling.target import Target, WeightedSample
 
 # The log density at scores of shape (points, dimension), and its gradient: 0 where undefined.
 Slope: TypeAlias = Callable[[FloatArray], tuple[FloatArray, FloatArray]]
@@ -89,8 +89,8 @@ def covariance_root(points: FloatArray) -> FloatArray:
 
 
 def adaptive_chains(
-    kernel: Kernel, slope: Slope, target: Target, guide: Cloud, rng: np.random.Generator
-) -> Cloud:
+    kernel: Kernel, slope: Slope, target: Target, guide: WeightedSample, rng: np.random.Generator
+) -> WeightedSample:
     """Converged samples. The `guide` gives the chains' starts and the evidence, and no more."""
     chains = _Chains(kernel, slope, starts(guide, rng), rng)
     for steps in kernel.windows:

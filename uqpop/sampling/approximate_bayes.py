@@ -17,7 +17,7 @@ from uqpop.errors import UqpopError
 from uqpop.sampling.approximation import Approximation, mean_and_sd, standard_moments
 from uqpop.sampling.mixture import Mixture, log_standard_normal
 from uqpop.sampling.mixture_fit import fit_mixture
-from uqpop.sampling.target import Cloud
+from uqpop.sampling.target import WeightedSample
 from uqpop.sampling.weights import effective_size, normalise, resample
 
 # Simulations come in batches. Each round takes one, and the answer takes `LAST_BATCHES`.
@@ -139,10 +139,10 @@ def _judged(kept: Kept) -> Approximation:
 
 def approximate_bayes(
     simulate: Callable[[FloatArray], tuple[FloatArray, FloatArray]],
-    start: Cloud,
+    start: WeightedSample,
     rng: np.random.Generator,
-) -> tuple[Cloud, Approximation]:
-    """Samples of the posterior. The cloud holds their KL, but no evidence.
+) -> tuple[WeightedSample, Approximation]:
+    """Samples of the posterior. The sample holds their KL, but no evidence.
 
     `simulate(scores)` gives the log ratio, and one simulation less the data, (points, summaries).
     `start` samples the prior.
@@ -181,4 +181,4 @@ def approximate_bayes(
     found = _judged(kept)
     shape = _shape(adjusted[resample(kept.weights, EXAMPLES, rng)])[0]
     log_tilt = shape.log_density(adjusted) - log_standard_normal(adjusted)
-    return Cloud(adjusted, kept.weights, log_tilt), found
+    return WeightedSample(adjusted, kept.weights, log_tilt), found

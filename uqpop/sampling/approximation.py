@@ -11,9 +11,8 @@ from uqpop.display import Printable
 from uqpop.errors import UqpopError
 from uqpop.sampling.adaptation import covariance_root
 from uqpop.sampling.mixture import log_standard_normal
-from uqpop.sampling.target import Cloud, Target
+from uqpop.sampling.target import Target, WeightedSample
 from uqpop.sampling.weights import effective_size, expectation, normalise, resample
-from uqpop.storable import storable
 
 DRAWS, LEAST_EFFECTIVE, EXAMPLES = 2**15, 4000, 4096
 # This share of the draws is wider than the approximation, so that its weights stay bounded.
@@ -22,7 +21,6 @@ TAIL_SHARE = 0.25
 MOST_GAP, NOISE_SDS = 0.02, 4.0
 
 
-@storable
 @dataclass(frozen=True, repr=False)
 class Approximation(Printable):
     """How far an approximate method was from the posterior, before any weights corrected it.
@@ -81,7 +79,9 @@ def poor(method: str, reason: str) -> UqpopError:
     return UqpopError(f'The method "{method}" is too poor here: {reason}. Use method="auto".')
 
 
-def frame(guide: Cloud, rng: np.random.Generator) -> tuple[FloatArray, FloatArray, FloatArray]:
+def frame(
+    guide: WeightedSample, rng: np.random.Generator
+) -> tuple[FloatArray, FloatArray, FloatArray]:
     """Equally weighted samples from `guide`, their mean, and a root of their covariance."""
     examples = guide.scores[resample(guide.weights, EXAMPLES, rng)]
     return examples, examples.mean(axis=0), covariance_root(examples)
@@ -95,12 +95,12 @@ def mirrored(half: FloatArray) -> FloatArray:
 
 def corrected(
     target: Target,
-    guide: Cloud,
+    guide: WeightedSample,
     push: Callable[[FloatArray], tuple[FloatArray, FloatArray]],
     names: tuple[str, str],
     log_evidence: float,
     rng: np.random.Generator,
-) -> tuple[Cloud, Approximation]:
+) -> tuple[WeightedSample, Approximation]:
     """Weighted draws from an approximation, if it serves.
 
     `push` takes standard normal points to the approximation's scores, and gives the log Jacobian.
@@ -122,18 +122,18 @@ def corrected(
         raise poor(names[0], f"only {size:.0f} of its {DRAWS:,} draws count under the posterior")
     held, exact = weights > 0, log_total - float(np.log(DRAWS))
     error = float(np.sqrt(max(1 / size - 1 / DRAWS, DRAWS**-2)))
-    cloud = Cloud(scores[held], weights[held], log_tilt[held], exact, error)
-    _require_agreement(cloud, guide, names[0])
+    weighted = WeightedSample(scores[held], weights[held], log_tilt[held], exact, error)
+    _require_agreement(weighted, guide, names[0])
     rough = normalise(log_own - log_proposal)[0]
     divergence = max(0.0, expectation(log_pulled - log_own, weights) - exact)
     found = Approximation(names[1], *errors(scores, rough, weights), divergence, log_evidence)
-    return cloud, found
+    return weighted, found
 
 
-def _require_agreement(cloud: Cloud, guide: Cloud, method: str) -> None:
+def _require_agreement(weighted: WeightedSample, guide: WeightedSample, method: str) -> None:
     mean, sd = mean_and_sd(guide.scores, guide.weights)
     estimates, variances = [], []
-    for each in cloud, guide:
+    for each in weighted, guide:
         estimate, variance = standard_moments((each.scores - mean) / sd, each.weights)
         estimates.append(np.r_[estimate, each.log_evidence])
         variances.append(np.r_[variance / each.efficiency, each.log_evidence_error**2])

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import optimize, special
 
 from uqpop.arrays import FloatArray
-from uqpop.sampling.charts import Ridge
+from uqpop.sampling.coordinates import Ridge
 from uqpop.sampling.mixture_fit import fit_mixture
 from uqpop.sampling.target import Target
 

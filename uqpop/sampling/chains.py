@@ -7,8 +7,7 @@ import numpy as np
 
 from uqpop.arrays import FloatArray
 from uqpop.errors import UqpopError
-from uqpop.sampling.target import Cloud, Target
-from uqpop.storable import storable
+from uqpop.sampling.target import Target, WeightedSample
 
 FIRST_STEPS = 400
 WANTED = 4000  # effective samples
@@ -20,15 +19,14 @@ LEAST_CHAINS = 64
 MOST_HELD = 2**25
 
 
-@storable
 @dataclass(frozen=True)
-class Trace(Cloud):
+class Trace(WeightedSample):
     """Samples that are the states of `chains` chains, step after step."""
 
     chains: int = 1
 
 
-def starts(guide: Cloud, rng: np.random.Generator) -> FloatArray:
+def starts(guide: WeightedSample, rng: np.random.Generator) -> FloatArray:
     """Different samples from `guide`: enough for their covariance to have full rank."""
     count = max(LEAST_CHAINS, 4 * guide.scores.shape[1])
     return guide.scores[rng.choice(len(guide.scores), count, replace=False, p=guide.weights)]
@@ -45,8 +43,12 @@ def split_r_hat(draws: FloatArray) -> float:
 
 
 def converged(
-    advance: Callable[[int], FloatArray], target: Target, guide: Cloud, most_steps: int, name: str
-) -> Cloud:
+    advance: Callable[[int], FloatArray],
+    target: Target,
+    guide: WeightedSample,
+    most_steps: int,
+    name: str,
+) -> WeightedSample:
     """The chains' states once they agree and are worth `WANTED` samples, with the guide's evidence.
 
     `advance(steps)` continues the chains and gives the new states, (steps, chains, dimension).

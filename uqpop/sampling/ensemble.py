@@ -4,12 +4,12 @@ import numpy as np
 
 from uqpop.arrays import FloatArray
 from uqpop.sampling.chains import converged, starts
-from uqpop.sampling.target import Cloud, Target
+from uqpop.sampling.target import Target, WeightedSample
 
 MOST_STEPS = 25_600
 
 
-def ensemble(target: Target, guide: Cloud, rng: np.random.Generator) -> Cloud:
+def ensemble(target: Target, guide: WeightedSample, rng: np.random.Generator) -> WeightedSample:
     """Converged samples, from walkers that start at samples of the target in `guide`."""
     import emcee
 

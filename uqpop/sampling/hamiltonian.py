@@ -4,7 +4,7 @@ import numpy as np
 
 from uqpop.arrays import FloatArray
 from uqpop.sampling.adaptation import Kernel, Slope, State, adaptive_chains
-from uqpop.sampling.target import Cloud, Target
+from uqpop.sampling.target import Target, WeightedSample
 
 # On a normal target a path of length π/2 ends at an independent point. Others need more.
 PATH = (1.0, 3.0)
@@ -26,6 +26,8 @@ def _propose(
 KERNEL = Kernel("hamiltonian", _propose, acceptance=0.75, windows=(20, 40), most_steps=3200)
 
 
-def hamiltonian(target: Target, slope: Slope, guide: Cloud, rng: np.random.Generator) -> Cloud:
+def hamiltonian(
+    target: Target, slope: Slope, guide: WeightedSample, rng: np.random.Generator
+) -> WeightedSample:
     """Converged samples, by leapfrog paths."""
     return adaptive_chains(KERNEL, slope, target, guide, rng)

@@ -4,7 +4,7 @@ import numpy as np
 
 from uqpop.arrays import FloatArray
 from uqpop.sampling.adaptation import Kernel, Slope, State, adaptive_chains
-from uqpop.sampling.target import Cloud, Target
+from uqpop.sampling.target import Target, WeightedSample
 
 # A drift is cut to this many times the length of the noise, or a steep wall would throw a chain
 # so far that it never moves.
@@ -31,6 +31,8 @@ def _propose(
 KERNEL = Kernel("langevin", _propose, acceptance=0.57, windows=(30, 70), most_steps=25_600)
 
 
-def langevin(target: Target, slope: Slope, guide: Cloud, rng: np.random.Generator) -> Cloud:
+def langevin(
+    target: Target, slope: Slope, guide: WeightedSample, rng: np.random.Generator
+) -> WeightedSample:
     """Converged samples, by steps that drift up the gradient."""
     return adaptive_chains(KERNEL, slope, target, guide, rng)

@@ -7,7 +7,7 @@ from uqpop.arrays import FloatArray
 from uqpop.sampling.adaptation import Slope
 from uqpop.sampling.approximation import Approximation, corrected, frame, poor
 from uqpop.sampling.mixture import LOG_ROOT_2PI
-from uqpop.sampling.target import Cloud, Target
+from uqpop.sampling.target import Target, WeightedSample
 
 # The curvature is measured over the first of these, in standard deviations, that shows a peak. A
 # population's ratio is an estimate, and is rough at a smaller scale.
@@ -28,8 +28,8 @@ def climb(slope: Slope, start: FloatArray, factor: FloatArray) -> tuple[FloatArr
 
 
 def laplace(
-    target: Target, slope: Slope, guide: Cloud, rng: np.random.Generator
-) -> tuple[Cloud, Approximation]:
+    target: Target, slope: Slope, guide: WeightedSample, rng: np.random.Generator
+) -> tuple[WeightedSample, Approximation]:
     """Laplace's approximation in the normal scores, corrected by importance weights."""
     examples, _, factor = frame(guide, rng)
     peak, level = climb(slope, examples[target.log_density(examples).argmax()], factor)

@@ -4,7 +4,7 @@ import numpy as np
 
 from uqpop.arrays import FloatArray
 from uqpop.sampling.adaptation import Kernel, Slope, State, adaptive_chains
-from uqpop.sampling.target import Cloud, Target
+from uqpop.sampling.target import Target, WeightedSample
 
 
 def _propose(
@@ -17,7 +17,7 @@ def _propose(
 KERNEL = Kernel("metropolis", _propose, acceptance=0.3, windows=(50, 150), most_steps=51_200)
 
 
-def metropolis(target: Target, guide: Cloud, rng: np.random.Generator) -> Cloud:
+def metropolis(target: Target, guide: WeightedSample, rng: np.random.Generator) -> WeightedSample:
     """Converged samples, with no use of gradients."""
 
     def level(scores: FloatArray) -> tuple[FloatArray, FloatArray]:

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
+from typing import Any
 
 import numpy as np
 from scipy import special
 
-from uqpop.arrays import BoolArray, FloatArray, IntArray, sobol_normal
+from uqpop.arrays import BoolArray, FloatArray, IntArray, generator, sobol_normal
 from uqpop.sampling.weights import LEAST_LOG_WEIGHT
-from uqpop.storable import storable
 
 LOG_ROOT_2PI = 0.5 * float(np.log(2 * np.pi))
 # Densities are computed this many numbers at a time, which keeps the work in the cache.
@@ -16,22 +17,24 @@ BATCH = 2**17
 
 
 def log_standard_normal(scores: FloatArray) -> FloatArray:
-    """The standard normal log density at `scores` of shape (points, dimension)."""
-    return -0.5 * np.einsum("ij,ij->i", scores, scores) - scores.shape[1] * LOG_ROOT_2PI
+    """The standard normal log density at `scores` of shape (..., dimension)."""
+    return -0.5 * np.einsum("...j,...j->...", scores, scores) - scores.shape[-1] * LOG_ROOT_2PI
 
 
 def shares(log_parts: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Each part's share of its column, and each column's log total, for shape (parts, points)."""
-    peak = log_parts.max(axis=0)
+    """Each part's share of its column, and each column's log total, for (..., parts, points)."""
+    peak = log_parts.max(axis=-2, keepdims=True)
     parts = np.exp(np.maximum(log_parts - peak, LEAST_LOG_WEIGHT))
-    total = parts.sum(axis=0)
-    return parts / total, peak + np.log(total)
+    total = parts.sum(axis=-2, keepdims=True)
+    return parts / total, (peak + np.log(total))[..., 0, :]
 
 
-@storable
 @dataclass(frozen=True)
 class Mixture:
-    """A normal mixture. Points have shape (points, dimension)."""
+    """A normal mixture. Points have shape (points, dimension).
+
+    With one more axis in front, it is a mixture for each of many individuals.
+    """
 
     weights: FloatArray  # (components,)
     means: FloatArray  # (components, dimension)
@@ -45,25 +48,49 @@ class Mixture:
     @cached_property
     def _whiteners(self) -> FloatArray:
         # Rows are scaled first, since the coordinates may have very different units.
-        scales = np.linalg.norm(self.factors, axis=2, keepdims=True)
+        scales = np.linalg.norm(self.factors, axis=-1, keepdims=True)
         return np.linalg.inv(self.factors / scales) / scales.mT
 
     @cached_property
     def log_peaks(self) -> FloatArray:
         """The log of each component's weight times its density at its mean."""
-        diagonals = np.diagonal(self.factors, axis1=1, axis2=2)
-        return np.log(self.weights) - (np.log(diagonals) + LOG_ROOT_2PI).sum(axis=1)
+        diagonals = np.diagonal(self.factors, axis1=-2, axis2=-1)
+        return np.log(self.weights.clip(1e-300)) - (np.log(diagonals) + LOG_ROOT_2PI).sum(axis=-1)
+
+    @cached_property
+    def moments(self) -> tuple[FloatArray, FloatArray]:
+        """The mean and covariance of the whole."""
+        mean = (self.weights[..., None] * self.means).sum(axis=-2)
+        gaps = (self.means - mean[..., None, :])[..., None]
+        spreads = self.covariances + gaps * gaps.mT
+        return mean, (self.weights[..., None, None] * spreads).sum(axis=-3)
+
+    @classmethod
+    def standard(cls, dimension: int) -> "Mixture":
+        """The standard normal."""
+        return cls(np.ones(1), np.zeros((1, dimension)), np.eye(dimension)[None])
+
+    def __getitem__(self, individuals: Any) -> "Mixture":
+        parts = self.weights, self.means, self.covariances
+        return Mixture(*(part[individuals] for part in parts))
+
+    def distances(self, points: FloatArray) -> FloatArray:
+        """The squared Mahalanobis distance from each component, shape (components, points)."""
+        points = np.ascontiguousarray(points.mT)[..., None, :, :]
+        white = self._whiteners @ (points - self.means[..., None])
+        return np.einsum("...dn,...dn->...n", white, white)
 
     def log_parts(self, points: FloatArray) -> FloatArray:
         """The log of weight times density for each component, shape (components, points)."""
-        white = self._whiteners @ (np.ascontiguousarray(points.T) - self.means[:, :, None])
-        return self.log_peaks[:, None] - 0.5 * np.einsum("kdn,kdn->kn", white, white)
+        return self.log_peaks[..., None] - 0.5 * self.distances(points)
 
     def log_density(self, points: FloatArray) -> FloatArray:
         """The log density, shape (points,)."""
-        step = max(256, BATCH // self.means.size)
-        starts = range(0, max(len(points), 1), step)
-        return np.concatenate([shares(self.log_parts(points[i : i + step]))[1] for i in starts])
+        if self.weights.shape[-1] == 1:
+            return self.log_parts(points)[..., 0, :]
+        step = max(64, BATCH // prod((*points.shape[:-2], *self.means.shape[-2:])))
+        pieces = (points[..., i : i + step, :] for i in range(0, max(points.shape[-2], 1), step))
+        return np.concatenate([shares(self.log_parts(piece))[1] for piece in pieces], axis=-1)
 
     def colour(self, components: IntArray, scores: FloatArray) -> FloatArray:
         """Standard normal `scores` as deviations from the mean of each one's component."""
@@ -78,6 +105,30 @@ class Mixture:
         scores = sobol_normal(count, self.means.shape[1] + 1, rng)
         components = np.searchsorted(np.cumsum(self.weights)[:-1], special.ndtr(scores[:, 0]))
         return self.means.take(components, axis=0) + self.colour(components, scores[:, 1:].copy())
+
+    def draw_each(self, count: int, seed: int = 0) -> FloatArray:
+        """`count` quasi-random points for each individual, shape (individuals, count, dimension)."""
+        scores = sobol_normal(count, self.means.shape[-1] + 1, generator(seed))
+        return self.placed(special.ndtr(scores[:, -1]), scores[:, :-1])
+
+    def draw_apart(self, count: int, rng: np.random.Generator) -> FloatArray:
+        """The same at random, and so independent from one individual to the next."""
+        who = np.arange(len(self.weights))[:, None]
+        edges = np.cumsum(self.weights, axis=1)[:, None, :-1]
+        chosen = who, (edges < rng.random((len(who), count, 1))).sum(axis=2)
+        normals = rng.standard_normal((len(who), count, 1, self.means.shape[-1]))
+        return self.means[chosen] + np.vecdot(self.factors[chosen], normals)
+
+    def placed(self, choice: FloatArray, standard: FloatArray) -> FloatArray:
+        """For each individual, `standard` points moved to the components that uniforms choose."""
+        edges = np.cumsum(self.weights, axis=1)
+        points = self.means[:, :1] + standard @ self.factors[:, 0].mT
+        for component in range(1, edges.shape[1]):
+            mine = choice >= edges[:, component - 1, None]
+            some = np.flatnonzero(mine.any(axis=0))
+            drawn = self.means[:, component, None] + standard[some] @ self.factors[:, component].mT
+            points[:, some] = np.where(mine[:, some, None], drawn, points[:, some])
+        return points
 
     def marginal(self, kept: BoolArray | IntArray) -> "Mixture":
         """The mixture of these coordinates alone."""
@@ -94,7 +145,7 @@ class Mixture:
     def beside(self, other: "Mixture", share: float) -> "Mixture":
         """The mixture with `share` of its mass moved to `other`."""
         return Mixture(
-            np.concatenate([(1 - share) * self.weights, share * other.weights]),
-            np.concatenate([self.means, other.means]),
-            np.concatenate([self.covariances, other.covariances]),
+            np.concatenate([(1 - share) * self.weights, share * other.weights], axis=-1),
+            np.concatenate([self.means, other.means], axis=-2),
+            np.concatenate([self.covariances, other.covariances], axis=-3),
         )

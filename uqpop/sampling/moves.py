@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from uqpop.arrays import BoolArray, FloatArray
-from uqpop.sampling.charts import Chart, Cube, Ridge
+from uqpop.sampling.coordinates import Coordinates, Cube, Ridge
 from uqpop.sampling.mixture import Mixture, log_standard_normal, shares
 from uqpop.sampling.mixture_fit import fit_mixture
 from uqpop.sampling.target import Map, Target
@@ -31,23 +31,23 @@ class Chains:
 
 def fit_in_cube(target: Target, scores: FloatArray, most: int) -> tuple[Cube, Mixture]:
     """A mixture for equally weighted `scores`, on scores or on probabilities as fits better."""
-    charts = [Cube(np.zeros_like(target.uniform))]
+    systems = [Cube(np.zeros_like(target.uniform))]
     if target.uniform.any():
-        charts.append(Cube(target.uniform))
+        systems.append(Cube(target.uniform))
 
-    def fit(chart: Cube) -> float:
-        coordinates, log_jacobian = chart.forward(scores)
+    def fit(system: Cube) -> float:
+        coordinates, log_jacobian = system.forward(scores)
         return float((fit_mixture(coordinates, 1).log_density(coordinates) + log_jacobian).mean())
 
-    chart = max(charts, key=fit) if len(charts) > 1 else charts[0]
-    return chart, fit_mixture(chart.forward(scores)[0], most, iterations=8)
+    system = max(systems, key=fit) if len(systems) > 1 else systems[0]
+    return system, fit_mixture(system.forward(scores)[0], most, iterations=8)
 
 
 def crank_nicolson(
     target: Target,
     power: float,
     chains: Chains,
-    proposal: tuple[Chart, Mixture],
+    proposal: tuple[Coordinates, Mixture],
     stride: float,
     rng: np.random.Generator,
 ) -> tuple[Chains, float]:
@@ -57,9 +57,9 @@ def crank_nicolson(
     component of the mixture. It leaves the mixture unchanged, so a good fit is always accepted,
     whatever the dimension. A stride of 1 is an independent draw.
     """
-    chart, mixture = proposal
+    system, mixture = proposal
     count = len(chains.scores)
-    coordinates, log_jacobian = chart.forward(chains.scores)
+    coordinates, log_jacobian = system.forward(chains.scores)
     share, log_mixture = shares(mixture.log_parts(coordinates))
     leaps = rng.random(count) < LEAP_SHARE
     share[:, leaps] = mixture.weights[:, None]
@@ -71,7 +71,7 @@ def crank_nicolson(
 
     before = log_mixture + log_jacobian
     moved, accepted = _judged(
-        target, power, chains, chart, proposed, mixture.log_density, before, rng
+        target, power, chains, system, proposed, mixture.log_density, before, rng
     )
     return moved, min(2.0, stride * float(np.exp(2 * (accepted[~leaps].mean() - GOOD_ACCEPTANCE))))
 
@@ -98,7 +98,7 @@ def _judged(
     target: Target,
     power: float,
     chains: Chains,
-    chart: Chart,
+    system: Coordinates,
     proposed: FloatArray,
     log_reference: Map,
     log_present: FloatArray,
@@ -107,15 +107,15 @@ def _judged(
     """The chains after Metropolis's rule, and which of them accepted.
 
     The `proposed` coordinates come from a move that leaves a reference density unchanged.
-    `log_present` is its log where the chains are, plus the chart's log Jacobian.
+    `log_present` is its log where the chains are, plus the coordinate system's log Jacobian.
     """
-    scores = chart.backward(proposed, chains.scores)
+    scores = system.backward(proposed, chains.scores)
     trial = Chains(scores, target.evaluate(scores))
     accepted = np.isfinite(trial.terms).all(axis=1)
     if accepted.any():
         rows = np.flatnonzero(accepted)
         after = Chains(scores[rows], trial.terms[rows]).log_density(power)
-        after -= log_reference(proposed[rows]) + chart.forward(scores[rows])[1]
+        after -= log_reference(proposed[rows]) + system.forward(scores[rows])[1]
         before = (chains.log_density(power) - log_present)[rows]
         accepted[rows] = np.isfinite(after) & (after + rng.exponential(size=len(rows)) > before)
     moved = Chains(

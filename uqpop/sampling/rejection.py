@@ -9,14 +9,14 @@ from scipy import special
 
 from uqpop.arrays import sobol_normal
 from uqpop.errors import UqpopError
-from uqpop.sampling.target import Cloud, Target
+from uqpop.sampling.target import Target, WeightedSample
 from uqpop.sampling.weights import normalise
 
 BATCH, MOST_BATCHES = 2**16, 16
 WANTED, LEAST_KEPT = 10_000, 400
 
 
-def rejection(target: Target, guide: Cloud, rng: np.random.Generator) -> Cloud:
+def rejection(target: Target, guide: WeightedSample, rng: np.random.Generator) -> WeightedSample:
     """Equally weighted samples. `guide` samples the target, and shows how high its peak is."""
     peak = float(guide.log_tilt.max())
     scores, log_tilts, log_totals = [], [], []
@@ -37,4 +37,6 @@ def rejection(target: Target, guide: Cloud, rng: np.random.Generator) -> Cloud:
         )
     log_evidence = float(special.logsumexp(log_totals) - np.log(drawn))
     weights = np.full(count, 1 / count)
-    return Cloud(np.vstack(scores), weights, np.concatenate(log_tilts), log_evidence, count**-0.5)
+    return WeightedSample(
+        np.vstack(scores), weights, np.concatenate(log_tilts), log_evidence, count**-0.5
+    )

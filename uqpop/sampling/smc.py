@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray
-from uqpop.errors import UqpopError
+from uqpop.errors import UnreachableError, UqpopError
 from uqpop.sampling.bridge import bridge
 from uqpop.sampling.moves import Chains
 from uqpop.sampling.newton import STEP, jacobian
 from uqpop.sampling.tails import independent_draws
-from uqpop.sampling.target import VANISHING, Cloud, Target
+from uqpop.sampling.target import VANISHING, Target, WeightedSample
 from uqpop.sampling.walker import Walker
 from uqpop.sampling.weights import comb, effective_size, normalise, resample
 
@@ -30,8 +30,12 @@ STEEPEST, FEW = 1e11, 128
 
 
 def sequential_monte_carlo(
-    target: Target, start: Cloud, log_likelihood: FloatArray, size: int, rng: np.random.Generator
-) -> Cloud:
+    target: Target,
+    start: WeightedSample,
+    log_likelihood: FloatArray,
+    size: int,
+    rng: np.random.Generator,
+) -> WeightedSample:
     """Samples of `target` worth about `size` independent ones.
 
     `start` samples the target without its likelihood, and `log_likelihood` is its value there.
@@ -40,25 +44,25 @@ def sequential_monte_carlo(
     if effective_size(start.weights * np.isfinite(log_likelihood)) < LEAST_SURVIVORS:
         return _by_way_of_normal(target, start, size, rng)
     walker = Walker(target, rng)
-    cloud = _temper(walker, start, log_likelihood)
+    weighted = _temper(walker, start, log_likelihood)
     if target.levels:
-        cloud = _settle(walker, cloud)
-    examples = cloud.scores[resample(cloud.weights, 2 * EXAMPLES, rng)]
+        weighted = _settle(walker, weighted)
+    examples = weighted.scores[resample(weighted.weights, 2 * EXAMPLES, rng)]
     independent = independent_draws(target, examples, start.reweighted(log_likelihood), size, rng)
     # Chains that lagged behind in a funnel have understated the evidence.
-    gap = cloud.log_evidence - independent.log_evidence
+    gap = weighted.log_evidence - independent.log_evidence
     gap = gap if target.levels else abs(gap)
-    if independent.effective_size >= size and gap < 0.5 + 4 * cloud.log_evidence_error:
+    if independent.effective_size >= size and gap < 0.5 + 4 * weighted.log_evidence_error:
         return independent
     _require_room(target, examples[:FEW])
-    cloud = _extend(walker, cloud, size)
-    first = _one_half(cloud)
-    thinning = 1 + len(cloud.weights) // (4 * EXAMPLES)
-    fitted, others = cloud.scores[first][::thinning], cloud.scores[~first][::thinning]
-    bridged = bridge(target, fitted, others, min(1.0, thinning * cloud.efficiency), rng)
-    if bridged and (target.levels or bridged[1] < cloud.log_evidence_error):
-        return replace(cloud, log_evidence=bridged[0], log_evidence_error=bridged[1])
-    return cloud
+    weighted = _extend(walker, weighted, size)
+    first = _one_half(weighted)
+    thinning = 1 + len(weighted.weights) // (4 * EXAMPLES)
+    fitted, others = weighted.scores[first][::thinning], weighted.scores[~first][::thinning]
+    bridged = bridge(target, fitted, others, min(1.0, thinning * weighted.efficiency), rng)
+    if bridged and (target.levels or bridged[1] < weighted.log_evidence_error):
+        return replace(weighted, log_evidence=bridged[0], log_evidence_error=bridged[1])
+    return weighted
 
 
 def _require_room(target: Target, scores: FloatArray) -> None:
@@ -73,7 +77,9 @@ def _require_room(target: Target, scores: FloatArray) -> None:
         )
 
 
-def _by_way_of_normal(target: Target, start: Cloud, size: int, rng: np.random.Generator) -> Cloud:
+def _by_way_of_normal(
+    target: Target, start: WeightedSample, size: int, rng: np.random.Generator
+) -> WeightedSample:
     """Reach a likelihood that is zero at nearly every sample through a normal one around it."""
 
     def guide(scores: FloatArray) -> FloatArray:
@@ -90,7 +96,7 @@ def _by_way_of_normal(target: Target, start: Cloud, size: int, rng: np.random.Ge
     for stage in replace(target, log_terms=approach), replace(target, log_terms=arrive):
         log_likelihood = stage.evaluate(start.scores)[:, 1]
         if effective_size(start.weights * np.isfinite(log_likelihood)) < LEAST_SURVIVORS:
-            raise UqpopError(
+            raise UnreachableError(
                 "Almost no parameter values can produce these data. Check their units and noise, "
                 "and that the model is defined over the initial range."
             )
@@ -98,42 +104,42 @@ def _by_way_of_normal(target: Target, start: Cloud, size: int, rng: np.random.Ge
     return start
 
 
-def _temper(walker: Walker, start: Cloud, log_likelihood: FloatArray) -> Cloud:
+def _temper(walker: Walker, start: WeightedSample, log_likelihood: FloatArray) -> WeightedSample:
     """The states of the chains once the likelihood's power has risen from 0 to 1."""
     rng = walker.rng
     pool = Chains(start.scores, np.column_stack([start.log_tilt, log_likelihood]))
     # A Sobol sequence's even rows can all lie in one half of the space, so its halves are random.
-    cloud, power, half = start, 0.0, rng.permutation(_one_half(start))
+    weighted, power, half = start, 0.0, rng.permutation(_one_half(start))
     for _ in range(MOST_STAGES):
-        rise = _rise(cloud.weights, pool.terms[:, 1], 1 - power)
+        rise = _rise(weighted.weights, pool.terms[:, 1], 1 - power)
         power = 1.0 if rise == 1 - power else power + rise
-        cloud = cloud.reweighted(rise * pool.terms[:, 1])
-        rows, examples = _starts_and_examples(cloud, half, rng)
+        weighted = weighted.reweighted(rise * pool.terms[:, 1])
+        rows, examples = _starts_and_examples(weighted, half, rng)
         states = walker.walk(Chains(pool.scores[rows], pool.terms[rows]), power, examples)
-        pool, cloud = _pooled(states, power, cloud)
+        pool, weighted = _pooled(states, power, weighted)
         if power == 1:
-            return cloud
-        half = _one_half(cloud)
-    raise UqpopError(
+            return weighted
+        half = _one_half(weighted)
+    raise UnreachableError(
         f"Sampling did not reach the data in {MOST_STAGES} stages. The noise is too small for the "
         "model's precision, or the data are far from anything it can produce."
     )
 
 
-def _one_half(cloud: Cloud) -> BoolArray:
+def _one_half(weighted: WeightedSample) -> BoolArray:
     """Which of the pooled states belong to one half of the chains: every other one."""
-    return np.arange(len(cloud.weights)) % 2 == 0
+    return np.arange(len(weighted.weights)) % 2 == 0
 
 
 def _starts_and_examples(
-    cloud: Cloud, half: BoolArray, rng: np.random.Generator
+    weighted: WeightedSample, half: BoolArray, rng: np.random.Generator
 ) -> tuple[IntArray, FloatArray]:
     """Rows of one half at which to start chains, and scores of the other to fit their moves to.
 
     A move fitted to the very points that it moves drives them apart, which biases the evidence.
     """
-    rows = _starts(cloud.scores, cloud.weights * half, rng)
-    return rows, cloud.scores[resample(cloud.weights * ~half, EXAMPLES, rng)]
+    rows = _starts(weighted.scores, weighted.weights * half, rng)
+    return rows, weighted.scores[resample(weighted.weights * ~half, EXAMPLES, rng)]
 
 
 def _starts(scores: FloatArray, weights: FloatArray, rng: np.random.Generator) -> IntArray:
@@ -165,8 +171,10 @@ def _rise(weights: FloatArray, log_likelihood: FloatArray, most: float) -> float
     return float(np.exp(low))
 
 
-def _pooled(states: list[Chains], power: float, source: Cloud) -> tuple[Chains, Cloud]:
-    """All the states as one cloud, with the evidence of `source`."""
+def _pooled(
+    states: list[Chains], power: float, source: WeightedSample
+) -> tuple[Chains, WeightedSample]:
+    """All the states as one sample, with the evidence of `source`."""
     scores = np.stack([state.scores for state in states])
     terms = np.stack([state.terms for state in states])
     # The chains are independent, so the scatter of their means measures their correlation.
@@ -183,34 +191,38 @@ def _pooled(states: list[Chains], power: float, source: Cloud) -> tuple[Chains, 
     )
 
 
-def _settle(walker: Walker, cloud: Cloud) -> Cloud:
+def _settle(walker: Walker, weighted: WeightedSample) -> WeightedSample:
     """Run the chains along a funnel until its levels stop drifting.
 
     The neck gains its mass faster than tempering's own moves can fill it.
     """
     rng, levels = walker.rng, list(walker.target.levels)
-    scores = cloud.scores[_starts(cloud.scores, cloud.weights, rng)]
+    scores = weighted.scores[_starts(weighted.scores, weighted.weights, rng)]
     chains, walker.in_funnel = Chains(scores, walker.target.evaluate(scores)), True
     for _ in range(MOST_ROUNDS):
-        states = walker.walk(chains, 1.0, cloud.scores[resample(cloud.weights, EXAMPLES, rng)])
+        states = walker.walk(
+            chains, 1.0, weighted.scores[resample(weighted.weights, EXAMPLES, rng)]
+        )
         drift = (states[-1].scores - chains.scores)[:, levels]
-        chains, cloud = states[-1], _pooled(states[len(states) // 2 :], 1.0, cloud)[1]
+        chains, weighted = states[-1], _pooled(states[len(states) // 2 :], 1.0, weighted)[1]
         if (np.abs(drift.mean(axis=0)) <= STILL * drift.std(axis=0) / np.sqrt(CHAINS)).all():
             break
         _require_room(walker.target, chains.scores[:: CHAINS // FEW])
-    return cloud
+    return weighted
 
 
-def _extend(walker: Walker, cloud: Cloud, size: int) -> Cloud:
+def _extend(walker: Walker, weighted: WeightedSample, size: int) -> WeightedSample:
     """Run the chains on until their states are worth `size` independent samples."""
     rng = walker.rng
-    scores = cloud.scores[_starts(cloud.scores, cloud.weights, rng)]
+    scores = weighted.scores[_starts(weighted.scores, weighted.weights, rng)]
     chains, kept = Chains(scores, walker.target.evaluate(scores)), []
     for _ in range(MOST_ROUNDS):
-        states = walker.walk(chains, 1.0, cloud.scores[resample(cloud.weights, EXAMPLES, rng)])
+        states = walker.walk(
+            chains, 1.0, weighted.scores[resample(weighted.weights, EXAMPLES, rng)]
+        )
         chains = states[-1]
         kept += states[:: -max(1, len(states) // 4)]
-        cloud = _pooled(kept, 1.0, cloud)[1]
-        if cloud.effective_size >= size:
+        weighted = _pooled(kept, 1.0, weighted)[1]
+        if weighted.effective_size >= size:
             break
-    return cloud
+    return weighted

@@ -13,7 +13,7 @@ from uqpop.arrays import FloatArray, sobol_normal
 from uqpop.sampling.adaptation import Slope
 from uqpop.sampling.approximation import Approximation, errors, poor
 from uqpop.sampling.smc import sequential_monte_carlo
-from uqpop.sampling.target import Cloud, Target
+from uqpop.sampling.target import Target, WeightedSample
 from uqpop.sampling.weights import effective_size, expectation, resample
 
 GRADIENTS, STARTS = 256, 2**13
@@ -37,7 +37,7 @@ def informed_directions(slope: Slope, scores: FloatArray, levels: list[int]) -> 
     return np.vstack([axes[:kept], np.eye(scores.shape[1])[levels]])
 
 
-def _within(target: Target, axes: FloatArray, rng: np.random.Generator) -> Cloud:
+def _within(target: Target, axes: FloatArray, rng: np.random.Generator) -> WeightedSample:
     """The posterior along these axes, with the other directions drawn from φ."""
 
     def log_terms(along: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -47,20 +47,20 @@ def _within(target: Target, axes: FloatArray, rng: np.random.Generator) -> Cloud
     reduced = Target(
         log_terms, lambda u: target.residuals(u @ axes), np.zeros(len(axes), bool), levels
     )
-    start = Cloud.of_initial(sobol_normal(STARTS, len(axes), rng))
-    cloud = sequential_monte_carlo(reduced, start, log_terms(start.scores)[1], SIZE, rng)
-    scores = rng.standard_normal((len(cloud.scores), axes.shape[1]))
-    scores += (cloud.scores - scores @ axes.T) @ axes
-    return replace(cloud, scores=scores)
+    start = WeightedSample.of_initial(sobol_normal(STARTS, len(axes), rng))
+    weighted = sequential_monte_carlo(reduced, start, log_terms(start.scores)[1], SIZE, rng)
+    scores = rng.standard_normal((len(weighted.scores), axes.shape[1]))
+    scores += (weighted.scores - scores @ axes.T) @ axes
+    return replace(weighted, scores=scores)
 
 
 def subspace(
-    target: Target, slope: Slope, start: Cloud, rng: np.random.Generator
-) -> tuple[Cloud, Approximation]:
+    target: Target, slope: Slope, start: WeightedSample, rng: np.random.Generator
+) -> tuple[WeightedSample, Approximation]:
     """Weighted samples of the target. `start` samples it without its likelihood."""
-    cloud = start
+    weighted = start
     for _ in range(MOST_ROUNDS):
-        examples = cloud.scores[resample(cloud.weights, GRADIENTS, rng)]
+        examples = weighted.scores[resample(weighted.weights, GRADIENTS, rng)]
         axes = informed_directions(slope, examples, list(target.levels))
         rough = _within(target, axes, rng)
         log_factor = target.evaluate(rough.scores).sum(axis=1) - rough.log_tilt
@@ -68,7 +68,7 @@ def subspace(
         share = effective_size(exact.weights) / effective_size(rough.weights)
         if share >= GOOD_SHARE:
             break
-        cloud = exact if exact.effective_size >= GRADIENTS else rough
+        weighted = exact if exact.effective_size >= GRADIENTS else rough
     if share < LEAST_SHARE or exact.effective_size < SIZE / 2:
         raise poor(
             "subspace", f"the data inform more directions than the {len(axes)} that it keeps"

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from uqpop.arrays import FloatArray
-from uqpop.sampling.charts import Ridge
+from uqpop.sampling.coordinates import Ridge
 from uqpop.sampling.importance import importance_sample
-from uqpop.sampling.target import Cloud, Target
+from uqpop.sampling.target import Target, WeightedSample
 from uqpop.sampling.weights import moments
 
 # Independent draws are preferred to the chains while this share of them is effective.
@@ -23,25 +23,25 @@ NEGLIGIBLE = 1e-14  # a weight that could matter only a million standard deviati
 
 
 def independent_draws(
-    target: Target, examples: FloatArray, start: Cloud, size: int, rng: np.random.Generator
-) -> Cloud:
+    target: Target, examples: FloatArray, start: WeightedSample, size: int, rng: np.random.Generator
+) -> WeightedSample:
     """Weighted draws around `examples`, redrawn until no variance rests on a few weights.
 
     They aim to be worth `size` independent ones. `start` is the prior's samples under the
     likelihood, which are few in the bulk but reach everywhere.
     """
     covered = _mouth(target, examples[::2], rng) if target.levels else examples[:0]
-    cloud = best = importance_sample(target, examples, int(size / LEAST_YIELD), rng, covered)
+    weighted = best = importance_sample(target, examples, int(size / LEAST_YIELD), rng, covered)
     # Tails cannot mend a mixture that misses the bulk.
-    if not target.quantities or cloud.effective_size < size / 4:
-        return cloud
-    weights = start.weights * np.exp(min(start.log_evidence - cloud.log_evidence, 30.0))
+    if not target.quantities or weighted.effective_size < size / 4:
+        return weighted
+    weights = start.weights * np.exp(min(start.log_evidence - weighted.log_evidence, 30.0))
     held = np.union1d(np.flatnonzero(weights > NEGLIGIBLE), [weights.argmax()])
     far_values = target.quantities(start.scores[held])
     for _ in range(MOST_ROUNDS):
-        values = target.quantities(cloud.scores)
-        mean, covariance = moments(values, cloud.weights)
-        own = _tail_parts(values - mean, cloud.weights, np.diag(covariance))
+        values = target.quantities(weighted.scores)
+        mean, covariance = moments(values, weighted.weights)
+        own = _tail_parts(values - mean, weighted.weights, np.diag(covariance))
         far = _tail_parts(far_values - mean, weights[held], np.diag(covariance))
         missed = far.sum(axis=0) - own.sum(axis=0) - np.linalg.norm(far, axis=0)
         doubt = np.maximum(np.linalg.norm(own, axis=0), missed)
@@ -50,15 +50,15 @@ def independent_draws(
             break
         # Each sample's chance of leading follows its part of a variance.
         order = np.argsort(-parts / rng.exponential(size=len(parts)))
-        scores = np.vstack([cloud.scores, start.scores[held]])
+        scores = np.vstack([weighted.scores, start.scores[held]])
         covered = np.vstack([covered, scores[order[: min(LEADERS, np.count_nonzero(parts))]]])
         # A parameter can make a funnel too, as an amplitude does for a shape.
         tail = rng.permutation(np.flatnonzero(own[:, (worst := int(doubt.argmax()))]))[:LEADERS]
         if len(target.uniform) > 1 and len(tail) >= LEAST_LEADERS:
-            mouth = _mouth(replace(target, levels=(worst,)), cloud.scores[tail], rng)
+            mouth = _mouth(replace(target, levels=(worst,)), weighted.scores[tail], rng)
             covered = np.vstack([covered, mouth])
-        cloud = importance_sample(target, examples, int(size / LEAST_YIELD), rng, covered)
-        best = cloud if cloud.effective_size >= size else best
+        weighted = importance_sample(target, examples, int(size / LEAST_YIELD), rng, covered)
+        best = weighted if weighted.effective_size >= size else best
     return best
 
 

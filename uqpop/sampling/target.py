@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -10,11 +10,12 @@ from uqpop.arrays import BoolArray, FloatArray
 from uqpop.distributions import SCORE_LIMIT
 from uqpop.sampling.mixture import log_standard_normal
 from uqpop.sampling.weights import effective_size, expectation, normalise
-from uqpop.storable import storable
 
 Map: TypeAlias = Callable[[FloatArray], FloatArray]
 # A log density below this counts as zero, so that its square cannot overflow.
 VANISHING = -1e100
+# The fields of a weighted sample that have an axis over targets, if there are many.
+EACH = ("scores", "weights", "log_tilt", "log_evidence", "log_evidence_error")
 
 
 @dataclass(frozen=True)
@@ -50,43 +51,52 @@ class Target:
         return log_standard_normal(known) + self.evaluate(known).sum(axis=1)
 
 
-@storable
 @dataclass(frozen=True)
-class Cloud:
-    """Weighted samples of a target."""
+class WeightedSample:
+    """Weighted samples of a target. With one more axis in front, of one for each of many."""
 
     scores: FloatArray  # (samples, dimension)
     weights: FloatArray  # (samples,), summing to 1
     log_tilt: FloatArray  # log of ratio × likelihood at each sample
-    log_evidence: float = 0.0  # log of the mean of ratio × likelihood under φ
-    log_evidence_error: float = 0.0
+    log_evidence: Any = 0.0  # log of the mean of ratio × likelihood under φ
+    log_evidence_error: Any = 0.0
     efficiency: float = 1.0  # below 1 where the samples are correlated
 
     @classmethod
-    def of_initial(cls, scores: FloatArray) -> "Cloud":
+    def of_initial(cls, scores: FloatArray) -> "WeightedSample":
         """Equally weighted samples of φ itself."""
         return cls(scores, np.full(len(scores), 1 / len(scores)), np.zeros(len(scores)))
 
+    @classmethod
+    def stacked(cls, parts: list["WeightedSample"]) -> "WeightedSample":
+        """The samples of all the parts' targets."""
+        if len(parts) == 1:
+            return parts[0]
+        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in EACH))
+
+    def __getitem__(self, targets: Any) -> "WeightedSample":
+        return WeightedSample(*(getattr(self, name)[targets] for name in EACH))
+
     @property
-    def effective_size(self) -> float:
+    def effective_size(self) -> Any:
         """The number of independent samples that these are worth."""
         return self.efficiency * effective_size(self.weights)
 
     @property
-    def kl(self) -> float:
+    def kl(self) -> Any:
         """The Kullback-Leibler divergence of the target from φ, in nats."""
-        return max(0.0, expectation(self.log_tilt, self.weights) - self.log_evidence)
+        return np.maximum(0.0, expectation(self.log_tilt, self.weights) - self.log_evidence)
 
-    def reweighted(self, log_factor: FloatArray) -> "Cloud":
+    def reweighted(self, log_factor: FloatArray) -> "WeightedSample":
         """The same samples, for the target multiplied by a factor of shape (samples,)."""
         factor, log_scale = normalise(np.where(self.weights > 0, log_factor, -np.inf))
         weights = self.weights * factor
         total = float(weights.sum())
         if total == 0:
-            return Cloud(self.scores, weights, self.log_tilt + log_factor, -np.inf, np.inf)
+            return WeightedSample(self.scores, weights, self.log_tilt + log_factor, -np.inf, np.inf)
         weights /= total
         change = weights - self.weights
-        return Cloud(
+        return WeightedSample(
             self.scores,
             weights,
             self.log_tilt + log_factor,

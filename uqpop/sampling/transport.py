@@ -13,7 +13,7 @@ from scipy import special
 from uqpop.arrays import FloatArray
 from uqpop.sampling.adaptation import Slope
 from uqpop.sampling.approximation import Approximation
-from uqpop.sampling.target import Cloud, Target
+from uqpop.sampling.target import Target, WeightedSample
 from uqpop.sampling.variational import Pullback, best_member
 
 # A shift has the highest degree, up to the first of these, that needs no more terms than the other.
@@ -84,8 +84,8 @@ class Triangular:
 
 
 def transport(
-    target: Target, slope: Slope, guide: Cloud, rng: np.random.Generator
-) -> tuple[Cloud, Approximation]:
+    target: Target, slope: Slope, guide: WeightedSample, rng: np.random.Generator
+) -> tuple[WeightedSample, Approximation]:
     """The best such map, which can follow a skewed or curved posterior."""
     names = "transport", "Transport map"
     return best_member(Triangular(len(target.uniform)), names, target, slope, guide, rng)

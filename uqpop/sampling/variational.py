@@ -15,7 +15,7 @@ from uqpop.sampling.adaptation import Slope
 from uqpop.sampling.approximation import Approximation, corrected, frame, mirrored
 from uqpop.sampling.laplace import WALL
 from uqpop.sampling.mixture import log_standard_normal
-from uqpop.sampling.target import Cloud, Target
+from uqpop.sampling.target import Target, WeightedSample
 
 DRAWS, MOST_ITERATIONS = 1024, 300
 # From the log density's gradient at each pushed point to the bound's, by the coefficients.
@@ -59,9 +59,9 @@ def best_member(
     names: tuple[str, str],
     target: Target,
     slope: Slope,
-    guide: Cloud,
+    guide: WeightedSample,
     rng: np.random.Generator,
-) -> tuple[Cloud, Approximation]:
+) -> tuple[WeightedSample, Approximation]:
     """The family's best approximation, corrected. The search starts at the guide's moments."""
     examples, centre, factor = frame(guide, rng)
     points = mirrored(sobol_normal(max(DRAWS // 2, 4 * len(centre)), len(centre), rng))
@@ -89,8 +89,8 @@ def best_member(
 
 
 def variational(
-    target: Target, slope: Slope, guide: Cloud, rng: np.random.Generator
-) -> tuple[Cloud, Approximation]:
+    target: Target, slope: Slope, guide: WeightedSample, rng: np.random.Generator
+) -> tuple[WeightedSample, Approximation]:
     """The best normal distribution of the scores, with a full covariance."""
     names = "variational", "Variational normal"
     return best_member(Gaussians(len(target.uniform)), names, target, slope, guide, rng)

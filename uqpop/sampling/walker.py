@@ -3,7 +3,7 @@
 import numpy as np
 
 from uqpop.arrays import FloatArray
-from uqpop.sampling.charts import Chart, Ridge
+from uqpop.sampling.coordinates import Coordinates, Ridge
 from uqpop.sampling.mixture import Mixture
 from uqpop.sampling.mixture_fit import fit_mixture
 from uqpop.sampling.moves import Chains, along_funnel, crank_nicolson, fit_in_cube
@@ -47,9 +47,9 @@ class Walker:
                 proposals = self._proposals(examples)
         return states
 
-    def _proposals(self, examples: FloatArray) -> list[tuple[Chart, Mixture]]:
+    def _proposals(self, examples: FloatArray) -> list[tuple[Coordinates, Mixture]]:
         most = 1 if self.effort == NORMAL else min(GROWTH * self.components, MOST_COMPONENTS)
-        proposals: list[tuple[Chart, Mixture]] = [fit_in_cube(self.target, examples, most)]
+        proposals: list[tuple[Coordinates, Mixture]] = [fit_in_cube(self.target, examples, most)]
         self.components = len(proposals[0][1].weights)
         if self.effort == RIDGE and (ridge := Ridge.near(self.target, examples, self.rng)):
             proposals.append((ridge, fit_mixture(ridge.forward(examples)[0], 2, iterations=8)))

@@ -1,5 +1,7 @@
 """Arithmetic on weighted samples."""
 
+from typing import Any
+
 import numpy as np
 
 from uqpop.arrays import FloatArray, IntArray
@@ -21,15 +23,14 @@ def normalise(log_weights: FloatArray) -> tuple[FloatArray, float]:
     return weights, peak + float(np.log(total))
 
 
-def effective_size(weights: FloatArray) -> float:
-    """Kish's (Σw)² / Σw² for weights of shape (samples,)."""
-    total = weights.sum()
-    return float(total**2 / (weights @ weights)) if total else 0.0
+def effective_size(weights: FloatArray) -> Any:
+    """Kish's (Σw)² / Σw² for weights of shape (..., samples); 0 if all vanish."""
+    return weights.sum(axis=-1) ** 2 / np.maximum(np.vecdot(weights, weights), 1e-300)
 
 
-def expectation(values: FloatArray, weights: FloatArray) -> float:
+def expectation(values: FloatArray, weights: FloatArray) -> Any:
     """The weighted mean of `values`, which may be undefined where the weight is zero."""
-    return float(weights @ np.where(weights > 0, values, 0.0))
+    return np.vecdot(weights, np.where(weights > 0, values, 0.0))
 
 
 def moments(points: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -42,10 +43,7 @@ def moments(points: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatA
 def quantiles(values: FloatArray, weights: FloatArray, levels: FloatArray) -> FloatArray:
     """The smallest of `values`, shape (samples,), with at least each level of weight up to it."""
     held = np.flatnonzero(weights)
-    order = held[np.argsort(values[held])]
-    cumulative = np.cumsum(weights[order])
-    positions = np.searchsorted(cumulative, levels * cumulative[-1])
-    return values[order[np.minimum(positions, len(order) - 1)]]
+    return np.quantile(values[held], levels, weights=weights[held], method="inverted_cdf")
 
 
 def resample(weights: FloatArray, count: int, rng: np.random.Generator) -> IntArray:
@@ -59,3 +57,32 @@ def comb(weights: FloatArray, order: IntArray, count: int, rng: np.random.Genera
     cumulative = np.cumsum(weights[order])
     teeth = (np.arange(count) + rng.random()) / count * cumulative[-1]
     return order[np.minimum(np.searchsorted(cumulative, teeth), len(order) - 1)]
+
+
+def statistics(values: FloatArray, weights: FloatArray, levels: FloatArray) -> FloatArray:
+    """The mean, sd and quantiles of `values`, shape (..., samples, some), as (..., some, 2 + levels).
+
+    Undefined values are left out. NumPy's weighted quantiles would loop over the leading axes.
+    """
+    values = np.ascontiguousarray(values.mT)
+    order, weights = np.argsort(values), weights[..., None, :]
+    if (missing := np.isnan(values)).any():
+        values, weights = np.where(missing, 0.0, values), weights * ~missing
+        weights = weights / weights.sum(axis=-1, keepdims=True).clip(1e-300)
+    with np.errstate(invalid="ignore", over="ignore"):
+        centre = np.take_along_axis(values, weights.argmax(axis=-1, keepdims=True), axis=-1)
+        deviations = np.where(weights > 0, values - centre, 0.0)
+        shift = np.vecdot(weights, deviations)[..., None]
+        sd = np.sqrt(np.vecdot(weights, (deviations - shift) ** 2))[..., None]
+    cumulative = np.cumsum(np.take_along_axis(weights, order, axis=-1), axis=-1)
+    # Rows are set apart on one rising scale, so that a single search serves them all.
+    rows = np.arange(cumulative.size // values.shape[-1]).reshape(*values.shape[:-1], 1)
+    found = np.searchsorted(
+        (cumulative + 2 * rows).ravel(), levels * cumulative[..., -1:] + 2 * rows
+    )
+    places = np.take_along_axis(
+        order, (found - rows * values.shape[-1]).clip(0, values.shape[-1] - 1), axis=-1
+    )
+    return np.concatenate(
+        [centre + shift, sd, np.take_along_axis(values, places, axis=-1)], axis=-1
+    )

@@ -10,7 +10,7 @@ import pandas as pd
 
 from uqpop.arrays import BoolArray, IntArray
 from uqpop.errors import UqpopError, quoted, require_known
-from uqpop.inference.noise import Noise
+from uqpop.likelihood.noise import Noise
 from uqpop.study.file import Study
 from uqpop.study.noises import noise_models
 from uqpop.study.outputs import Vocabulary, curve_of, level

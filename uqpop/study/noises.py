@@ -5,8 +5,8 @@ from dataclasses import MISSING, fields
 from typing import Any
 
 from uqpop.errors import UqpopError, quoted, require_known
-from uqpop.inference import noise
-from uqpop.inference.noise.independent import as_noise
+from uqpop.likelihood import noise
+from uqpop.likelihood.noise.independent import as_noise
 from uqpop.study.distributions import distribution
 
 KINDS: dict[str, Any] = {

@@ -158,7 +158,7 @@ def test_a_learned_model_error_enters_each_row_beside_its_own_noise(singly):
     curves += np.outer(rng.normal(0.1, 0.05, 130), np.sin(9 * times))
     table = pd.DataFrame(curves, columns=list(model.layout.columns))
     prior = uq.population_prior(model, table[:100])
-    assert prior.background.error.learned
+    assert prior.density.error.learned
     table = table.iloc[100:, :5].assign(sd=np.linspace(0.01, 0.08, 30))
     assert_like_infer(prior, prior.infer_fleet(table, {"u": "sd"}), table, {"u": "sd"}, [0, 15, 29])
     result = prior.infer_fleet(table, {"u": 0.02}, predict="u[5]")

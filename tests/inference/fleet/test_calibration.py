@@ -2,11 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from uqpop.inference.fleet.individuals import read_individuals
 
 import uqpop as uq
 from tests.inference.fleet.cases import paper
 from uqpop.inference.fleet.calibration import MOST_READINGS, Calibration
-from uqpop.inference.fleet.individuals import read_individuals
 
 # Under the paper's prior, a reading of y with noise 0.3 has this distribution.
 MEAN, SD = 0.83, np.sqrt(0.4925 + 0.09)

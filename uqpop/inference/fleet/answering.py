@@ -1,140 +1,189 @@
-"""Sort a table's rows into groups, and answer each group in the quickest way that is right."""
+"""A row of results for each individual: from the engine, or by a shortcut to the same answers."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
-import pandas as pd
 
 from uqpop.arrays import FloatArray, IntArray
+from uqpop.data.measurements import Measurements
 from uqpop.errors import UqpopError
-from uqpop.inference.fleet.group import Group
-from uqpop.inference.fleet.individuals import Individuals
+from uqpop.inference.engine import Answer, answer, log_evidence, relative_gain
 from uqpop.inference.fleet.interpolation import Solved, interpolate
-from uqpop.inference.fleet.question import MEASURES, STATISTICS, Answers, Question
-from uqpop.inference.fleet.together import answer_group
-from uqpop.inference.likelihood import NEGLIGIBLE
-from uqpop.inference.noise import Additive, Unknown
-from uqpop.inference.readings import Sites
+from uqpop.inference.fleet.question import MEASURES, Question, Results
+from uqpop.inference.fleet.reweighting import Reweighting
+from uqpop.inference.problem import Problem
+from uqpop.inference.solving import solutions
+from uqpop.likelihood.sites import ranks
+from uqpop.sampling.weights import statistics
 
-# Fewer rows than this do not repay sorting the samples for them.
-LEAST_TOGETHER = 4
-# Past these, single precision cannot hold the weights, or the sorted samples outgrow the memory.
-MOST_SITES, MOST_PREDICTED = 64, 64
+# Fewer individuals than this do not repay a shortcut.
+LEAST_TOGETHER = 16
+# Ordinary Bayes is needed only for its KL, which this share of the draws fixes to about 1%.
+EFFORT_FOR_KL = 1 / 4
+# A quantity whose sd is less than this share of its mean is known but for rounding.
+CERTAIN = 1e-10
 
-
-def answer_rows(
-    question: Question, individuals: Individuals, advance: Callable[[int], None]
-) -> Answers:
-    """Every row's answer. `advance` is told how many more rows are finished."""
-    answers = question.blank(len(individuals))
-    answers.status[:] = individuals.faults
-    usable = individuals.faults == ""
-    advance(int((~usable).sum()))
-    for rows in _groups(question, individuals, np.flatnonzero(usable)):
-        places = np.flatnonzero(~np.isnan(individuals.values[rows[0]]))
-        if len(places):
-            rows = rows[np.argsort(individuals.values[rows, places[0]])]
-        if group := _as_group(question, individuals, rows, places):
-            # Whatever stops the group is some row's refusal, which `infer` will give.
-            with suppress(UqpopError, np.linalg.LinAlgError):
-                found = answer_group(question, group)
-                answers.put(rows, found)
-                left = rows[found.status == ""]
-                advance(len(rows) - len(left))
-                rows = left
-        if len(rows):
-            answers.put(rows, _one_by_one(question, individuals, rows, places, advance))
-    return answers
+Advance = Callable[[int], None]
 
 
-def _groups(question: Question, individuals: Individuals, rows: IntArray) -> Iterator[IntArray]:
-    """Sets of rows with the same outputs measured, under the same conditions."""
-    repeated = np.zeros(len(individuals))
-    repeated[list(individuals.repeats)] = 1 + np.arange(len(individuals.repeats))
-    patterns = np.packbits(np.isnan(individuals.values[rows]), axis=1)
-    keys = [*patterns.T, *individuals.settings[rows].T, repeated[rows]]
-    if question.predicted and _error_counts(question, individuals, rows):
-        keys += list(np.nan_to_num(individuals.sds[rows]).T)
-    if not (keys := [key for key in keys if (key != key[:1]).any()]):
-        yield from [rows] if len(rows) else []
+def header(question: Question) -> list[str]:
+    """The names of the numbers in each row."""
+    return [*question.header((*question.inferred, *question.predicted)), *MEASURES]
+
+
+def answer_individuals(question: Question, measurements: Measurements, advance: Advance) -> Results:
+    """Every individual's row. `advance` is told how many more are finished."""
+    results = Results.blank(len(measurements), len(header(question)))
+    left = np.ones(len(measurements), bool)
+    for rows in _shared_designs(question, measurements):
+        part = measurements[rows]
+        shortcut = None
+        with suppress(UqpopError, np.linalg.LinAlgError):
+            shortcut = Reweighting.of(question, part)
+        solve = partial(_some, question, part, shortcut, results, rows, advance)
+        found = interpolate(
+            part.low[part.offsets[:-1]], _reach(part), solve, partial(_scales, question)
+        )
+        results.numbers[rows], results.status[rows], left[rows] = *found, False
+    if len(rows := np.flatnonzero(left)):
+        found = _some(question, measurements, None, results, np.arange(len(left)), advance, rows)
+        results.numbers[rows], results.status[rows] = found
+    return results
+
+
+def _shared_designs(question: Question, measurements: Measurements) -> Iterator[IntArray]:
+    """Sets of individuals with one row, the same outputs and the same conditions."""
+    if len(measurements) < LEAST_TOGETHER or question.earlier or measurements.covariates:
         return
-    table = pd.DataFrame(dict(enumerate(keys)))
-    for members in table.groupby(list(table)).indices.values():
-        yield rows[members]
+    counts = np.diff(measurements.offsets)
+    plain = (np.diff(measurements.row_offsets) == 1) & (measurements.faults == "")
+    plain[measurements.individual[measurements.ranged | (measurements.repeat > 0)]] = False
+    for count in np.flatnonzero(np.bincount(counts[plain]) >= LEAST_TOGETHER):
+        rows = np.flatnonzero(plain & (counts == count))
+        readings = measurements.offsets[rows, None] + np.arange(count)
+        keys = [
+            *measurements.column[readings].T,
+            *measurements.settings[measurements.row_offsets[rows]].T,
+        ]
+        keys = [key for key in keys if (key != key[0]).any()]
+        kinds = ranks(*keys)[0] if keys else np.zeros(len(rows), np.intp)
+        for kind in np.flatnonzero(np.bincount(kinds) >= LEAST_TOGETHER):
+            mine = np.flatnonzero(kinds == kind)
+            yield rows[mine[np.argsort(measurements.low[readings[mine, 0]])]]
 
 
-def _error_counts(question: Question, individuals: Individuals, rows: IntArray) -> bool:
-    """Whether readings reveal the model's error, so that predictions depend on their noise."""
-    error, columns = question.prior.background.error, individuals.columns
-    counts = error.model.error_sd(columns) > NEGLIGIBLE * individuals.sds[rows]
-    return bool(error.learned or counts.any())
-
-
-def _as_group(
-    question: Question, individuals: Individuals, rows: IntArray, places: IntArray
-) -> Group | None:
-    """The rows as a `Group`, if they can be answered as one."""
-    if (
-        len(rows) < LEAST_TOGETHER
-        or len(places) > MOST_SITES
-        or len(question.predicted) > MOST_PREDICTED
-        or question.prior.likelihood
-        or question.method != "auto"
-        or np.isnan(individuals.sds[rows[0], places]).any()
-    ):
+def _reach(part: Measurements) -> float | None:
+    """The noise's width, if these individuals differ in their one reading alone."""
+    if len(part.row) > len(part):
         return None
-    settings = np.tile(individuals.settings[rows[0]], (len(places), 1))
-    values, sds = (part[rows][:, places] for part in (individuals.values, individuals.sds))
-    sites = Sites(individuals.columns[places], settings)
-    return Group.of(sites, values, sds, question.prior.background.error)
-
-
-def _one_by_one(
-    question: Question,
-    individuals: Individuals,
-    rows: IntArray,
-    places: IntArray,
-    advance: Callable[[int], None],
-) -> Answers:
-    """By `infer`; for some rows only, if they differ in one reading and the rest lie between."""
-    solved = 0
-
-    def solve(chosen: IntArray) -> Solved:
-        nonlocal solved
-        answers = question.blank(len(chosen))
-        for place, row in enumerate(rows[chosen]):
-            answers.numbers[[place]], answers.status[[place]] = question.answer(individuals, row)
-            advance(1)
-        solved += len(chosen)
-        return Solved(answers.numbers, answers.status)
-
-    reach = _reach(question, individuals, rows, places)
-    readings = individuals.values[rows, places[0] if len(places) else 0]
-    answers = Answers(*interpolate(readings, reach, solve, _scales))
-    advance(len(rows) - solved)
-    return answers
-
-
-def _reach(
-    question: Question, individuals: Individuals, rows: IntArray, places: IntArray
-) -> float | None:
-    """The noise's width, if it is the same for all these rows and each has one reading."""
-    if len(places) != 1 or len(rows) == 1:
+    if not np.isnan(part.sd[0]):
+        return float(part.sd[0]) if (part.sd == part.sd[0]).all() else None
+    entry = part.noises[part.group[0]]
+    if not entry.noise.elementwise:
         return None
-    sds = individuals.sds[rows, places[0]]
-    if not np.isnan(sds[0]):
-        return float(sds[0]) if (sds == sds[0]).all() else None
-    label = list(question.prior.model.layout.columns)[individuals.columns[places[0]]]
-    noise = individuals.laws.get(label) or individuals.laws.get(label.partition("[")[0])
-    if type(noise) is Additive:
-        return float(np.ptp(noise.law.from_scores(np.array([[-0.5], [0.5]]))))
-    if type(noise) is Unknown:
-        return float(noise.distribution.from_scores(np.array([[-1.0]]))[0, 0])
-    return None
+    laws = entry.noise.unknowns(entry.name).values()
+    cautious = np.array([[law.from_scores(np.array([[-1.0]]))[0, 0] for law in laws]])
+    return float(np.min(entry.noise.resolution(part.low[:: 1 + len(part) // 1000], cautious)))
 
 
-def _scales(numbers: FloatArray) -> FloatArray:
-    sds = numbers[:, 1 : -len(MEASURES) : len(STATISTICS)].repeat(len(STATISTICS), axis=1)
+def _scales(question: Question, numbers: FloatArray) -> FloatArray:
+    """What each column's error of interpolation is measured against."""
+    each = 2 + len(question.levels)
+    means, sds = (numbers[:, first : -len(MEASURES) : each] for first in (0, 1))
     gain, p = numbers[:, -2:].T
+    sds = np.maximum(sds, CERTAIN * np.abs(means)).repeat(each, axis=1)
     return np.column_stack([sds, np.ones(len(numbers)), 1 + np.abs(gain), np.sqrt(p) / 2])
+
+
+def _some(
+    question: Question,
+    measurements: Measurements,
+    shortcut: Reweighting | None,
+    whole: Results,
+    places: IntArray,
+    advance: Advance,
+    rows: IntArray,
+) -> Solved:
+    """The results of these `rows`. Their gross errors are noted in the `whole`, at their `places`."""
+    results, left = Results.blank(len(rows), whole.numbers.shape[1]), np.arange(len(rows))
+    if shortcut:
+        # Whatever stops the shortcut is some individual's refusal, which the engine will give.
+        with suppress(UqpopError, np.linalg.LinAlgError):
+            served, numbers = shortcut.answers(rows)
+            results.numbers[served], results.status[served] = numbers, "ok"
+            left = np.flatnonzero(results.status == "")
+            advance(len(served))
+    part = measurements[rows[left]]
+    for batch in answer(question.density, part, question.request) if len(left) else ():
+        for who, refusal in batch.refusals.items():
+            results.status[left[who]] = str(refusal)
+        for found in batch.answers:
+            _describe(question, found, results, left)
+        if len(batch.discounted.row):
+            whole.discounted.append((places[rows[left[batch.who]]], batch.discounted))
+        advance(len(batch.who))
+    return Solved(results.numbers, results.status)
+
+
+def _describe(question: Question, found: Answer, results: Results, places: IntArray) -> None:
+    """Fill in the rows of one answer. If only a prediction is refused, the rest is kept."""
+    solution, likelihood, rows = found.solution, found.likelihood, places[found.who]
+    each, weighted = 2 + len(question.levels), found.solution.weighted
+    names = (*question.density.model.initial.names, *likelihood.unknowns.names)
+    numbers = statistics(
+        likelihood.quantities(solution.samples, solution.extra), weighted.weights, question.levels
+    )
+    for name, own in zip(names, np.moveaxis(numbers, -2, 0), strict=True):
+        first = each * question.inferred.index(name)
+        results.numbers[rows, first : first + each] = own
+    evidence = np.nan * weighted.log_evidence if solution.method == "abc" else weighted.log_evidence
+    if question.earlier:
+        evidence = evidence - _earlier_evidence(question, found.odds)
+    gain = relative_gain(weighted.kl, _standard_kl(question, found))
+    results.numbers[rows, -len(MEASURES) :] = np.stack([evidence, gain, found.p_value], axis=-1)
+    results.status[rows] = np.where(found.atypical, "atypical", "ok").tolist()
+    pending = list(question.apart(found)) if question.predicted else []
+    if question.density.model.has_history:
+        pending = [one for own in pending for one in own.singly()]
+    while pending:
+        rows = places[(own := pending.pop()).who]
+        try:
+            numbers = question.predictions(own, question.future_sites(own.likelihood.sites))
+        except UqpopError as refusal:
+            if np.ndim(rows):
+                pending += own.singly()
+            else:
+                results.status[rows] = str(refusal)
+            continue
+        results.numbers[rows, each * len(question.inferred) : -len(MEASURES)] = numbers.reshape(
+            *np.shape(rows), -1
+        )
+
+
+def _earlier_evidence(question: Question, odds: float) -> float:
+    assert question.earlier
+    request = replace(question.request, check=False)
+    make = partial(log_evidence, question.density, question.earlier, request, odds)
+    return question.density.remember(
+        ("earlier", question.earlier.low.tobytes(), id(question.earlier), odds), make
+    )
+
+
+def _standard_kl(question: Question, found: Answer) -> FloatArray:
+    """The KL of the same individuals' posteriors under the initial distribution."""
+    density, weighted = question.density, found.solution.weighted
+    if not density.ratio or found.odds == np.inf:
+        return weighted.kl
+    standard, measurements = density.standard, found.likelihood.measurements
+    problem = Problem.of(standard, measurements, np.arange(len(measurements)))
+    request, kl = (
+        replace(question.request, check=False, effort=EFFORT_FOR_KL),
+        np.full(len(problem), np.nan),
+    )
+    for rows, solution in solutions(problem, request):
+        if not isinstance(solution, UqpopError):
+            kl[rows] = solution.weighted.kl
+    return kl.reshape(np.shape(found.who))

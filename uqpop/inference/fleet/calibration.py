@@ -1,123 +1,158 @@
 """The fleet's check of its prior: under a right one, the readings' quantiles are uniform."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
-from uqpop.arrays import FloatArray, IntArray
+from uqpop.arrays import FloatArray, IntArray, generator
+from uqpop.data.measurements import Measurements, padded
 from uqpop.errors import UqpopError, quoted
-from uqpop.inference.fleet.individuals import Individuals
+from uqpop.inference.density import PriorDensity
+from uqpop.inference.engine import unmeasured
+from uqpop.inference.methods import Solution
 from uqpop.inference.predictive import Predictive
-from uqpop.inference.prior import Prior
+from uqpop.inference.sources import Draws
+from uqpop.inference.state import State
+from uqpop.likelihood.sites import Sites
 
 # A larger fleet is sampled. This many show a shift of a tenth of a standard deviation, and with
 # many more no real prior would pass.
 LEAST_READINGS, MOST_READINGS = 5, 2000
 # A curve is checked at this many evenly spread points.
 MOST_POINTS = 16
-# Each setting of the conditions needs its own prediction, so this many are shared out.
-LEAST_SETTINGS, MOST_SETTINGS = 30, 300
+# Individuals who differ in their conditions or covariates each need a prediction of their own,
+# from this many draws, so fewer of them are checked.
+MOST_PREDICTED, DRAWS, SHARED_DRAWS = 300, 512, 2**15
 # The chance that a right prior fails, over all outputs together.
 FALSE_ALARMS = 0.01
 BINS = 10
 
 
 class Calibration:
-    """A random sample of each output's readings, gathered piece by piece."""
+    """The quantiles of a random sample of each output's readings, at most one of an individual."""
 
-    def __init__(self, prior: Prior, rng: np.random.Generator) -> None:
-        self.prior, self.rng = prior, rng
-        # By output column, rows of: a random key, the reading, its noise and the conditions.
-        self.kept: dict[int, FloatArray] = {}
-        self.laws: dict[Any, Any] = {}
+    def __init__(self, density: PriorDensity, rng: np.random.Generator) -> None:
+        self.density, self.rng = density, rng
+        self.kept: dict[
+            int, FloatArray
+        ] = {}  # by output column, rows of a random key and a quantile
 
-    def add(self, individuals: Individuals) -> None:
+    def add(self, measurements: Measurements) -> None:
         """Take in more of the fleet."""
-        self.laws, usable = individuals.laws, individuals.faults == ""
-        usable[list(individuals.repeats)] = False
-        for place in self._checked(individuals.columns):
-            rows = np.flatnonzero(usable & ~np.isnan(individuals.values[:, place]))
-            keys = self.rng.random(len(rows))
-            rows, keys = rows[least := _least(keys)], keys[least]
-            parts = (part[rows, place] for part in (individuals.values, individuals.sds))
-            new = np.column_stack([keys, *parts, individuals.settings[rows]])
-            column = int(individuals.columns[place])
-            both = np.vstack([self.kept.get(column, new[:0]), new])
-            self.kept[column] = both[_least(both[:, 0])]
+        faults = measurements.faults
+        if self.density.law and measurements.covariates:
+            faults = faults + self.density.law.coding.faults(measurements.covariates)
+        alike = (
+            not (
+                measurements.covariates
+                or np.ptp(np.nan_to_num(measurements.settings), axis=0).any()
+            )
+            if len(faults)
+            else True
+        )
+        columns = self._checked(np.flatnonzero(np.bincount(measurements.column)))
+        most = MOST_READINGS if alike else max(30, MOST_PREDICTED // max(len(columns), 1))
+        for column in columns:
+            readings = np.flatnonzero(measurements.column == column)
+            counts = np.bincount(measurements.individual[readings], minlength=len(faults))
+            who, known = np.flatnonzero(counts), self.kept.get(column, np.zeros((0, 2)))
+            keys = self.rng.random(len(who))
+            last = np.partition(
+                both := np.r_[keys, known[:, 0]], place := min(most, len(both)) - 1
+            )[place]
+            who, keys = who[keys <= last], keys[keys <= last]
+            who, keys = who[usable := faults[who] == ""], keys[usable]
+            picked = readings[(np.cumsum(counts) - counts)[who] + self.rng.integers(counts[who])]
+            try:
+                found = (
+                    self._quantiles(measurements.only(picked)[who], column, alike)
+                    if len(who)
+                    else keys
+                )
+            except UqpopError:
+                continue
+            new = np.column_stack([keys, found])[np.isfinite(found)]
+            self.kept[column] = np.vstack([known[known[:, 0] <= last], new])
 
     def _checked(self, columns: IntArray) -> list[int]:
-        places: list[int] = []
-        for span in self.prior.model.layout.spans.values():
-            own = np.flatnonzero((columns >= span.start) & (columns < span.stop))
-            places += own[:: 1 + (len(own) - 1) // MOST_POINTS].tolist() if len(own) else []
-        return places
+        chosen: list[int] = []
+        for span in self.density.model.layout.spans.values():
+            own = columns[(columns >= span.start) & (columns < span.stop)]
+            chosen += own[:: 1 + (len(own) - 1) // MOST_POINTS].tolist() if len(own) else []
+        return chosen
 
     def result(self) -> dict[str, Any]:
         """`passed`, a `verdict` in words, and Kolmogorov's test for each of the `outputs`."""
-        labels, outputs = list(self.prior.model.layout.columns), {}
-        for column, kept in self.kept.items():
-            if len(kept) < LEAST_READINGS:
-                continue
-            if len(quantiles := self._quantiles(labels[column], kept)) >= LEAST_READINGS:
-                outputs[labels[column]] = _uniformity(quantiles)
+        labels = list(self.density.model.layout.columns)
+        outputs = {
+            labels[c]: _uniformity(kept[:, 1])
+            for c, kept in self.kept.items()
+            if len(kept) >= LEAST_READINGS
+        }
         failed = [n for n, test in outputs.items() if test["p_value"] < FALSE_ALARMS / len(outputs)]
         passed = not failed if outputs else None
         return {"passed": passed, "verdict": _verdict(outputs, failed), "outputs": outputs}
 
-    def _quantiles(self, label: str, kept: FloatArray) -> FloatArray:
-        settings, first, which = np.unique(kept[:, 3:], True, True, axis=0)
-        most = max(LEAST_SETTINGS, MOST_SETTINGS // len(self.kept))
-        parts = [np.zeros(0)]
-        for place in np.argsort(first)[:most]:
-            conditions = dict(zip(self.prior.model.conditions.names, settings[place], strict=True))
-            readings, sds = kept[which == place, 1:3].T
-            try:
-                noise = self.laws if np.isnan(sds[0]) else None
-                future = self.prior.predict(noise, outputs=label, conditions=conditions)
-            except UqpopError:
-                continue
-            values, weights = future.values[:, 0], future.weights
-            if noise:
-                parts.append(self._ranks(values, weights, readings))
-            elif len(readings) == 1:
-                parts.append(_share(special.ndtr((readings - values) / sds), weights))
-            else:
-                parts.append(Predictive.of(values, weights).below(readings, sds))
-        return np.concatenate(parts)
-
-    def _ranks(self, values: FloatArray, weights: FloatArray, readings: FloatArray) -> FloatArray:
-        """Quantiles among simulated readings. A tie, as of counts, is broken at random."""
-        order = np.argsort(values)[: np.isfinite(values).sum()]
-        mass = np.r_[0, np.cumsum(weights[order])]
-        low, high = (mass[np.searchsorted(values[order], readings, s)] for s in ("left", "right"))
-        return self.rng.uniform(low, high) / mass[-1] if mass[-1] else mass[:0]
-
-
-def _share(below: FloatArray, weights: FloatArray) -> FloatArray:
-    known = ~np.isnan(below)
-    total = weights[known].sum()
-    return np.array([weights[known] @ below[known] / total] if total else [])
-
-
-def _least(keys: FloatArray) -> IntArray:
-    """The positions of the smallest keys, in rising order."""
-    places = np.argpartition(keys, MOST_READINGS) if len(keys) > MOST_READINGS else None
-    places = np.arange(len(keys)) if places is None else places[:MOST_READINGS]
-    return places[np.argsort(keys[places])]
+    def _quantiles(self, part: Measurements, column: int, alike: bool) -> FloatArray:
+        """Each individual's one reading in its predictive distribution; a range, at random in it."""
+        entry, normal = part.noises[part.group[0]], not np.isnan(part.sd[0])
+        who, ends = np.arange(1 if alike else len(part)), np.array([part.low, part.high])
+        nobody = part[who].only(who[:0])
+        found = unmeasured(self.density, nobody, who, 0, SHARED_DRAWS if alike else DRAWS)
+        rows = (part.row - part.row_offsets[:-1])[who, None]
+        table, lengths = nobody.settings[padded(nobody.row_offsets)[0]], np.diff(nobody.row_offsets)
+        sites = Sites(0 * rows + column, rows, table, lengths)
+        if not self.density.model.has_history:
+            sites = Sites.grid(np.array([column]), sites.settings)
+        label = list(self.density.model.layout.columns)[column]
+        noise = {label: float(np.median(part.sd)) if normal else entry.noise}
+        state = State(found.solution, None, found.likelihood.error)
+        if alike:
+            state = State(
+                Solution(self.density.samples, self.density.weighted, "reweight"),
+                None,
+                self.density.error,
+            )
+            sites, state = sites[0], state if normal else state.evened(self.rng)
+        draws = Draws(
+            state,
+            sites,
+            noise if normal or entry.noise.elementwise else {entry.name: entry.noise},
+            generator(0),
+        )
+        if not normal:
+            draws.add_noise()
+        values, weights = draws.values()[..., 0], state.solution.weighted.weights
+        if alike and normal:
+            low, high = map(partial(Predictive.of(values, weights).below, sds=part.sd), ends)
+        elif alike:
+            order = np.argsort(values)[: np.isfinite(values).sum()]
+            mass = np.r_[0, np.cumsum(weights[order])] / weights[order].sum().clip(1e-300)
+            low, high = (
+                mass[np.searchsorted(values[order], end, side)]
+                for end, side in zip(ends, ("left", "right"), strict=True)
+            )
+        else:
+            gaps = ends[..., None] - values
+            below = (
+                special.ndtr(gaps / part.sd[:, None])
+                if normal
+                else np.array([gaps[0] > 0, gaps[1] >= 0])
+            )
+            low, high = np.nansum(below, axis=2) / np.isfinite(values).sum(axis=1).clip(1)
+        return low + (high - low) * self.rng.random(len(part))
 
 
 def _uniformity(quantiles: FloatArray) -> dict[str, Any]:
-    """Kolmogorov's test, with the correction of Stephens (1970) for small samples."""
-    ordered, count = np.sort(quantiles.clip(0, 1)), len(quantiles)
-    distance = np.abs(ordered - (np.arange(count) + 0.5) / count).max() + 0.5 / count
-    root = np.sqrt(count)
+    test = stats.kstest(quantiles.clip(0, 1), "uniform")
     return {
-        "readings": count,
-        "distance": float(distance),
-        "p_value": float(special.kolmogorov((root + 0.12 + 0.11 / root) * distance)),
-        "mean_quantile": float(ordered.mean()),
-        "histogram": np.histogram(ordered, BINS, (0, 1))[0].tolist(),
+        "readings": len(quantiles),
+        "distance": float(test.statistic),
+        "p_value": float(test.pvalue),
+        "mean_quantile": float(quantiles.mean()),
+        "histogram": np.histogram(quantiles.clip(0, 1), BINS, (0, 1))[0].tolist(),
     }
 
 

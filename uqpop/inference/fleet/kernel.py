@@ -8,6 +8,7 @@ import numba
 import numpy as np
 
 from uqpop.arrays import FloatArray, IntArray
+from uqpop.compiled import compiled
 from uqpop.inference.fleet.pool import BLOCK, FLOOR
 
 # Rows at a time: each block of samples is fetched once for all of them.
@@ -71,7 +72,7 @@ def _others(
             spare[0, i] += spare[1, i] * spare[1, i]
 
 
-@numba.njit(cache=True, nogil=True, fastmath=_MATH, error_model="numpy")
+@compiled(nogil=True, fastmath=_MATH, error_model="numpy")
 def block_sums(
     outputs: np.ndarray,
     log_weights: np.ndarray,

@@ -65,12 +65,6 @@ class Gauges:
         """One over each site's noise, given the earlier sites; shape (rows, sites)."""
         return self.whiteners if self.whiteners.ndim == 2 else self.whiteners.diagonal(0, 1, 2)
 
-    def misfits(self, row: int, outputs: FloatArray) -> FloatArray:
-        """One row's squared residual at outputs of shape (sites, samples)."""
-        misses, whitener = self.readings[row, :, None] - outputs, self.whiteners[row]
-        white = whitener[:, None] * misses if whitener.ndim == 1 else whitener @ misses
-        return np.einsum("ij,ij->j", white, white)
-
 
 class Pool:
     """Samples of a prior, or of the part of it that some individuals need.
@@ -127,7 +121,7 @@ class Pool:
     def summarise(
         self, gauges: Gauges, levels: FloatArray, compiled: bool
     ) -> tuple[Totals, FloatArray]:
-        """The totals, and each quantity's mean, sd and two quantiles: (rows, quantities, 4)."""
+        """The totals, and each quantity's mean, sd and quantiles: (rows, quantities, some)."""
         block_sums: Callable[..., None] = _block_sums
         if compiled:
             from uqpop.inference.fleet import kernel
@@ -135,11 +129,17 @@ class Pool:
             block_sums = kernel.block_sums
         slopes, shifts = self._lines(gauges)
         count = self.quantities.shape[1]
-        statistics, extras = np.empty((len(gauges), count, 4)), np.zeros((len(gauges), 4))
+        statistics, extras = (
+            np.empty((len(gauges), count, 2 + len(levels))),
+            np.zeros((len(gauges), 4)),
+        )
         for quantity in range(count) if count else [None]:
             view = self._view(quantity)
-            moments, ranks = np.zeros((len(gauges), 2)), np.zeros((len(gauges), 2), np.intp)
-            wanted = extras[: 0 if quantity else None], levels[: 2 if count else 0]
+            moments, ranks = (
+                np.zeros((len(gauges), 2)),
+                np.zeros((len(gauges), len(levels)), np.intp),
+            )
+            wanted = extras[: 0 if quantity else None], levels[: None if count else 0]
             block_sums(*view[:5], slopes, shifts, *wanted, moments, ranks)
             if quantity is not None:
                 statistics[:, quantity, 0] = view.origin + view.scale * moments[:, 0]

@@ -1,95 +1,167 @@
-"""What is asked about every individual, and the answer for one of them by `infer` itself."""
+"""What is asked about every individual of a fleet, and how a posterior answers it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from uqpop.arrays import FloatArray, IntArray
-from uqpop.errors import UqpopError
-from uqpop.inference.fleet.individuals import Individuals
-from uqpop.inference.prior import Prior
-from uqpop.inference.summary import Summary
+from uqpop.arrays import FloatArray, IntArray, Seed, generator, seed_number
+from uqpop.data.measurements import Measurements
+from uqpop.errors import UqpopError, quoted, require_known
+from uqpop.inference.density import PriorDensity
+from uqpop.inference.engine import Answer
+from uqpop.inference.methods import METHODS
+from uqpop.inference.prediction import output_names
+from uqpop.inference.refusals import trusted
+from uqpop.inference.solving import Request
+from uqpop.inference.sources import Draws
+from uqpop.inference.state import State
+from uqpop.inference.summary import MOST_UNDEFINED, require_probability, undefined
+from uqpop.likelihood.noise.entries import noise_by_name
+from uqpop.likelihood.samples import completed
+from uqpop.likelihood.sites import Sites
+from uqpop.sampling.weights import statistics
 
-STATISTICS = ("mean", "sd", "low", "high")
 MEASURES = ("log_evidence", "information_gain", "p_value")
+# Predictions are drawn for so many numbers at a time.
+ROOM = 2**21
 
 
-class Answers(NamedTuple):
-    """Rows of results. `numbers` has each quantity's `STATISTICS`, and then the `MEASURES`."""
+@dataclass(frozen=True)
+class Options:
+    """The keywords of a fleet call that shape each individual's answer."""
 
-    numbers: FloatArray  # (rows, 4 × quantities + 3)
-    status: np.ndarray  # (rows,) of text
+    level: float = 0.9
+    quantiles: Sequence[float] = ()
+    predict: Sequence[str] | str = ()
+    predict_conditions: Mapping[str, Any] | None = None
+    predict_noise: Mapping[Any, Any] | None = None
+    method: str = "auto"
+    seed: Seed = None
 
-    def put(self, rows: IntArray, other: "Answers") -> None:
-        """Fill in these rows."""
-        self.status[rows] = other.status
-        for column, values in zip(self.numbers.T, other.numbers.T, strict=True):
-            column[rows] = values
+
+@dataclass
+class Results:
+    """Rows of numbers, each with its status; and by individual, the readings left out."""
+
+    numbers: FloatArray
+    status: np.ndarray  # of text
+    discounted: list[tuple[IntArray, Measurements]] = field(default_factory=list)
+
+    @classmethod
+    def blank(cls, rows: int, columns: int) -> "Results":
+        """Room for this many."""
+        return cls(np.full((rows, columns), np.nan, order="F"), np.full(rows, "", object))
 
 
 @dataclass(frozen=True)
 class Question:
-    """A prior, and the options of `infer_fleet` that shape each row's answer."""
+    """A prior, any readings that every individual starts with, and the checked options."""
 
-    prior: Prior
+    density: PriorDensity
+    earlier: Measurements | None
     inferred: tuple[str, ...]  # the parameters, and any unknowns of the noise
     predicted: tuple[str, ...]  # output columns
-    predict_noise: Mapping[str, Any] | None
-    predict_conditions: Mapping[str, float]
+    predict_noise: Mapping[Any, Any] | None
+    future: FloatArray  # the conditions to predict under; NaN for the individual's own
     level: float
-    method: str
-    seed: int | None
+    quantiles: tuple[float, ...]
+    request: Request
 
-    @cached_property
-    def header(self) -> list[str]:
-        """The names of `Answers.numbers`."""
-        quantities = (*self.inferred, *self.predicted)
-        return [*(f"{name}_{kind}" for name in quantities for kind in STATISTICS), *MEASURES]
-
-    def blank(self, rows: int) -> Answers:
-        """Room for this many answers."""
-        return Answers(
-            np.full((rows, len(self.header)), np.nan, order="F"), np.full(rows, "", object)
+    @classmethod
+    def of(
+        cls, density: PriorDensity, earlier: Measurements | None, options: Options
+    ) -> "Question":
+        """The options, checked before any row is read."""
+        model, asked = density.model, options.predict
+        require_known([options.method], METHODS, "method")
+        names = [] if asked is None else output_names(asked, "predict")
+        labels = list(model.layout.columns)
+        predicted = tuple(dict.fromkeys(labels[column] for column in model.layout.locate(names)))
+        given = {} if options.predict_conditions is None else options.predict_conditions
+        if not predicted and (given or options.predict_noise):
+            raise UqpopError("Name the outputs to predict in predict=.")
+        if options.predict_noise is not None:
+            if not noise_by_name(model, options.predict_noise):
+                raise UqpopError(
+                    "predict_noise is empty, as prior.noise is if the table could not show any. "
+                    "State it, or leave it out to predict the true outputs."
+                )
+        future = np.where(
+            [name in given for name in model.conditions.names], completed(model, given), np.nan
+        )
+        quantiles = [
+            require_probability(q, "Each of quantiles")
+            for q in np.ravel(np.array(options.quantiles, object))
+        ]
+        return cls(
+            *(density, earlier, model.initial.names, predicted, options.predict_noise, future),
+            require_probability(options.level, "level"),
+            tuple(dict.fromkeys(quantiles)),
+            Request(options.method, seed=seed_number(options.seed)),
         )
 
-    def answer(self, individuals: Individuals, row: int) -> Answers:
-        """One individual's row. If only its prediction is refused, the rest is kept."""
-        result = self.blank(1)
-        numbers, split = result.numbers[0], len(STATISTICS) * len(self.inferred)
-        data, noise, conditions = individuals.arguments(self.prior.model, row)
-        try:
-            posterior = self.prior.infer(
-                data, noise, self.method, conditions=conditions, seed=self.seed
-            )
-            numbers[-len(MEASURES) :] = [getattr(posterior, name) for name in MEASURES]
-            numbers[:split] = self._statistics(posterior, self.inferred)
-            if self.predicted:
-                future = posterior.predict(
-                    self.predict_noise,
-                    outputs=self.predicted,
-                    conditions=self.predict_conditions,
-                    seed=self.seed,
-                )
-                numbers[split : -len(MEASURES)] = self._statistics(future, self.predicted)
-            result.status[0] = posterior.status
-        except UqpopError as error:
-            result.status[0] = str(error)
-        except np.linalg.LinAlgError:
-            result.status[0] = (
-                "Its readings or noise levels differ too much in size to compute with."
-            )
-        return result
+    @cached_property
+    def levels(self) -> FloatArray:
+        """The probabilities of the interval's ends, and then of the quantiles."""
+        return np.array([(1 - self.level) / 2, (1 + self.level) / 2, *self.quantiles])
 
-    def _statistics(self, summary: Summary, names: tuple[str, ...]) -> FloatArray:
-        """A noise level has none where its output was not measured."""
-        interval, known = summary.interval(self.level), set(summary.names)
-        rows = [
-            (summary.mean[name], summary.sd[name], *interval[name])
-            if name in known
-            else (np.nan,) * len(STATISTICS)
-            for name in names
-        ]
-        return np.ravel(rows)
+    @cached_property
+    def columns(self) -> IntArray:
+        """The predicted columns among the model's."""
+        return self.density.model.layout.locate(self.predicted)
+
+    def header(self, names: Sequence[str]) -> list[str]:
+        """The columns that describe these quantities."""
+        kinds = "mean", "sd", "low", "high", *(f"q{level}" for level in self.quantiles)
+        return [f"{name}_{kind}" for name in names for kind in kinds]
+
+    def future_sites(self, seen: Sites) -> Sites:
+        """The predicted columns under the given conditions, or else each individual's own."""
+        model, first = self.density.model, seen.table[..., :1, :]
+        differs = (seen.table != first).any(axis=tuple(range(first.ndim - 1)))
+        if (varying := differs & np.isnan(self.future)).any():
+            raise UqpopError(
+                f"{quoted(np.array(model.conditions.names)[varying])} differs between its readings. "
+                "Give it in predict_conditions, or use predict_fleet."
+            )
+        sites = Sites.grid(self.columns, np.where(np.isnan(self.future), first, self.future))
+        return sites.after(seen) if model.has_history else sites
+
+    def predictions(self, answer: Answer, sites: Sites) -> FloatArray:
+        """The statistics of the outputs at these sites, shape (..., sites, statistics)."""
+        state, rng = (
+            State(answer.solution, answer.likelihood, answer.likelihood.error),
+            generator(self.request.seed),
+        )
+        if not np.ndim(answer.who):
+            state = state.evened(rng) if self.predict_noise else state
+            state = state.within(sites, len(state.solution.samples), rng)
+        weights, found = state.solution.weighted.weights, []
+        if np.ndim(answer.who) and not trusted(state.solution.samples, sites.table).all():
+            raise UqpopError("Some samples lie where the model's runs failed.")
+        step = max(1, ROOM // weights.size)
+        for part in (sites.subset(slice(at, at + step)) for at in range(0, len(sites), step)):
+            draws = Draws(
+                state, part, self.predict_noise, generator(self.request.seed), jointly=False
+            )
+            draws.add_noise()
+            values = draws.values()
+            if (missing := np.isnan(values)).any():
+                shares = np.vecdot(missing.mT, weights[..., None, :])
+                if shares.max() > MOST_UNDEFINED:
+                    label = list(self.density.model.layout.columns)[
+                        part.columns.flat[shares.argmax()]
+                    ]
+                    raise UqpopError(undefined(label, shares.max()))
+            found.append(statistics(values, weights, self.levels))
+        return np.concatenate(found, axis=-2)
+
+    def apart(self, answer: Answer) -> Iterator[Answer]:
+        """The answer; or each individual's, if their predictions cannot be drawn together."""
+        model = self.density.model
+        noises = [kind for _, kind in noise_by_name(model, self.predict_noise or {}).values()]
+        together = all(kind.independent for kind in noises) and answer.likelihood.independent
+        return iter([answer]) if together else answer.singly()

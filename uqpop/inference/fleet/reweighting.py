@@ -1,159 +1,185 @@
-"""A group's posteriors from one set of weighted samples."""
+"""A shortcut for many individuals who were read at the same sites: the prior's samples serve all.
+
+It computes what reweighting does in the engine, and leaves to the engine every individual who is
+unusual, is fitted poorly, or keeps too few samples.
+"""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray, generator
+from uqpop.data.measurements import Measurements
 from uqpop.distributions import SCORE_LIMIT
-from uqpop.inference.fleet.group import Group
-from uqpop.inference.fleet.interpolation import Solved
-from uqpop.inference.fleet.pool import Pool
-from uqpop.inference.fleet.question import STATISTICS, Question
-from uqpop.inference.forecast import Forecast
-from uqpop.inference.methods import Solution
-from uqpop.inference.prediction import ROOM, predict
-from uqpop.inference.readings import Sites
-from uqpop.inference.refusals import IMPOSSIBLE, MOST_UNTRUSTED
-from uqpop.population.samples import Samples
+from uqpop.inference.density import PriorDensity
+from uqpop.inference.engine import relative_gain
+from uqpop.inference.fleet.pool import WORTH_COMPILING, Gauges, Pool
+from uqpop.inference.fleet.question import Question
+from uqpop.inference.methods import Solution, enough
+from uqpop.inference.problem import MOST_REWEIGHTED, Problem
+from uqpop.inference.refusals import FINEST, fit_probability, trusted
+from uqpop.inference.sources import Draws
+from uqpop.inference.state import State
+from uqpop.inference.typicality import USUAL, p_values
+from uqpop.likelihood.likelihood import Likelihood
 from uqpop.sampling.mixture import LOG_ROOT_2PI
-from uqpop.sampling.target import Cloud
 
-# The verdicts: answered; in need of other samples; or for `infer` to judge, since it may refuse.
-DONE, SHORT, DOUBTFUL = range(3)
-# The last columns of a result, which follow each quantity's statistics.
-LOG_EVIDENCE, KL, LOG_SIZE = -3, -2, -1
-# `infer` judges a row with this much weight where a prediction fails or a score is at its limit.
+BATCH = 2048
+# The engine judges an individual with this much weight where the model is unknown or undefined.
 MOST_SUSPECT = 5e-4
-# A quantity with less than this share of the samples' spread is as good as known.
-CERTAIN = 1e-5
-BATCH = 4096
+# Ordinary Bayes is needed only for its KL, which so many effective samples fix to about 1%. The
+# first samples of the sequence usually give them.
+ENOUGH_FOR_KL, FIRST_SAMPLES = 300, 2**14
+# A predicted measurement has one draw of noise for each sample, and so needs more of them.
+ENOUGH_WITH_NOISE = 24_000
+# Interpolation solves about this many individuals of a fleet that differs in one reading.
+KNOTS = 500
 
 
 @dataclass(frozen=True)
-class Task:
-    """What to compute for each row. With `question` None, that is only the evidence and the KL."""
+class Reweighting:
+    """The individuals in `measurements`, with the likelihood of the `first` of them."""
 
-    question: Question | None
-    compiled: bool
+    question: Question
+    measurements: Measurements
+    first: Likelihood
+
+    @classmethod
+    def of(cls, question: Question, measurements: Measurements) -> "Reweighting | None":
+        """The shortcut, if it applies to these individuals, who share their sites."""
+        model, sds = question.density.model, measurements.sd.reshape(len(measurements), -1)
+        if np.isnan(sds).any() or max(sds.shape[1], len(question.predicted)) > MOST_REWEIGHTED:
+            return None
+        if question.request.method != "auto" or model.has_history:
+            return None
+        sharpest = np.array([sds.min(axis=1).argmin()])
+        problem = Problem.of(question.density, measurements[sharpest], sharpest)
+        # Predictions follow the readings through a shared error, by a gain that their noise sets.
+        tied = (
+            question.predicted
+            and problem.likelihood.at_sites.sd.any()
+            and np.ptp(sds, axis=0).any()
+        )
+        return (
+            None
+            if tied or problem.has_local_error
+            else cls(question, measurements, problem.likelihood[0])
+        )
+
+    def answers(self, rows: IntArray) -> tuple[IntArray, FloatArray]:
+        """The positions among these `rows` that the shortcut serves, and their numbers."""
+        starts = range(0, len(rows), BATCH)
+        found = [self._batch(rows[start : start + BATCH]) for start in starts]
+        served = np.concatenate([served for served, _ in found])
+        return np.flatnonzero(served), np.vstack([numbers for _, numbers in found])[served]
+
+    def _batch(self, rows: IntArray) -> tuple[BoolArray, FloatArray]:
+        question, density = self.question, self.question.density
+        problem = Problem.of(density, self.measurements[rows], rows)
+        likelihood, (pool, doubts), size = (
+            problem.likelihood,
+            self._pools,
+            len(density.model.initial),
+        )
+        gauges, p = _gauges(likelihood), p_values(problem)
+        totals, statistics = pool.summarise(gauges, question.levels, self._compiled)
+        if len(question.predicted):
+            shifts = (gauges.readings - self.first.normal.means) @ self._gain
+            statistics[:, size:] += shifts[:, :, None] * (np.arange(statistics.shape[2]) != 1)
+        least = ENOUGH_WITH_NOISE if question.predict_noise else enough(size)
+        served = (p >= USUAL) & (density.weighted.efficiency * totals.size >= least)
+        # The best sample fits better than the average one by about one for each direction.
+        served &= fit_probability(likelihood, (totals.misfit - 1).clip(0)) >= USUAL
+        served &= (likelihood.normal.widths >= FINEST * np.abs(gauges.readings)).all(axis=1)
+        if doubts:
+            served &= (
+                doubts.summarise(gauges, question.levels, self._compiled)[0].log_mass
+                < totals.log_mass
+            )
+        standard_kl, short = totals.kl.copy(), np.flatnonzero(served) if density.ratio else rows[:0]
+        for standard in self._standard_pools if len(short) else ():
+            others = standard.summarise(gauges[short], question.levels, self._compiled)[0]
+            standard_kl[short], short = others.kl, short[others.size < ENOUGH_FOR_KL]
+        served[short] = False
+        # Data that teach next to nothing have a KL below the sums' rounding.
+        served &= standard_kl > 1e-3 if density.ratio else True
+        evidence = totals.log_mass + (np.log(gauges.diagonals) - LOG_ROOT_2PI).sum(axis=1)
+        gain, flat = relative_gain(totals.kl, standard_kl), statistics.reshape(len(rows), -1)
+        return served, np.column_stack([flat, evidence, gain, p])
+
+    @cached_property
+    def _compiled(self) -> bool:
+        """Whether the work repays loading the compiled kernel."""
+        count, sds = len(self.measurements), self.measurements.sd
+        count = min(count, KNOTS) if len(sds) == count and not np.ptp(sds) else count
+        passes = 1 + len(self.question.inferred) + len(self.question.predicted)
+        return count * passes * len(self.question.density.samples) > WORTH_COMPILING
+
+    def _pool(
+        self, density: PriorDensity, weights: FloatArray, quantities: FloatArray
+    ) -> Pool | None:
+        outputs, weighted = self.first.expected(density.samples), density.weighted
+        if not len(rows := np.flatnonzero((weights > 0) & np.isfinite(outputs).all(axis=1))):
+            return None
+        outputs, quantities = (part.T.take(rows, axis=1).T for part in (outputs, quantities))
+        log_weights = np.log(weights[rows]) + weighted.log_evidence
+        return Pool(outputs, quantities, log_weights, weighted.log_tilt[rows])
+
+    @cached_property
+    def _standard_pools(self) -> list[Pool]:
+        standard, pools = self.question.density.standard, []
+        for count in sorted({min(FIRST_SAMPLES, len(standard.samples)), len(standard.samples)}):
+            weights = (np.arange(len(standard.samples)) < count) / count
+            pools.append(self._pool(standard, weights, standard.samples.scores[:, :0]))
+        return list(filter(None, pools))
+
+    @cached_property
+    def _pools(self) -> tuple[Pool, Pool | None]:
+        """The usable samples; and the suspect ones, weighted to outweigh those where they matter."""
+        density = self.question.density
+        samples, weights = density.samples, density.weighted.weights
+        sound = trusted(samples, self.first.sites.table) & (
+            np.abs(samples.scores) < SCORE_LIMIT - 0.5
+        ).all(axis=1)
+        quantities = samples.values
+        if self.question.predicted:
+            (draws := self._draws(self._prior, self.first)).add_noise()
+            quantities = np.hstack([quantities, draws.values()])
+            sound &= np.isfinite(quantities).all(axis=1) & trusted(samples, draws.sites.table)
+        if not (pool := self._pool(density, weights * sound, quantities)):
+            raise np.linalg.LinAlgError("no sample is usable")
+        return pool, self._pool(density, weights * ~sound / MOST_SUSPECT, quantities[:, :0])
+
+    def _draws(self, solution: Solution, likelihood: Likelihood) -> Draws:
+        question, state = self.question, State(solution, likelihood, likelihood.error)
+        sites, rng = question.future_sites(likelihood.sites), generator(question.request.seed)
+        return Draws(state, sites, question.predict_noise, rng, jointly=False)
 
     @property
-    def width(self) -> int:
-        """The number of columns in a result."""
-        return len(self.question.header) if self.question else 3
+    def _prior(self) -> Solution:
+        return Solution(self.question.density.samples, self.question.density.weighted, "reweight")
+
+    @cached_property
+    def _gain(self) -> FloatArray:
+        """How each reading moves the predictions through the error that they share."""
+        normal, one = self.first.normal, np.array([self.question.density.weighted.weights.argmax()])
+        if not self.first.at_sites.sd.any():
+            return np.zeros((len(normal.means), len(self.question.predicted)))
+        steps = np.vstack([0 * normal.widths, np.diag(normal.widths)])
+        moved = (
+            replace(self.first, normal=replace(normal, means=normal.means + step)) for step in steps
+        )
+        centres = np.vstack(
+            [self._draws(self._prior.subset(one), likelihood).centre for likelihood in moved]
+        )
+        return (centres[1:] - centres[0]) / normal.widths[:, None]
 
 
-def reweight(task: Task, group: Group, samples: Samples, cloud: Cloud, least: float) -> Solved:
-    """Each row's result, and its verdict: `SHORT` below `least` effective samples."""
-    pool, doubts = _pools(task.question, group, samples, cloud)
-    if pool is None:
-        return Solved(np.full((len(group), task.width), -np.inf), np.full(len(group), SHORT))
-    level = task.question.level if task.question else 0.0
-    levels, gain = np.array([1 - level, 1 + level]) / 2, _gain(task.question, group)
-
-    def solve_batch(rows: IntArray) -> Solved:
-        gauges = group.gauges(rows)
-        totals, statistics = pool.summarise(gauges, levels, task.compiled)
-        if gain is not None:
-            shifts = (group.values[rows] - group.values[0]) @ gain.T
-            statistics[:, -len(gain) :] += shifts[:, :, None] * [1, 0, 1, 1]
-        # The best sample fits no worse than the average one.
-        doubtful = special.chdtrc(len(group.sites), totals.misfit) < IMPOSSIBLE
-        if doubts:
-            doubtful |= (
-                doubts.summarise(gauges, levels, task.compiled)[0].log_mass > totals.log_mass
-            )
-        size = cloud.efficiency * totals.size
-        verdicts = np.where(size >= least, np.where(doubtful, DOUBTFUL, DONE), SHORT)
-        log_evidence = totals.log_mass + (np.log(gauges.diagonals) - LOG_ROOT_2PI).sum(axis=1)
-        # A short row's statistics are never used, so they need not be interpolated well.
-        statistics[verdicts != DONE] = np.nan
-        flat = statistics.reshape(len(rows), task.width - 3)
-        return Solved(np.column_stack([flat, log_evidence, totals.kl, np.log1p(size)]), verdicts)
-
-    def solve(rows: IntArray) -> Solved:
-        parts = map(solve_batch, np.array_split(rows, 1 + len(rows) // BATCH))
-        return Solved(*map(np.concatenate, zip(*parts, strict=True)))
-
-    spreads = np.ptp(np.quantile(pool.quantities[::64], [0.1, 0.9], axis=0), axis=0)
-    return group.solve(solve, partial(_scales, CERTAIN * spreads))
-
-
-def _scales(least: FloatArray, numbers: FloatArray) -> FloatArray:
-    """What each column's error is measured against. The effective size need only be rough."""
-    sds = np.maximum(numbers[:, 1 : LOG_EVIDENCE : len(STATISTICS)], least)
-    ones = np.ones(len(numbers))
-    return np.column_stack([sds.repeat(len(STATISTICS), 1), ones, numbers[:, KL] / 2, 30 * ones])
-
-
-def _pools(
-    question: Question | None, group: Group, samples: Samples, cloud: Cloud
-) -> tuple[Pool | None, Pool | None]:
-    """The usable samples; and the doubtful ones, weighted to outweigh those where they matter."""
-    outputs = group.sites.at(samples)
-    alive = (cloud.weights > 0) & np.isfinite(outputs).all(axis=1)
-    quantities, doubt = outputs[:, :0], np.zeros(len(samples))
-    usable = alive
-    if question:
-        setting, model = group.sites.settings[0], samples.model
-        trusted = model.trusted(samples.points(setting))
-        quantities, sound = _quantities(question, group, samples, cloud)
-        usable = alive & trusted & sound
-        extreme = np.abs(samples.scores) > SCORE_LIMIT - 0.5
-        suspect = ~sound | extreme.any(axis=1) if extreme.any() else ~sound
-        doubt = np.where(trusted, suspect / MOST_SUSPECT, 1 / MOST_UNTRUSTED)
-
-    def pool(kept: BoolArray, weights: FloatArray, columns: FloatArray) -> Pool | None:
-        if not len(rows := np.flatnonzero(kept)):
-            return None
-        log_weights = np.log(weights[rows]) + cloud.log_evidence
-        kept_outputs, kept_columns = (part.T.take(rows, axis=1).T for part in (outputs, columns))
-        return Pool(kept_outputs, kept_columns, log_weights, cloud.log_tilt[rows])
-
-    return (
-        pool(usable, cloud.weights, quantities),
-        pool(alive & (doubt > 0), cloud.weights * doubt, outputs[:, :0]),
-    )
-
-
-def _future(question: Question, group: Group) -> Sites:
-    """Where the outputs are predicted."""
-    model = question.prior.model
-    own = dict(zip(model.conditions.names, group.sites.settings[0], strict=True))
-    setting = np.array(list((own | dict(question.predict_conditions)).values()), float)
-    columns = model.layout.locate(question.predicted)
-    return Sites(columns, np.tile(setting, (len(columns), 1)))
-
-
-def _quantities(
-    question: Question, group: Group, samples: Samples, cloud: Cloud
-) -> tuple[FloatArray, BoolArray]:
-    """The parameters and the first row's predictions at each sample, and where all are known."""
-    if not question.predicted:
-        return samples.values, np.ones(len(samples), bool)
-    setting = _future(question, group).settings[0]
-    sound = samples.model.trusted(samples.points(setting))
-    if not sound.any():
-        return np.zeros((len(samples), len(question.inferred) + len(question.predicted))), sound
-    solution = Solution(samples, replace(cloud, weights=sound / sound.sum()), "reweight")
-    first = None if group.shared is None else group.likelihood(group.values[0], group.sds[0])
-    parts, step = [samples.values], max(1, ROOM // len(samples) - Forecast.readings_needed(first))
-    for start in range(0, len(question.predicted), step):
-        names, rng = question.predicted[start : start + step], generator(question.seed)
-        noise = question.predict_noise
-        parts.append(predict(solution, first, group.error, names, noise, setting, rng).values)
-    quantities = np.hstack(parts)
-    return quantities, sound & np.isfinite(quantities).all(axis=1)
-
-
-def _gain(question: Question | None, group: Group) -> FloatArray | None:
-    """How the readings move the predictions through the model's error, which they share."""
-    if not (question and question.predicted) or group.shared is None:
-        return None
-    future, seen, widths = _future(question, group), group.sites, group.widths[0]
-    both = Sites(np.r_[future.columns, seen.columns], np.vstack([future.settings, seen.settings]))
-    cross = group.error.covariance(both)[: len(future), len(future) :] / widths
-    spread = (group.shared + np.diag(group.sds[0] ** 2)) / np.outer(widths, widths)
-    return cross @ np.linalg.pinv(spread, 1e-10, hermitian=True) / widths
+def _gauges(likelihood: Likelihood) -> Gauges:
+    normal, loadings = likelihood.normal, likelihood.at_sites.loadings
+    if not loadings.size or loadings.shape[1] == 1:
+        return Gauges(normal.means, 1 / np.hypot(normal.widths, np.linalg.norm(loadings, axis=2)))
+    scaled = loadings / normal.widths[..., None]
+    factors = np.linalg.cholesky(scaled @ scaled.mT + np.eye(loadings.shape[1]))
+    return Gauges(normal.means, np.tril(np.linalg.inv(factors)) / normal.widths[:, None, :])

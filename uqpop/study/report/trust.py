@@ -110,7 +110,7 @@ def _prior(results: Results) -> Iterator[Finding]:
         f"Against the population, {check.misplaced:.1%} of the prior's mass is misplaced, and "
         f"{check.unreachable:.1%} of the population is out of the model's reach."
     )
-    notes = results.prior.background.error.notes
+    notes = results.prior.density.error.notes
     sound = max(check.misplaced, check.unreachable) <= MASS
     yield Finding("The prior", bool(sound), " ".join([text, *notes]))
 

@@ -1,0 +1,267 @@
+"""From measurements to checked posteriors, for one individual or for many.
+
+The rules for gross errors, atypical individuals and refusals are applied here, and only here.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from uqpop.arrays import IntArray, generator
+from uqpop.data.measurements import Measurements
+from uqpop.distributions import SCORE_LIMIT
+from uqpop.errors import UnreachableError, UqpopError
+from uqpop.inference.density import PriorDensity
+from uqpop.inference.dilution import blended, mixed
+from uqpop.inference.linear import conjugate_noise
+from uqpop.inference.methods import Solution, chosen
+from uqpop.inference.problem import Problem, without_gross_errors
+from uqpop.inference.refusals import (
+    MOST_AT_LIMIT,
+    at_limit,
+    best_misfit,
+    fit_probability,
+    require_agreeing,
+    require_few_sites,
+    require_fit,
+    require_in_range,
+    require_proper,
+    require_resolved,
+    trusted,
+    trusted_part,
+)
+from uqpop.inference.solving import Request, solutions
+from uqpop.inference.typicality import ALIEN, ATYPICAL, USUAL, ordinary_share, p_values
+from uqpop.likelihood.batches import batches
+from uqpop.likelihood.likelihood import Likelihood
+from uqpop.likelihood.samples import Samples
+from uqpop.population.covariates import is_empty
+from uqpop.sampling.target import WeightedSample
+from uqpop.sampling.weights import resample
+
+# A KL below this is rounding.
+NOTHING = 1e-12
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The posterior of the individual at the position `who`, or those of an array of them."""
+
+    who: Any
+    likelihood: Likelihood
+    solution: Solution
+    p_value: Any
+    atypical: Any
+    odds: float = -np.inf  # the log odds of the initial distribution in the prior that was used
+    untrusted: float = 0.0  # the share left out because the model is unknown there
+
+    def singly(self) -> Iterator["Answer"]:
+        """An answer for each individual."""
+        if not np.ndim(self.who):
+            yield self
+        for row in range(np.size(self.who) * np.ndim(self.who)):
+            parts = self.who, self.likelihood, self.solution, self.p_value, self.atypical
+            yield Answer(*(part[row] for part in parts), self.odds)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """What became of some individuals."""
+
+    who: IntArray
+    answers: list[Answer]
+    refusals: dict[int, UqpopError]
+    discounted: Measurements  # of `who`, with only the readings that were gross errors
+
+
+def answer(density: PriorDensity, measurements: Measurements, request: Request) -> Iterator[Batch]:
+    """Every individual's posterior or refusal, batch by batch."""
+    faults = measurements.faults
+    if density.law and measurements.covariates:
+        faults = np.where(faults == "", density.law.coding.faults(measurements.covariates), faults)
+    if len(faulty := np.flatnonzero(faults != "")):
+        refusals = {who: UqpopError(faults[who]) for who in faulty.tolist()}
+        yield Batch(faulty, [], refusals, measurements[faulty].only(faulty[:0]))
+    # The prior of one who lacks a covariate has more components, which would slow the others.
+    lacking = np.any([is_empty(own) for own in measurements.covariates.values()], axis=0)
+    pending = list(batches(measurements, np.flatnonzero(faults == ""), lacking))[::-1]
+    while pending:
+        who = pending.pop()
+        part = measurements[who] if len(measurements) > 1 else measurements
+        try:
+            yield _batch(density, part, who, request)
+        except (UqpopError, np.linalg.LinAlgError) as error:
+            # What stops a batch is some individual's refusal, and halving finds whose.
+            if len(who) > 1:
+                pending += np.array_split(who, 2)
+                continue
+            if not isinstance(error, UqpopError):
+                error = UqpopError(
+                    "The readings or their noise differ too much in size to compute with."
+                )
+            yield Batch(who, [], {int(who[0]): error}, part.only(who[:0]))
+
+
+def answer_one(
+    density: PriorDensity, measurements: Measurements, request: Request
+) -> tuple[Answer, Measurements]:
+    """The answer for a fleet of one and its gross errors, or its refusal."""
+    (batch,) = answer(density, measurements, request)
+    if batch.refusals:
+        raise batch.refusals[0]
+    return next(batch.answers[0].singly()), batch.discounted
+
+
+def _batch(
+    density: PriorDensity, measurements: Measurements, who: IntArray, request: Request
+) -> Batch:
+    if not len(measurements.row):
+        return Batch(who, [unmeasured(density, measurements, who, request.seed)], {}, measurements)
+    problem, gross = Problem.of(density, measurements, who), np.zeros(len(measurements.row), bool)
+    method = chosen(problem.likelihood, request.method)
+    require_few_sites(problem.likelihood)
+    require_resolved(problem.likelihood)
+    for row in range(len(problem) * bool(len(problem.likelihood.levels))):
+        require_proper(problem.likelihood[row])
+    if request.check:
+        problem, gross = without_gross_errors(problem)
+        require_agreeing(problem.likelihood)
+    p, batch = p_values(problem), Batch(who, [], {}, measurements.only(gross))
+    # These two refuse for themselves what they cannot reach.
+    judged = request.check and not conjugate_noise(problem.likelihood) and method != "abc"
+    mixes = request.check and density.ratio is not None
+    ordinary = ordinary_share(p) * mixes
+    usual, doubtful = np.flatnonzero(ordinary < 1), dict[int, Solution | UqpopError]()
+    for rows, found in solutions(problem[usual], request) if len(usual) else ():
+        rows = usual[rows]
+        if isinstance(found, UqpopError):
+            doubtful[int(rows)] = found
+            continue
+        likelihood = problem.likelihood[rows]
+        sound = (ordinary[rows] == 0) & _is_sound(likelihood, found, judged)
+        result = Answer(who[rows], likelihood, found, p[rows], request.check & (p[rows] < ATYPICAL))
+        if np.all(sound):
+            batch.answers.append(result)
+        elif np.ndim(rows):
+            parts = result.who, likelihood, found, result.p_value, result.atypical
+            batch.answers.extend([Answer(*(part[sound] for part in parts))] * bool(sound.any()))
+            doubtful |= {int(rows[i]): found[i] for i in np.flatnonzero(~sound)}
+        else:
+            doubtful[int(rows)] = found
+    if len(rest := np.union1d(list(doubtful), np.flatnonzero(ordinary == 1)).astype(np.intp)):
+        standard = _each(problem[rest].standard, request) if mixes else [None] * len(rest)
+        for row, other in zip(rest.tolist(), standard, strict=True):
+            try:
+                own = problem.alone(row)
+                result = _weighed(*own, doubtful.get(row), other, float(p[row]), judged)
+                atypical = request.check and result.p_value < ATYPICAL
+                batch.answers.append(replace(result, who=who[row], atypical=atypical))
+            except UqpopError as refusal:
+                batch.refusals[int(who[row])] = refusal
+    return batch
+
+
+def _is_sound(likelihood: Likelihood, solution: Solution, judged: bool) -> Any:
+    """Whether each posterior clearly needs none of the closer looks that `_weighed` takes."""
+    unknown = ~trusted(solution.samples, likelihood.sites.table)
+    sound = np.vecdot(solution.weighted.weights, unknown) == 0 if unknown.any() else np.True_
+    if not judged:
+        return sound
+    fits = fit_probability(likelihood, best_misfit(likelihood, solution)) >= USUAL
+    return sound & fits & (at_limit(solution.weighted).max(axis=-1) <= MOST_AT_LIMIT)
+
+
+def _each(problem: Problem, request: Request) -> list[Any]:
+    """The solution or the refusal of each row."""
+    each: dict[int, Solution | UqpopError] = {}
+    for rows, found in solutions(problem, request):
+        if isinstance(found, UqpopError) or not np.ndim(rows):
+            each[int(rows)] = found
+        else:
+            each |= {row: found[i] for i, row in enumerate(rows.tolist())}
+    return [each[row] for row in range(len(problem))]
+
+
+def _weighed(
+    density: PriorDensity,
+    likelihood: Likelihood,
+    population: Solution | UqpopError | None,
+    ordinary: Solution | UqpopError | None,
+    p: float,
+    judged: bool,
+) -> Answer:
+    """One doubtful individual's answer, from its posteriors under the prior and the initial one."""
+    solution, odds = population, -np.inf
+    if isinstance(ordinary, Solution) and isinstance(population, Solution) and judged:
+        # What only the initial distribution can fit is unusual, whatever the p-value missed.
+        gap = best_misfit(likelihood, population) - best_misfit(likelihood, ordinary)
+        freedom = min(likelihood.count, len(density.model.initial))
+        cautious = replace(likelihood, count=freedom)
+        p = min(p, float(fit_probability(cautious, max(gap, 0)))) if likelihood.can_draw else p
+    share = 0.0 if ordinary is None else float(ordinary_share(np.array(p)))
+    if share == 1 or (
+        isinstance(ordinary, Solution) and _is_unreachable(likelihood, population, judged)
+    ):
+        solution, odds, p = ordinary, np.inf, min(p, ALIEN)
+    elif share and isinstance(population, Solution):
+        solution, odds = (
+            blended(density, population, ordinary, share)
+            if isinstance(ordinary, Solution)
+            else (ordinary, odds)
+        )
+    if not isinstance(solution, Solution):
+        raise solution or UqpopError("These data have no posterior.")
+    if judged:
+        try:
+            require_fit(likelihood, solution)
+        except UqpopError:
+            require_in_range(density, likelihood)  # which names the cause more closely, if it can
+            raise
+    weighted, untrusted = trusted_part(
+        solution.samples, solution.weighted, likelihood.sites.table, "posterior"
+    )
+    return Answer(0, likelihood, replace(solution, weighted=weighted), p, False, odds, untrusted)
+
+
+def _is_unreachable(likelihood: Likelihood, population: Any, judged: bool) -> bool:
+    """Whether nothing in the population produces the data."""
+    if isinstance(population, UqpopError):
+        return judged and isinstance(population, UnreachableError)
+    return judged and at_limit(population.weighted).max() > MOST_AT_LIMIT
+
+
+def unmeasured(
+    density: PriorDensity, measurements: Measurements, who: IntArray, seed: int, count: int = 4096
+) -> Answer:
+    """The answer for individuals with no reading: `count` draws of each one's prior."""
+    priors, error = density.of_many(measurements)
+    if measurements.covariates and density.ratio:
+        scores = priors().mixture.draw_each(count, seed).clip(-SCORE_LIMIT, SCORE_LIMIT)
+    else:
+        scores = density.samples.scores[:count]
+        if np.ptp(weights := density.weighted.weights) or density.weighted.efficiency < 1:
+            scores = density.samples.scores[resample(weights, count, generator(seed))]
+        scores = np.broadcast_to(scores, (len(who), *scores.shape))
+    even, none = np.full(scores.shape[:2], 1 / scores.shape[1]), np.zeros(len(who))
+    weighted = WeightedSample(scores, even, 0 * even, none, none)
+    solution = Solution(Samples(density.model, weighted.scores), weighted, "reweight")
+    return Answer(who, Likelihood.of(measurements, error), solution, np.nan + none, none > 0)
+
+
+def log_evidence(
+    density: PriorDensity, measurements: Measurements, request: Request, odds: float
+) -> float:
+    """One individual's, under the prior diluted with the initial distribution at these log odds."""
+    one, other = (
+        answer_one(own, measurements, request)[0].solution.weighted.log_evidence if needed else 0.0
+        for own, needed in ((density, odds < np.inf), (density.standard, odds > -np.inf))
+    )
+    return float(mixed(one, other, odds))
+
+
+def relative_gain(kl: Any, standard_kl: Any) -> Any:
+    """Equation 29 of White and others (2024); infinite if only the population taught anything."""
+    gain = np.subtract(kl, standard_kl) / np.maximum(standard_kl, NOTHING)
+    return np.where(standard_kl <= NOTHING, np.where(kl > NOTHING, np.inf, 0.0), gain)

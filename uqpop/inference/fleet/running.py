@@ -1,0 +1,155 @@
+"""One pass over a fleet, piece by piece: its workers, its progress, and what it finds."""
+
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from uqpop.data.measurements import Measurements
+from uqpop.errors import UqpopError, quoted
+from uqpop.inference.density import PriorDensity
+from uqpop.likelihood.arguments import no_noise
+from uqpop.likelihood.clock import checked_order
+from uqpop.likelihood.noise.entries import with_defaults
+from uqpop.likelihood.table import from_table
+from uqpop.models import parallel_map
+from uqpop.models.parallel import worker_count
+
+# A piece has at most this many individuals, and this many numbers in its readings and results.
+PIECE_ROWS, PIECE_NUMBERS = 2**17, 2**22
+# Pieces for each worker, so that all finish together; and for a cluster, whose size may change.
+PIECES_PER_WORKER, CLUSTER_PIECES = 4, 64
+
+Result = TypeVar("Result")
+Part = tuple[Measurements, pd.Index]
+Work = Callable[[Measurements, Callable[[int], None]], Result]
+
+
+def read_fleet(
+    density: PriorDensity,
+    table: pd.DataFrame,
+    noise: Mapping[Any, Any] | None,
+    conditions: Mapping[str, Any] | None,
+    faults: pd.Series | None = None,
+) -> Part:
+    """A table's individuals and their labels, with the prior's own noise and covariates."""
+    if not isinstance(table, pd.DataFrame):
+        raise UqpopError(
+            f"table must be a DataFrame of readings, not {type(table).__name__}. uq.read_table "
+            "reads one from a file, and uq.infer_file takes a file of any length."
+        )
+    model, findings = density.model, density.findings
+    noise = with_defaults(model, noise, findings.noise)
+    measurements, labels = from_table(
+        model, table, noise, conditions, density.covariate_names, faults
+    )
+    if len(bare := np.unique(measurements.column[measurements.group < 0])):
+        raise no_noise(np.array(list(model.layout.columns))[bare])
+    return checked_order(model, measurements, findings.clocks), labels
+
+
+def requiring_readings(density: PriorDensity, measurements: Measurements) -> Measurements:
+    """The measurements, with a fault for each individual who has none."""
+    if not len(rows := np.flatnonzero(np.diff(measurements.offsets) == 0)):
+        return measurements
+    names = np.array(list(density.model.layout.columns))[np.unique(measurements.column)]
+    faults, fault = measurements.faults.copy(), "Nothing was measured"
+    faults[rows[faults[rows] == ""]] = (
+        f"{fault}: it has no {quoted(names)}." if len(names) else f"{fault}."
+    )
+    return replace(measurements, faults=faults)
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Where a fleet is answered, and whether a bar shows how far."""
+
+    progress: bool | None = None
+    workers: int | None = 1
+    scheduler: Any = None
+
+    def __post_init__(self) -> None:
+        worker_count(self.workers)
+
+    def map(
+        self, work: Work[Result], parts: Iterable[Part], total: int | None, width: int
+    ) -> Iterator[tuple[Part, Result]]:
+        """Each piece of these parts, in order, with what `work` makes of it.
+
+        The fleet has `total` individuals, if that is known, and each row of results `width` numbers.
+        """
+        sent, workers, done = deque[Part](), worker_count(self.workers), 0
+        count = max(
+            CLUSTER_PIECES * (self.scheduler is not None),
+            PIECES_PER_WORKER * workers * (workers > 1),
+            1,
+        )
+
+        def pieces() -> Iterator[Measurements]:
+            for measurements, labels in parts:
+                numbers = (width * len(measurements.owner) + 8 * len(measurements.row)) / max(
+                    len(labels), 1
+                )
+                size = max(
+                    1,
+                    int(
+                        min(
+                            PIECE_ROWS,
+                            PIECE_NUMBERS / max(numbers, 1),
+                            -(-(total or len(labels)) // count),
+                        )
+                    ),
+                )
+                for start in range(0, max(len(labels), 1), size):
+                    rows = np.arange(start, min(start + size, len(labels)))
+                    sent.append(
+                        (
+                            measurements[rows] if len(rows) < len(labels) else measurements,
+                            labels[start : start + size],
+                        )
+                    )
+                    yield sent[-1][0]
+
+        with _progress_bar(self.progress, total) as (advance, reach):
+            here = workers == 1 and self.scheduler is None
+            task = partial(_work, work, advance if here else _ignore)
+            with closing(
+                parallel_map(task, pieces(), workers=workers, scheduler=self.scheduler)
+            ) as results:
+                for result in results:
+                    reach(done := done + len(sent[0][1]))
+                    yield sent.popleft(), result
+
+
+def _work(work: Work[Result], advance: Callable[[int], None], piece: Measurements) -> Result:
+    return work(piece, advance)
+
+
+def _ignore(count: int) -> None:
+    pass
+
+
+@contextmanager
+def _progress_bar(
+    wanted: bool | None, total: int | None
+) -> Iterator[tuple[Callable[[int], None], ...]]:
+    """Functions that add to a bar on standard error, and that set it; by default, on a terminal."""
+    if wanted is None:
+        wanted = sys.stderr is not None and sys.stderr.isatty() and total != 1
+    if not wanted:
+        yield _ignore, _ignore
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()
+    console = Console(stderr=True)
+    with progress.Progress("Individuals", *columns, console=console, redirect_stdout=False) as bar:
+        task = bar.add_task("", total=total)
+        yield partial(bar.advance, task), lambda done: bar.update(task, completed=done)

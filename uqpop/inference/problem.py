@@ -1,0 +1,154 @@
+"""A batch of individuals with their priors and likelihoods, ready to be sampled and judged."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from uqpop.arrays import BoolArray, IntArray, generator
+from uqpop.data.measurements import Measurements
+from uqpop.inference.density import PriorDensity
+from uqpop.likelihood.likelihood import Likelihood
+from uqpop.likelihood.model_error import NEGLIGIBLE, ModelError
+from uqpop.likelihood.outliers import LEAST_SPARE, MOST_GROSS, wildest
+from uqpop.likelihood.posteriors import Posteriors, Priors
+from uqpop.sampling.gauss_newton import Peaks
+from uqpop.sampling.weights import resample
+
+# The prior's samples are weighted first at up to this many sites; more would make them too few.
+MOST_REWEIGHTED = 64
+# A surrogate's local error is seldom over this many times its overall one.
+LOCAL_REACH = 10
+# It is averaged over the posterior at so many points, and the peaks are found again so many times.
+AROUND, LOCAL_ROUNDS = 16, 2
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The individuals at the positions `who` among those that the engine was given."""
+
+    density: PriorDensity
+    likelihood: Likelihood
+    who: IntArray
+    _priors: Callable[[], Priors]
+    _climbed: list[tuple[Posteriors, Peaks]] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, density: PriorDensity, measurements: Measurements, who: IntArray) -> "Problem":
+        """The problem, with a surrogate's error taken where each individual lies."""
+        priors, error = density.of_many(measurements)
+        problem = cls(density, Likelihood.of(measurements, error), who, priors)
+        for _ in range(LOCAL_ROUNDS * problem.has_local_error):
+            problem = problem.with_error(replace(error, around=problem._around()))
+        return problem
+
+    def __len__(self) -> int:
+        return len(self.who)
+
+    def __getitem__(self, rows: IntArray) -> "Problem":
+        if len(rows) == len(self):
+            return self
+        climbed = [(posteriors[rows], peaks[rows]) for posteriors, peaks in self._climbed]
+        likelihood = self.likelihood[rows]
+        return Problem(self.density, likelihood, self.who[rows], lambda: self.priors[rows], climbed)
+
+    @cached_property
+    def priors(self) -> Priors:
+        """Each individual's prior."""
+        return self._priors()
+
+    def with_error(self, error: ModelError) -> "Problem":
+        """The same individuals under another model error."""
+        likelihood = Likelihood.of(self.likelihood.measurements, error)
+        return Problem(self.density, likelihood, self.who, self._priors)
+
+    @cached_property
+    def standard(self) -> "Problem":
+        """The same under the initial distribution."""
+        if not (density := self.density).ratio:
+            return self
+        priors = density.standard.of_many(self.likelihood.measurements)[0]
+        return Problem(density.standard, self.likelihood, self.who, priors)
+
+    def alone(self, row: int) -> tuple[PriorDensity, Likelihood]:
+        """One individual's own prior and likelihood."""
+        likelihood = self.likelihood[row]
+        if not likelihood.source.covariates:
+            return self.density, likelihood
+        return self.density.of_individual(likelihood.measurements), likelihood
+
+    @property
+    def has_local_error(self) -> bool:
+        """Whether the surrogate's error varies from place to place, and may count somewhere."""
+        likelihood, model = self.likelihood, self.density.model
+        if not model.has_local_error:
+            return False
+        sd = model.error_sd(likelihood.sites.columns.ravel())
+        return bool((LOCAL_REACH * sd > NEGLIGIBLE * likelihood.resolution.ravel()).any())
+
+    @cached_property
+    def shares_samples(self) -> bool:
+        """Whether the outputs at the prior's own samples are known, or cheap and used again."""
+        model, sites = self.density.model, self.likelihood.sites
+        if not model.runnable:
+            return True
+        if len(model.conditions) or self.likelihood.source.covariates:
+            return False
+        return len(sites) <= MOST_REWEIGHTED and model.vectorized
+
+    @property
+    def can_climb(self) -> bool:
+        """Whether the posteriors' peaks can be found by following slopes."""
+        model, likelihood = self.density.model, self.likelihood
+        return model.runnable and not model.initial.discrete.any() and likelihood.has_slopes
+
+    @property
+    def climbed(self) -> tuple[Posteriors, Peaks]:
+        """The posterior densities and their peaks."""
+        if not self._climbed:
+            self._climbed.append(Posteriors(self.priors, self.likelihood).climbed())
+        return self._climbed[0]
+
+    def _around(self) -> Any:
+        """Scores spread over each posterior."""
+        likelihood, density = self.likelihood, self.density
+        if self.can_climb and not self.shares_samples:
+            posteriors, peaks = self.climbed
+            return peaks.laplace().draw_each(AROUND)[..., : posteriors.size]
+        found = []
+        for row in range(len(self)):
+            own, extra = likelihood[row], density.extra_scores(likelihood.extra_count)
+            misfits = own.over(own.misfit, density.samples, extra)
+            weights = density.weighted.reweighted(-misfits / 2).weights + 1e-300
+            found.append(density.samples.scores[resample(weights, AROUND, generator(None))])
+        return np.array(found)
+
+
+def without_gross_errors(problem: Problem) -> tuple[Problem, BoolArray]:
+    """The problem without the readings that are gross errors, and which readings those are.
+
+    The wildest reading is set aside and the rest are fitted again, until none is wild. If that
+    takes more than a few, the fault is not in single readings, and all are kept.
+    """
+    measurements, size = problem.likelihood.source, len(problem.density.model.initial)
+    gross, counts = np.zeros(len(measurements.row), bool), problem.likelihood.count
+    allowed = np.where(counts >= size + LEAST_SPARE, np.ceil(MOST_GROSS * counts), 0)
+    if not (allowed.any() and problem.can_climb and problem.likelihood.independent):
+        return problem, gross
+    rows, part = np.arange(len(problem)), problem
+    while True:
+        worst = wildest(*part.climbed)
+        rows, worst = rows[worst >= 0], worst[worst >= 0]
+        spent = allowed[rows] < 1
+        gross[np.isin(measurements.individual, rows[spent])] = False
+        if not len(rows := rows[~spent]):
+            break
+        kept = np.flatnonzero(~gross)
+        gross[kept[measurements.only(kept).offsets[rows] + worst[~spent]]] = True
+        allowed[rows] -= 1
+        part = Problem.of(problem.density, measurements.only(~gross)[rows], rows)
+    if gross.any():
+        problem = Problem.of(problem.density, measurements.only(~gross), problem.who)
+    return problem, gross

@@ -1,0 +1,100 @@
+"""Samples of every posterior in a batch, each by the cheapest way that passes its own check."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from uqpop.arrays import IntArray, generator
+from uqpop.errors import UqpopError
+from uqpop.inference.methods import Solution, chosen, reweighted, solve
+from uqpop.inference.problem import Problem
+from uqpop.inference.refusals import IMPOSSIBLE, fit_probability, require_in_range
+from uqpop.likelihood.samples import Samples
+from uqpop.sampling.target import WeightedSample
+
+# The prior's samples are weighted for each of this many individuals before any peak is sought.
+FEW = 8
+# Draws for each individual of a fleet, by the most readings that they suit. Many readings make a
+# posterior nearly normal, and Sobol points then do several times better than their number says.
+DRAWS = {16: 4096, 64: 2048, np.inf: 1280}
+# A function that is not vectorised is run at no more draws than this.
+MOST_UNVECTORISED = 2048
+# Draws are kept if this share of them is effective, and no weight is this many times the usual one.
+LEAST_SHARE, HEAVIEST = 1 / 5, 25
+# A search that finds this many peaks has probably missed more.
+RUGGED = 3
+# An unknown noise level makes a funnel, unless there are this many readings for each unknown.
+READINGS_PER_UNKNOWN = 5
+
+# The rows of a problem with their solution, or one row with its solution or its refusal.
+Found: TypeAlias = tuple[Any, Solution | UqpopError]
+
+
+@dataclass(frozen=True)
+class Request:
+    """How to sample. `effort` multiplies the draws; `check` is that of `infer`."""
+
+    method: str = "auto"
+    check: bool = True
+    seed: int = 0
+    effort: float = 1.0
+
+
+def solutions(problem: Problem, request: Request) -> Iterator[Found]:
+    """Each row's posterior: by reweighting, by importance sampling, or else by tempering."""
+    left, method = np.arange(len(problem)), chosen(problem.likelihood, request.method)
+    if method == "auto" and problem.shares_samples and (len(left) <= FEW or not problem.can_climb):
+        found = [reweighted(*problem.alone(row)) for row in left]
+        yield from ((row, solution) for row, solution in enumerate(found) if solution)
+        left = left[[solution is None for solution in found]]
+    if method in ("auto", "importance") and len(left) and problem.can_climb:
+        served, solution = _by_importance(problem[left], request)
+        if solution:
+            yield left[served], solution
+        left = np.delete(left, served)
+    for row in left.tolist():
+        try:
+            yield row, _alone(problem, row, method, request)
+        except UqpopError as refusal:
+            yield row, refusal
+
+
+def _alone(problem: Problem, row: int, method: str, request: Request) -> Solution:
+    density, likelihood = problem.alone(row)
+    if request.check:
+        require_in_range(density, likelihood)
+    if method == "importance":
+        raise UqpopError(
+            "Importance sampling does not serve these data: their posterior is far from a few "
+            'normal peaks, or has no slopes to follow. Use method="auto".'
+        )
+    return solve(density, likelihood, method, generator(request.seed))
+
+
+def _by_importance(problem: Problem, request: Request) -> tuple[IntArray, Solution | None]:
+    """The rows that draws around their peaks serve, and those draws."""
+    (posteriors, peaks), likelihood = problem.climbed, problem.likelihood
+    model, proposal = problem.density.model, peaks.laplace()
+    count = int(request.effort * next(n for most, n in DRAWS.items() if likelihood.width <= most))
+    count = count if model.vectorized else min(count, MOST_UNVECTORISED)
+    peaks_found = (proposal.weights > 0).sum(axis=1)
+    fit = likelihood.misfit(*posteriors.at(peaks.points[:, :1])[1:])[:, 0]
+    # A peak that does not fit may not be the highest, and only tempering can tell.
+    likely = np.isfinite(peaks.levels[:, 0]) & (fit_probability(likelihood, fit) >= IMPOSSIBLE)
+    likely &= (proposal.weights > 1e-3).sum(axis=1) < RUGGED
+    if len(likelihood.levels):
+        likely &= likelihood.count >= READINGS_PER_UNKNOWN * peaks.points.shape[2]
+    rows, parts = [np.zeros(0, np.intp)], []
+    for number in np.unique(peaks_found[likely]):
+        mine = np.flatnonzero(likely & (peaks_found == number))
+        drawn = posteriors[mine].sample(proposal[mine, :number], count, request.seed)
+        size = drawn.effective_size
+        served = (size >= LEAST_SHARE * count) & (drawn.weights.max(axis=1) * size < HEAVIEST)
+        rows.append(mine[served])
+        parts.append(drawn if served.all() else drawn[served])
+    if not len(served := np.concatenate(rows)):
+        return served, None
+    weighted = WeightedSample.stacked(parts)
+    return served, Solution(Samples(model, weighted.scores), weighted, "importance")

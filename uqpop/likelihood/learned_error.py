@@ -1,0 +1,121 @@
+"""The model's error as a population showed it, at any output and any conditions."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from uqpop.arrays import FloatArray, IntArray
+from uqpop.errors import quoted
+from uqpop.likelihood.model_error import SiteError
+from uqpop.likelihood.noise.process import matern
+from uqpop.likelihood.trend import Trend
+from uqpop.models import Model
+
+
+@dataclass(frozen=True)
+class Interpolation:
+    """Smooth functions that are each 1 at one anchor and 0 at the others, and fade beyond them.
+
+    A coordinate is measured by its rank among the table's readings, from 0 to 1, so the anchors
+    are dense where those are. `marks` holds its values at even steps of that rank.
+    """
+
+    marks: tuple[FloatArray, ...]  # one for each coordinate; a single mark means it is not used
+    anchors: FloatArray  # (anchors, coordinates), as ranks
+    length: float
+
+    def ranked(self, points: FloatArray) -> FloatArray:
+        """Points of shape (points, coordinates) as ranks, which go on straight past both ends."""
+        ranks = np.zeros(points.shape)
+        for rank, values, marks in zip(ranks.T, points.T, self.marks, strict=True):
+            if (steps := len(marks) - 1) > 0:
+                rank += np.interp(values, marks, np.linspace(0, 1, len(marks)))
+                rank += (values - values.clip(marks[0], marks[-1])) / np.diff(marks).max() / steps
+        return ranks
+
+    @cached_property
+    def _inverse(self) -> FloatArray:
+        return np.linalg.inv(matern(cdist(self.anchors, self.anchors) / self.length))
+
+    def __call__(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The functions, shape (points, anchors); and the share of a variance that they miss."""
+        if len(self.anchors) == 1:
+            return np.ones((len(points), 1)), np.zeros(len(points))
+        ranks = self.ranked(points)
+        near = matern(cdist(ranks, self.anchors) / self.length)
+        beyond = np.linalg.norm(ranks - ranks.clip(0, 1), axis=1)
+        return near @ self._inverse, 1 - matern(beyond / self.length) ** 2
+
+
+@dataclass(frozen=True)
+class Basis:
+    """The functions in which an error is expanded: shapes over columns, times `along`."""
+
+    shapes: FloatArray  # (columns, some), in the outputs' units
+    along: Interpolation  # over the conditions that vary within an individual
+
+    def __len__(self) -> int:
+        return self.shapes.shape[1] * len(self.along.anchors)
+
+    def __call__(self, columns: IntArray, settings: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The functions, shape (..., sites, functions), and how far each site lies beyond them."""
+        along, beyond = self.along(settings.reshape(columns.size, -1))
+        values = self.shapes[columns.ravel(), :, None] * along[:, None, :]
+        return values.reshape(*columns.shape, len(self)), beyond.reshape(columns.shape)
+
+
+@dataclass(frozen=True)
+class LearnedError:
+    """A normal error. Its coefficients have a row for each function of the `basis`."""
+
+    model: Model
+    count: int  # the individuals that it was learned from
+    basis: Basis
+    mean: FloatArray
+    effects: FloatArray  # of the coded covariates
+    drifts: FloatArray  # with each condition that is steady within an individual
+    steady: FloatArray  # (3, conditions): their mean over the table, and their least and most
+    trend: Trend | None
+    slopes: FloatArray  # on the trend's terms
+    loadings: FloatArray  # of the patterns that an individual's sites share
+    common: int  # the first so many are the doubt about the mean, which all individuals share
+    size: FloatArray  # by column, the root mean square of all these over the table
+    beyond: FloatArray  # by column, the share of that which the basis cannot reach
+    variance: FloatArray  # by column, independent between sites
+    unstated: FloatArray  # by column, the table's scatter if no noise was stated for it
+
+    @property
+    def summary(self) -> str:
+        """The error's size in one line."""
+        return summary_of(self.model, self.count, self.size**2 + self.variance)
+
+    def at(
+        self, columns: IntArray, settings: FloatArray, covariates: FloatArray, stated: FloatArray
+    ) -> SiteError:
+        """The error at these sites. Scatter that a better gauge cannot explain is part of it."""
+        functions, beyond = self.basis(columns, settings)
+        mean, loadings = functions @ self.mean, [functions @ self.loadings]
+        if self.drifts.any():
+            centre, least, most = self.steady
+            mean += np.vecdot(functions @ self.drifts, settings.clip(least, most) - centre)
+        if self.effects.size:
+            effects = functions @ self.effects
+            mean += np.vecdot(effects, covariates[..., :1, :])
+            unknown = covariates[..., 1, :].reshape(-1, effects.shape[-1]).any(axis=0)
+            loadings.append((effects * np.sqrt(covariates[..., 1:, :]))[..., unknown])
+        # Past the table the error's size is still known, but not its sign.
+        if (beyond := np.maximum(beyond, self.beyond[columns]) * self.size[columns] ** 2).any():
+            loadings.append(np.sqrt(beyond)[..., None])
+        variance = self.variance[columns] + np.fmax(self.unstated[columns] - stated, 0)
+        slopes = functions @ self.slopes
+        return SiteError(mean, slopes, np.concatenate(loadings, axis=-1), variance, self.trend)
+
+
+def summary_of(model: Model, count: int, squares: FloatArray) -> str:
+    """A line on an error with this mean square in each column; nothing if all are zero."""
+    spans = model.layout.spans.items()
+    sizes = [(name, np.sqrt(squares[span].mean())) for name, span in spans if squares[span].any()]
+    parts = ", ".join(f"{size:.2g} in {quoted([name])}" for name, size in sizes[:3])
+    return parts and f"Model error learned from {count:,} individuals (RMS): {parts}."

@@ -1,0 +1,212 @@
+"""Many individuals' posterior densities: their peaks, and weighted draws around those.
+
+Both the fit of a population and the answers for a fleet are made with this.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from uqpop.arrays import FloatArray, IntArray, generator, sobol_normal
+from uqpop.distributions import SCORE_LIMIT
+from uqpop.likelihood.likelihood import Likelihood
+from uqpop.likelihood.normal import NormalReadings
+from uqpop.likelihood.samples import Samples
+from uqpop.sampling.adaptive import adaptive_sample
+from uqpop.sampling.gauss_newton import Peaks, climb
+from uqpop.sampling.mixture import Mixture, log_standard_normal
+from uqpop.sampling.target import WeightedSample
+
+# The prior is cut into this many cells, and a climb starts from the best of so many draws in each.
+CELLS, CANDIDATES_EACH = 8, 16
+# Arrays of this many numbers stay in the cache.
+CACHED = 2**17
+# The error given the parameters is nearly normal, so this many draws integrate it out.
+MARGINAL_DRAWS = 64
+
+
+@dataclass(frozen=True)
+class Priors:
+    """A prior over the scores for each individual, or one for all.
+
+    It is the `mixture`, unless there is a `ratio` to the initial density. The mixture then only
+    guides the search.
+    """
+
+    mixture: Mixture
+    ratio: Callable[[Samples], FloatArray] | None = None
+
+    def __getitem__(self, individuals: Any) -> "Priors":
+        each = self.mixture.weights.ndim == 2
+        return Priors(self.mixture[individuals], self.ratio) if each else self
+
+    @cached_property
+    def normal(self) -> Mixture:
+        """The normal with the same moments."""
+        mean, covariance = self.mixture.moments
+        weights = np.ones((*mean.shape[:-1], 1))
+        return Mixture(weights, mean[..., None, :], covariance[..., None, :, :])
+
+    @cached_property
+    def _whitener(self) -> FloatArray:
+        return np.linalg.inv(self.normal.factors[..., 0, :, :]).mT
+
+    def residuals(self, scores: FloatArray) -> FloatArray:
+        """The scores' whitened deviations from the mean."""
+        return (scores - self.normal.means) @ self._whitener
+
+    def log_ratio(self, samples: Samples) -> FloatArray:
+        """The log of the prior's density over the initial one, shape (individuals, samples)."""
+        scores = samples.scores
+        if not self.ratio:
+            return self.mixture.log_density(scores) - log_standard_normal(scores)
+        flat = Samples(samples.model, scores.reshape(-1, scores.shape[-1]))
+        flat.values = samples.values.reshape(flat.scores.shape)
+        return self.ratio(flat).reshape(scores.shape[:-1])
+
+
+@dataclass(frozen=True)
+class Posteriors:
+    """Prior times likelihood, over the scores of the parameters and of the noise's unknowns.
+
+    An error that must be sampled is drawn given those, as if the readings were the normal ones in
+    `working`, and the weights correct for that. So its amounts need no search and no proposal.
+    """
+
+    priors: Priors
+    likelihood: Likelihood
+    working: NormalReadings | None = None
+
+    def __len__(self) -> int:
+        return len(self.likelihood.count)
+
+    def __getitem__(self, individuals: Any) -> "Posteriors":
+        working = self.working[individuals] if self.working else None
+        return Posteriors(self.priors[individuals], self.likelihood[individuals], working)
+
+    @property
+    def size(self) -> int:
+        """The number of parameters."""
+        return len(self.likelihood.error.model.initial)
+
+    def at(self, points: FloatArray, spare: Any = None) -> tuple[Samples, FloatArray, FloatArray]:
+        """The samples, outputs and extra scores at `points` of shape (individuals, some, ...)."""
+        likelihood, extra = self.likelihood, points[..., self.size :]
+        samples = Samples(likelihood.error.model, points.clip(-SCORE_LIMIT, SCORE_LIMIT))
+        outputs = likelihood.expected(samples)
+        if self.working:
+            amounts = self.working.amounts(np.nan_to_num(self.working.scaled(outputs)))
+            amounts += 0 if spare is None else self.working.scatter(spare)
+            extra = np.concatenate([extra, amounts], axis=-1)
+        return samples, outputs, extra
+
+    def _levels(
+        self, points: FloatArray, samples: Samples, outputs: FloatArray, extra: FloatArray
+    ) -> tuple[FloatArray, FloatArray]:
+        """The log of ratio × likelihood, and of the whole density."""
+        with np.errstate(all="ignore"):
+            log_tilt = self.likelihood.log_density(outputs, extra) + self.priors.log_ratio(samples)
+            log_tilt[(np.abs(points) > SCORE_LIMIT).any(axis=-1) | np.isnan(log_tilt)] = -np.inf
+            return log_tilt, log_tilt + log_standard_normal(samples.scores) + log_standard_normal(
+                extra
+            )
+
+    def _evaluate(self, points: FloatArray, rows: IntArray) -> tuple[FloatArray, FloatArray]:
+        own = self[rows]
+        samples, outputs, extra = own.at(points)
+        parts = (
+            own.likelihood.residuals(outputs, extra),
+            own.priors.residuals(samples.scores),
+            extra,
+        )
+        return own._levels(points, samples, outputs, extra)[1], np.concatenate(parts, axis=-1)
+
+    def _weigh(
+        self, points: FloatArray, spare: FloatArray, rows: IntArray
+    ) -> tuple[FloatArray, ...]:
+        found = []
+        for part in _pieces(len(rows), points.shape[1] * self.likelihood.width):
+            own = self[rows[part]]
+            samples, outputs, extra = own.at(points[part], spare)
+            log_tilt, level = own._levels(points[part], samples, outputs, extra)
+            if own.working:
+                level -= log_standard_normal(spare) + own.working.log_shrinkage[:, None]
+            found.append((np.concatenate([samples.scores, extra], axis=-1), log_tilt, level))
+        return tuple(map(np.concatenate, zip(*found, strict=True)))
+
+    def log_marginal(self, points: FloatArray) -> FloatArray:
+        """One individual's log of ratio × likelihood at `points`, with the error integrated out."""
+        count = MARGINAL_DRAWS if self.working else 1
+        spare = sobol_normal(count, self.likelihood.loadings.shape[-1] + 1, generator(0))[:, 1:]
+        repeated, spare = points.repeat(count, axis=0), np.tile(spare, (len(points), 1))
+        levels = self._weigh(repeated[None], spare, np.zeros(1, np.intp))[2].reshape(-1, count)
+        return special.logsumexp(levels, axis=1) - np.log(count) - log_standard_normal(points)
+
+    def whole(self, normal: Mixture) -> Mixture:
+        """A normal of the parameters, with the unknowns added, for each individual."""
+        count, size = len(self), self.size + len(self.likelihood.unknowns)
+        means, covariances = np.zeros((count, 1, size)), np.tile(np.eye(size), (count, 1, 1, 1))
+        means[..., : self.size] = normal.means
+        covariances[..., : self.size, : self.size] = normal.covariances
+        return Mixture(np.ones((count, 1)), means, covariances)
+
+    def starts(self) -> FloatArray:
+        """The best draw in each cell of each prior, shape (individuals, cells, dimension)."""
+        normal = self.whole(self.priors.normal)
+        points = normal.means + _candidates(normal.means.shape[-1]) @ normal.factors[:, 0].mT
+        spare = np.zeros((points.shape[1], self.likelihood.loadings.shape[-1]))
+        levels = self._weigh(points, spare, np.arange(len(self)))[2].reshape(len(self), CELLS, -1)
+        best = levels.argmax(axis=2) + CANDIDATES_EACH * np.arange(CELLS)
+        return np.take_along_axis(points, best[..., None], axis=1)
+
+    def near(self, points: FloatArray | None = None) -> "Posteriors":
+        """The same with `working` readings that suit these points, or the readings themselves."""
+        likelihood = self.likelihood
+        if not likelihood.loadings.size:
+            return self
+        if points is None:
+            truth = likelihood.normal.means.copy()
+            for group in likelihood.others:
+                truth[np.arange(len(truth))[:, None], group.site] = group.values
+            truth, extra = truth[:, None], np.zeros((len(self), 1, likelihood.extra_count))
+        else:
+            _, outputs, extra = self.at(points)
+            truth = likelihood.truth(outputs, extra)
+        return replace(self, working=likelihood.as_normal(truth, extra))
+
+    def climbed(
+        self, starts: FloatArray | None = None, step: float | None = None
+    ) -> tuple["Posteriors", Peaks]:
+        """The peaks reached from these starts, or from all over the priors; and `near` them."""
+        own = self if self.working else self.near()
+        held = np.flatnonzero(self.likelihood.error.model.initial.discrete)
+        peaks = climb(own._evaluate, own.starts() if starts is None else starts, held, step)
+        for _ in range(2 * bool(own.working)):
+            own = own.near(peaks.points[:, :1])
+            peaks = climb(own._evaluate, peaks.points, held, peaks.step)
+        return own, peaks
+
+    def sample(self, proposal: Mixture, count: int, seed: int) -> WeightedSample:
+        """`count` weighted draws for each individual, from a `proposal` that then adapts."""
+        prior, spare = self.whole(self.priors.normal), self.likelihood.loadings.shape[-1]
+        return adaptive_sample(self._weigh, proposal, prior, count, spare, seed)
+
+
+def _pieces(count: int, width: int) -> list[slice]:
+    step = max(1, CACHED // max(width, 1))
+    return [slice(start, start + step) for start in range(0, count, step)]
+
+
+@cache
+def _candidates(size: int) -> FloatArray:
+    """Normal scores, cell after cell. Each cut halves a cell across an oblique direction."""
+    # They spread wider than the prior, since an atypical individual's peak must be found too.
+    cells = [1.25 * sobol_normal(CELLS * CANDIDATES_EACH, size, generator(0))]
+    for cut in range(int(np.log2(CELLS))):
+        across = special.cosdg(47.0 + 83 * cut + 61 * (cut + 1) * np.arange(size))
+        cells = [half for cell in cells for half in np.split(cell[np.argsort(cell @ across)], 2)]
+    return np.vstack(cells)

@@ -1,0 +1,451 @@
+"""A normal population, its covariates, its noise and the model's error, fitted together.
+
+The model is linearised about each individual's peak, the mixed model is fitted, and the peaks are
+found again under it, until they settle (Lindstrom and Bates, 1990).
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import comb
+
+import numpy as np
+from scipy import linalg
+
+from uqpop.arrays import FloatArray, square_root
+from uqpop.likelihood.learned_error import Basis, Interpolation, LearnedError
+from uqpop.likelihood.likelihood import Likelihood
+from uqpop.likelihood.model_error import ModelError
+from uqpop.likelihood.posteriors import Posteriors, Priors
+from uqpop.likelihood.trend import Trend
+from uqpop.population.error_basis import ErrorBasis, varying_conditions
+from uqpop.population.first_fits import FirstFits, integer_starts, slopes_of
+from uqpop.population.identification import Directions
+from uqpop.population.mixed import Linear, Mixed, Variances
+from uqpop.population.shrinkage import Term, Terms
+from uqpop.population.table import Table
+from uqpop.population.table_noise import LEAST_SPARE, WorkingNoise
+from uqpop.sampling.mixture import Mixture
+
+MOST_ROUNDS, STEPS_EACH = 12, 4
+# Rounds end when the peaks move by less than this share of the population's spread, on average.
+SETTLED = 0.02
+# The model has an error if that makes the table likelier by this many nats; a right one seldom does.
+ERROR_MARGIN = 4.0
+# A growth of the noise, or an excess over the stated one, must gain this many.
+SIZE_MARGIN = 2.0
+# The error's covariance is drawn towards that of its processes, as by this many individuals.
+PRIOR_INDIVIDUALS, FREEING_STEPS = 15, 8
+# Covariates and parameters move the error in its smoothest shapes only.
+SHAPES = 5
+# The trend gets terms of the second degree with this many individuals for each coefficient.
+INDIVIDUALS_PER_TERM = 4
+# The variance of a score that is fixed, and of an integer's within its step.
+PINNED, WITHIN_STEP = 1e-10, 0.02
+# The population's mean score has Student's prior with this variance and these degrees of freedom.
+MEAN_VARIANCE, MEAN_FREEDOM = 0.5, 4
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The state of the fit. `mixed` is linearised about the `scores`."""
+
+    noise: WorkingNoise
+    directions: Directions
+    scores: FloatArray
+    step: float
+    units: FloatArray  # by axis, the spread that the covariates could explain
+    terms: Terms
+    mixed: Mixed
+    error: ErrorBasis | None = None
+    trend: Trend | None = None
+
+    @property
+    def table(self) -> Table:
+        """The table."""
+        return self.noise.table
+
+    @property
+    def size(self) -> int:
+        """The number of parameters."""
+        return self.scores.shape[1]
+
+    @property
+    def squares(self) -> FloatArray:
+        """The squares of the noise's sizes."""
+        return self.mixed.variances.noise(self.mixed.theta)
+
+    def flat(self, values: FloatArray) -> FloatArray:
+        """An array over the mixed model's readings, in the table's order."""
+        own = self.table.rows[1]
+        return values[:, : own.shape[1]][own]
+
+    @cached_property
+    def learned(self) -> LearnedError | None:
+        """The model's error for one more individual, and the scatter that it may be part of."""
+        table, noise, mixed, size = self.table, self.noise, self.mixed, self.size
+        model, width = table.model, table.model.layout.width
+        variance, unstated = np.zeros((2, width))
+        for output, square in zip(
+            noise.outputs[~noise.grows], (self.squares * noise.units**2)[~noise.grows], strict=True
+        ):
+            learned = noise.unstated[table.output == output].any()
+            (unstated if learned else variance)[list(model.layout.spans.values())[output]] = square
+        if not (self.error or unstated.any() or variance.any()):
+            return None
+        nothing = Basis(np.zeros((width, 0)), Interpolation((), np.zeros((1, 0)), 1.0))
+        basis, (mean, root) = self.error.basis if self.error else nothing, mixed.estimates
+        count, conditions = len(basis), len(model.conditions)
+
+        def moves(key: Hashable, columns: int) -> FloatArray:
+            return (
+                self.terms.coefficients(key, mean)[size:]
+                if key in self.terms.terms
+                else np.zeros((count, columns))
+            )
+
+        steady = ~varying_conditions(table) & (np.ptp(table.settings, axis=0) > 0)
+        drifts, owners = np.zeros((count, conditions)), table.coding.owners
+        for place in np.flatnonzero(steady):
+            drifts[:, [place]] = moves(("drift", place), 1) / _steady(table)[:, place].std()
+        effects = [moves(("error", c), (owners == c).sum()) for c in range(len(table.coding.names))]
+        slopes = np.hstack([moves(("trend", degree), 0) for degree in (1, 2)])
+        design = mixed.effects.directions[size:] * mixed.effects.features[:, None]
+        doubts = design[:: 1 + len(design) // 64] @ root
+        common = doubts.mean(axis=0)
+        own = mixed.covariance[size:, size:] + np.mean(
+            (doubts - common) @ (doubts - common).mT, axis=0
+        )
+        loadings = [square_root(common @ common.T), square_root(own)]
+        sizes = np.zeros(width)
+        if self.error:
+            errors = np.vecdot(
+                self.error.functions, mixed.latent[table.measurements.individual, size:]
+            )
+            for output, span in enumerate(model.layout.spans.values()):
+                sizes[span] = (
+                    np.sqrt(np.mean(errors[mine] ** 2))
+                    if (mine := table.output == output).any()
+                    else 0
+                )
+        return LearnedError(
+            *(
+                model,
+                len(table),
+                basis,
+                moves("error mean", 1)[:, 0],
+                np.hstack([np.zeros((count, 0)), *effects]),
+            ),
+            *(drifts, np.array([f(_steady(table), axis=0) for f in (np.mean, np.min, np.max)])),
+            *(
+                self.trend if slopes.size else None,
+                slopes,
+                np.hstack(loadings),
+                loadings[0].shape[1],
+            ),
+            *(sizes, self.error.beyond if self.error else 0 * sizes, variance, unstated),
+        )
+
+    @property
+    def model_error(self) -> ModelError:
+        """The error of the table's own individuals."""
+        codes = np.stack([self.table.codes, 0 * self.table.codes], axis=1)
+        return ModelError(self.table.model, self.learned, codes)
+
+    def priors(self, centres: FloatArray, covariance: FloatArray) -> Priors:
+        """Normals about these scores, with the unseen directions as they were initially."""
+        unseen = self.directions.unseen
+        covariance = covariance + unseen @ unseen.T + PINNED * np.eye(self.size)
+        covariances = np.broadcast_to(covariance, (len(centres), 1, *covariance.shape))
+        return Priors(Mixture(np.ones((len(centres), 1)), centres[:, None], covariances))
+
+
+def fit_population(first: FirstFits, directions: Directions) -> Fit:
+    """The fit, with a model error if the table shows one."""
+    table, scales = first.table, first.scales()
+    noise = WorkingNoise.of(table, first.spare).at(first.truth)
+    # An excess over the stated noise keeps a wrong model from forcing its fits.
+    spare = np.bincount(table.output, first.spare, len(scales))
+    # Noise that is correlated along a curve already stands for the model's error.
+    with_error = spare.sum() >= LEAST_SPARE and all(
+        entry.noise.elementwise for entry in table.measurements.noises
+    )
+    noise = noise.with_sizes(scales, (spare >= LEAST_SPARE) & with_error)
+    misses = first.residuals / np.sqrt(
+        first.spare.clip(0.02) * (scales[table.output] ** 2 + noise.known)
+    )
+    fit = _settled(_start(noise.screened(misses / 2), directions, first), search=True)
+    if with_error:
+        rough = _with_error(fit, scales)
+        fit = _without_slight_sizes(fit)
+        if rough.mixed.log_likelihood > fit.mixed.log_likelihood + ERROR_MARGIN:
+            fit = _freed(_without_slight_sizes(_settled(rough, search=False)))
+    return _without_slight_sizes(fit)
+
+
+def _start(noise: WorkingNoise, directions: Directions, first: FirstFits) -> Fit:
+    axes, scores = directions.axes, first.scores.copy()
+    scores[:, first.table.shared] = np.median(scores[:, first.table.shared], axis=0)
+    if directions.pinned is not None:
+        scores = directions.pinned + scores @ (
+            axes @ axes.T + directions.shared @ directions.shared.T
+        )
+    units = (scores @ axes).std(axis=0).clip(1e-4)
+    variances = Variances(axes, np.zeros((0, 0, 0)), 0.01 * units**2)
+    theta = np.r_[np.log(units), np.zeros(variances.spread_size - len(units)), -1.0 * noise.grows]
+    terms = Terms(
+        directions.offset, _population_terms(noise.table, directions, units), {"shared": 1.0}
+    )
+    mixed = Mixed(_linear(noise, scores, first.step, None, None), terms.effects, variances, theta)
+    return Fit(noise, directions, scores, first.step, units, terms, mixed.maximised(3 * STEPS_EACH))
+
+
+def _population_terms(
+    table: Table, directions: Directions, units: FloatArray
+) -> dict[Hashable, Term]:
+    ones, axes = np.ones((len(table), 1)), directions.axes
+    terms: dict[Hashable, Term] = {"shared": Term(directions.shared, ones)}
+    for axis, unit in enumerate(units):
+        terms["mean", axis] = Term(axes[:, [axis]], ones)
+        for place in range(len(table.coding.names)):
+            codes = table.codes[:, table.coding.owners == place]
+            terms["effect", axis, place] = Term(axes[:, [axis]], codes, unit / 2, "covariates")
+    return terms
+
+
+def _steady(table: Table) -> FloatArray:
+    """Each individual's first conditions."""
+    return table.settings[table.measurements.offsets[:-1]]
+
+
+def _error_terms(fit: Fit, error: ErrorBasis, trend: Trend | None) -> dict[Hashable, Term]:
+    """The error's fixed effects, in shapes that no change of the parameters can mimic."""
+    table, size, mixed = fit.table, fit.size, fit.mixed
+    covariance = mixed.covariance.copy()
+    covariance[:size] = 0
+    seen = np.hstack([fit.directions.axes, fit.directions.shared])
+    mimicked = seen.T @ mixed.through(covariance)[0][:, :size, size:].sum(axis=0)
+
+    def shapes(kernel: FloatArray, most: int | None) -> FloatArray:
+        root = square_root(kernel)
+        overlap = mimicked @ root
+        root = root @ linalg.null_space(
+            overlap / np.linalg.norm(overlap, axis=1, keepdims=True).clip(1e-300), 1e-6
+        )
+        left, sizes, _ = np.linalg.svd(root, full_matrices=False)
+        return np.vstack([np.zeros((size, len(sizes[:most]))), (left * sizes)[:, :most]])
+
+    ones, kernels = np.ones((len(table), 1)), error.kernels
+    smooth = shapes(
+        kernels[1] + kernels[3] + 0.1 * (kernels[0] + kernels[2]),
+        SHAPES * len(np.unique(table.output)),
+    )
+    terms: dict[Hashable, Term] = {
+        "error mean": Term(shapes(kernels.sum(axis=0), None), ones, 2.0, "mean")
+    }
+    for place in range(len(table.coding.names)):
+        terms["error", place] = Term(
+            smooth, table.codes[:, table.coding.owners == place], 0.5, "error"
+        )
+    for place in np.flatnonzero(~varying_conditions(table) & (np.ptp(table.settings, axis=0) > 0)):
+        own = _steady(table)[:, [place]]
+        terms["drift", place] = Term(smooth, (own - own.mean()) / own.std(), 0.5, "error")
+    if trend:
+        values, linear = trend.terms(fit.scores), trend.whitener.shape[1]
+        terms["trend", 1] = Term(smooth, values[:, :linear], 0.5, "trend")
+        terms["trend", 2] = Term(smooth, values[:, linear:], 0.25, "trend")
+    return terms
+
+
+def _trend(fit: Fit) -> Trend | None:
+    """Polynomials of the fits, if those are of a kind that the error can follow."""
+    directions, table = fit.directions, fit.table
+    if directions.pinned is not None or not (rank := directions.axes.shape[1]):
+        return None
+    degree = 1 + (INDIVIDUALS_PER_TERM * comb(rank + 2, 2) <= len(table))
+    uniform = table.model.initial.uniform & (directions.unseen.size == 0)
+    return Trend.of_scores(fit.scores @ directions.axes @ directions.axes.T, uniform, degree)
+
+
+def _linear(
+    noise: WorkingNoise,
+    scores: FloatArray,
+    step: float,
+    error: ErrorBasis | None,
+    learned: LearnedError | None,
+) -> Linear:
+    """The table, with the model taken as linear about these scores."""
+    table, (index, own), size = noise.table, noise.table.rows, scores.shape[1]
+    outputs, design = slopes_of(table, scores, step)
+    functions = error.functions[index] * own[..., None] if error else design[..., :0]
+    if learned and (trend := learned.trend):
+        # An error in a fit moves the trend too.
+        rises = (
+            trend.terms(scores[:, None] + step * np.eye(size)) - trend.terms(scores)[:, None]
+        ) / step
+        design = design + functions @ (learned.slopes @ rises.mT) * ~table.model.initial.discrete
+    values = np.nan_to_num(noise.values[index] - outputs + np.vecdot(design, scores[:, None]))
+    fixed = np.where(own & np.isfinite(outputs), noise.fixed[index], np.inf)
+    parts = [values, np.concatenate([design, functions], axis=2), fixed, noise.parts[index]]
+    if len(integers := np.flatnonzero(table.model.initial.discrete)):
+        # An integer has no slope, and counts as read directly, at the middle of its step.
+        initial, shape = table.model.initial, (len(table), len(integers))
+        middles = initial.to_scores(initial.from_scores(scores))[:, integers]
+        rows = np.broadcast_to(np.eye(parts[1].shape[2])[integers], (*shape, parts[1].shape[2]))
+        more = middles, rows, np.full(shape, WITHIN_STEP), np.zeros((*shape, parts[3].shape[2]))
+        parts = [np.concatenate(pair, axis=1) for pair in zip(parts, more, strict=True)]
+    return Linear(*parts)
+
+
+def _refitted(fit: Fit, steps: int = STEPS_EACH) -> Fit:
+    """The mixed model fitted again about the scores, with its priors brought up to date."""
+    mixed, axes, terms = fit.mixed, fit.directions.axes, fit.terms
+    variances, (mean, root) = terms.learned(mixed), mixed.estimates
+    for axis in range(axes.shape[1]):
+        place = terms.span(("mean", axis)).start
+        square = mean[place] ** 2 + root[place] @ root[place]
+        variances["mean", axis] = (MEAN_FREEDOM * MEAN_VARIANCE + square) / (MEAN_FREEDOM + 1)
+    own, trend, linear = (
+        dict(terms.terms),
+        fit.trend,
+        _linear(fit.noise, fit.scores, fit.step, fit.error, fit.learned),
+    )
+    if fit.error:
+        trend = _trend(fit)
+        own |= _error_terms(fit, fit.error, trend)
+    terms = Terms(terms.offset, own, variances)
+    information = axes.T @ mixed.mean_information[: fit.size, : fit.size] @ axes
+    spread = mixed.variances.spread(mixed.theta)
+    doubts = np.diag(np.linalg.inv(information + 1e-9 * np.eye(len(spread))) - spread).clip(
+        1e-8 * fit.units**2
+    )
+    mixed = Mixed(linear, terms.effects, replace(mixed.variances, doubts=doubts), mixed.theta)
+    return replace(fit, terms=terms, mixed=mixed.maximised(steps), trend=trend)
+
+
+def _peaks(fit: Fit, search: bool) -> FloatArray:
+    """Each individual's peak under the fitted population; sought all over it, if asked."""
+    mixed, size = fit.mixed, fit.size
+    error = replace(fit.model_error, surrogate=False)
+    if learned := fit.learned:  # the scatter is in the readings' own sds
+        error = replace(
+            error,
+            learned=replace(learned, variance=0 * learned.variance, unstated=0 * learned.unstated),
+        )
+    priors = fit.priors(mixed.centres[:, :size], mixed.covariance[:size, :size])
+    posteriors = Posteriors(priors, Likelihood.of(fit.noise.as_normal(fit.squares), error))
+    latent, integers = mixed.latent[:, :size], fit.table.model.initial.discrete
+    fixed = np.eye(size) - fit.directions.axes @ fit.directions.axes.T
+    # The last peak is a start too, in case the linear step has overshot.
+    starts = np.stack(
+        [np.where(integers, fit.scores, latent), fit.scores + (latent - fit.scores) @ fixed], axis=1
+    )
+    if search:
+        starts = np.concatenate(
+            [starts, posteriors.starts()[:, ::2], integer_starts(fit.table, starts[:, 0])[:, 1:]],
+            axis=1,
+        )
+    peaks = posteriors.climbed(starts, fit.step)[1]
+    return np.where(np.isfinite(peaks.levels[:, :1]), peaks.points[:, 0], fit.scores)
+
+
+def _with_noise_updated(fit: Fit) -> Fit:
+    """With the readings' weights, the ranges' stand-ins and the gross errors that the fit implies."""
+    mixed, noise, size = fit.mixed, fit.noise, fit.size
+    fitted = noise.values - fit.flat(mixed.residuals)
+    # A reading is judged by its individual's other readings, and not by how unusual that one is.
+    covariance, axes = mixed.covariance.copy(), fit.directions.axes
+    covariance[:size, :size] += axes @ axes.T
+    design, (information, slope, factor, _) = mixed.linear.design, mixed.through(covariance)
+    pulls = slope - np.vecdot(information, (mixed.centres - mixed.effects.offset)[:, None])
+    misses = fit.flat(
+        mixed.linear.values - np.vecdot(design, (mixed.centres + pulls @ covariance)[:, None])
+    )
+    doubts = fit.flat(np.vecdot(design @ (covariance @ factor), design)).clip(0)
+    kept = (1 - doubts * fit.flat(mixed.weights)).clip(1e-6)
+    sizes = (
+        misses
+        / kept
+        / np.sqrt(doubts / kept + noise.known + noise.parts @ fit.squares / noise.inflation)
+    )
+    noise = noise.updated(fit.squares, fitted, fit.flat(mixed.fitted_variances))
+    return replace(fit, noise=noise.screened(sizes))
+
+
+def _settled(fit: Fit, search: bool) -> Fit:
+    """After rounds enough that the peaks, the gross errors and the variances stay as they are."""
+    axes = fit.directions.axes
+    for turn in range(MOST_ROUNDS):
+        before, fit = fit, _with_noise_updated(fit)
+        fit = _refitted(replace(fit, scores=_peaks(fit, search and turn == 1)))
+        spreads = (
+            np.diag(fit.mixed.covariance)[: fit.size]
+            + np.diag(fit.mixed.latent_covariance.mean(axis=0))[: fit.size]
+        )
+        moves = np.sqrt(np.mean((fit.scores - before.scores) ** 2, axis=0) / (spreads + PINNED))
+        change = np.abs(fit.mixed.theta - before.mixed.theta)[: axes.shape[1]]
+        if (
+            turn > 1
+            and max(moves.max(), change.max(initial=0)) < SETTLED
+            and (fit.noise.gross == before.noise.gross).all()
+        ):
+            break
+    return fit
+
+
+def _with_error(fit: Fit, scales: FloatArray) -> Fit:
+    """The fit with a model error added, about the same scores."""
+    mixed, size, table = fit.mixed, fit.size, fit.table
+    spreads = fit.flat(np.vecdot(mixed.linear.design @ mixed.covariance, mixed.linear.design)).clip(
+        0
+    )
+    misses = fit.flat(mixed.residuals) * ~(fit.noise.gross | table.measurements.ranged)
+    units = np.sqrt(
+        np.bincount(table.output, misses**2, len(scales))
+        / np.bincount(table.output, minlength=len(scales)).clip(1)
+    )
+    error = ErrorBasis.of(table, np.maximum(units, scales / 2), misses, np.sqrt(spreads))
+    count, first = len(error.basis), mixed.variances.spread_size
+    own = {
+        key: replace(term, directions=np.pad(term.directions, ((0, count), (0, 0))))
+        for key, term in fit.terms.terms.items()
+    }
+    terms = Terms(np.pad(fit.terms.offset, (0, count)), own, fit.terms.variances)
+    theta = np.r_[mixed.theta[:first], np.full(len(error.kernels), -1.0), mixed.theta[first:] - 0.3]
+    variances = replace(mixed.variances, kernels=error.kernels)
+    mixed = Mixed(
+        _linear(fit.noise, fit.scores, fit.step, error, None), terms.effects, variances, theta
+    )
+    fit = replace(fit, terms=terms, mixed=mixed, error=error)
+    return _refitted(_refitted(_refitted(fit)))
+
+
+def _without_slight_sizes(fit: Fit) -> Fit:
+    """Without any growth of the noise, or excess over the stated one, that chance explains."""
+    for size in np.flatnonzero(
+        fit.noise.grows | ~np.isin(fit.noise.outputs, fit.table.output[fit.noise.unstated])
+    )[::-1]:
+        mixed, kept = fit.mixed, np.arange(len(fit.noise.outputs)) != size
+        theta = np.delete(mixed.theta, size - len(kept))
+        linear = replace(mixed.linear, parts=mixed.linear.parts[..., kept])
+        simpler = Mixed(linear, mixed.effects, mixed.variances, theta).maximised(STEPS_EACH)
+        if simpler.level > -np.inf and simpler.log_likelihood > mixed.log_likelihood - SIZE_MARGIN:
+            fit = replace(fit, noise=fit.noise.keeping(kept), mixed=simpler)
+    return fit
+
+
+def _freed(fit: Fit) -> Fit:
+    """With the error's covariance moved from that of its processes towards the table's own."""
+    mixed, size, count = fit.mixed, fit.size, len(fit.table)
+    first, kernels = mixed.variances.spread_size, len(mixed.variances.kernels)
+    theta = np.r_[mixed.theta[:first], 0.0, mixed.theta[first + kernels :]]
+    own = start = mixed.covariance[size:, size:]
+    for _ in range(FREEING_STEPS):
+        seen = own + own @ mixed.covariance_slope[size:, size:] @ own / count
+        own = (PRIOR_INDIVIDUALS * start + count * seen) / (PRIOR_INDIVIDUALS + count)
+        theta[first] = 0
+        mixed = Mixed(
+            mixed.linear, mixed.effects, replace(mixed.variances, kernels=own[None]), theta
+        ).maximised(1)
+        own, theta = mixed.covariance[size:, size:], mixed.theta.copy()
+    return replace(fit, mixed=mixed)

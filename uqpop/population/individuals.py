@@ -1,0 +1,160 @@
+"""What each individual's readings say of its parameters, made exact by importance sampling.
+
+A quadratic at the peak misleads where the model bends, or a reading is a range. It is replaced by
+the one that gives the exact posterior's mean and covariance, as in expectation propagation.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from uqpop.arrays import FloatArray, IntArray
+from uqpop.data.measurements import Measurements
+from uqpop.likelihood.batches import batches
+from uqpop.likelihood.likelihood import Likelihood
+from uqpop.likelihood.posteriors import Posteriors, Priors
+from uqpop.likelihood.samples import Samples
+from uqpop.population.fits import Fits
+from uqpop.population.fitting import Fit
+from uqpop.sampling.mixture import Mixture
+from uqpop.sampling.target import WeightedSample
+
+# Each individual gets the most draws that keep all to about this many outputs, within these bounds.
+ROOM, LEAST_DRAWS, MOST_DRAWS = 2**21, 256, 1024
+# Moments from fewer effective draws would add more error than they remove.
+LEAST_EFFECTIVE = 50
+# A model is as good as linear over a posterior with under this share of the population's variance.
+NARROW = 0.01
+# Information is kept above this share of the prior's, so that a move of the mean can be stated.
+LEAST_INFORMATION = 0.01
+# A fit on the brink of a plateau shows it within this distance, in normal scores.
+BRINK = 0.05
+
+
+def linear_fits(fit: Fit) -> Fits:
+    """The quadratics of the linearised model, with each individual's error integrated out."""
+    mixed, size = fit.mixed, fit.size
+    covariance = mixed.covariance.copy()
+    covariance[:size] = 0
+    information, slope, _, _ = mixed.through(covariance)
+    about = np.hstack([fit.scores, mixed.centres[:, size:]]) - mixed.effects.offset
+    return Fits(
+        fit.scores,
+        (slope - np.vecdot(information, about[:, None]))[:, :size],
+        information[:, :size, :size],
+    )
+
+
+def _samples(
+    fit: Fit, measurements: Measurements, priors: Priors, proposal: Mixture, chosen: IntArray
+) -> Iterator[tuple[IntArray, WeightedSample]]:
+    """Draws of the chosen individuals' exact posteriors, batch by batch."""
+    count = 2 ** int(np.log2(np.clip(ROOM / len(measurements.row), LEAST_DRAWS, MOST_DRAWS)))
+    for seed, rows in enumerate(batches(measurements, chosen)):
+        likelihood = Likelihood.of(measurements[rows], fit.model_error[rows])
+        posteriors, own = Posteriors(priors[rows], likelihood), proposal[rows]
+        own = posteriors.whole(own)
+        if all(group.kind.elementwise for group in likelihood.others) and not len(
+            likelihood.unknowns
+        ):
+            posteriors = posteriors.near().near(own.means)
+        else:
+            posteriors, peaks = posteriors.climbed(own.means, fit.step)
+            own = peaks.laplace()
+        yield rows, posteriors.sample(own, count, seed)
+
+
+def corrected(fit: Fit, fits: Fits, centres: FloatArray, spread: FloatArray) -> Fits:
+    """The quadratics that are exact under normal priors with these centres and `spread`."""
+    axes, measurements = fit.directions.axes, fit.noise.exact(fit.squares)
+    fixed = np.eye(fit.size) - axes @ axes.T
+    fits = fits.moved(fits.scores + (centres - fits.scores) @ fixed)
+    means, covariances = fits.along(axes).given(centres @ axes, spread)
+    root = np.linalg.cholesky(spread)
+    whitener = np.linalg.inv(root)
+    plain = (
+        np.bincount(
+            measurements.individual, np.isnan(measurements.sd) | measurements.ranged, len(means)
+        )
+        == 0
+    )
+    plain &= not fit.table.model.initial.discrete.any()
+    narrow = np.linalg.eigvalsh(whitener @ covariances @ whitener.T)[:, -1] < NARROW
+    priors = fit.priors(centres, axes @ spread @ axes.T)
+    proposal = fit.priors(centres @ fixed + means @ axes.T, np.zeros((fit.size, fit.size))).mixture
+    proposal = Mixture(
+        proposal.weights,
+        proposal.means,
+        proposal.covariances + (axes @ covariances @ axes.T)[:, None],
+    )
+    chosen = np.flatnonzero(~(plain & narrow) & (np.diff(measurements.offsets) > 0))
+    information, gradient, scores = (
+        fits.information.copy(),
+        fits.gradient.copy(),
+        fits.scores.copy(),
+    )
+    for rows, drawn in _samples(fit, measurements, priors, proposal, chosen):
+        rows, drawn = rows[served := drawn.effective_size > LEAST_EFFECTIVE], drawn[served]
+        points = (drawn.scores[..., : fit.size] - centres[rows, None]) @ (whitener @ axes.T).T
+        mean = np.vecdot(points.mT, drawn.weights[:, None])
+        gaps = points - mean[:, None]
+        sizes, turns = np.linalg.eigh((gaps.mT * drawn.weights[:, None]) @ gaps)
+        own = (turns * (1 / sizes.clip(1e-14) - 1).clip(LEAST_INFORMATION)[:, None]) @ turns.mT
+        # The readings fix a mix of the axes and the shared parameters, and that mix is what moves.
+        old, about = fits[rows], centres[rows] + mean @ (axes @ root).T
+        inner = np.linalg.pinv(axes.T @ old.information @ axes, 1e-10, hermitian=True)
+        mix = axes.T + inner @ axes.T @ old.information @ fixed
+        rest = np.eye(fit.size) - axes @ mix
+        moved, scores[rows] = old.moved(about), about
+        information[rows] = (
+            rest.mT @ old.information @ rest + mix.mT @ whitener.T @ own @ whitener @ mix
+        )
+        gradient[rows] = np.vecdot(rest.mT, moved.gradient[:, None]) + np.vecdot(
+            mix.mT, (mean @ whitener)[:, None]
+        )
+    return Fits(scores, gradient, information)
+
+
+def off_plateaus(fit: Fit, fits: Fits, rng: np.random.Generator) -> Fits:
+    """The fits, with those where the outputs stop responding replaced by draws from that plateau.
+
+    A capped output says only that the individual is somewhere past the cap. Data-consistent
+    inversion spreads it there as the initial distribution does, and a quadratic cannot say that.
+    """
+    table, axes, size = fit.table, fit.directions.axes, fit.size
+    steps = np.multiply.outer([1, 2, -1, -2], BRINK * axes.T).reshape(-1, size)
+    outputs = table.sites.at(Samples(table.model, fit.scores[:, None] + steps)).reshape(
+        len(table), 2, 2, axes.shape[1], -1
+    )
+    level = (outputs[:, :, 0] == outputs[:, :, 1]).all(axis=-1).any(axis=1)
+    # What some individuals' readings never respond to is no plateau, and nor is an integer's step.
+    away = table.sites.at(
+        Samples(table.model, fit.scores[:, None] + np.vstack([3 * axes.T, -3 * axes.T]))
+    )
+    responds = (away != outputs[:, 0, 0, :1]).any(axis=-1).reshape(len(table), 2, -1).any(axis=1)
+    level &= responds & ~np.abs(axes[table.model.initial.discrete]).any(axis=0)
+    if not len(chosen := np.flatnonzero(level.any(axis=1))):
+        return fits
+    fixed, scores = fit.scores @ (np.eye(size) - axes @ axes.T), fits.scores.copy()
+    gradient, information = fits.gradient.copy(), fits.information.copy()
+    means, covariances = fits.along(axes).given(np.zeros(axes.shape[1]), np.eye(axes.shape[1]))
+    loose = level[:, :, None] | level[:, None]
+    covariances = np.where(loose, np.eye(axes.shape[1]), covariances)
+    proposal = fit.priors(fixed + means @ axes.T, np.zeros((size, size))).mixture
+    proposal = Mixture(
+        proposal.weights,
+        proposal.means,
+        proposal.covariances + (axes @ covariances @ axes.T)[:, None],
+    )
+    for rows, drawn in _samples(
+        fit, fit.noise.exact(fit.squares), fit.priors(fixed, axes @ axes.T), proposal, chosen
+    ):
+        rows, drawn = rows[served := drawn.effective_size > 1], drawn[served]
+        picks = (
+            (drawn.weights.cumsum(axis=1) < rng.random((len(rows), 1)))
+            .sum(axis=1)
+            .clip(max=drawn.weights.shape[1] - 1)
+        )
+        scores[rows], gradient[rows] = drawn.scores[np.arange(len(rows)), picks, :size], 0
+        information[rows] = axes @ axes.T / BRINK**2
+    return Fits(scores, gradient, information)

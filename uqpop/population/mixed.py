@@ -1,0 +1,315 @@
+"""A linear mixed model, fitted by restricted maximum likelihood with weak priors.
+
+Individual i's readings are design_i @ x_i + noise. Its latent x_i holds its scores and then the
+coefficients of its error, and is normal about a mean that is linear in fixed effects. Those are
+integrated out. The variances are found by average information (Gilmour, Thompson and Cullis, 1995).
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+
+from uqpop.arrays import FloatArray
+
+# Correlations have the prior of Lewandowski, Kurowicka and Joe (2009), with this shape.
+CORRELATION_SHAPE = 1.5
+# The size of an error or a noise has a prior that rises as this power of it, up to its unit.
+SIZE_POWER = 0.5
+# Steps in θ: for differences, and the longest. A search ends when it would gain less than this.
+STEP, LONGEST_STEP, LEAST_GAIN = 1e-4, 1.5, 0.02
+LEAST_CURVATURE = 0.3
+
+
+@dataclass(frozen=True)
+class Linear:
+    """Readings of shape (individuals, readings). Those that only fill a row have infinite variance."""
+
+    values: FloatArray
+    design: FloatArray  # (individuals, readings, latent)
+    fixed: FloatArray  # the noise's known variance
+    parts: FloatArray  # (individuals, readings, sizes): what the square of each noise size adds
+
+
+@dataclass(frozen=True)
+class FixedEffects:
+    """The latent mean is `offset` + `directions` @ (`features`_i × effects)."""
+
+    offset: FloatArray  # (latent,)
+    directions: FloatArray  # (latent, effects)
+    features: FloatArray  # (individuals, effects)
+    variances: FloatArray  # of each effect's normal prior
+
+    @cached_property
+    def design(self) -> FloatArray:
+        """Shape (individuals, latent, effects), for effects in units of their prior."""
+        return self.directions * (self.features * np.sqrt(self.variances))[:, None]
+
+
+@dataclass(frozen=True)
+class Variances:
+    """What a vector θ says of the latent covariance and of the noise.
+
+    θ holds the log sds along the `axes`, their correlations' free entries, the log size of each of
+    the error's `kernels`, and the log sizes of the noise. It may have leading axes.
+    """
+
+    axes: FloatArray  # (parameters, directions in which individuals vary)
+    kernels: FloatArray  # (kernels, functions, functions)
+    doubts: FloatArray  # along each axis, the variance to which an individual's readings fix it
+
+    @property
+    def spread_size(self) -> int:
+        """How many entries describe the scores' covariance."""
+        return self.axes.shape[1] * (self.axes.shape[1] + 1) // 2
+
+    def _free(self, theta: FloatArray) -> FloatArray:
+        rank = self.axes.shape[1]
+        rows = np.zeros((*theta.shape[:-1], rank, rank))
+        rows[..., *np.tril_indices(rank, -1)] = theta[..., rank : self.spread_size]
+        return rows + np.eye(rank)
+
+    def spread(self, theta: FloatArray) -> FloatArray:
+        """The covariance along the axes."""
+        rows = self._free(theta)
+        root = (
+            rows * (np.exp(theta[..., : rows.shape[-1]]) / np.linalg.norm(rows, axis=-1))[..., None]
+        )
+        return root @ root.mT
+
+    def error(self, theta: FloatArray) -> FloatArray:
+        """The covariance of the error's coefficients."""
+        sizes = theta[..., self.spread_size : self.spread_size + len(self.kernels)]
+        return np.tensordot(np.exp(2 * sizes), self.kernels, 1)
+
+    def covariance(self, theta: FloatArray) -> FloatArray:
+        """The whole latent covariance."""
+        size, whole = len(self.axes), len(self.axes) + self.kernels.shape[1]
+        covariance = np.zeros((*theta.shape[:-1], whole, whole))
+        covariance[..., :size, :size] = self.axes @ self.spread(theta) @ self.axes.T
+        covariance[..., size:, size:] = self.error(theta)
+        return covariance
+
+    def noise(self, theta: FloatArray) -> FloatArray:
+        """The squares of the noise's sizes."""
+        return np.exp(2 * theta[..., self.spread_size + len(self.kernels) :])
+
+    def reach(self, theta: FloatArray) -> FloatArray:
+        """Each entry's scale. That of a strong correlation is large, and moves in proportion."""
+        reach, free = np.ones(len(theta)), slice(self.axes.shape[1], self.spread_size)
+        reach[free] = np.maximum(1, np.abs(theta[free]))
+        return reach
+
+    def log_prior(self, theta: FloatArray) -> FloatArray:
+        """The log density of θ.
+
+        A variance v that readings fix to d has the prior 1 / (v + d), which gives Student's
+        predictive if they are exact. If they say little, it tapers off so that the population is
+        about as wide as the initial distribution.
+        """
+        rank, sizes = self.axes.shape[1], theta[..., self.spread_size :]
+        variances = np.exp(2 * theta[..., :rank])
+        spreads = -np.log1p(self.doubts / variances) - 2 * variances / (1 + 1 / self.doubts)
+        rows = -(rank - 1 + 2 * CORRELATION_SHAPE) * np.log(
+            np.linalg.norm(self._free(theta), axis=-1)
+        )
+        return (spreads + rows).sum(axis=-1) + (
+            SIZE_POWER * sizes - np.logaddexp(0, 2 * sizes)
+        ).sum(axis=-1)
+
+
+@dataclass(frozen=True)
+class Mixed:
+    """The model at one θ. Everything is computed when it is first needed."""
+
+    linear: Linear
+    effects: FixedEffects
+    variances: Variances
+    theta: FloatArray
+
+    @cached_property
+    def weights(self) -> FloatArray:
+        """One over each reading's noise variance."""
+        return 1 / (self.linear.fixed + self.linear.parts @ self.variances.noise(self.theta))
+
+    @cached_property
+    def covariance(self) -> FloatArray:
+        """The latent covariance."""
+        return self.variances.covariance(self.theta)
+
+    @cached_property
+    def sums(self) -> tuple[FloatArray, FloatArray]:
+        """Each individual's information about its latent vector, and its slope at the offset."""
+        design = self.linear.design
+        weighted = design.mT * self.weights[:, None]
+        return weighted @ design, np.vecdot(
+            weighted, (self.linear.values - design @ self.effects.offset)[:, None]
+        )
+
+    def through(
+        self, covariance: FloatArray
+    ) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]:
+        """The `sums` about the mean of a latent vector with this covariance.
+
+        Last come the factor that takes the one to the other, and its log determinant.
+        """
+        information, slope = self.sums
+        size = len(covariance)
+        spread, unit = (
+            information @ covariance + np.eye(size),
+            np.broadcast_to(np.eye(size), information.shape),
+        )
+        # Multiplying by an inverse would lose exact readings to rounding.
+        solved = np.linalg.solve(
+            spread, np.concatenate([information, unit, slope[..., None]], axis=2)
+        )
+        marginal = solved[..., :size]
+        return (
+            (marginal + marginal.mT) / 2,
+            solved[..., -1],
+            solved[..., size:-1],
+            np.linalg.slogdet(spread)[1],
+        )
+
+    @cached_property
+    def _marginal(self) -> tuple[FloatArray, ...]:
+        return self.through(self.covariance)
+
+    @cached_property
+    def _fixed(self) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """The effects' mean and a root of their covariance, in prior units; and their pull."""
+        (information, slope, _, _), design = self._marginal, self.effects.design
+        pulls, flat = information @ design, design.reshape(-1, design.shape[2])
+        factor = np.linalg.cholesky(flat.T @ pulls.reshape(flat.shape) + np.eye(flat.shape[1]))
+        root = linalg.solve_triangular(factor, np.eye(len(factor)), lower=True).T
+        return root @ (root.T @ (slope.ravel() @ flat)), root, pulls
+
+    @property
+    def estimates(self) -> tuple[FloatArray, FloatArray]:
+        """The fixed effects' mean, and a root of their covariance."""
+        sds = np.sqrt(self.effects.variances)
+        return sds * self._fixed[0], sds[:, None] * self._fixed[1]
+
+    @cached_property
+    def _slopes(self) -> FloatArray:
+        return self._marginal[1] - self._fixed[2] @ self._fixed[0]
+
+    @cached_property
+    def centres(self) -> FloatArray:
+        """Each individual's latent mean before its own readings."""
+        return self.effects.offset + self.effects.design @ self._fixed[0]
+
+    @cached_property
+    def latent(self) -> FloatArray:
+        """The same after them."""
+        return self.centres + self._slopes @ self.covariance
+
+    @cached_property
+    def latent_covariance(self) -> FloatArray:
+        """Each individual's posterior covariance, with the doubt about the fixed effects."""
+        factor = self._marginal[2]
+        doubt = factor.mT @ (self.effects.design @ self._fixed[1])
+        return self.covariance @ factor + doubt @ doubt.mT
+
+    @cached_property
+    def residuals(self) -> FloatArray:
+        """The readings less their posterior means."""
+        return self.linear.values - np.vecdot(self.linear.design, self.latent[:, None])
+
+    @cached_property
+    def fitted_variances(self) -> FloatArray:
+        """The posterior variance of each reading's true value."""
+        return np.vecdot(self.linear.design @ self.latent_covariance, self.linear.design).clip(0)
+
+    @cached_property
+    def log_likelihood(self) -> float:
+        """With the fixed effects and the individuals integrated out, up to a constant."""
+        weights, (mean, root, _) = self.weights, self._fixed
+        squares = (
+            (weights * self.residuals**2).sum()
+            + ((self._slopes @ self.covariance) * self._slopes).sum()
+            + mean @ mean
+        )
+        widths = (
+            self._marginal[3].sum()
+            - np.log(weights[weights > 0]).sum()
+            - 2 * np.log(np.diag(root)).sum()
+        )
+        return float(-(squares + widths) / 2)
+
+    @cached_property
+    def level(self) -> float:
+        """The log posterior density of θ; −∞ where it cannot be computed."""
+        try:
+            with np.errstate(all="ignore"):
+                level = self.log_likelihood + float(self.variances.log_prior(self.theta))
+        except np.linalg.LinAlgError:
+            return -np.inf
+        return level if np.isfinite(level) else -np.inf
+
+    @property
+    def mean_information(self) -> FloatArray:
+        """An average individual's information about the latent mean."""
+        return self._marginal[0].mean(axis=0)
+
+    @cached_property
+    def covariance_slope(self) -> FloatArray:
+        """Twice the log likelihood's derivative by the latent covariance."""
+        doubt = np.moveaxis(self._fixed[2] @ self._fixed[1], 1, 0).reshape(len(self.covariance), -1)
+        return self._slopes.T @ self._slopes - self._marginal[0].sum(axis=0) + doubt @ doubt.T
+
+    @cached_property
+    def newton(self) -> tuple[FloatArray, FloatArray]:
+        """The gradient of `level`, and the average information in place of its curvature."""
+        theta, variances, weights = self.theta, self.variances, self.weights
+        steps, count = STEP * np.eye(len(theta)), len(theta) - self.linear.parts.shape[2]
+        changes = (
+            variances.covariance(theta + steps[:count])
+            - variances.covariance(theta - steps[:count])
+        ) / (2 * STEP)
+        moves = np.moveaxis(self._slopes @ changes, 0, 2)
+        gradient = [np.tensordot(changes, self.covariance_slope, 2)]
+        flat = moves.reshape(-1, count)
+        information = flat.T @ (self._marginal[0] @ moves).reshape(flat.shape)
+        if count < len(theta):
+            rises, pulls = 2 * self.linear.parts * variances.noise(theta), weights * self.residuals
+            gradient.append(
+                np.tensordot(pulls**2 - weights + weights**2 * self.fitted_variances, rises, 2)
+            )
+            variates = rises * pulls[..., None]
+            seen = self.linear.design.mT @ (weights[..., None] * variates)
+            kept = self._marginal[2] @ seen
+            cross = flat.T @ kept.reshape(len(flat), -1)
+            own = np.tensordot(variates * weights[..., None], variates, ([0, 1], [0, 1]))
+            own -= np.tensordot(seen, self.covariance @ kept, ([0, 1], [0, 1]))
+            information = np.block([[information, cross], [cross.T, own]])
+        ahead, behind = (variances.log_prior(theta + side * steps) for side in (1, -1))
+        bend = (2 * variances.log_prior(theta) - ahead - behind) / STEP**2
+        # A size that the readings cannot show has a nearly level prior, which must not give a leap.
+        least = LEAST_CURVATURE / variances.reach(theta) ** 2
+        curvature = information / 2 + np.diag(np.maximum(bend, least))
+        return np.concatenate(gradient) / 2 + (ahead - behind) / (2 * STEP), curvature
+
+    def at(self, theta: FloatArray) -> "Mixed":
+        """The same model at another θ."""
+        return Mixed(self.linear, self.effects, self.variances, theta)
+
+    def maximised(self, steps: int) -> "Mixed":
+        """The model after up to this many steps towards the most probable θ."""
+        best, damping = self, 0.0
+        for _ in range(steps * bool(len(self.theta))):
+            gradient, curvature = best.newton
+            reach = LONGEST_STEP * self.variances.reach(best.theta)
+            for _ in range(6):
+                move = np.linalg.solve(curvature + np.diag(damping / reach**2), gradient)
+                if move @ gradient < 2 * LEAST_GAIN:
+                    return best
+                trial = best.at(best.theta + move / max(1, np.abs(move / reach).max()))
+                if trial.level > best.level:
+                    best, damping = trial, damping / 4
+                    break
+                damping = 4 * damping + move @ gradient / ((move / reach) @ (move / reach))
+            else:
+                break
+        return best

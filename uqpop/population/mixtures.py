@@ -1,0 +1,113 @@
+"""A population that is not normal, from fits that each have their own uncertainty.
+
+This is extreme deconvolution (Bovy, Hogg and Roweis, 2011), in the normal scores.
+"""
+
+import numpy as np
+
+from uqpop.arrays import FloatArray
+from uqpop.population.fits import Fits
+from uqpop.population.predictive import predictive
+from uqpop.population.smoothing import MOST_COMPONENTS
+from uqpop.sampling.mixture import Mixture, shares
+from uqpop.sampling.mixture_fit import fit_mixture
+
+ROWS_PER_COMPONENT = 5  # for each parameter, and once more
+MOST_STEPS = 200
+# Iteration stops when the mean log likelihood gains less than this.
+TOLERANCE = 1e-4
+# The least variance of a score, which keeps a population with no spread invertible.
+LEAST_VARIANCE = 1e-12
+# The doubt about a spread is held in groups of draws that end at these shares, widest last, by the
+# most individuals that they suit.
+GROUPS = {60: (0.25, 0.55, 0.8, 0.93, 0.985), 300: (0.5, 0.9), np.inf: ()}
+
+
+def _parts(fits: Fits, mixture: Mixture) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """By component and individual: the log of weight times evidence, the mean, the covariance."""
+    parts = []
+    for weight, mean, covariance in zip(
+        mixture.weights, mixture.means, mixture.covariances, strict=True
+    ):
+        centres, spreads = fits.given(mean, covariance)
+        steps, gaps = centres - fits.scores, centres - mean
+        level = 2 * (fits.gradient * steps).sum(axis=1)
+        level -= np.einsum("ia,iab,ib->i", steps, fits.information, steps)
+        level -= (gaps * np.linalg.solve(covariance, gaps.T).T).sum(axis=1)
+        level += np.linalg.slogdet(spreads)[1] - np.linalg.slogdet(covariance)[1]
+        parts.append((np.log(weight) + level / 2, centres, spreads))
+    levels, centres, spreads = map(np.array, zip(*parts, strict=True))
+    return levels, centres, spreads
+
+
+def deconvolved(fits: Fits, start: Mixture | None = None) -> tuple[Mixture, float]:
+    """The likeliest mixture near `start`, or the likeliest normal, and its mean log likelihood."""
+    size, level = fits.scores.shape[1], -np.inf
+    mixture = start or Mixture(np.ones(1), np.zeros((1, size)), np.eye(size)[None])
+    for _ in range(MOST_STEPS):
+        levels, centres, spreads = _parts(fits, mixture)
+        weights, totals = shares(levels)
+        previous, level = level, float(totals.mean())
+        if level - previous < TOLERANCE:
+            break
+        counts = weights.sum(axis=1)
+        weights /= counts[:, None]
+        means = np.einsum("ki,kia->ka", weights, centres)
+        gaps = centres - means[:, None]
+        covariances = np.einsum("ki,kiab->kab", weights, spreads)
+        covariances += (gaps.mT * weights[:, None]) @ gaps + LEAST_VARIANCE * np.eye(size)
+        mixture = Mixture(counts / counts.sum(), means, (covariances + covariances.mT) / 2)
+    return mixture, level
+
+
+def best_mixture(fits: Fits) -> Mixture:
+    """A normal, or a mixture if the Bayesian information criterion prefers one."""
+    (count, size), (normal, level) = fits.scores.shape, deconvolved(fits)
+    most = min(MOST_COMPONENTS, count // (ROWS_PER_COMPONENT * (size + 1)))
+    centres, spreads = fits.given(normal.means[0], normal.covariances[0])
+    start = fit_mixture(centres, most, iterations=50)
+    if len(start.weights) == 1:
+        return normal
+    mixture, better = deconvolved(fits, start.blurred(spreads.mean(axis=0)))
+    penalty = (len(start.weights) - 1) * (size + 1) * (size + 2) / 4 * np.log(count) / count
+    sound = mixture.weights.min() * count > size + 3
+    return mixture if sound and better - level > penalty else normal
+
+
+def next_individual(fits: Fits, mixture: Mixture, rng: np.random.Generator) -> Mixture:
+    """The scores of one more individual, with the mixture's means and spreads integrated out."""
+    levels, _, spreads = _parts(fits, mixture)
+    parts = []
+    for own, spread, mean, covariance in zip(
+        shares(levels)[0], spreads, mixture.means, mixture.covariances, strict=True
+    ):
+        # Fits with one common noise would tell as much as these do with their several noises.
+        precisions = np.linalg.solve(covariance, spread @ fits.information)
+        total = np.linalg.inv(np.average(precisions, axis=0, weights=own))
+        total = (total + total.T) / 2
+        seen = Mixture(np.ones(1), mean[None], total[None])
+        part = predictive(seen, round(own.sum()), total - covariance, rng)
+        # Doubt about a spread never makes it wider than the initial distribution's.
+        sizes, axes = np.linalg.eigh(part.covariances)
+        widest = np.maximum(1, 2 * np.einsum("kab,ac,kcb->kb", axes, covariance, axes))
+        covariances = (axes * sizes.clip(LEAST_VARIANCE, widest)[:, None, :]) @ axes.mT
+        part = thinned(Mixture(part.weights, part.means, covariances), 2 * own.sum())
+        parts.append((own.mean() * part.weights, part.means, part.covariances))
+    return Mixture(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def thinned(draws: Mixture, count: float) -> Mixture:
+    """A few components for many, each with the moments of draws that are about as wide."""
+    order = np.argsort(np.linalg.slogdet(draws.covariances)[1])
+    ends = next(ends for most, ends in GROUPS.items() if count <= most)
+    groups = (
+        np.digitize(np.cumsum(draws.weights[order]) - draws.weights[order] / 2, ends)
+        if ends
+        else 0 * order
+    )
+    parts = []
+    for group in np.unique(groups):
+        own = draws[order[groups == group]]
+        share = own.weights.sum()
+        parts.append((share, *Mixture(own.weights / share, own.means, own.covariances).moments))
+    return Mixture(*map(np.array, zip(*parts, strict=True)))

@@ -1,0 +1,69 @@
+"""A population described by a few of its fitted outputs, in place of its parameters.
+
+Parameters that trade off against each other, such as a growth curve's limit and its midpoint, lie
+along a bent ridge. A normal in the scores cuts across the bend, and gives curves that no individual
+has. In the outputs the same population is often close to normal, and so is each likelihood.
+"""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from uqpop.arrays import FloatArray, IntArray
+from uqpop.population.fits import Fits
+from uqpop.population.fitting import Fit
+from uqpop.population.mixtures import best_mixture, deconvolved, next_individual
+from uqpop.population.reference import ReferenceSites
+from uqpop.sampling.mixture import Mixture
+from uqpop.sampling.mixture_fit import fit_mixture
+from uqpop.sampling.newton import jacobian, least_squares
+
+# The outputs are used if they make the whole table likelier than the scores do by this many nats.
+MARGIN = 2.0
+DRAWS, MOST_COMPONENTS = 4096, 16
+# A draw is solved back to within this share of the population's spread. One that the model cannot
+# reach stops near the end of the range, as the fit of such an individual would.
+SLACK = 0.03
+# Finite differences cannot invert slopes whose sizes differ by more than this factor.
+WORST_CONDITION = 1e5
+
+
+def in_outputs(fit: Fit, fits: Fits, rng: np.random.Generator) -> Mixture | None:
+    """One more individual's scores along the axes, if outputs describe the `fits` better."""
+    sites, axes, model = ReferenceSites(fit), fit.directions.axes, fit.table.model
+    if (
+        model.has_history
+        or model.initial.discrete.any()
+        or len(pivots := sites.pivots(axes.shape[1])) < axes.shape[1]
+    ):
+        return None
+    probe = sites.probe.subset(pivots)
+    outputs = probe(fits.scores @ axes.T)
+    slopes = jacobian(probe, fits.scores @ axes.T, outputs, axes.T)
+    usual = slopes.mean(axis=0)
+    signs = np.linalg.slogdet(np.concatenate([slopes, usual[None]]))[0]
+    if not signs.all() or np.ptp(signs):  # the outputs stall or fold among the individuals
+        return None
+    # These coordinates are linear in the outputs, and about as large as the scores.
+    centre, scale = outputs.mean(axis=0), np.linalg.inv(usual)
+    if np.linalg.cond(scale @ slopes).max() > WORST_CONDITION:
+        return None
+    back = np.linalg.inv(scale @ slopes)
+    own = Fits(
+        (outputs - centre) @ scale.T,
+        (fits.gradient[:, None] @ back)[:, 0],
+        back.mT @ fits.information @ back,
+    )
+    if len(outputs) * (deconvolved(own)[1] - deconvolved(fits)[1]) <= MARGIN:
+        return None
+    points = next_individual(own, best_mixture(own), rng).draw(DRAWS, rng)
+    whitener = np.linalg.inv(np.linalg.cholesky(np.atleast_2d(np.cov(points.T)))).T / SLACK
+
+    def residuals(scores: FloatArray, rows: IntArray) -> FloatArray:
+        with np.errstate(over="ignore", invalid="ignore"):
+            misses = (probe(scores @ axes.T) - centre) @ scale.T - points[rows]
+            return np.hstack([misses @ whitener, scores])
+
+    nearest = KDTree(own.scores @ whitener).query(points @ whitener)[1]
+    return fit_mixture(
+        least_squares(residuals, fits.scores[nearest], 0.0)[0], MOST_COMPONENTS, iterations=30
+    )

@@ -1,0 +1,169 @@
+"""From a population to a prior: fit, identify, deconvolve, pull back, check.
+
+Every estimator takes a table, the initial samples and the options, and gives an `Estimate`.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from uqpop.arrays import BoolArray
+from uqpop.errors import UqpopError
+from uqpop.likelihood.learned_error import LearnedError
+from uqpop.likelihood.samples import FEW_COLUMNS, Samples
+from uqpop.population.check import Check
+from uqpop.population.contradictions import require_agreement, require_distinct, share_outside
+from uqpop.population.deconvolution import deconvolve
+from uqpop.population.description import Description
+from uqpop.population.directions import MOST_DIRECTIONS, independent_outputs
+from uqpop.population.findings import Findings, outliers_of
+from uqpop.population.first_fits import first_fits
+from uqpop.population.fitting import fit_population
+from uqpop.population.identification import identify
+from uqpop.population.inversion import SHOWN_DRAWS, invert
+from uqpop.population.law import PopulationLaw
+from uqpop.population.mirrors import with_mirrors
+from uqpop.population.plain import described, slips
+from uqpop.population.projection import projected
+from uqpop.population.ratio import AnyRatio, MixtureRatio, Updated
+from uqpop.population.reference import ReferenceSites
+from uqpop.population.replication import checked, require_fit
+from uqpop.population.smoothing import SpillError
+from uqpop.population.table import Table
+from uqpop.sampling.weights import resample
+
+MODEL_ERRORS = ("auto", "always", "never")
+# Up to this many columns may repeat what the others say, if they do so to this share of the spread.
+MOST_REDUNDANT, EXACT = 2, 2e-3
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The ratio to the initial density, with what else the population showed."""
+
+    ratio: AnyRatio
+    drawn: Updated | None  # samples under it, unless they can be drawn from the `law`
+    check: Check
+    findings: Findings = field(default_factory=Findings)
+    law: PopulationLaw | None = None
+    learned: LearnedError | None = None
+
+
+def of_distributions(
+    description: Description, initial: Samples, estimator: str, rng: np.random.Generator
+) -> Estimate:
+    """The inversion of a population whose outputs' distribution is stated."""
+    if estimator == "hierarchical":
+        raise UqpopError("Hierarchical Bayes needs a table of individuals, not a distribution.")
+    updated, check = invert(description, initial, estimator, rng)
+    return Estimate(updated.ratio, updated, check)
+
+
+def automatic(
+    table: Table, initial: Samples, model_error: str, rng: np.random.Generator
+) -> Estimate:
+    """The table inverted as it stands if its rows need no fitting, and else its fits deconvolved."""
+    if (description := described(table)) and _needs_no_fits(description, table, initial):
+        with suppress(SpillError):
+            return _inverted(table, description, initial, "auto", rng)
+    return _fitted(table, initial, model_error, False, rng)
+
+
+def kde(table: Table, initial: Samples, model_error: str, rng: np.random.Generator) -> Estimate:
+    """The paper's kernel estimate, which is checked but never corrected."""
+    if not (description := described(table)) or description.rows.shape[1] > FEW_COLUMNS:
+        raise UqpopError(
+            f'The estimator "kde" takes up to {FEW_COLUMNS} columns and one row for each '
+            'individual, all under the same conditions, with no ranges or covariates. Use "auto".'
+        )
+    return _inverted(table, description, initial, "kde", rng)
+
+
+def hierarchical(
+    table: Table, initial: Samples, model_error: str, rng: np.random.Generator
+) -> Estimate:
+    """A normal population, whatever the table's shape. A misfit is only reported."""
+    return _fitted(table, initial, model_error, True, rng)
+
+
+ESTIMATORS: dict[str, Callable[[Table, Samples, str, np.random.Generator], Estimate]] = {
+    "auto": automatic,
+    "kde": kde,
+    "hierarchical": hierarchical,
+}
+
+
+def _needs_no_fits(description: Description, table: Table, initial: Samples) -> bool:
+    """Whether every column says something of its own, or else only repeats the others exactly."""
+    width = description.rows.shape[1]
+    if width > min(len(table.model.initial), MOST_DIRECTIONS) + MOST_REDUNDANT:
+        return False
+    with suppress(UqpopError if width > MOST_DIRECTIONS else ()):
+        if (spare := width - len(independent_outputs(description, initial))) > MOST_REDUNDANT:
+            return False
+        if not spare:
+            return True
+        fits = first_fits(table[np.unique(np.linspace(0, len(table) - 1, 200).astype(np.intp))])
+        return bool(np.quantile(fits.unexplained / fits.table.spread, 0.9) < EXACT)
+    return False
+
+
+def _findings(table: Table, gross: BoolArray) -> Findings:
+    outliers = outliers_of(table.model, table.measurements.only(gross), table.labels)
+    return replace(table.findings, outliers=outliers)
+
+
+def _inverted(
+    table: Table,
+    description: Description,
+    initial: Samples,
+    estimator: str,
+    rng: np.random.Generator,
+) -> Estimate:
+    gross, measurements = slips(description, initial), table.measurements
+    rows = np.where(gross, np.nan, description.rows)
+    description = replace(description, rows=rows[np.isfinite(rows).any(axis=1)])
+    updated, check = invert(description, initial, estimator, rng)
+    gross = gross[
+        measurements.individual, np.searchsorted(description.probe.columns, measurements.column)
+    ]
+    return Estimate(
+        updated.ratio, updated, check, replace(_findings(table, gross), count=len(table))
+    )
+
+
+def _fitted(
+    table: Table, initial: Samples, model_error: str, normal: bool, rng: np.random.Generator
+) -> Estimate:
+    require_distinct(table := table.thinned(rng))
+    first = first_fits(table)
+    if model_error != "always":
+        require_agreement(first, initial)
+    unreachable = share_outside(first)
+    fit = fit_population(first, identify(first))
+    law, name = deconvolve(fit, normal, rng)
+    sites, count = ReferenceSites(fit), -(-SHOWN_DRAWS // len(table))
+    drawn, ratio = None, None
+    if fit.directions.pinned is None:
+        law = with_mirrors(law, sites, initial, rng)
+        ratio, size = MixtureRatio(law.at({}, 1)[0][0], table.typical_setting), float(len(initial))
+        scores = law.at(table.measurements.covariates, len(table))[0].draw_apart(count, rng)
+    else:
+        drawn = projected(law, sites, initial, rng)
+        ratio, size = drawn.ratio, drawn.weighted.effective_size
+        rows = resample(drawn.weighted.weights, count * len(table), rng)
+        scores = drawn.samples.scores[rows].reshape(len(table), count, -1)
+    check = checked(fit, scores, initial, (unreachable, size, name), rng)
+    if not normal:
+        require_fit(check)
+    findings, noise = _findings(table, fit.noise.gross), fit.noise.learned(fit.squares)
+    findings = replace(
+        findings,
+        noise={**noise, **{k: v for k, v in findings.noise.items() if k not in noise}},
+        learned=tuple(noise),
+        count=len(table),
+    )
+    learned = None if model_error == "never" else fit.learned
+    return Estimate(ratio, drawn, check, findings, None if drawn else law, learned)

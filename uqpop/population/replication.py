@@ -1,0 +1,113 @@
+"""The check of a fitted prior: its individuals, read as the table's were, against the table."""
+
+import numpy as np
+
+from uqpop.arrays import FloatArray, IntArray
+from uqpop.errors import UqpopError, quoted
+from uqpop.likelihood.samples import Samples
+from uqpop.likelihood.sites import Sites
+from uqpop.population.check import Check, misplaced_mass
+from uqpop.population.fitting import Fit
+from uqpop.population.inversion import MOST_MISPLACED, SHOWN_DRAWS
+from uqpop.population.table import Table
+from uqpop.sampling.target import WeightedSample
+
+PLACES = 6
+
+
+def _places(table: Table) -> tuple[IntArray, list[str]]:
+    """A few of each individual's readings, spread over each output, or −1; and their names."""
+    measurements, outputs = table.measurements, np.unique(table.output)
+    chosen, labels, model = [], [], table.model
+    for output in outputs[:PLACES]:
+        mine = np.flatnonzero(table.output == output)
+        counts = np.bincount(measurements.individual[mine], minlength=len(table))
+        count = int(min(max(1, PLACES // len(outputs)), np.median(counts[counts > 0])))
+        for share in np.linspace(0, 1, count):
+            steps = np.cumsum(counts) - counts + np.rint(share * (counts - 1)).astype(np.intp)
+            chosen.append(np.where(counts > 0, mine[steps.clip(0, len(mine) - 1)], -1))
+            own = chosen[-1][counts > 0]
+            alike = not np.ptp(measurements.column[own]), np.ptp(table.settings[own], axis=0) == 0
+            label = (
+                list(model.layout.columns)[measurements.column[own[0]]]
+                if alike[0]
+                else list(model.layout.shapes)[output]
+            )
+            varies = np.ptp(table.settings, axis=0) > 0
+            pairs = zip(
+                np.array(model.conditions.names)[varies & alike[1]],
+                table.settings[own[0], varies & alike[1]],
+                strict=True,
+            )
+            if where := ", ".join(f"{name} = {value:.4g}" for name, value in pairs):
+                label += f" at {where}"
+            labels.append(
+                label
+                if count == 1 or (alike[0] and alike[1].all())
+                else f"{label}, {share:.0%} through its readings"
+            )
+    return np.column_stack(chosen), labels
+
+
+def checked(
+    fit: Fit,
+    scores: FloatArray,
+    initial: Samples,
+    summary: tuple[float, float, str],
+    rng: np.random.Generator,
+) -> Check:
+    """The check, from the prior's `scores` for each individual, shape (individuals, some, ...).
+
+    `summary` has the share out of reach, the prior's effective size and the estimator's name.
+    """
+    table, noise, (places, labels) = fit.table, fit.noise, _places(fit.table)
+    measurements, missing = table.measurements, (places < 0) | noise.gross[places]
+    own = (places - measurements.offsets[:-1, None]).clip(0)
+    whole = table.sites
+    sites = Sites(
+        *(np.take_along_axis(part, own, axis=1) for part in (whole.columns, whole.rows)),
+        whole.table,
+        whole.lengths,
+    )  # type: ignore[call-arg, arg-type]
+    error, sds = (
+        fit.model_error.at(sites),
+        np.sqrt(noise.known + noise.parts @ fit.squares / noise.inflation)[places],
+    )
+    shown = error.corrected(sites.at(Samples(table.model, scores)), scores)
+    shown += rng.standard_normal((*shown.shape[:2], error.loadings.shape[2])) @ error.loadings.mT
+    freedom = np.where(noise.unstated, noise.freedom[table.output], np.inf)[places].clip(max=1e6)
+    shown += sds[:, None] * rng.standard_t(freedom[:, None], shown.shape)
+    # A range is shown by a draw from the fit, within it.
+    doubts = np.sqrt(fit.flat(fit.mixed.fitted_variances)[places] + sds**2)
+    drawn = (noise.truth[places] + doubts * rng.standard_normal(places.shape)).clip(
+        measurements.low[places], measurements.high[places]
+    )
+    observed = np.where(
+        missing, np.nan, np.where(measurements.ranged[places], drawn, noise.values[places])
+    )
+    shown = np.where(missing[:, None], np.nan, shown).swapaxes(0, 1).reshape(-1, len(labels))
+    misplaced = 0.0
+    # Cells are cut from the first columns, so each column takes a turn at the front.
+    for turn in range(len(labels)):
+        points, rows = (
+            np.nan_to_num(np.roll(part, -turn, axis=1), nan=1e300) for part in (shown, observed)
+        )
+        misplaced += misplaced_mass(
+            points, WeightedSample.of_initial(points), rows, len(rows)
+        ) / len(labels)
+    first = np.resize(initial.scores, scores.shape)
+    predicted = sites.at(Samples(table.model, first)).swapaxes(0, 1).reshape(-1, len(labels))
+    return Check(
+        tuple(labels), observed, shown[:SHOWN_DRAWS], predicted[:SHOWN_DRAWS], misplaced, *summary
+    )
+
+
+def require_fit(check: Check) -> None:
+    """Refuse a prior that misplaces more of the table than its size can excuse."""
+    if check.misplaced > MOST_MISPLACED + 1.5 / np.sqrt(len(check.observed)):
+        raise UqpopError(
+            f"No prior was found that reproduces the population's {quoted(check.outputs)}: the "
+            f"best misplaces {check.misplaced:.0%} of it. Narrow the initial range, or measure "
+            "more of each individual, so that each has one best fit; or pass "
+            'estimator="hierarchical" to take the population as normal.'
+        )

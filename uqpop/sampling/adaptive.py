@@ -1,0 +1,132 @@
+"""Importance sampling of many targets at once, from mixtures of Student's t that adapt to them.
+
+The adaptation is population Monte Carlo (Cappé and others, 2008).
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import TypeAlias
+
+import numpy as np
+from scipy import special
+
+from uqpop.arrays import FloatArray, IntArray, generator, sobol_normal
+from uqpop.sampling.mixture import LOG_ROOT_2PI, Mixture, shares
+from uqpop.sampling.target import EACH, WeightedSample
+from uqpop.sampling.weights import LEAST_LOG_WEIGHT, effective_size
+
+# `weigh(points, spare, targets)` takes draws of shape (some, draws, dimension), and spare normal
+# scores that all targets share. It gives the full scores, log tilts and log densities.
+Weigh: TypeAlias = Callable[[FloatArray, FloatArray, IntArray], tuple[FloatArray, ...]]
+
+# This share of the draws follows the prior, which bounds the weights wherever the peaks mislead.
+DEFENSIVE = 1 / 16
+# Draws are kept if this share of them is effective; if not, the proposal is fitted to them.
+GOOD_SHARE = 0.5
+ROUNDS, FITTING_STEPS, MOST_COMPONENTS = 4, 4, 8
+
+
+def adaptive_sample(
+    weigh: Weigh, proposal: Mixture, prior: Mixture, count: int, spare: int, seed: int
+) -> WeightedSample:
+    """`count` weighted draws for each target, starting from its `proposal`.
+
+    `prior` is one normal for each. The draws have `spare` more scores than the mixtures.
+    """
+    left, size = np.arange(len(proposal.weights)), proposal.means.shape[-1]
+    # Far peaks get more than their share, so that a slight one is still well drawn.
+    flatter = np.sqrt(proposal.weights)
+    proposal = Mixture(
+        flatter / flatter.sum(1, keepdims=True), proposal.means, proposal.covariances
+    )
+    best = None
+    for turn in range(ROUNDS):
+        choice, radial, normals = _base(count, size, spare, seed + turn)
+        mixture = proposal.beside(prior[left], DEFENSIVE)
+        points = mixture.placed(choice, radial)
+        scores, log_tilt, log_density = weigh(points, normals, left)
+        found = _weighted(scores, log_tilt, log_density - _log_density(mixture, points))
+        if best is None:
+            best = found
+        else:
+            better = found.effective_size > best.effective_size[left]
+            for name in EACH:
+                getattr(best, name)[left[better]] = getattr(found, name)[better]
+        poor = (best.effective_size[left] < GOOD_SHARE * count) & (found.effective_size > 0)
+        if turn == ROUNDS - 1 or not poor.any():
+            break
+        left = left[poor]
+        proposal = _refitted(proposal[poor], points[poor], found.weights[poor])
+    assert best
+    return best
+
+
+def _freedom(size: int) -> float:
+    """Tails this heavy cost a normal target under a tenth of its draws, in any dimension."""
+    return 8.0 + 2 * size
+
+
+@lru_cache(maxsize=16)
+def _base(count: int, size: int, spare: int, seed: int) -> tuple[FloatArray, ...]:
+    """Quasi-random numbers: a uniform for the component, standard Student draws, and normals."""
+    scores = sobol_normal(count, size + 2 + spare, generator(seed))
+    choice, radius = special.ndtr(scores[:, size : size + 2].T)
+    stretch = np.sqrt(_freedom(size) / special.chdtri(_freedom(size), radius))
+    return choice, scores[:, :size] * stretch[:, None], scores[:, size + 2 :]
+
+
+def _log_density(mixture: Mixture, points: FloatArray) -> FloatArray:
+    size = points.shape[-1]
+    freedom = _freedom(size)
+    height = special.gammaln((freedom + size) / 2) - special.gammaln(freedom / 2)
+    height += size * (LOG_ROOT_2PI - np.log(freedom * np.pi) / 2)
+    falls = (freedom + size) / 2 * np.log1p(mixture.distances(points) / freedom)
+    return height + shares(mixture.log_peaks[..., None] - falls)[1]
+
+
+def _weighted(scores: FloatArray, log_tilt: FloatArray, log_weights: FloatArray) -> WeightedSample:
+    peak, count = log_weights.max(axis=1, keepdims=True).clip(-1e300), log_weights.shape[1]
+    shifted = log_weights - peak
+    weights = np.exp(np.maximum(shifted, LEAST_LOG_WEIGHT)) * (shifted > LEAST_LOG_WEIGHT)
+    total = weights.sum(axis=1).clip(1e-300)
+    weights /= total[:, None]
+    error = np.sqrt(np.maximum(np.vecdot(weights, weights) - 1 / count, 1 / count**2))
+    return WeightedSample(scores, weights, log_tilt, peak[:, 0] + np.log(total / count), error)
+
+
+def _refitted(proposal: Mixture, points: FloatArray, weights: FloatArray) -> Mixture:
+    """The proposal with each component cut in two, and all fitted to the weighted points."""
+    size, count = points.shape[2], points.shape[1]
+    # A few huge weights would shrink a component to those points.
+    enough = count - int(np.sqrt(count))
+    weights = np.minimum(weights, np.partition(weights, enough, axis=1)[:, enough, None] + 1e-200)
+    weights /= weights.sum(axis=1, keepdims=True)
+    points, weights = points[:, : count // 2], weights[:, : count // 2]
+    worth = effective_size(weights)[:, None, None]
+    for step in range(FITTING_STEPS):
+        parts = shares(proposal.log_parts(points))[0] * weights[:, None]
+        masses = parts.sum(axis=2).clip(1e-200)
+        means = parts @ points / masses[..., None]
+        gaps = points[:, None] - means[:, :, None]
+        covariances = (gaps.mT * parts[:, :, None]) @ gaps / masses[..., None, None]
+        # What rests on few draws stays near the component that it came from.
+        trust = 1 / (1 + (size + 2) / (worth * masses[..., None]).clip(1e-9))
+        means = trust * means + (1 - trust) * proposal.means
+        trust = trust[..., None]
+        covariances = trust * covariances + (1 - trust) * proposal.covariances
+        covariances += 1e-12 * covariances * np.eye(size)
+        proposal = Mixture(masses / masses.sum(axis=1, keepdims=True), means, covariances)
+        if step == 0 and 2 * masses.shape[1] <= MOST_COMPONENTS:
+            proposal = _halved(proposal)
+    return Mixture(proposal.weights, proposal.means, 1.2 * proposal.covariances)
+
+
+def _halved(mixture: Mixture) -> Mixture:
+    sizes, axes = np.linalg.eigh(mixture.covariances)
+    # A half-normal has its mean at 0.8 standard deviations.
+    offsets = 0.8 * axes[..., -1] * np.sqrt(sizes[..., -1:])
+    covariances = mixture.covariances - offsets[..., None] * offsets[..., None, :]
+    one, other = (
+        Mixture(mixture.weights, mixture.means + s * offsets, covariances) for s in (1, -1)
+    )
+    return one.beside(other, 0.5)
