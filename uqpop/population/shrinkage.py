@@ -67,7 +67,8 @@ class Terms:
     def coefficients(self, key: Hashable, effects: FloatArray) -> FloatArray:
         """A term's latent move for each feature, shape (..., latent, features)."""
         term = self.terms[key]
-        own = effects[..., self.span(key)].reshape(*effects.shape[:-1], term.features.shape[1], -1)
+        shape = *effects.shape[:-1], term.features.shape[1], term.directions.shape[1]
+        own = effects[..., self.span(key)].reshape(shape)
         return term.directions @ own.mT
 
     def evidence(self, key: Hashable, mixed: Mixed) -> tuple[FloatArray, FloatArray, FloatArray]:

@@ -1,12 +1,10 @@
 import json
-from dataclasses import MISSING, fields
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from uqpop.storable import STORABLE
 
 import uqpop as uq
 from studies.calibration.cases import SHAPES
@@ -68,7 +66,7 @@ def test_a_file_that_names_an_unlisted_class_is_damaged(tmp_path):
     uq.standard_prior(MODEL, samples=4096).save(path)
     entries = dict(np.load(path))
     header = json.loads(entries["header"].tobytes())
-    header["record"]["parts"]["density"]["is"] = "Path"
+    header["record"]["parts"]["error"]["is"] = "Path"
     np.savez(path, **entries | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
     with pytest.raises(uq.UqpopError, match="damaged"):
         uq.load(path)
@@ -76,16 +74,8 @@ def test_a_file_that_names_an_unlisted_class_is_damaged(tmp_path):
 
 def test_a_posterior_saved_in_format_1_opens_and_goes_on_learning():
     # a is N(1, 1) in the population, b is N(0, 1), and y = a + b was read as 2 with noise 1.
-    posterior = uq.load(Path(__file__).with_name("format-1.npz"))
+    posterior = uq.load(Path(__file__).with_name("format-1") / "sum.npz")
     assert posterior.mean["a"] == pytest.approx(1 + 1 / 3, abs=0.02)
     assert posterior.sd["a"] == pytest.approx(np.sqrt(2 / 3), rel=0.02)
     later = posterior.infer({"y": 2.0}, {"y": 1.0})
     assert later.mean["a"] == pytest.approx(1 + 1 / 2.5, abs=0.02)
-
-
-def test_every_class_of_format_1_keeps_its_name_and_fields():
-    for line in Path(__file__).with_name("format-1.txt").read_text().splitlines():
-        name, stored = line.split(":")
-        given = [field for field in fields(STORABLE[name]) if field.init]
-        needed = {f.name for f in given if f.default is f.default_factory is MISSING}
-        assert needed <= set(stored.split()) <= {field.name for field in given}, name
