@@ -16,7 +16,7 @@ QUESTION = {"given": ["u[0]", "u[1]"], "target": "u[5]"}
 def test_the_crps_of_a_normal_has_its_closed_form():
     values, z = stats.norm(1, 2).ppf((np.arange(4000) + 0.5) / 4000), 0.75
     exact = 2 * (z * (2 * stats.norm.cdf(z) - 1) + 2 * stats.norm.pdf(z) - np.pi**-0.5)
-    assert scores(values, np.ones(4000), 2.5, 0.9)["crps"] == pytest.approx(exact, rel=1e-3)
+    assert scores(values, (2.5, 2.5), 0.9)["crps"] == pytest.approx(exact, rel=1e-3)
 
 
 def test_regression_gives_the_textbook_prediction_interval():
@@ -97,7 +97,7 @@ def test_a_method_that_refuses_is_counted_and_explained():
         ({"given_rows": [True]}, "True or False for each row"),
         ({"population_size": 8}, "from 5 to 7"),
         ({"priors": {"mine": {"estimater": "kde"}}}, 'Did you mean "estimator"'),
-        ({"noise": {"u[0]": 0.02}}, "No noise is given"),
+        ({"noise": {"u[0]": 0.02}, "priors": {}}, "No noise is given"),
         ({"level": 90}, "between 0 and 1"),
     ],
 )

@@ -1,34 +1,32 @@
 """Leave each individual out, and see which way of predicting it does best."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
-from itertools import groupby, product
-from operator import itemgetter
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from uqpop.analysis.scoring import regression, scores
-from uqpop.analysis.trials import Trials, columns_among
+from uqpop.analysis.scoring import scores
+from uqpop.analysis.trials import Outcome, Trials, columns_among
 from uqpop.arrays import BoolArray, FloatArray, IntArray, Seed, generator
 from uqpop.display import Printable, number
 from uqpop.errors import UqpopError, require_count, require_known
 from uqpop.inference import Prior, population_prior, standard_prior
 from uqpop.inference.construction import require_model
 from uqpop.inference.summary import require_probability
-from uqpop.likelihood.noise.entries import noise_moments
+from uqpop.likelihood.noise.entries import noise_by_name, with_defaults
 from uqpop.models import Model
-from uqpop.population.curves import MODEL_ERRORS
 from uqpop.population.description import LEAST_ROWS
-from uqpop.population.inversion import ESTIMATORS
+from uqpop.population.pipeline import ESTIMATORS, MODEL_ERRORS
 
 PRIORS: dict[str, dict[str, Any]] = {
     "population prior": {},
     "hierarchical prior": {"estimator": "hierarchical"},
 }
-PRIOR_OPTIONS = ("outputs", "estimator", "model_error")
+PRIOR_OPTIONS = ("outputs", "estimator", "model_error", "covariates", "shared")
 STANDARD, ALONE, REGRESSION = "ordinary Bayes", "population alone", "regression"
 # With more individuals than this, one more changes a prior little, and a tenth is left out at once.
 MOST_LEFT_OUT_SINGLY, FOLDS = 100, 10
@@ -36,7 +34,7 @@ MOST_LEFT_OUT_SINGLY, FOLDS = 100, 10
 MOST_TESTED = 500
 SAMPLES = 2**14
 
-Sample = tuple[FloatArray, FloatArray]  # values and their weights
+Transform = Callable[[FloatArray], FloatArray]
 
 
 @dataclass(frozen=True, repr=False)
@@ -78,23 +76,36 @@ class CrossValidation(Printable):
                 notes.append(
                     f"{method}: {row['refused']:.0f} refused. {reasons[reasons != ''].iloc[0]}"
                 )
+        if (
+            ranges := self.predictions["truth"]
+            .isna()
+            .groupby(self.predictions["method"])
+            .sum()
+            .max()
+        ):
+            notes.append(
+                f"{ranges:,} of the targets are ranges. RMSE leaves them out, and an interval "
+                "holds one if it reaches into it."
+            )
         return f'Predictions of "{self.target}" for individuals left out', rows, notes
 
 
 def cross_validate(
     model: Model,
     table: pd.DataFrame,
-    noise: Mapping[str, Any],
+    noise: Mapping[Any, Any] | None = None,
     *,
     given: str | Sequence[str],
     target: str,
     given_rows: Any = None,
     target_rows: Any = None,
-    population_noise: Mapping[str, Any] | None = None,
+    covariates: Sequence[str] = (),
+    shared: Sequence[str] = (),
+    population_noise: Mapping[Any, Any] | None = None,
     priors: Mapping[str, Mapping[str, Any]] | None = None,
     population_size: int | None = None,
     draws: int = 20,
-    transform: Callable[[FloatArray], FloatArray] | None = None,
+    transform: Transform | None = None,
     conditions: Mapping[str, Any] | None = None,
     level: float = 0.9,
     samples: int = SAMPLES,
@@ -102,11 +113,31 @@ def cross_validate(
 ) -> CrossValidation:
     """Predict each individual's `target` from its `given` outputs and the rest of the table.
 
-    `noise` is that of an individual's readings, and `population_noise` is passed to
-    `population_prior`. In a long table, `given_rows` and `target_rows` mark the rows that count.
-    `priors` maps a name to options of `population_prior`, or to the `outputs` that it may use.
-    With `population_size`, that many individuals are drawn as the population, `draws` times.
-    `transform`, such as `np.exp`, puts the target into the units in which it is scored.
+    Parameters
+    ----------
+    model, table
+        As for `population_prior`.
+    noise : mapping, optional
+        That of an individual's readings; by default, what the rest of the table shows.
+    given, target : str
+        Outputs, curves or points of curves. `given` may be a list.
+    given_rows, target_rows : array of bool, optional
+        In a long table, the rows that count.
+    covariates, shared, population_noise, conditions, samples
+        Passed to `population_prior`. The regression gets the covariates too.
+    priors : mapping, optional
+        Names, each with options of `population_prior`, or the `outputs` that it may use.
+    population_size, draws : int, optional
+        That many individuals are drawn as the population, `draws` times.
+    transform : callable, optional
+        A monotone function, such as `np.exp`, into the units in which the target is scored.
+    level : float
+        The probability of each interval.
+    seed : int or Generator, optional
+
+    Returns
+    -------
+    CrossValidation
     """
     require_model(model)
     if not isinstance(table, pd.DataFrame) or not isinstance(target, str):
@@ -114,36 +145,36 @@ def cross_validate(
     if not (transform is None or callable(transform)):
         raise UqpopError(f"transform must be a function such as np.exp, not {transform!r}.")
     level, rng = require_probability(level, "level"), generator(seed)
-    trials = Trials.of_table(model, table, (given, given_rows), (target, target_rows), conditions)
+    common = {"covariates": covariates, "shared": shared, "samples": samples}
+    kinds = {name: {**common, **own} for name, own in _checked(priors).items()}
+    names = [_listed(options["covariates"]) for options in (common, *kinds.values())]
+    require_known(itertools.chain(*names), list(map(str, table.columns)), "covariate")
+    for options in kinds.values():
+        require_known(_listed(options["shared"]), model.initial.names, "shared parameter")
+    asked = (given, given_rows), (target, target_rows)
+    trials = Trials.of_table(model, table, *asked, conditions, names[0])
     if not trials.testable.any():
         raise UqpopError("No individual has both a given reading and a reading of the target.")
-    makers = {
-        name: _maker(trials, table, options, population_noise, conditions, samples)
-        for name, options in _checked(PRIORS if priors is None else priors).items()
-    }
+    noise_by_name(model, noise := {} if noise is None else noise)
+    makers = {name: _maker(trials, own, population_noise) for name, own in kinds.items()}
     standard, records = standard_prior(model, samples=samples, seed=rng), []
-    trials.require_noise(noise)
-    # Ordinary Bayes owes nothing to the population, so it answers each individual once.
-    nobody = _Fold(trials, np.zeros(0, np.intp), noise, int(rng.integers(2**63)))
-    ordinary = partial(nobody.informed, lambda: standard)
-    scored = partial(_scored, trials, transform, level)
-    remembered = cache(partial(scored, ordinary))
     for others, tested in _splits(trials.testable, population_size, draws, rng):
-        rows, own = np.concatenate([trials.rows[i] for i in others]), int(rng.integers(2**63))
-        fold = _Fold(trials, others, noise, own)
-        made = {name: _once(partial(make, rows, own)) for name, make in makers.items()}
-        methods = {ALONE: partial(fold.alone, next(iter(made.values())))} if made else {}
-        methods |= {name: partial(fold.informed, prior) for name, prior in made.items()}
-        answers = {name: partial(scored, method) for name, method in methods.items()}
-        everyone: dict[str, Callable[[int], list[dict[str, Any]]]]
-        everyone = {STANDARD: remembered, **answers, REGRESSION: partial(scored, fold.regressed)}
-        for (name, answer), who in product(everyone.items(), tested):
-            head = {"method": name, "individual": table.index[trials.rows[who][0]]}
-            records += [head | row for row in answer(who)]
+        rows, own = trials.rows_of(others), int(rng.integers(2**63))
+        made = {name: make(rows, own) for name, make in makers.items()}
+        methods = _bayesian(trials, standard, made, tested, noise, own)
+        for name, outcomes in (methods | {REGRESSION: trials.regressed(tested, others)}).items():
+            for who, outcome in zip(tested, outcomes, strict=True):
+                head = {"method": name, "individual": trials.labels[who]}
+                records += [head | row for row in _scored(trials, who, outcome, transform, level)]
     return CrossValidation(pd.DataFrame(records), target, level)
 
 
+def _listed(names: Any) -> list[str]:
+    return [] if names is None else [names] if np.ndim(names) == 0 else list(names)
+
+
 def _checked(priors: Any) -> Mapping[str, Mapping[str, Any]]:
+    priors = PRIORS if priors is None else priors
     if not isinstance(priors, Mapping) or not all(isinstance(o, Mapping) for o in priors.values()):
         raise UqpopError('priors must map names to options, as {"kde": {"estimator": "kde"}} does.')
     for name, options in priors.items():
@@ -156,39 +187,33 @@ def _checked(priors: Any) -> Mapping[str, Mapping[str, Any]]:
 
 
 def _maker(
-    trials: Trials,
-    table: pd.DataFrame,
-    options: Mapping[str, Any],
-    noise: Mapping[str, Any] | None,
-    conditions: Mapping[str, Any] | None,
-    samples: int,
-) -> Callable[[IntArray, int], Prior]:
-    """The function that builds one kind of prior from some of the table's rows."""
-    model, rest = trials.model, {key: options[key] for key in options if key != "outputs"}
-    kept = columns_among(model, options.get("outputs", trials.names), trials.names, "outputs")
-    table = table.drop(columns=list(set(trials.names) - set(kept)))
-    if noise:
-        noise_moments(model, noise)
-        columns = set(model.layout.locate(kept))
-        noise = {key: noise[key] for key in noise if columns & set(model.layout.locate([key]))}
-    return lambda rows, seed: population_prior(
-        model, table.iloc[rows], noise, conditions=conditions, samples=samples, seed=seed, **rest
-    )
+    trials: Trials, options: Mapping[str, Any], noise: Mapping[Any, Any] | None
+) -> Callable[[IntArray, int], Prior | str]:
+    """The function that builds one kind of prior from some of the table's rows, or says why not."""
+    model, table, layout = trials.model, trials.table, trials.model.layout
+    rest = {key: options[key] for key in options if key != "outputs"}
+    if noise is not None and not hasattr(noise, "items"):
+        noise_by_name(model, noise)
+    kept = present = np.unique(trials.measurements.column)
+    if "outputs" in options:
+        kept = np.intersect1d(columns_among(model, options["outputs"], present, "outputs"), present)
 
+    def is_kept(key: Any) -> bool:
+        return bool(np.isin(layout.locate(key if isinstance(key, tuple) else [key]), kept).any())
 
-def _once(make: Callable[[], Prior]) -> Callable[[], Prior]:
-    """A function that returns this prior, or raises its refusal, without making it again."""
-    try:
-        result: Prior | UqpopError = make()
-    except UqpopError as refusal:
-        result = refusal
+    outputs = [name for name in table if name in layout.shapes or name in layout.columns]
+    table = table.drop(columns=[name for name in outputs if not is_kept(name)])
+    noise = noise and {key: noise[key] for key in noise if is_kept(key)}
 
-    def prior() -> Prior:
-        if isinstance(result, UqpopError):
-            raise result
-        return result
+    def make(rows: IntArray, seed: int) -> Prior | str:
+        try:
+            return population_prior(
+                model, table.iloc[rows], noise, conditions=trials.conditions, seed=seed, **rest
+            )
+        except UqpopError as refusal:
+            return str(refusal)
 
-    return prior
+    return make
 
 
 def _splits(
@@ -212,56 +237,54 @@ def _splits(
         yield np.setdiff1d(np.arange(count), fold), fold
 
 
-@dataclass(frozen=True)
-class _Fold:
-    """The ways to predict an individual's targets, each giving one sample for each target."""
+def _bayesian(
+    trials: Trials,
+    standard: Prior,
+    made: Mapping[str, Prior | str],
+    tested: IntArray,
+    noise: Mapping[Any, Any],
+    seed: int,
+) -> dict[str, Iterable[Outcome]]:
+    """By method, each tested individual's outcome. A prior that was refused is its reason."""
 
-    trials: Trials
-    others: IntArray
-    noise: Any
-    seed: int
+    def outcomes(prior: Prior | str, lender: Prior | str, informed: bool) -> Iterable[Outcome]:
+        if isinstance(prior, str):
+            return [prior] * len(tested)
+        own = with_defaults(trials.model, noise, {} if isinstance(lender, str) else lender.noise)
+        try:
+            trials.require_noise(own)
+        except UqpopError:
+            if isinstance(lender, str):
+                return [lender] * len(tested)
+            raise
+        return trials.predicted(prior, tested, own, informed, seed)
 
-    def informed(self, prior: Callable[[], Prior], who: int) -> list[Sample]:
-        return self.alone(lambda: self.trials.posterior(prior(), who, self.noise, self.seed), who)
-
-    def alone(self, prior: Callable[[], Prior], who: int) -> list[Sample]:
-        source, trials, samples = prior(), self.trials, []
-        for row, cells in groupby(trials.targets(who), itemgetter(0)):
-            names = [trials.names[column] for _, column in cells]
-            prediction = source.predict(
-                self.noise, outputs=names, conditions=trials.conditions(row), seed=self.seed
-            )
-            for name, values in zip(names, prediction.values.T, strict=True):
-                prediction.mean[name]  # refuses an output that is too often undefined
-                kept = np.isfinite(values) & (prediction.weights > 0)
-                samples.append((values[kept], prediction.weights[kept]))
-        return samples
-
-    def regressed(self, who: int) -> list[Sample]:
-        features, own = self.trials.regressors(who, self.others)
-        responses = self.trials.responses(who, self.others).T
-        draws = [regression(features, response, own) for response in responses]
-        return [(values, np.ones(len(values))) for values in draws]
+    # Ordinary Bayes has no table, so it takes any noise that was not stated from the first prior.
+    first = next(iter(made.values()), standard)
+    methods = {STANDARD: outcomes(standard, first, True)}
+    if made:
+        methods[ALONE] = outcomes(first, first, False)
+    return methods | {name: outcomes(prior, prior, True) for name, prior in made.items()}
 
 
 def _scored(
-    trials: Trials,
-    transform: Callable[[FloatArray], FloatArray] | None,
-    level: float,
-    method: Callable[[int], list[Sample]],
-    who: int,
-) -> list[dict[str, Any]]:
+    trials: Trials, who: int, outcome: Outcome, transform: Transform | None, level: float
+) -> Iterator[dict[str, Any]]:
     """A record of each of this individual's targets under one method."""
-    convert, records = transform or np.asarray, []
-    try:
-        samples, refusal = method(who), ""
-    except UqpopError as error:
-        samples, refusal = [], str(error)
-    for position, (row, column) in enumerate(trials.targets(who)):
-        truth = float(convert(trials.values[row, [column]])[0])
-        record = dict.fromkeys(("mean", "low", "high", "crps"), np.nan) | {"held": False}
-        if samples:
-            record = scores(convert(samples[position][0]), samples[position][1], truth, level)
-        place = {"output": trials.names[column], "row": row, "truth": truth}
-        records.append(place | record | {"refusal": refusal})
-    return records
+    convert, read = transform or np.asarray, trials.measurements
+    names = list(trials.model.layout.columns)
+    for position, reading in enumerate(trials.targets(who)):
+        with np.errstate(all="ignore"):
+            ends = convert(np.array([read.low[reading], read.high[reading]]))
+        # The open end of a range may lie beyond a transform's domain.
+        least, most = np.sort(np.where(np.isnan(ends), [-np.inf, np.inf], ends)).tolist()
+        record: dict[str, Any] = {"output": names[read.column[reading]]}
+        record["row"] = int(read.origin[read.row[reading]])
+        record["truth"] = np.nan if read.ranged[reading] else float(ends[0])
+        if isinstance(outcome, str):
+            blank = dict.fromkeys(("mean", "low", "high", "crps"), np.nan)
+            yield record | blank | {"held": False, "refusal": outcome}
+        else:
+            yield (
+                record | scores(convert(outcome[position]), (least, most), level) | {"refusal": ""}
+            )

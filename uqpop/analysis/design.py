@@ -11,11 +11,12 @@ from uqpop.analysis.information import conditional_entropy, entropy, noise_entro
 from uqpop.arrays import FloatArray, IntArray, Seed, generator, sobol_normal
 from uqpop.errors import UqpopError, quoted, require_count, require_known
 from uqpop.inference import Prior
-from uqpop.inference.methods import Solution
-from uqpop.inference.paths import draws_at, samples_of, settings_of, sites_of
+from uqpop.inference.sources import draws_at
+from uqpop.inference.state import State
 from uqpop.inference.summary import MOST_UNDEFINED
 from uqpop.likelihood.noise.base import as_number
 from uqpop.likelihood.noise.entries import by_instrument, noise_by_name
+from uqpop.likelihood.samples import settings_of
 from uqpop.likelihood.sites import Sites
 
 MOST_CANDIDATES, MOST_TOGETHER, MOST_TARGETS = 1000, 8, 4
@@ -46,16 +47,19 @@ def rank_measurements(
     """
     if not isinstance(prior, Prior):
         raise UqpopError(f"prior must be a prior or a posterior, not {type(prior).__name__}.")
-    model, rng, settings = prior.model, generator(seed), settings_of(prior, conditions)
+    model, rng = prior.model, generator(seed)
+    settings = settings_of(model, prior.state.with_shared(conditions))
     entries = [noise_by_name(model, part) for part in by_instrument(noise).values()]
     columns = [own for part in entries for own, _ in part.values()]
     if not columns and not population:
         raise UqpopError("noise must name at least one output that could be measured.")
-    sites = sites_of(np.unique(np.concatenate([np.zeros(0, np.intp), *columns])), settings)
+    sites = _candidates(
+        prior, np.unique(np.concatenate([np.zeros(0, np.intp), *columns])), settings
+    )
     require_count(len(sites), "The number of candidates", 0, MOST_CANDIDATES)
-    parameters, predicted = _targets(prior, target, target_conditions or conditions)
-    solution = samples_of(prior, _joined(sites, predicted), SAMPLES, rng)
-    trial = _Trial(prior, solution, noise, sites, parameters, predicted, int(rng.integers(2**63)))
+    parameters, predicted = _targets(prior, target, target_conditions, conditions)
+    state = prior.state.within(_joined(prior, sites, predicted), SAMPLES, rng)
+    trial = _Trial(prior, state, noise, sites, parameters, predicted, int(rng.integers(2**63)))
     gains: dict[Any, float]
     if population is not None:
         require_count(size, "With population=, size", 1, 1)
@@ -77,7 +81,7 @@ class _Trial:
     """Simulated experiments on a prior's samples. All share their random numbers."""
 
     prior: Prior
-    solution: Solution
+    state: State
     noise: Any
     sites: Sites  # the candidates
     parameters: list[int]  # the targets among the parameters
@@ -86,19 +90,21 @@ class _Trial:
 
     def gain(self, chosen: Sequence[int], other: tuple[FloatArray, float] | None = None) -> float:
         """The gain of these candidates, and of any `other` outputs read with this normal noise."""
-        rng, samples = generator(self.seed), self.solution.samples
-        sites = Sites(self.sites.columns[list(chosen)], self.sites.settings[list(chosen)])
+        rng, samples = generator(self.seed), self.state.solution.samples
+        sites = _some(self.prior, self.sites, list(chosen))
         outputs, readings, goals = self._simulated(sites, rng)
         if other:
             outputs = np.column_stack([outputs, other[0]])
             # Sobol dimensions that the draws above may have used are passed over.
-            skipped = self.solution.weighted.scores.shape[1] + 2 * (len(sites) + goals.shape[1]) + 4
+            skipped = (
+                self.state.solution.weighted.scores.shape[1] + 2 * (len(sites) + goals.shape[1]) + 4
+            )
             scores = sobol_normal(len(samples), skipped, rng)[:, -1]
             readings = np.column_stack([readings, other[0] + other[1] * scores])
-        weights = self.solution.weighted.weights
+        weights = self.state.solution.weighted.weights
         kept = np.isfinite(np.hstack([readings, goals])).all(axis=1) & (weights > 0)
         if (share := weights[~kept].sum()) > MOST_UNDEFINED:
-            names = quoted(_labels(self.prior, _joined(sites, self.predicted)))
+            names = quoted(_labels(self.prior, _joined(self.prior, sites, self.predicted)))
             raise UqpopError(
                 f"The model gives no finite {names} for {share:.1%} of this distribution. Cap the "
                 "output in the model, or leave it out."
@@ -121,15 +127,11 @@ class _Trial:
         self, sites: Sites, rng: np.random.Generator
     ) -> tuple[FloatArray, FloatArray, FloatArray]:
         """The model at these sites, readings there, and the targets' true values."""
-        samples, count = self.solution.samples, len(sites)
-        outputs = (
-            self.prior.density.error.corrected(sites).at(samples)
-            if count
-            else np.zeros((len(samples), 0))
-        )
+        samples, count = self.state.solution.samples, len(sites)
+        outputs = self.state.error.at(sites).corrected(sites.at(samples), samples.scores)
         truth = read = outputs
-        if len(both := _joined(sites, self.predicted)):
-            truth, read = draws_at(self.prior, self.solution, both, self.noise, rng)
+        if len(both := _joined(self.prior, sites, self.predicted)):
+            truth, read = draws_at(self.state, both, self.noise, rng)
         goals = np.hstack([samples.values[:, self.parameters], truth[:, count:]])
         return outputs, read[:, :count], goals
 
@@ -160,15 +162,13 @@ def _population_gains(
     if not hasattr(population, "items") or not len(population):
         raise UqpopError("population must map each output to its spread across the population.")
     own = range(require_count(len(trial.sites), "With population=, readings", 0, MOST_TOGETHER - 1))
-    alone, weights, gains = trial.gain(own), trial.solution.weighted.weights, {}
+    alone, weights, gains = trial.gain(own), trial.state.solution.weighted.weights, {}
     for name, given in population.items():
         spread = as_number(given, f'The population\'s spread of "{name}"')
-        sites = sites_of(trial.prior.model.layout.locate([name]), settings)
+        sites = _candidates(trial.prior, trial.prior.model.layout.locate([name]), settings)
         require_count(len(sites), "The number of candidates", 1, MOST_CANDIDATES)
         for position, label in enumerate(_labels(trial.prior, sites)):
-            outputs = trial.solution.samples.outputs(
-                sites.columns[[position]], sites.settings[position]
-            )[:, 0]
+            outputs = _some(trial.prior, sites, [position]).at(trial.state.solution.samples)[:, 0]
             known = np.where(np.isnan(outputs), np.nanmean(outputs), outputs)
             variance = float(weights @ (known - weights @ known) ** 2)
             gains[label] = 0.0
@@ -180,7 +180,10 @@ def _population_gains(
 
 
 def _targets(
-    prior: Prior, target: str | Sequence[str] | None, conditions: Mapping[str, Any] | None
+    prior: Prior,
+    target: str | Sequence[str] | None,
+    own: Mapping[str, Any] | None,
+    conditions: Mapping[str, Any] | None,
 ) -> tuple[list[int], Sites]:
     """The positions of the parameters that `target` names, and the sites of the outputs."""
     model, known = prior.model, prior.model.initial.names
@@ -188,20 +191,40 @@ def _targets(
     wanted = [name for name in names if name not in model.layout.columns]
     require_known(wanted, [*known, *model.layout.shapes], "target")
     columns: IntArray = model.layout.locate(name for name in names if name not in known)
-    settings = (
-        settings_of(prior, conditions) if len(columns) else np.zeros((1, len(model.conditions)))
-    )
-    if len(settings) > 1:
+    settings = np.zeros((1, len(model.conditions)))
+    if len(columns):
+        settings = settings_of(model, prior.state.with_shared(own or conditions))
+    # A history's target is a further row, which the candidates' conditions cannot stand for.
+    if len(settings) > 1 or (len(columns) and model.has_history and not own):
         raise UqpopError(
             "A target output takes one value of each condition: pass target_conditions=."
         )
     parameters = [known.index(name) for name in names if name in known]
     require_count(len(parameters) + len(columns), "The number of targets", 0, MOST_TARGETS)
-    return parameters, sites_of(columns, settings)
+    return parameters, Sites.grid(columns, settings)
 
 
-def _joined(first: Sites, second: Sites) -> Sites:
-    return Sites(np.r_[first.columns, second.columns], np.vstack([first.settings, second.settings]))
+def _candidates(prior: Prior, columns: IntArray, settings: FloatArray) -> Sites:
+    """Every column in every row, with the rows changing fastest, after any history so far."""
+    rows = np.tile(np.arange(len(settings)), len(columns))
+    sites, seen = Sites(columns.repeat(len(settings)), rows, settings, len(settings)), prior.state
+    return (
+        sites.after(seen.likelihood.sites) if seen.likelihood and seen.model.has_history else sites
+    )
+
+
+def _some(prior: Prior, sites: Sites, positions: list[int]) -> Sites:
+    """Some of the sites, with only the rows that the model needs for them."""
+    some = sites.subset(np.array(positions, np.intp))
+    return some if prior.model.has_history else Sites.of(some.columns, some.settings)
+
+
+def _joined(prior: Prior, first: Sites, second: Sites) -> Sites:
+    if not len(second):
+        return first
+    later = second.after(first)
+    both = np.r_[first.columns, later.columns], np.r_[first.rows, later.rows]
+    return _some(prior, Sites(*both, later.table, later.lengths), list(range(len(both[0]))))
 
 
 def _labels(prior: Prior, sites: Sites) -> list[str]:

@@ -5,31 +5,33 @@ from scipy import special
 
 from uqpop.arrays import FloatArray
 from uqpop.errors import UqpopError
-from uqpop.sampling.weights import quantiles
 
-QUANTILES = 2000
+# A predictive distribution is held as its quantiles at these levels, which weigh the same.
+LEVELS = (np.arange(1000) + 0.5) / 1000
 
 
-def scores(
-    values: FloatArray, weights: FloatArray, truth: float, level: float
-) -> dict[str, float | bool]:
-    """A weighted sample's mean, central interval and continuous ranked probability score."""
-    order = np.argsort(values)
-    values, weights = values[order], weights[order] / weights.sum()
-    low, high = quantiles(values, weights, np.array([1 - level, 1 + level]) / 2)
-    # E|X − X′| / 2, from each value's weight below it less its weight above it.
-    spread = weights @ ((values - truth) * (2 * np.cumsum(weights) - weights - 1))
+def scores(values: FloatArray, truth: tuple[float, float], level: float) -> dict[str, float | bool]:
+    """The mean, central interval and continuous ranked probability score of equal-weight values.
+
+    `truth` has the two ends of a reading, which are equal unless it is a range. A range is charged
+    only for the probability outside it, and is held by an interval that reaches into it.
+    """
+    values, (least, most) = np.sort(values), truth
+    low, high = np.quantile(values, np.array([1 - level, 1 + level]) / 2, method="hazen")
+    # Twice the mean pinball loss, with each value at the middle of its share of the probability.
+    levels = (np.arange(len(values)) + 0.5) / len(values)
+    losses = levels * (least - values).clip(0) + (1 - levels) * (values - most).clip(0)
     return {
-        "mean": float(weights @ values),
+        "mean": float(values.mean()),
         "low": float(low),
         "high": float(high),
-        "crps": float(weights @ np.abs(values - truth) - spread),
-        "held": bool(low <= truth <= high),
+        "crps": float(2 * losses.mean()),
+        "held": bool(low <= most and least <= high),
     }
 
 
 def regression(features: FloatArray, responses: FloatArray, own: FloatArray) -> FloatArray:
-    """Equally weighted quantiles of Student's predictive, for least squares with an intercept.
+    """Student's predictive at `LEVELS`, for least squares with an intercept.
 
     `features` has shape (individuals, features), and `own` is those of the one to predict.
     """
@@ -37,8 +39,8 @@ def regression(features: FloatArray, responses: FloatArray, own: FloatArray) -> 
     features, responses = features[complete], responses[complete]
     if len(responses) < features.shape[1] + 3:
         raise UqpopError(
-            f"Regression on {features.shape[1]} readings needs {features.shape[1] + 3} individuals "
-            f"that have them all, not {len(responses)}."
+            f"Regression on {features.shape[1]} quantities needs {features.shape[1] + 3} "
+            f"individuals that have them all, not {len(responses)}."
         )
     centre, scale = features.mean(axis=0), features.std(axis=0)
     scale = np.where(np.ptp(features, axis=0) > 0, scale, np.inf)
@@ -48,5 +50,5 @@ def regression(features: FloatArray, responses: FloatArray, own: FloatArray) -> 
     freedom = len(responses) - 1 - round(np.trace(inverse @ design))
     variance = ((responses - responses.mean() - design @ slopes) ** 2).sum() / freedom
     variance *= 1 + 1 / len(responses) + ((point @ inverse) ** 2).sum()
-    steps = special.stdtrit(freedom, (np.arange(QUANTILES) + 0.5) / QUANTILES)
+    steps = special.stdtrit(freedom, LEVELS)
     return responses.mean() + point @ slopes + np.sqrt(variance) * steps

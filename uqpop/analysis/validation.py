@@ -10,6 +10,7 @@ from uqpop.analysis.correction import Corrected
 from uqpop.arrays import FloatArray, Seed, generator, sobol_normal
 from uqpop.display import ByName, Printable
 from uqpop.errors import UqpopError, quoted, require_count, require_known
+from uqpop.files import PathLike
 from uqpop.inference import Posterior, Prior, population_prior, standard_prior
 from uqpop.inference.construction import require_model
 from uqpop.models import Model, run_points
@@ -25,7 +26,7 @@ ERROR_FACTOR = 4.0
 SLIGHT_ERROR = 1e-4
 # The surrogate's error is inside its posterior, so the correction should be too.
 MOST_SHIFT = 2.5
-POPULATION_OPTIONS = ("estimator", "model_error", "samples", "conditions")
+POPULATION_OPTIONS = ("estimator", "model_error", "samples", "conditions", "covariates", "shared")
 
 
 @dataclass(frozen=True, repr=False)
@@ -97,16 +98,20 @@ def validate(
     conditions: Mapping[str, Any] | None = None,
     runs: int = 20,
     seed: Seed = None,
-    **run_options: Any,
+    store: PathLike | None = None,
+    workers: int | None = None,
+    scheduler: Any = None,
+    progress: bool | None = None,
 ) -> Validation:
     """Compare a surrogate with `runs` fresh runs of `model` across the initial distribution.
 
-    With a `population`, as many more runs are made where the prior lies, and with `data` and
-    `noise`, as many where the posterior lies; both are then corrected by all the runs.
-    `population_options` go to `population_prior`. `run_options` are `store`, `workers`,
-    `scheduler` and `progress`, as for `train`.
+    With a `population`, as many more runs are made where the prior lies, and with `data`,
+    as many where the posterior lies; both are then corrected by all the runs.
+    `population_options` go to `population_prior`. `store`, `workers`, `scheduler` and `progress`
+    are as for `train`.
     """
-    _require_pair(surrogate, model, run_options)
+    _require_pair(surrogate, model)
+    run_options = {"store": store, "workers": workers, "scheduler": scheduler, "progress": progress}
     runs = require_count(runs, "runs", LEAST_RUNS, MOST_RUNS)
     options = {} if population_options is None else population_options
     require_known(options, POPULATION_OPTIONS, "population option")
@@ -117,9 +122,7 @@ def validate(
         return population_prior(stand_in, population, population_noise, **options)
 
     def posterior_on(prior: Prior) -> Posterior:
-        return prior.infer(
-            {} if data is None else data, {} if noise is None else noise, conditions=conditions
-        )
+        return prior.infer({} if data is None else data, noise, conditions=conditions)
 
     # The cheap answers come first, so that a mistake in the arguments costs no run.
     first_prior = prior_on(surrogate)
@@ -135,7 +138,7 @@ def validate(
     prior = posterior = None
     if ratio := first_prior.density.ratio:
         local = len(trial.points)
-        trial.run_at(first_prior, ratio.probe.setting[None], runs)
+        trial.run_at(first_prior, ratio.setting[None], runs)
         prior = prior_on(trial.corrected(local))
     if first:
         posterior, local = first, len(trial.points)
@@ -191,11 +194,10 @@ class _Trial:
         return Corrected(self.surrogate, self.points, self.misses, local)
 
 
-def _require_pair(surrogate: Any, model: Any, options: Mapping[str, Any]) -> None:
+def _require_pair(surrogate: Any, model: Any) -> None:
     if not isinstance(surrogate, Surrogate):
         raise UqpopError("validate takes a surrogate first, and then its full model.")
     require_model(model)
-    require_known(options, ("store", "workers", "scheduler", "progress"), "option")
     if set(model.inputs.names) != set(surrogate.inputs.names):
         raise UqpopError(
             f"The surrogate takes {quoted(surrogate.inputs.names)}, but the model takes "

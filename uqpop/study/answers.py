@@ -9,14 +9,11 @@ import pandas as pd
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.errors import UqpopError, quoted
 from uqpop.inference import Prior
-from uqpop.inference.fleet import FleetResult
-from uqpop.inference.fleet.individuals import Individuals, read_individuals
-from uqpop.inference.fleet.run import Options, Run
-from uqpop.inference.fleet.tables import MOST_NUMBERS, MOST_ROWS
+from uqpop.inference.fleet import Options, Spread, infer_fleet
+from uqpop.inference.fleet.results import MOST_NUMBERS, MOST_ROWS
 from uqpop.models import Model
 from uqpop.study.individuals import Fleet
 from uqpop.study.noises import noise_models
-from uqpop.study.outputs import covered
 from uqpop.study.schema import StudyFile
 
 
@@ -45,31 +42,8 @@ def answer_fleet(
         method=spec.infer.method,
         seed=spec.seed,
     )
-    run = Run(prior, options)
-    individuals, identifiers = _individuals(prior.model, fleet)
-    table = FleetResult(pd.concat(run.tables([(individuals, identifiers)], len(identifiers))))
-    table.attrs = run.attrs
-    return table
-
-
-def _individuals(model: Model, fleet: Fleet) -> tuple[Individuals, pd.Index]:
-    """One row for each individual. Those who have several keep them all as their repeats."""
-    first = ~fleet.data.index.duplicated() if fleet.data.index.has_duplicates else slice(None)
-    table = pd.concat([part[first] for part in (fleet.data, fleet.conditions)], axis=1)
-    noise = fleet.laws | {name: fleet.noise[name].to_numpy()[first] for name in _normal(fleet)}
-    individuals = read_individuals(model, table, noise, None, fleet.faults[first])
-    for row, places in enumerate(fleet.places() if len(table) < len(fleet.data) else ()):
-        if len(places) > 1:
-            try:
-                individuals.repeats[row], individuals.faults[row] = measurements(fleet, places), ""
-            except UqpopError as error:
-                individuals.faults[row] = str(error)
-    return individuals, table.index
-
-
-def _normal(fleet: Fleet) -> list[str]:
-    """The measured columns whose noise is a standard deviation."""
-    return [n for n in fleet.data if not covered(n, fleet.laws) or fleet.noise[n].notna().any()]
+    table, noise = fleet.table, fleet.stated_noise
+    return infer_fleet(prior.density, None, table, noise, None, options, Spread(), fleet.faults)
 
 
 def measurements(
@@ -82,24 +56,17 @@ def measurements(
     measured = pd.notna(values)  # a cell may be a range
     if not measured.any():
         raise UqpopError(f"Nothing was measured: it has no {quoted(fleet.data)}.")
-    data, noise, normal = {}, dict[str, Any](fleet.laws), set(_normal(fleet))
+    data, noise, normal = {}, dict[str, Any](fleet.laws), set(fleet.normal)
     for column in np.flatnonzero(measured.any(axis=0)):
         name, rows = fleet.data.columns[column], measured[:, column]
-        data[name], stated = values[rows, column], np.unique(levels[rows, column])
-        if name not in normal:
-            continue
-        if len(stated) > 1 or np.isnan(stated[0]):
-            raise UqpopError(f'The noise of "{name}" needs one value, the same for its repeats.')
-        noise[name] = float(stated[0])
+        data[name] = values[rows, column]
+        if name in normal:
+            noise[name] = levels[rows, column]
     known = fleet.conditions.iloc[places]
     read = measured.any(axis=1)
-    return data, noise, {name: _condition(name, known[name].to_numpy(), read) for name in known}
+    return data, noise, {name: _condition(known[name].to_numpy()[read]) for name in known}
 
 
-def _condition(name: str, values: FloatArray, read: Any) -> FloatArray:
-    """One value, which may stand in just one of the rows; or one for each row that was read."""
-    if len(stated := np.unique(values[~np.isnan(values)])) == 1:
-        return stated
-    if np.isnan(values[read]).any():
-        raise UqpopError(f'The condition "{name}" is empty. Fill it in.')
-    return values[read]
+def _condition(values: FloatArray) -> FloatArray:
+    """One value, or one for each row that was read."""
+    return values[:1] if (values == values[0]).all() else values

@@ -9,10 +9,10 @@ import pandas as pd
 from uqpop.arrays import generator
 from uqpop.display import visible
 from uqpop.errors import UqpopError, require_known
-from uqpop.inference.fleet.individuals import completed
 from uqpop.inference.methods import METHODS
+from uqpop.likelihood.samples import completed
 from uqpop.models import Model, count_stored, run_points
-from uqpop.population.inversion import ESTIMATORS
+from uqpop.population.pipeline import ESTIMATORS
 from uqpop.study import models, offline, online
 from uqpop.study.answers import require_room
 from uqpop.study.file import Study

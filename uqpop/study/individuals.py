@@ -13,7 +13,7 @@ from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.likelihood.noise import Noise
 from uqpop.study.file import Study
 from uqpop.study.noises import noise_models
-from uqpop.study.outputs import Vocabulary, curve_of, level
+from uqpop.study.outputs import Vocabulary, covered, curve_of, level
 from uqpop.study.schema import Individual, Individuals, NoiseColumn
 from uqpop.study.tables import (
     measured_columns,
@@ -38,6 +38,22 @@ class Fleet:
 
     def __len__(self) -> int:
         return self.data.index.nunique()
+
+    @property
+    def normal(self) -> list[str]:
+        """The measured columns whose noise is a stated standard deviation."""
+        stated = self.noise.notna().any()
+        return [name for name in self.data if stated[name] or not covered(name, self.laws)]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """Everything in one table, as the fleet calls take it."""
+        return pd.concat([self.data, self.conditions], axis=1)
+
+    @property
+    def stated_noise(self) -> dict[str, Any]:
+        """The `noise` that goes with `table`."""
+        return self.laws | {name: self.noise[name] for name in self.normal}
 
     def only(self, rows: BoolArray) -> "Fleet":
         """The fleet of these rows."""
@@ -160,10 +176,19 @@ def _from_table(study: Study, section: Individuals, vocabulary: Vocabulary) -> F
     noise = {name: level(name, stated, vocabulary) for name in data}
     _require_noise(noise)
     levels = {name: _per_row(name, item, table) for name, item in noise.items()}
-    conditions = table.reindex(columns=vocabulary.conditions).fillna(section.conditions)
+    conditions = _spread(table.reindex(columns=vocabulary.conditions).fillna(section.conditions))
     return Fleet(
         data, pd.DataFrame(levels, table.index), conditions, table[_FAULT], _laws(stated, data)
     )
+
+
+def _spread(conditions: pd.DataFrame) -> pd.DataFrame:
+    """A condition that has one value for an individual may stand in just one of its rows."""
+    if conditions.index.is_unique or conditions.notna().all(axis=None):
+        return conditions
+    own = conditions.groupby(level=0)
+    least, most = own.transform("min").to_numpy(), own.transform("max").to_numpy()
+    return conditions.mask(least == most, least)
 
 
 def _per_row(column: str, stated: Any, table: pd.DataFrame) -> Any:
