@@ -29,6 +29,7 @@ nav:
       - choosing-a-method.md
       - model-error.md
       - fleets.md
+      - decisions.md
       - tables.md
       - pictures.md
   - Reference:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from uqpop.analysis.cross_validation import cross_validate
     from uqpop.analysis.design import rank_measurements
     from uqpop.analysis.evidence import bayes_factors
+    from uqpop.analysis.forecasting import backtest, forecast
     from uqpop.analysis.validation import validate
     from uqpop.data import read_table
     from uqpop.inference import Posterior, Prior, Unknown, load, population_prior, standard_prior
@@ -40,6 +41,8 @@ _HOMES = {
     "bayes_factors": "uqpop.analysis.evidence",
     "cross_validate": "uqpop.analysis.cross_validation",
     "rank_measurements": "uqpop.analysis.design",
+    "forecast": "uqpop.analysis.forecasting",
+    "backtest": "uqpop.analysis.forecasting",
     "read_table": "uqpop.data",
 }
 _MODULES = {
@@ -56,10 +59,12 @@ __all__ = [
     "Unknown",
     "UqpopError",
     "__version__",
+    "backtest",
     "bayes_factors",
     "cross_validate",
     "dogbone",
     "fit",
+    "forecast",
     "infer_file",
     "linear_gaussian",
     "load",

@@ -94,7 +94,7 @@ def remaining_life(
             f'The model gives no finite "{output}" at the first time for {undefined:.1%} of this '
             "distribution. Start the times earlier."
         )
-    margins = _sign(paths, weights, direction, output) * (limit - paths)
+    margins = trend(paths, weights, direction, output) * (limit - paths)
     lives, lost = _crossings(margins, grid)
     notes, title, start = [], f'Time at which "{output}" reaches {limit:g}', 0.0
     if now is not None:
@@ -124,18 +124,9 @@ def _sites(
 ) -> tuple[Sites, FloatArray]:
     """The sites along the curve, and their times."""
     columns = state.model.layout.locate([output])
-    if by_condition := isinstance(times, Mapping):
-        if len(times) != 1 or len(columns) != 1:
-            raise UqpopError("times={condition: times} takes one condition and a one-point output.")
-        conditions, times = {**(conditions or {}), **times}, next(iter(times.values()))
-    try:
-        grid = np.array(times, float)
-    except (TypeError, ValueError):
-        grid = np.zeros(0)
-    if not (grid.ndim == 1 and 2 <= len(grid) <= MOST_TIMES):
-        raise UqpopError(f"times must be a list of 2 to {MOST_TIMES:,} numbers.")
-    if not (np.isfinite(grid).all() and (np.diff(grid) > 0).all()):
-        raise UqpopError("times must be finite and rising.")
+    name, grid = time_grid(times, len(columns))
+    if by_condition := name is not None:
+        conditions = {**(conditions or {}), **times}
     sites = state.sites(columns, conditions, rng)
     if len(sites) != len(grid) or (not by_condition and len(sites) != len(columns)):
         raise UqpopError(
@@ -145,18 +136,36 @@ def _sites(
     return sites, grid
 
 
-def _sign(paths: FloatArray, weights: FloatArray, direction: str, output: str) -> int:
+def time_grid(times: Any, points: int) -> tuple[str | None, FloatArray]:
+    """The condition that is the time, if one is, and the times, for an output of so many points."""
+    name = None
+    if isinstance(times, Mapping):
+        if len(times) != 1 or points != 1:
+            raise UqpopError("times={condition: times} takes one condition and a one-point output.")
+        ((name, times),) = times.items()
+    try:
+        grid = np.array(times, float)
+    except (TypeError, ValueError):
+        grid = np.zeros(0)
+    if not (grid.ndim == 1 and 2 <= len(grid) <= MOST_TIMES):
+        raise UqpopError(f"times must be a list of 2 to {MOST_TIMES:,} numbers.")
+    if not (np.isfinite(grid).all() and (np.diff(grid) > 0).all()):
+        raise UqpopError("times must be finite and rising.")
+    return name, grid
+
+
+def trend(paths: FloatArray, weights: FloatArray, direction: str, output: str) -> int:
     """1 if the limit is reached from below, and −1 if from above."""
     if direction != "auto":
         return 1 if direction == "rising" else -1
     steps = np.nan_to_num(np.diff(paths, axis=1))
-    trend, travel = weights @ steps.sum(axis=1), np.abs(weights @ steps).sum()
-    if not abs(trend) > travel / 2:
+    net, travel = weights @ steps.sum(axis=1), np.abs(weights @ steps).sum()
+    if not abs(net) > travel / 2:
         raise UqpopError(
             f'"{output}" both rises and falls over these times. Say which way it meets its limit, '
             'with direction="rising" or "falling".'
         )
-    return int(np.sign(trend))
+    return int(np.sign(net))
 
 
 def _crossings(margins: FloatArray, times: FloatArray) -> tuple[FloatArray, BoolArray]:
@@ -165,7 +174,12 @@ def _crossings(margins: FloatArray, times: FloatArray) -> tuple[FloatArray, Bool
     rows, after = np.arange(len(margins)), over.argmax(axis=1)
     before = np.maximum(after - 1, 0)
     left, right = margins[rows, before], margins[rows, after]
-    with np.errstate(invalid="ignore", divide="ignore"):
-        share = np.where(np.isnan(right) | (after == 0), 0.5, left / (left - right))
-    lives = times[before] + share * (times[after] - times[before])
+    lives = times[before] + crossing_share(left, right) * (times[after] - times[before])
     return np.where(over.any(axis=1), lives, np.inf), np.isnan(right)
+
+
+def crossing_share(left: FloatArray, right: FloatArray) -> FloatArray:
+    """How far between two margins the line through them is zero; midway if one is undefined."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        share = left / (left - right)
+    return np.where(np.isfinite(share), share, 0.5)

@@ -1,16 +1,17 @@
 """The outputs under a prior or a posterior, with the model's error and any noise added."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from uqpop.arrays import FloatArray
+from uqpop.arrays import FloatArray, generator
 from uqpop.data.measurements import Measurements
 from uqpop.errors import UqpopError
 from uqpop.inference.sources import Draws
 from uqpop.inference.state import RandomSites, State
 from uqpop.inference.summary import Summary
+from uqpop.likelihood.sites import Sites
 from uqpop.models import Layout, Model
 
 if TYPE_CHECKING:
@@ -61,6 +62,49 @@ class Prediction(Summary):
 
     def _display(self) -> tuple[str, Sequence[Sequence[str]], Sequence[str]]:
         return self.title, self._table(), []
+
+
+class GivenScores:
+    """Normal scores for `count` samples, taken in turn from `columns(first, last)`.
+
+    All sites share one score for what is each one's own, which is right for each site alone.
+    """
+
+    def __init__(self, columns: Callable[[int, int], FloatArray], count: int) -> None:
+        self.columns, self.count, self.used = columns, count, 0
+        self._taken: list[FloatArray] = []
+
+    @classmethod
+    def of(cls, scores: FloatArray) -> "GivenScores":
+        """From an array of shape (..., samples, columns)."""
+        return cls(lambda first, last: scores[..., first:last], scores.shape[-2])
+
+    def __call__(self, columns: int) -> FloatArray:
+        first, self.used = self.used, self.used + columns
+        self._taken.append(self.columns(first, self.used)[..., :columns])
+        return self._taken[-1]
+
+    def each(self, sites: int) -> FloatArray:
+        """The one score, at every site."""
+        scores = self(1)
+        return np.broadcast_to(scores, (*scores.shape[:-1], sites))
+
+    @property
+    def taken(self) -> FloatArray:
+        """All the scores so far."""
+        return np.concatenate(self._taken, axis=-1)
+
+
+class ReplayedDraws(Draws):
+    """Draws as a function of given scores, which a search or a sampler can steer."""
+
+    def __init__(self, state: State, sites: Sites, noise: Any, scores: GivenScores) -> None:
+        self._given: Any = scores
+        super().__init__(state, sites, noise, generator(None))
+
+    def _add_error(self, state: State) -> None:
+        self.draw = self._given
+        super()._add_error(state)
 
 
 def predict(

@@ -1,0 +1,214 @@
+"""Each part's remaining life, against closed forms and brute force."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import uqpop as uq
+from tests.analysis.forecasting import cases
+from tests.analysis.forecasting.cases import LIMIT, NOISE, TIMES, chance, table_of
+
+READINGS = {
+    "young": [(1, 1.1), (2, 2.0)],
+    "old": [(3, 3.3), (6, 6.4), (9, 9.8)],
+    "middling": [(5, 4.6)],
+    "unread": [(4, np.nan)],
+}
+TABLE, PRIOR = table_of(READINGS), cases.known_prior()
+
+
+@pytest.fixture(scope="module")
+def forecast():
+    return uq.forecast(PRIOR, TABLE, "depth", LIMIT, TIMES, NOISE)
+
+
+def test_lives_are_counted_from_the_last_reading_given_survival_and_come_worst_first(forecast):
+    assert list(forecast.lives.index) == ["old", "unread", "middling", "young"]
+    for part, rows in READINGS.items():
+        found = [chance(rows, forecast.lives.loc[part, end]) for end in ("low", "median", "high")]
+        assert found == pytest.approx([0.05, 0.5, 0.95], abs=0.01)
+    exact = [chance(rows, 5.5) for rows in READINGS.values()]
+    assert forecast.probability(5.5).to_list() == pytest.approx(exact, abs=0.01)
+
+
+@pytest.mark.parametrize("risk", [1e-2, 1e-4, 1e-7])
+def test_the_chance_of_failure_by_the_inspection_is_the_risk(forecast, risk):
+    for part in ("young", "middling", "unread"):
+        time = forecast.inspect_by(risk)[part]
+        assert chance(READINGS[part], time) == pytest.approx(risk, rel=0.15)
+        assert forecast.probability(time)[part] == pytest.approx(risk, rel=1e-6)
+
+
+def test_a_limit_may_be_uncertain_or_each_parts_own():
+    uncertain = uq.forecast(PRIOR, TABLE, "depth", stats.norm(LIMIT, 0.5), TIMES, NOISE)
+    exact = [chance(rows, 4, limit_sd=0.5) for rows in READINGS.values()]
+    assert uncertain.probability(4).to_list() == pytest.approx(exact, rel=0.1)
+    limits = pd.Series({"young": 6.0, "old": 14.0, "middling": 9.0, "unread": np.nan})
+    for limit in limits, "most":
+        own = uq.forecast(PRIOR, TABLE.assign(most=limits), "depth", limit, TIMES, NOISE)
+        exact = [chance(READINGS[part], 4, limits[part]) for part in limits.index[:3]]
+        assert own.probability(4).iloc[:3].to_list() == pytest.approx(exact, abs=0.01)
+        assert "limit is not a number" in own.lives.loc["unread", "status"]
+
+
+def test_a_limit_learned_from_failed_parts_leaves_out_the_noise_of_their_readings():
+    scores = stats.norm.ppf(stats.qmc.Sobol(6, rng=0).random(256))
+    start, rate = (cases.MEAN + cases.SD * scores[:, :2]).T
+    limits = LIMIT + 0.15 * scores[:, 2]
+    t = ((limits - start) / rate)[:, None] * np.array([0.3, 0.6, 1])
+    depth = start[:, None] + rate[:, None] * t + 0.2 * scores[:, 3:]
+    index = pd.Index(np.arange(256).repeat(3), name="part")
+    failed = pd.DataFrame({"t": t.ravel(), "depth": depth.ravel()}, index)
+    words = uq.forecast(PRIOR, TABLE, "depth", failed, TIMES, NOISE).limit.split()
+    # With the noise left in, the interval would be ±0.37.
+    assert [float(words[3]), float(words[5])] == pytest.approx([9.75, 10.25], abs=0.06)
+
+
+def test_parts_past_the_limit_and_parts_that_may_never_reach_it():
+    model = uq.Model(cases.wear, {**cases.INITIAL, "rate": stats.norm(0.5, 1)}, True, cases.AGES)
+    table = table_of({"idle": [(10, 2.5)], "healing": [(10, -5)], "gone": [(10, 12)]})
+    forecast = uq.forecast(uq.standard_prior(model), table, "depth", LIMIT, TIMES, NOISE)
+    lives = forecast.lives
+    assert lives.loc["gone", ["high", "status"]].to_list() == [0, "past limit"]
+    assert lives.loc["idle", "beyond"] == pytest.approx(0.5, abs=0.03)
+    assert np.isinf([lives.loc["idle", "high"], lives.loc["healing", "low"]]).all()
+    assert 0 < forecast.probability(30)["healing"] < 1e-8
+    assert forecast.inspect_by(1e-3)[["healing", "gone"]].to_list() == [30, 0]
+    assert forecast.failures(1).mean["failures"] == pytest.approx(1)
+    assert "> 30" in repr(forecast)
+
+
+def test_a_falling_curve_is_forecast_from_its_last_point_read():
+    t = np.linspace(0, 20, 21)
+    model = uq.Model(
+        lambda start, rate: {"h": -start[:, None] - rate[:, None] * t}, cases.INITIAL, True
+    )
+    table = pd.DataFrame({"h[1]": [-1.1, np.nan], "h[2]": [-2.0, np.nan], "h[5]": [np.nan, -4.6]})
+    forecast = uq.forecast(uq.standard_prior(model), table, "h", -LIMIT, t, {"h": 0.2})
+    exact = [chance(READINGS[part], 6.5) for part in ("young", "middling")]
+    assert forecast.probability(6.5).to_list() == pytest.approx(exact, abs=0.01)
+
+
+def test_a_brief_excursion_past_the_limit_is_a_failure():
+    def spiked(start, rate, t):
+        return {"depth": start + rate * t + 20 * np.exp(-(((t - 6.3) / 0.1) ** 2))}
+
+    prior = uq.standard_prior(uq.Model(spiked, cases.INITIAL, True, cases.AGES), samples=4096)
+    forecast = uq.forecast(
+        prior, TABLE.loc[["young"]], "depth", LIMIT, TIMES, NOISE, direction="rising"
+    )
+    assert forecast.lives.loc["young", "high"] == pytest.approx(4.2, abs=0.1)
+
+
+def test_a_curved_law_with_student_noise_agrees_with_brute_force():
+    def crack(start, rate, t):
+        return {"depth": np.where(rate * t < 12, start + 2 / (1 - rate * t / 12), np.nan)}
+
+    prior = uq.standard_prior(uq.Model(crack, cases.INITIAL, True, cases.AGES), samples=4096)
+    noise = {"depth": uq.noise.Student(0.2, 4)}
+    forecast = uq.forecast(
+        prior, table_of({"a": [(2, 2.5), (5, 3.6)]}), "depth", LIMIT, TIMES, noise
+    )
+    start, rate = np.meshgrid(
+        *np.linspace(cases.MEAN - 7 * cases.SD, cases.MEAN + 7 * cases.SD, 900).T
+    )
+    weights = cases.INITIAL["start"].pdf(start) * cases.INITIAL["rate"].pdf(rate)
+    for t, depth in (2, 2.5), (5, 3.6):
+        weights *= np.nan_to_num(stats.t(4, depth, 0.2).pdf(crack(start, rate, t)["depth"]))
+    lives = np.where(rate > 0, 12 / rate * (1 - 2 / (LIMIT - start)) - 5, np.inf)
+    for risk in 0.5, 1e-3:
+        found = weights[lives < forecast.inspect_by(risk)["a"]].sum() / weights.sum()
+        assert found == pytest.approx(risk, rel=0.1)
+
+
+def loaded(history):
+    def steady(start, rate, t, load):
+        return {"depth": start + rate * t * load}
+
+    def summed(start, rate, t, load):
+        return {"depth": start + rate * np.cumsum(load * np.diff(t, prepend=0))}
+
+    conditions = cases.AGES | {"load": stats.uniform(-3, 9)}
+    model = uq.Model(
+        summed if history else steady, cases.INITIAL, True, conditions, history=history
+    )
+    return uq.standard_prior(model, samples=4096)
+
+
+@pytest.mark.parametrize("load", [2.0, "next", pd.Series({"young": 2.0}), np.full(41, 2.0)])
+def test_a_history_continues_under_planned_use(load):
+    table, times = TABLE.loc[["young"]].assign(load=1.0, next=2.0), {"t": np.arange(41)}
+    found = uq.forecast(
+        loaded(True), table, "depth", LIMIT, times, NOISE, conditions={"load": load}
+    )
+    assert found.probability(3.8)["young"] == pytest.approx(
+        chance(READINGS["young"], 7.6), abs=0.01
+    )
+
+
+@pytest.mark.parametrize("history", [False, True])
+def test_random_use_is_drawn_for_each_row_of_a_history_and_otherwise_once(history):
+    table, load = TABLE.loc[["young"]].assign(load=1.0), stats.norm(1, 0.2)
+    times = {"t": np.arange(21) if history else TIMES["t"]}
+    found = uq.forecast(
+        loaded(history), table, "depth", LIMIT, times, NOISE, conditions={"load": load}
+    )
+    mean, covariance = cases.posterior(READINGS["young"])
+    for within in 5, 8:
+        use = stats.norm(2 + within, 0.2 * (np.sqrt(within) if history else 2 + within))
+        exact = use.expect(
+            lambda u: stats.norm.sf(LIMIT, mean @ [1, u], np.sqrt([1, u] @ covariance @ [1, u]))
+        )
+        assert found.probability(within)["young"] == pytest.approx(exact, rel=0.1)
+
+
+def test_a_posterior_passes_its_readings_on():
+    posterior = PRIOR.infer({"depth": 1.1}, NOISE, conditions={"t": 1})
+    found = uq.forecast(posterior, table_of({"a": [(2, 2.0)]}), "depth", LIMIT, TIMES, NOISE)
+    assert found.probability(7)["a"] == pytest.approx(chance(READINGS["young"], 7), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("ask", "words"),
+    [
+        (lambda f: f.inspect_by(0), "risk must lie between 0 and 1"),
+        (lambda f: f.inspect_by(1.5), "risk must lie between 0 and 1"),
+        (lambda f: f.probability(-1), "within must not be negative"),
+        (lambda f: f.actions(1, inspection=1, replacement=-1, failure=9), "replacement must be"),
+    ],
+)
+def test_a_senseless_question_is_refused_by_name(forecast, ask, words):
+    with pytest.raises(uq.UqpopError, match=words):
+        ask(forecast)
+
+
+def test_a_horizon_beyond_the_times_is_refused_unless_the_part_is_sure_to_have_failed():
+    short = uq.forecast(PRIOR, TABLE, "depth", LIMIT, {"t": np.linspace(0, 11, 50)}, NOISE)
+    assert short.horizon == 6
+    assert short.probability(6)["old"] == pytest.approx(1, abs=1e-3)
+    with pytest.raises(uq.UqpopError, match=r"beyond the times.*middling.*Extend times to 13"):
+        short.failures(8)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"output": "dept"}, 'Unknown output "dept". Did you mean "depth"'),
+        ({"limit": "most"}, 'Unknown column "most"'),
+        ({"limit": TABLE}, "at least 5 failed parts"),
+        ({"times": {"hours": [0, 1]}}, 'Unknown condition "hours"'),
+        ({"times": {"t": [0, 50]}}, "outside its range"),
+        ({"times": {"t": [0, 1]}}, "past the last time"),
+        ({"times": [0, 1]}, "times={condition: times}"),
+        ({"table": TABLE.iloc[:0]}, "DataFrame with rows"),
+        (
+            {"prior": loaded(True), "table": TABLE.loc["young"].assign(load=[1, 2])},
+            "future is not known",
+        ),
+    ],
+)
+def test_a_senseless_forecast_is_refused_by_name(change, words):
+    arguments = {"prior": PRIOR, "table": TABLE, "output": "depth", "limit": LIMIT, "times": TIMES}
+    with pytest.raises(uq.UqpopError, match=words):
+        uq.forecast(**arguments | change, noise=NOISE)

@@ -1,0 +1,96 @@
+"""The number of failures: independent given what all parts share, and averaged over that."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special, stats
+
+from uqpop.analysis.forecasting.common import Common
+from uqpop.arrays import FloatArray, generator
+from uqpop.inference.summary import Summary
+from uqpop.models import Layout
+from uqpop.sampling.weights import comb
+
+# Up to this many parts in doubt are convolved exactly. Of more, a sample of this size gives the
+# count's mean and variance, and a binomial distribution its shape.
+MOST_EXACT = 2048
+# Parts are taken as certain while that moves the expected count by less than this.
+NEGLIGIBLE = 1e-12
+NEWTON_STEPS, REACH = 6, 12
+
+
+class Failures(Summary):
+    """The distribution of a number of failures, under the name "failures"."""
+
+    def __init__(self, chances: FloatArray, title: str, notes: Sequence[str]) -> None:
+        counts = np.flatnonzero(chances)
+        self._counts, self.weights = counts.astype(float), chances[counts] / chances.sum()
+        self.layout, self._title, self._notes = Layout({"failures": ()}), title, notes
+
+    @property
+    def values(self) -> FloatArray:
+        return self._counts[:, None]
+
+    def _display(self) -> tuple[str, Sequence[Sequence[str]], Sequence[str]]:
+        return self._title, self._table(), self._notes
+
+
+def count_chances(probabilities: FloatArray, slopes: FloatArray, common: Common) -> FloatArray:
+    """The chance of each count from 0, for parts with these `probabilities` and `slopes`."""
+    doubts = probabilities * (1 - probabilities)
+    unsure = doubts > NEGLIGIBLE * min(1.0, doubts.sum()) / max(len(doubts), 1)
+    certain, rows = round(probabilities[~unsure].sum()), np.flatnonzero(unsure)
+    if len(rows) <= MOST_EXACT:
+        chances = _convolved(_given_each(probabilities[rows], slopes[rows], common))
+    else:
+        picks = comb(doubts, rows[np.argsort(probabilities[rows])], MOST_EXACT, generator(None))
+        each = _given_each(probabilities[picks], slopes[picks], common)
+        weights = doubts[rows].sum() / MOST_EXACT / doubts[picks]
+        means = probabilities[rows].sum() + weights @ (each - probabilities[picks, None])
+        chances = _binomials(means, weights @ (each * (1 - each)), len(rows))
+    return np.r_[np.zeros(certain), chances]
+
+
+def _given_each(probabilities: FloatArray, slopes: FloatArray, common: Common) -> FloatArray:
+    """Each part's chance given each draw, (parts, draws), which averages to its own chance."""
+    if not slopes.size:
+        return probabilities[:, None]
+    shifts, sds = common.given_each(slopes)
+    wanted = edges = special.ndtri(probabilities)[:, None]
+    for _ in range(NEWTON_STEPS):
+        scores = (edges - shifts) / sds
+        found = special.ndtri(
+            special.ndtr(scores).mean(axis=1, keepdims=True).clip(1e-300, 1 - 1e-16)
+        )
+        if np.abs(found - wanted).max() < 1e-4:
+            break
+        slope = (np.exp((found**2 - scores**2) / 2) / sds).mean(axis=1, keepdims=True)
+        edges = edges + (wanted - found) / slope.clip(0.2)
+    return special.ndtr((edges - shifts) / sds)
+
+
+def _convolved(each: FloatArray) -> FloatArray:
+    """The Poisson-binomial distribution, averaged over the draws."""
+    top = (each.sum(axis=0) + REACH * (1 + np.sqrt((each * (1 - each)).sum(axis=0)))).max()
+    chances = np.zeros((1 + min(len(each), int(top)), each.shape[1]))
+    chances[0] = 1
+    for done, chance in enumerate(each):
+        own = chances[: done + 2]
+        moved = own[:-1] * chance
+        own[:-1] -= moved
+        own[1:] += moved
+    return chances.mean(axis=1)
+
+
+def _binomials(means: FloatArray, variances: FloatArray, most: int) -> FloatArray:
+    """The average of binomial distributions with these moments, counted from the nearer end."""
+    chances = np.zeros(most + 1)
+    for mean, variance in zip(means.clip(1e-300, most - 1e-9), variances, strict=True):
+        fewer = min(mean, most - mean)
+        trials = np.ceil(fewer / np.clip(1 - variance / fewer, fewer / most, 1))
+        reach = REACH * (1 + np.sqrt(variance))
+        counts = np.arange(int(max(0, fewer - reach)), int(min(most, fewer + reach)) + 1)
+        chances[counts if fewer == mean else most - counts] += stats.binom.pmf(
+            counts, trials, fewer / trials
+        )
+    return chances / len(means)
