@@ -99,7 +99,7 @@ def test_a_few_exact_curves_give_students_predictive():
 def test_proportional_outputs_fix_one_direction_and_leave_the_other():
     model = uq.Model(lambda a, b: {"x": a + b, "y": 2 * (a + b)}, {"a": NORMAL, "b": NORMAL}, True)
     table, _ = simulate(model, 400, 0, dict.fromkeys("ab", stats.norm(0.5, 0.2)))
-    a, b = prior_of(model, table).values.T
+    a, b = prior_of(model, table).sample(50_000).to_numpy().T
     assert (a + b).std() == pytest.approx(table["x"].std(), rel=0.03)
     assert (a - b).std() == pytest.approx(np.sqrt(2), rel=0.02)
 
@@ -149,7 +149,6 @@ def test_hierarchical_bayes_keeps_both_of_two_distant_fits(readings, estimator):
     prior = prior_of(model, table.rename_axis("part"), {"u": 0.01}, estimator=estimator)
     right, left = stats.norm(0.3).pdf(a), stats.norm(0.3).pdf(-a / 2) / 2
     share = np.mean(right / (right + left))
-    assert prior.check.estimator == "hierarchical"
     assert prior.weights @ (prior.values[:, 0] > 0) == pytest.approx(share, abs=0.01)
 
 
@@ -271,8 +270,8 @@ def test_a_population_past_the_initial_range_is_refused(law, sd):
     ("change", "options", "message"),
     [
         (lambda t: t.rename_axis(None), {}, "index repeats and has no name"),
-        (lambda t: t.assign(t=t["t"].mask(t.index == 4)), {}, 'Row 4 .* condition "t"'),
-        (lambda t: t.assign(t=10 * t["t"]), {}, "outside its range"),
+        (lambda t: t.assign(t=t["t"].mask(t.index == 4)), {}, 'Individual 4 .* condition "t"'),
+        (lambda t: t.assign(t=10 * t["t"]), {}, "outside 0 to 3"),
         (lambda t: t.drop(columns="t"), {}, 'needs the condition "t"'),
         (lambda t: t.loc[:2], {}, "has 3 individuals"),
         (lambda t: t, {"estimator": "kde"}, "same conditions"),

@@ -7,8 +7,9 @@ from scipy import stats
 
 import uqpop as uq
 from studies.calibration.cases import TABLES, two_peaks
-from uqpop.population.description import describe_table
 from uqpop.population.observed import observe
+from uqpop.population.plain import described
+from uqpop.population.table import read_population
 
 WIDE = stats.uniform(-30, 60)
 LINE = uq.Model(lambda a: {"q": a}, {"a": WIDE}, vectorized=True)
@@ -30,7 +31,7 @@ def test_ninety_percent_intervals_hold_87_to_93_percent(rows, tables, noise):
     rng, held = np.random.default_rng(0), []
     for _ in range(tables):
         table = pd.DataFrame({"q": rng.normal(0, np.hypot(1, noise), rows)})
-        observed = observe(describe_table(LINE, table, {0: (0, noise)}, None), None, rng)
+        observed = observe(described(read_population(LINE, table, {"q": noise}, None, (), ())), None, rng)
         held.append(np.diff(stats.norm.cdf(np.quantile(observed.draws, [0.05, 0.95]))))
     assert 0.87 < np.mean(held) < 0.93
 

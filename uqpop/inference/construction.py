@@ -83,7 +83,7 @@ def population_prior(
         table = read_population(model, population, noise, conditions, covariates, shared)
         found = ESTIMATORS[estimator](table, initial, model_error, rng)
     else:
-        _require_distributions(model, population, noise, [*covariates, *shared])
+        _require_distributions(model, population, noise, [*covariates, *shared], estimator)
         description = describe_distributions(model, population, conditions, rng)
         found = of_distributions(description, initial, estimator, rng)
     codes = found.law.at({}, 1)[1][0] if found.law else None
@@ -101,7 +101,9 @@ def _names(given: Any, argument: str) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _require_distributions(model: Model, population: Any, noise: Any, named: list[str]) -> None:
+def _require_distributions(
+    model: Model, population: Any, noise: Any, named: list[str], estimator: str
+) -> None:
     if not isinstance(population, Mapping) or not population:
         raise UqpopError(
             "population must be {output: distribution} or a DataFrame with one row per individual, "
@@ -118,6 +120,8 @@ def _require_distributions(model: Model, population: Any, noise: Any, named: lis
             "noise= describes a table of measurements. A population given as a distribution is "
             "taken to be that of the true outputs."
         )
+    if estimator == "hierarchical":
+        raise UqpopError("Hierarchical Bayes needs a table of individuals, not a distribution.")
     if named or model.has_history:
         raise UqpopError("Covariates, shared parameters and histories need a table of individuals.")
 

@@ -9,7 +9,7 @@ from uqpop.likelihood.sites import ranks
 from uqpop.population.first_fits import EDGE, FirstFits
 from uqpop.population.reach import NOISE_SLACK, SPREAD_SLACK, range_text
 from uqpop.population.table import Table
-from uqpop.population.table_noise import FLOOR
+from uqpop.population.table_noise import FLOOR, MOST_GROSS
 from uqpop.sampling.newton import STEP
 
 # A steady miss of this share of an output's size looks like a mistake, such as a wrong unit or
@@ -38,15 +38,11 @@ def require_distinct(table: Table) -> None:
     site, first = ranks(plain.individual, plain.column)
     if freedom := len(site) - len(first):
         means = np.bincount(site, plain.low) / np.bincount(site)
-        # A median, since one mistyped repeat is no reason to refuse.
-        ratio = (
-            np.median(
-                np.abs(plain.low - means[site])[np.bincount(site)[site] > 1]
-                / plain.sd[np.bincount(site)[site] > 1]
-            )
-            / 0.6
-        )
-        if ratio**2 > NOISE_SLACK**2 * (1 + 4 / freedom):
+        squares = np.sort(((plain.low - means[site]) / plain.sd) ** 2)
+        # A few mistyped repeats are no reason to refuse.
+        total = squares[: -max(2, int(MOST_GROSS * 2 * freedom))].sum()
+        if total > NOISE_SLACK**2 * (freedom + 4) / 2:
+            ratio = np.sqrt(squares.sum() / freedom)
             raise UqpopError(
                 f"Rows of the population that share a label of its index differ by {ratio:.3g} "
                 "times their noise. If they are different individuals, use reset_index(drop=True); "

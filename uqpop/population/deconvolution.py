@@ -19,7 +19,7 @@ from uqpop.sampling.weights import moments, normalise, resample
 
 # The fits are made exact under the population, and the population fitted to them, until its mean
 # and spread move by less than this share of that spread.
-MOST_ROUNDS, SETTLED = 6, 0.04
+MOST_ROUNDS, SETTLED = 10, 0.04
 # The covariance is drawn as often as keeps the work to so many individuals, within these bounds.
 ROOM, LEAST_DRAWS, MOST_DRAWS = 2**13, 16, 128
 # Those draws are this much wider than the curvature says, and none may outweigh this many others.
@@ -40,12 +40,14 @@ def deconvolve(fit: Fit, normal: bool, rng: np.random.Generator) -> tuple[Popula
     mixed = Mixed(
         _as_readings(fits), terms.effects, variances, fit.mixed.theta[: variances.spread_size]
     )
-    for _ in range(MOST_ROUNDS * bool(axes.size)):
+    for turn in range(MOST_ROUNDS * bool(axes.size)):
         before, spread = mixed, variances.spread(mixed.theta)
-        fits, terms = (
-            corrected(fit, fits, mixed.centres, spread),
-            replace(terms, variances=terms.learned(mixed)),
-        )
+        new, excess = corrected(fit, fits, mixed.centres, spread)
+        if turn:  # whole steps would swing to and fro where the readings say little
+            new, excess = new.halfway_to(fits), (excess + variances.excess) / 2
+        fits = new
+        terms = replace(terms, variances=terms.learned(mixed))
+        variances = replace(variances, excess=excess)
         mixed = Mixed(_as_readings(fits), terms.effects, variances, mixed.theta).maximised(
             STEPS_EACH
         )
@@ -57,18 +59,21 @@ def deconvolve(fit: Fit, normal: bool, rng: np.random.Generator) -> tuple[Popula
     law = _normal_law(fit, terms, mixed, rng)
     if normal or not axes.size:
         return law, "hierarchical"
-    # What is left of each individual's scores once its covariates have had their part.
-    fits = off_plateaus(fit, fits, rng)
-    fits = fits.moved(fits.scores + (mixed.centres - fits.scores) @ (np.eye(size) - axes @ axes.T))
-    fits = replace(fits, scores=fits.scores - fit.table.codes @ law.effects.T).along(axes)
+    fixed = np.eye(size) - axes @ axes.T
+
+    def left(fits: Fits) -> Fits:
+        """What is left of each individual's scores once its covariates have had their part."""
+        fits = off_plateaus(fit, fits, rng)
+        fits = fits.moved(fits.scores + (mixed.centres - fits.scores) @ fixed)
+        return replace(fits, scores=fits.scores - fit.table.codes @ law.effects.T).along(axes)
+
     plain = not (law.coding.width or law.shared.any() or fit.directions.pinned is not None)
-    shaped = in_outputs(fit, fits, rng) if plain else None
-    if not shaped and len((found := best_mixture(fits)).weights) > 1:
+    shaped = in_outputs(fit, left(linear_fits(fit)), rng) if plain else None
+    if not shaped and len((found := best_mixture(fits := left(fits))).weights) > 1:
         shaped = next_individual(fits, found, rng)
     if not shaped:
         return law, "hierarchical"
     mean, covariance = law.mixture.moments
-    fixed = np.eye(size) - axes @ axes.T
     # The doubt about shared parameters, and how the others' mean moves with it, stay as they were.
     common = (
         covariance

@@ -27,6 +27,13 @@ class Fits:
         change = self.information @ (scores - self.scores)[:, :, None]
         return Fits(scores, self.gradient - change[:, :, 0], self.information)
 
+    def halfway_to(self, other: "Fits") -> "Fits":
+        """The means of these quadratics and the others."""
+        gradient, information = other.moved(self.scores).gradient, other.information
+        return Fits(
+            self.scores, (self.gradient + gradient) / 2, (self.information + information) / 2
+        )
+
     def given(self, mean: FloatArray, covariance: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Each individual's posterior mean and covariance under a normal prior, or one each."""
         precision = np.linalg.inv(covariance)

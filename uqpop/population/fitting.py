@@ -12,7 +12,7 @@ from math import comb
 import numpy as np
 from scipy import linalg
 
-from uqpop.arrays import FloatArray, square_root
+from uqpop.arrays import FloatArray, generator, sobol_normal, square_root
 from uqpop.likelihood.learned_error import Basis, Interpolation, LearnedError
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.model_error import ModelError
@@ -30,8 +30,9 @@ from uqpop.sampling.mixture import Mixture
 MOST_ROUNDS, STEPS_EACH = 12, 4
 # Rounds end when the peaks move by less than this share of the population's spread, on average.
 SETTLED = 0.02
-# The model has an error if that makes the table likelier by this many nats; a right one seldom does.
-ERROR_MARGIN = 4.0
+# The model has an error if that makes the table likelier by this many nats, which chance seldom
+# does, and by so many for each individual, which linearising does not.
+ERROR_MARGIN, ERROR_MARGIN_EACH = 4.0, 0.05
 # A growth of the noise, or an excess over the stated one, must gain this many.
 SIZE_MARGIN = 2.0
 # The error's covariance is drawn towards that of its processes, as by this many individuals.
@@ -39,7 +40,7 @@ PRIOR_INDIVIDUALS, FREEING_STEPS = 15, 8
 # Covariates and parameters move the error in its smoothest shapes only.
 SHAPES = 5
 # The trend gets terms of the second degree with this many individuals for each coefficient.
-INDIVIDUALS_PER_TERM = 4
+INDIVIDUALS_PER_TERM, TREND_DRAWS = 4, 512
 # The variance of a score that is fixed, and of an integer's within its step.
 PINNED, WITHIN_STEP = 1e-10, 0.02
 # The population's mean score has Student's prior with this variance and these degrees of freedom.
@@ -178,7 +179,9 @@ def fit_population(first: FirstFits, directions: Directions) -> Fit:
     if with_error:
         rough = _with_error(fit, scales)
         fit = _without_slight_sizes(fit)
-        if rough.mixed.log_likelihood > fit.mixed.log_likelihood + ERROR_MARGIN:
+        gain = rough.mixed.log_likelihood - fit.mixed.log_likelihood
+        if gain > ERROR_MARGIN + ERROR_MARGIN_EACH * len(table):
+            rough = replace(rough, trend=_trend(rough))
             fit = _freed(_without_slight_sizes(_settled(rough, search=False)))
     return _without_slight_sizes(fit)
 
@@ -196,7 +199,7 @@ def _start(noise: WorkingNoise, directions: Directions, first: FirstFits) -> Fit
     terms = Terms(
         directions.offset, _population_terms(noise.table, directions, units), {"shared": 1.0}
     )
-    mixed = Mixed(_linear(noise, scores, first.step, None, None), terms.effects, variances, theta)
+    mixed = Mixed(_linear(noise, scores, first.step, None), terms.effects, variances, theta)
     return Fit(noise, directions, scores, first.step, units, terms, mixed.maximised(3 * STEPS_EACH))
 
 
@@ -251,7 +254,8 @@ def _error_terms(fit: Fit, error: ErrorBasis, trend: Trend | None) -> dict[Hasha
         own = _steady(table)[:, [place]]
         terms["drift", place] = Term(smooth, (own - own.mean()) / own.std(), 0.5, "error")
     if trend:
-        values, linear = trend.terms(fit.scores), trend.whitener.shape[1]
+        # These estimates owe nothing to the trend, whose fit would otherwise feed on itself.
+        values, linear = trend.terms(mixed.latent[:, :size]), trend.whitener.shape[1]
         terms["trend", 1] = Term(smooth, values[:, :linear], 0.5, "trend")
         terms["trend", 2] = Term(smooth, values[:, linear:], 0.25, "trend")
     return terms
@@ -264,26 +268,23 @@ def _trend(fit: Fit) -> Trend | None:
         return None
     degree = 1 + (INDIVIDUALS_PER_TERM * comb(rank + 2, 2) <= len(table))
     uniform = table.model.initial.uniform & (directions.unseen.size == 0)
-    return Trend.of_scores(fit.scores @ directions.axes @ directions.axes.T, uniform, degree)
+    # The fits are drawn towards their mean, so the terms are scaled to the population itself.
+    centres, root = (
+        fit.mixed.centres[:, : fit.size],
+        square_root(fit.mixed.covariance[: fit.size, : fit.size]),
+    )
+    normals = sobol_normal(max(len(table), TREND_DRAWS), root.shape[1], generator(0))
+    scores = np.resize(centres, (len(normals), fit.size)) + normals @ root.T
+    return Trend.of_scores(scores @ directions.axes @ directions.axes.T, uniform, degree)
 
 
 def _linear(
-    noise: WorkingNoise,
-    scores: FloatArray,
-    step: float,
-    error: ErrorBasis | None,
-    learned: LearnedError | None,
+    noise: WorkingNoise, scores: FloatArray, step: float, error: ErrorBasis | None
 ) -> Linear:
     """The table, with the model taken as linear about these scores."""
-    table, (index, own), size = noise.table, noise.table.rows, scores.shape[1]
+    table, (index, own) = noise.table, noise.table.rows
     outputs, design = slopes_of(table, scores, step)
     functions = error.functions[index] * own[..., None] if error else design[..., :0]
-    if learned and (trend := learned.trend):
-        # An error in a fit moves the trend too.
-        rises = (
-            trend.terms(scores[:, None] + step * np.eye(size)) - trend.terms(scores)[:, None]
-        ) / step
-        design = design + functions @ (learned.slopes @ rises.mT) * ~table.model.initial.discrete
     values = np.nan_to_num(noise.values[index] - outputs + np.vecdot(design, scores[:, None]))
     fixed = np.where(own & np.isfinite(outputs), noise.fixed[index], np.inf)
     parts = [values, np.concatenate([design, functions], axis=2), fixed, noise.parts[index]]
@@ -308,10 +309,9 @@ def _refitted(fit: Fit, steps: int = STEPS_EACH) -> Fit:
     own, trend, linear = (
         dict(terms.terms),
         fit.trend,
-        _linear(fit.noise, fit.scores, fit.step, fit.error, fit.learned),
+        _linear(fit.noise, fit.scores, fit.step, fit.error),
     )
     if fit.error:
-        trend = _trend(fit)
         own |= _error_terms(fit, fit.error, trend)
     terms = Terms(terms.offset, own, variances)
     information = axes.T @ mixed.mean_information[: fit.size, : fit.size] @ axes
@@ -366,7 +366,7 @@ def _with_noise_updated(fit: Fit) -> Fit:
     sizes = (
         misses
         / kept
-        / np.sqrt(doubts / kept + noise.known + noise.parts @ fit.squares / noise.inflation)
+        / np.sqrt(doubts / kept + noise.known + noise.parts @ fit.squares)
     )
     noise = noise.updated(fit.squares, fitted, fit.flat(mixed.fitted_variances))
     return replace(fit, noise=noise.screened(sizes))
@@ -395,7 +395,7 @@ def _settled(fit: Fit, search: bool) -> Fit:
 
 def _with_error(fit: Fit, scales: FloatArray) -> Fit:
     """The fit with a model error added, about the same scores."""
-    mixed, size, table = fit.mixed, fit.size, fit.table
+    mixed, table = fit.mixed, fit.table
     spreads = fit.flat(np.vecdot(mixed.linear.design @ mixed.covariance, mixed.linear.design)).clip(
         0
     )
@@ -413,9 +413,7 @@ def _with_error(fit: Fit, scales: FloatArray) -> Fit:
     terms = Terms(np.pad(fit.terms.offset, (0, count)), own, fit.terms.variances)
     theta = np.r_[mixed.theta[:first], np.full(len(error.kernels), -1.0), mixed.theta[first:] - 0.3]
     variances = replace(mixed.variances, kernels=error.kernels)
-    mixed = Mixed(
-        _linear(fit.noise, fit.scores, fit.step, error, None), terms.effects, variances, theta
-    )
+    mixed = Mixed(_linear(fit.noise, fit.scores, fit.step, error), terms.effects, variances, theta)
     fit = replace(fit, terms=terms, mixed=mixed, error=error)
     return _refitted(_refitted(_refitted(fit)))
 
@@ -448,4 +446,4 @@ def _freed(fit: Fit) -> Fit:
             mixed.linear, mixed.effects, replace(mixed.variances, kernels=own[None]), theta
         ).maximised(1)
         own, theta = mixed.covariance[size:, size:], mixed.theta.copy()
-    return replace(fit, mixed=mixed)
+    return _with_noise_updated(replace(fit, mixed=mixed))

@@ -64,8 +64,13 @@ def _samples(
         yield rows, posteriors.sample(own, count, seed)
 
 
-def corrected(fit: Fit, fits: Fits, centres: FloatArray, spread: FloatArray) -> Fits:
-    """The quadratics that are exact under normal priors with these centres and `spread`."""
+def corrected(
+    fit: Fit, fits: Fits, centres: FloatArray, spread: FloatArray
+) -> tuple[Fits, FloatArray]:
+    """The quadratics that are exact under normal priors with these centres and `spread`.
+
+    None can give a posterior wider than its prior. The sum of what they so lack comes second.
+    """
     axes, measurements = fit.directions.axes, fit.noise.exact(fit.squares)
     fixed = np.eye(fit.size) - axes @ axes.T
     fits = fits.moved(fits.scores + (centres - fits.scores) @ fixed)
@@ -93,6 +98,7 @@ def corrected(fit: Fit, fits: Fits, centres: FloatArray, spread: FloatArray) -> 
         fits.gradient.copy(),
         fits.scores.copy(),
     )
+    excess = np.zeros(spread.shape)
     for rows, drawn in _samples(fit, measurements, priors, proposal, chosen):
         rows, drawn = rows[served := drawn.effective_size > LEAST_EFFECTIVE], drawn[served]
         points = (drawn.scores[..., : fit.size] - centres[rows, None]) @ (whitener @ axes.T).T
@@ -100,6 +106,8 @@ def corrected(fit: Fit, fits: Fits, centres: FloatArray, spread: FloatArray) -> 
         gaps = points - mean[:, None]
         sizes, turns = np.linalg.eigh((gaps.mT * drawn.weights[:, None]) @ gaps)
         own = (turns * (1 / sizes.clip(1e-14) - 1).clip(LEAST_INFORMATION)[:, None]) @ turns.mT
+        lacking = (sizes - 1 / (1 + LEAST_INFORMATION)).clip(0)
+        excess += root @ ((turns * lacking[:, None]) @ turns.mT).sum(axis=0) @ root.T
         # The readings fix a mix of the axes and the shared parameters, and that mix is what moves.
         old, about = fits[rows], centres[rows] + mean @ (axes @ root).T
         inner = np.linalg.pinv(axes.T @ old.information @ axes, 1e-10, hermitian=True)
@@ -112,7 +120,7 @@ def corrected(fit: Fit, fits: Fits, centres: FloatArray, spread: FloatArray) -> 
         gradient[rows] = np.vecdot(rest.mT, moved.gradient[:, None]) + np.vecdot(
             mix.mT, (mean @ whitener)[:, None]
         )
-    return Fits(scores, gradient, information)
+    return Fits(scores, gradient, information), excess
 
 
 def off_plateaus(fit: Fit, fits: Fits, rng: np.random.Generator) -> Fits:
@@ -131,7 +139,7 @@ def off_plateaus(fit: Fit, fits: Fits, rng: np.random.Generator) -> Fits:
     away = table.sites.at(
         Samples(table.model, fit.scores[:, None] + np.vstack([3 * axes.T, -3 * axes.T]))
     )
-    responds = (away != outputs[:, 0, 0, :1]).any(axis=-1).reshape(len(table), 2, -1).any(axis=1)
+    responds = (away.reshape(outputs[:, :, 0].shape) != outputs[:, :, 0]).any(axis=(1, 3))
     level &= responds & ~np.abs(axes[table.model.initial.discrete]).any(axis=0)
     if not len(chosen := np.flatnonzero(level.any(axis=1))):
         return fits

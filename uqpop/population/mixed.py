@@ -58,6 +58,7 @@ class Variances:
     axes: FloatArray  # (parameters, directions in which individuals vary)
     kernels: FloatArray  # (kernels, functions, functions)
     doubts: FloatArray  # along each axis, the variance to which an individual's readings fix it
+    excess: FloatArray | None = None  # scatter along the axes that the linear readings cannot state
 
     @property
     def spread_size(self) -> int:
@@ -114,9 +115,10 @@ class Variances:
         rows = -(rank - 1 + 2 * CORRELATION_SHAPE) * np.log(
             np.linalg.norm(self._free(theta), axis=-1)
         )
-        return (spreads + rows).sum(axis=-1) + (
-            SIZE_POWER * sizes - np.logaddexp(0, 2 * sizes)
-        ).sum(axis=-1)
+        total = (spreads + rows).sum(axis=-1)
+        if self.excess is not None:
+            total -= np.linalg.solve(self.spread(theta), self.excess).trace(0, -2, -1) / 2
+        return total + (SIZE_POWER * sizes - np.logaddexp(0, 2 * sizes)).sum(axis=-1)
 
 
 @dataclass(frozen=True)

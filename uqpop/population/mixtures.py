@@ -14,6 +14,8 @@ from uqpop.sampling.mixture_fit import fit_mixture
 
 ROWS_PER_COMPONENT = 5  # for each parameter, and once more
 MOST_STEPS = 200
+# A quadratic holds within this many standard deviations of the posterior that it was matched to.
+REACH = 3.0
 # Iteration stops when the mean log likelihood gains less than this.
 TOLERANCE = 1e-4
 # The least variance of a score, which keeps a population with no spread invertible.
@@ -70,7 +72,12 @@ def best_mixture(fits: Fits) -> Mixture:
         return normal
     mixture, better = deconvolved(fits, start.blurred(spreads.mean(axis=0)))
     penalty = (len(start.weights) - 1) * (size + 1) * (size + 2) / 4 * np.log(count) / count
-    sound = mixture.weights.min() * count > size + 3
+    levels, moved, _ = _parts(fits, mixture)
+    distances = np.vecdot(
+        moved - centres, np.linalg.solve(spreads, (moved - centres)[..., None])[..., 0]
+    )
+    near = np.average(distances, axis=1, weights=shares(levels)[0] + 1e-300).max() < REACH**2
+    sound = near and mixture.weights.min() * count > size + 3
     return mixture if sound and better - level > penalty else normal
 
 

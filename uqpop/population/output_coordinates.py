@@ -8,7 +8,7 @@ has. In the outputs the same population is often close to normal, and so is each
 import numpy as np
 from scipy.spatial import KDTree
 
-from uqpop.arrays import FloatArray, IntArray
+from uqpop.arrays import FloatArray, IntArray, sobol_normal
 from uqpop.population.fits import Fits
 from uqpop.population.fitting import Fit
 from uqpop.population.mixtures import best_mixture, deconvolved, next_individual
@@ -16,10 +16,11 @@ from uqpop.population.reference import ReferenceSites
 from uqpop.sampling.mixture import Mixture
 from uqpop.sampling.mixture_fit import fit_mixture
 from uqpop.sampling.newton import jacobian, least_squares
+from uqpop.sampling.target import Map
 
 # The outputs are used if they make the whole table likelier than the scores do by this many nats.
 MARGIN = 2.0
-DRAWS, MOST_COMPONENTS = 4096, 16
+DRAWS, TRIAL_DRAWS, MOST_COMPONENTS = 4096, 128, 16
 # A draw is solved back to within this share of the population's spread. One that the model cannot
 # reach stops near the end of the range, as the fit of such an individual would.
 SLACK = 0.03
@@ -64,6 +65,19 @@ def in_outputs(fit: Fit, fits: Fits, rng: np.random.Generator) -> Mixture | None
             return np.hstack([misses @ whitener, scores])
 
     nearest = KDTree(own.scores @ whitener).query(points @ whitener)[1]
-    return fit_mixture(
-        least_squares(residuals, fits.scores[nearest], 0.0)[0], MOST_COMPONENTS, iterations=30
-    )
+    solved = least_squares(residuals, fits.scores[nearest], 0.0)[0]
+    mixture = fit_mixture(solved, MOST_COMPONENTS, iterations=30)
+    return _within(mixture, lambda scores: SLACK * probe(scores @ axes.T) @ scale.T @ whitener, rng)
+
+
+def _within(mixture: Mixture, white: Map, rng: np.random.Generator) -> Mixture:
+    """With any component drawn in that cuts across a bend, and so has too wide `white` outputs."""
+    normals = sobol_normal(TRIAL_DRAWS, mixture.means.shape[1], rng)
+    for _ in range(3):
+        points = mixture.means[:, None] + normals @ mixture.factors.mT
+        with np.errstate(all="ignore"):
+            outputs = white(np.vstack(points)).reshape(points.shape)
+            widths = np.nan_to_num(outputs.var(axis=1).sum(axis=1) / points.shape[2])
+        shrunk = mixture.covariances / np.sqrt(widths.clip(1, 100))[:, None, None]
+        mixture = Mixture(mixture.weights, mixture.means, shrunk)
+    return mixture

@@ -55,8 +55,6 @@ def of_distributions(
     description: Description, initial: Samples, estimator: str, rng: np.random.Generator
 ) -> Estimate:
     """The inversion of a population whose outputs' distribution is stated."""
-    if estimator == "hierarchical":
-        raise UqpopError("Hierarchical Bayes needs a table of individuals, not a distribution.")
     updated, check = invert(description, initial, estimator, rng)
     return Estimate(updated.ratio, updated, check)
 

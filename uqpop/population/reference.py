@@ -34,7 +34,7 @@ class ReferenceSites:
     def sds(self) -> FloatArray:
         """The noise there."""
         noise = self.fit.noise
-        return np.sqrt(noise.known + noise.parts @ self.fit.squares / noise.inflation)[
+        return np.sqrt(noise.known + noise.parts @ self.fit.squares)[
             self.readings
         ]
 

@@ -71,12 +71,12 @@ def checked(
     )  # type: ignore[call-arg, arg-type]
     error, sds = (
         fit.model_error.at(sites),
-        np.sqrt(noise.known + noise.parts @ fit.squares / noise.inflation)[places],
+        np.sqrt(noise.known + noise.parts @ fit.squares)[places],
     )
     shown = error.corrected(sites.at(Samples(table.model, scores)), scores)
     shown += rng.standard_normal((*shown.shape[:2], error.loadings.shape[2])) @ error.loadings.mT
-    freedom = np.where(noise.unstated, noise.freedom[table.output], np.inf)[places].clip(max=1e6)
-    shown += sds[:, None] * rng.standard_t(freedom[:, None], shown.shape)
+    freedom, scale = (part[places] for part in noise.student)
+    shown += (scale * sds)[:, None] * rng.standard_t(freedom[:, None], shown.shape)
     # A range is shown by a draw from the fit, within it.
     doubts = np.sqrt(fit.flat(fit.mixed.fitted_variances)[places] + sds**2)
     drawn = (noise.truth[places] + doubts * rng.standard_normal(places.shape)).clip(

@@ -36,21 +36,20 @@ DAMPING = 0.7
 class WorkingNoise:
     """Arrays over the table's readings, and over the `sizes` that are learned.
 
-    A reading's variance is `known` + `slack` + `inflation` × the sum of its output's sizes squared.
+    A reading's variance is `known` + `slack` + the sum of its output's sizes squared.
     """
 
     table: Table
     values: FloatArray
     known: FloatArray  # stated, or a floor
     slack: FloatArray  # of a range's stand-in
-    inflation: FloatArray  # under heavy tails
     gross: BoolArray
     unstated: BoolArray  # the readings whose noise is learned
     truth: FloatArray  # as last fitted
     outputs: IntArray  # of each size
     grows: BoolArray  # whether the size is a share of the true output
     units: FloatArray  # of each size
-    freedom: FloatArray  # by output; infinite for normal tails
+    tails: FloatArray  # by output: Student's degrees of freedom, and its scale over the sd
 
     @classmethod
     def of(cls, table: Table, spare: FloatArray) -> "WorkingNoise":
@@ -58,19 +57,12 @@ class WorkingNoise:
         measurements, count = table.measurements, len(table.model.layout.shapes)
         can_learn = np.bincount(table.output, spare, count)[table.output] >= LEAST_SPARE
         open_level = np.array([_is_a_level(entry) for entry in measurements.noises] + [True])
-        ones, none = np.ones(len(spare)), np.zeros(0, np.intp)
+        ones, none, values = np.ones(len(spare)), np.zeros(0, np.intp), measurements.values
         return cls(
-            *(
-                table,
-                measurements.values,
-                ones,
-                table.spread**2 * measurements.ranged,
-                ones,
-                ones < 0,
-            ),
-            *(open_level[measurements.group] & can_learn, measurements.values),
-            *(none, none > 0, 1.0 * none, np.full(count, np.inf)),
-        ).at(measurements.values)
+            *(table, values, ones, table.spread**2 * measurements.ranged, ones < 0),
+            *(open_level[measurements.group] & can_learn, values),
+            *(none, none > 0, 1.0 * none, np.tile([np.inf, 1.0], (count, 1))),
+        ).at(values)
 
     def at(self, truth: FloatArray) -> "WorkingNoise":
         """With the stated noise as it acts near this truth."""
@@ -119,11 +111,7 @@ class WorkingNoise:
     def parts(self) -> FloatArray:
         """What the square of each size adds to each reading's variance, shape (readings, sizes)."""
         growth = np.where(self.grows, (self.truth * self.unstated)[:, None], 1.0)
-        return (
-            (self.table.output[:, None] == self.outputs)
-            * (self.units * growth) ** 2
-            * self.inflation[:, None]
-        )
+        return (self.table.output[:, None] == self.outputs) * (self.units * growth) ** 2
 
     def as_normal(self, squares: FloatArray) -> Measurements:
         """The table as normal readings, given the squares of the sizes."""
@@ -135,7 +123,7 @@ class WorkingNoise:
     ) -> "WorkingNoise":
         """After a fit that gave each reading's truth this mean and variance."""
         table, measurements = self.table, self.table.measurements
-        scatter = self.known + self.parts @ squares / self.inflation
+        scatter = self.known + self.parts @ squares
         # The truth as the other readings have it.
         variance = self.fixed + self.parts @ squares
         kept = (1 - doubts / variance).clip(1e-6)
@@ -153,27 +141,24 @@ class WorkingNoise:
             values[ranged] += (
                 DAMPING * new / precision * (others[ranged] + sd * mean / shown - values[ranged])
             )
-        sizes, freedom = (
-            (self.values - others) / np.sqrt(other_doubts + scatter),
-            self.freedom.copy(),
-        )
-        usable = self.unstated & ~self.gross & ~ranged
+        sizes = (self.values - others) / np.sqrt(other_doubts + scatter)
+        usable, tails = self.unstated & ~self.gross & ~ranged, self.tails.copy()
         for output in np.unique(table.output[usable]):
-            freedom[output] = _freedom(sizes[usable & (table.output == output)])
-        own = np.where(usable, freedom[table.output], np.inf)
-        # The variational weight of Student's t, in which the reading's own pull is allowed for.
-        misses = ((self.values - fitted) ** 2 + doubts) / scatter
-        inflation = 1 + (misses - 1) / (own + 1)
-        return replace(self, values=values, slack=slack, inflation=inflation, freedom=freedom).at(
-            fitted
-        )
+            tails[output] = _tails(sizes[usable & (table.output == output)])
+        return replace(self, values=values, slack=slack, tails=tails).at(fitted)
+
+    @property
+    def student(self) -> tuple[FloatArray, FloatArray]:
+        """Each reading's degrees of freedom, and its scale as a share of its sd."""
+        freedom, scale = np.where(self.unstated, self.tails[self.table.output].T, [[np.inf], [1]])
+        return freedom.clip(max=1e6), scale
 
     def screened(self, sizes: FloatArray) -> "WorkingNoise":
         """With the gross errors that these standardised misses show: one more of each individual."""
         table, measurements = self.table, self.table.measurements
-        freedom = np.where(self.unstated, self.freedom[table.output], np.inf).clip(max=1e8)
+        freedom, scale = self.student
         wild = (
-            2 * special.stdtr(freedom, -np.abs(sizes)) * len(sizes) < CHANCE
+            2 * special.stdtr(freedom, -np.abs(sizes) / scale) * len(sizes) < CHANCE
         ) & ~measurements.ranged
         new = np.where(wild & ~self.gross, np.abs(sizes), 0.0)
         worst = np.maximum.reduceat(new, measurements.offsets[:-1])[measurements.individual]
@@ -192,8 +177,9 @@ class WorkingNoise:
             floor = float(
                 np.hypot(floor, FLOOR * self.table.spread[self.table.output == output][0])
             )
-            if np.isfinite(freedom := self.freedom[output]):
-                found[names[output]] = Student(floor, float(freedom), float(share))
+            freedom, scale = self.tails[output].tolist()
+            if np.isfinite(freedom):
+                found[names[output]] = Student(scale * floor, freedom, scale * float(share))
             else:
                 found[names[output]] = Relative(float(share), floor) if share else floor
         return found
@@ -240,8 +226,8 @@ def _as_normal(
     return np.where(sound, shifted, values), np.where(sound, variance, spread**2)
 
 
-def _freedom(sizes: FloatArray) -> float:
-    """The tails of these standardised misses: Student's degrees of freedom, or infinity."""
+def _tails(sizes: FloatArray) -> tuple[float, float]:
+    """Student's degrees of freedom and scale for these standardised misses; ∞ and 1 if normal."""
     squares, freedom = sizes[:: 1 + len(sizes) // 20_000] ** 2, FREEDOMS[:, None]
     scales = np.full(freedom.shape, squares.mean() + 1e-300)
     for _ in range(12):
@@ -251,4 +237,6 @@ def _freedom(sizes: FloatArray) -> float:
     heights = -special.betaln(freedom / 2, 0.5) - np.log(freedom * scales) / 2
     levels = (heights - (freedom + 1) / 2 * np.log1p(squares / scales / freedom)).sum(axis=1)
     normal = -len(squares) * (np.log(2 * np.pi * (squares.mean() + 1e-300)) + 1) / 2
-    return float(FREEDOMS[levels.argmax()]) if levels.max() > normal + TAIL_MARGIN else np.inf
+    if levels[best := levels.argmax()] <= normal + TAIL_MARGIN:
+        return np.inf, 1.0
+    return float(FREEDOMS[best]), float(np.sqrt(scales[best, 0]))

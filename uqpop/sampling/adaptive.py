@@ -23,6 +23,8 @@ Weigh: TypeAlias = Callable[[FloatArray, FloatArray, IntArray], tuple[FloatArray
 DEFENSIVE = 1 / 16
 # Draws are kept if this share of them is effective; if not, the proposal is fitted to them.
 GOOD_SHARE = 0.5
+# Draws that began poorly are given up if they keep under this share of a variance that was expected.
+LEAST_KEPT = 0.5
 ROUNDS, FITTING_STEPS, MOST_COMPONENTS = 4, 4, 8
 
 
@@ -34,6 +36,7 @@ def adaptive_sample(
     `prior` is one normal for each. The draws have `spare` more scores than the mixtures.
     """
     left, size = np.arange(len(proposal.weights)), proposal.means.shape[-1]
+    expected = proposal.moments[1]
     # Far peaks get more than their share, so that a slight one is still well drawn.
     flatter = np.sqrt(proposal.weights)
     proposal = Mixture(
@@ -47,7 +50,7 @@ def adaptive_sample(
         scores, log_tilt, log_density = weigh(points, normals, left)
         found = _weighted(scores, log_tilt, log_density - _log_density(mixture, points))
         if best is None:
-            best = found
+            best, missed = found, np.flatnonzero(found.effective_size < GOOD_SHARE / 2 * count)
         else:
             better = found.effective_size > best.effective_size[left]
             for name in EACH:
@@ -58,6 +61,12 @@ def adaptive_sample(
         left = left[poor]
         proposal = _refitted(proposal[poor], points[poor], found.weights[poor])
     assert best
+    if len(missed):
+        # Straight proposals find only the middle of a thin bent ridge, and then shrink to that.
+        points, weights = best.scores[missed, :, :size], best.weights[missed, None]
+        gaps = points - weights @ points
+        ratios = np.linalg.eigvals(np.linalg.solve(expected[missed], (gaps.mT * weights) @ gaps))
+        best.weights[missed[ratios.real.min(axis=1) < LEAST_KEPT]] = 0
     return best
 
 

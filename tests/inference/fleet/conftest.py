@@ -1,16 +1,16 @@
 import pytest
 
-from uqpop.inference.fleet.question import Question
+from uqpop.inference import solving
 
 
 @pytest.fixture
 def singly(monkeypatch):
-    """The rows that went to `infer` one by one."""
-    rows, answer = [], Question.answer
+    """The rows that no batch served, and that were sampled one by one."""
+    rows, alone = [], solving._alone
 
-    def counted(self, individuals, row):
-        rows.append(row)
-        return answer(self, individuals, row)
+    def counted(problem, row, *rest):
+        rows.append(problem.who[row])
+        return alone(problem, row, *rest)
 
-    monkeypatch.setattr(Question, "answer", counted)
+    monkeypatch.setattr(solving, "_alone", counted)
     return rows

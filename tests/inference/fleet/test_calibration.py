@@ -2,11 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from uqpop.inference.fleet.individuals import read_individuals
 
 import uqpop as uq
 from tests.inference.fleet.cases import paper
 from uqpop.inference.fleet.calibration import MOST_READINGS, Calibration
+from uqpop.inference.fleet.running import read_fleet
 
 # Under the paper's prior, a reading of y with noise 0.3 has this distribution.
 MEAN, SD = 0.83, np.sqrt(0.4925 + 0.09)
@@ -16,7 +16,7 @@ def check(*pieces, noise=0.3):
     calibration = Calibration(paper(), np.random.default_rng(0))
     for piece in pieces:
         calibration.add(
-            read_individuals(paper().model, pd.DataFrame({"y": piece}), {"y": noise}, {})
+            read_fleet(paper().density, pd.DataFrame({"y": piece}), {"y": noise}, {})[0]
         )
     return calibration.result()
 
