@@ -148,7 +148,7 @@ class ModelError:
         root = square_root(self.model.error_covariance(columns))
         root /= np.linalg.norm(root, axis=1, keepdims=True).clip(1e-300)
         root = root[np.searchsorted(columns, sites.columns)]
-        if sites.table.shape[-2] == 1:
+        if sites.table.shape[-2] == 1 or not sites.table.shape[-1]:
             return root
         flat = sites.table.reshape(-1, sites.table.shape[-1])
         scores = self.model.conditions.to_scores(flat).reshape(sites.table.shape)

@@ -5,7 +5,7 @@ import numpy as np
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.errors import UqpopError, quoted
 from uqpop.likelihood.samples import Samples
-from uqpop.likelihood.sites import Sites
+from uqpop.likelihood.sites import Sites, ranks
 from uqpop.population.check import Check, misplaced_mass
 from uqpop.population.fitting import Fit
 from uqpop.population.inversion import MOST_MISPLACED, SHOWN_DRAWS
@@ -15,12 +15,16 @@ from uqpop.sampling.target import WeightedSample
 PLACES = 6
 
 
-def _places(table: Table) -> tuple[IntArray, list[str]]:
+def _places(table: Table, rng: np.random.Generator) -> tuple[IntArray, list[str]]:
     """A few of each individual's readings, spread over each output, or −1; and their names."""
     measurements, outputs = table.measurements, np.unique(table.output)
     chosen, labels, model = [], [], table.model
     for output in outputs[:PLACES]:
         mine = np.flatnonzero(table.output == output)
+        # One of a site's repeats is taken at random, since the table has them sorted by value.
+        mine = rng.permutation(mine)
+        keys = measurements.row * model.has_history, *table.settings.T, measurements.column
+        mine = mine[ranks(*(key[mine] for key in (measurements.individual, *keys)))[1]]
         counts = np.bincount(measurements.individual[mine], minlength=len(table))
         count = int(min(max(1, PLACES // len(outputs)), np.median(counts[counts > 0])))
         for share in np.linspace(0, 1, count):
@@ -60,7 +64,7 @@ def checked(
 
     `summary` has the share out of reach, the prior's effective size and the estimator's name.
     """
-    table, noise, (places, labels) = fit.table, fit.noise, _places(fit.table)
+    table, noise, (places, labels) = fit.table, fit.noise, _places(fit.table, rng)
     measurements, missing = table.measurements, (places < 0) | noise.gross[places]
     own = (places - measurements.offsets[:-1, None]).clip(0)
     whole = table.sites
