@@ -1,8 +1,9 @@
 """Leaving individuals out, and the scores that judge the predictions."""
 
 import numpy as np
+import pandas as pd
 import pytest
-from scipy import stats
+from scipy import integrate, stats
 
 import uqpop as uq
 from tests.population.curve_cases import LAWS, decay, sampled_decay, simulate
@@ -17,6 +18,71 @@ def test_the_crps_of_a_normal_has_its_closed_form():
     values, z = stats.norm(1, 2).ppf((np.arange(4000) + 0.5) / 4000), 0.75
     exact = 2 * (z * (2 * stats.norm.cdf(z) - 1) + 2 * stats.norm.pdf(z) - np.pi**-0.5)
     assert scores(values, (2.5, 2.5), 0.9)["crps"] == pytest.approx(exact, rel=1e-3)
+
+
+def test_a_range_is_charged_only_for_the_probability_outside_it():
+    law = stats.norm(1, 2)
+    values = law.ppf((np.arange(4000) + 0.5) / 4000)
+    below = integrate.quad(lambda x: law.cdf(x) ** 2, -np.inf, 2)[0]
+    above = integrate.quad(lambda x: law.sf(x) ** 2, 3, np.inf)[0]
+    assert scores(values, (2, 3), 0.9)["crps"] == pytest.approx(below + above, rel=1e-3)
+    assert scores(values, (2, np.inf), 0.9)["crps"] == pytest.approx(below, rel=1e-3)
+    assert [scores(values, (end, np.inf), 0.9)["held"] for end in (4.2, 4.4)] == [True, False]
+
+
+def dosed():
+    """120 histories of a × the doses so far + 0.5, where a is 1 or 2 by lot, give or take 0.1."""
+    model = uq.Model(
+        lambda a, b, dose: {"y": a * np.cumsum(dose) + b},
+        {"a": stats.norm(1, 2), "b": stats.norm(0, 2)},
+        True,
+        {"dose": stats.uniform(0, 2)},
+        history=True,
+    )
+    rng, doses = np.random.default_rng(0), np.array([0.1, 0.9, 1, 1, 1])
+    slopes = rng.normal(1 + np.arange(120) % 2, 0.1)
+    readings = rng.normal(np.outer(slopes, doses.cumsum()) + 0.5, 0.2)
+    readings[:, 2] = np.nan  # a dose alone
+    who = pd.Index(np.arange(120).repeat(5), name="part")
+    columns = {
+        "dose": np.tile(doses, 120),
+        "y": readings.ravel(),
+        "lot": np.where(who % 2, "B", "A"),
+    }
+    return model, pd.DataFrame(columns, who), np.tile(np.arange(5), 120)
+
+
+def test_histories_with_covariates_and_learned_noise_reach_the_best_possible_interval():
+    model, table, turn = dosed()
+    result = uq.cross_validate(
+        *(model, table),
+        **{"given": "y", "target": "y", "given_rows": turn == 0, "target_rows": turn == 4},
+        **{"covariates": "lot", "shared": "b", "population_size": 60, "draws": 1, "samples": 4096},
+        priors={"lots": {}, "no lots": {"covariates": ()}},
+    ).scores
+    best = np.hypot(4 * 0.1, 0.2)  # the first reading says next to nothing of a
+    for method in "lots", "population alone", "regression":
+        assert result.loc[method, "width"] == pytest.approx(2 * 1.645 * best, rel=0.2)
+        assert result.loc[method, "rmse"] == pytest.approx(best, rel=0.25)
+    assert result.loc["no lots", "rmse"] > 3 * best
+    assert result["answered"].tolist() == [60] * 5
+
+
+def test_targets_that_are_ranges_are_scored_but_left_out_of_the_rmse():
+    model, table, turn = dosed()
+    beyond = table["y"] > 8.5
+    table["y"] = table["y"].astype(object).mask(beyond, pd.Interval(8.5, np.inf))
+    result = uq.cross_validate(
+        *(model, table),
+        **{"given": "y", "target": "y", "given_rows": turn < 2, "target_rows": turn == 4},
+        **{"covariates": "lot", "shared": "b", "population_size": 60, "draws": 1, "samples": 4096},
+        priors={"lots": {}},
+    )
+    own = result.predictions.query("method == 'lots'")
+    assert own["truth"].isna().tolist() == beyond.iloc[own["row"]].tolist()
+    assert result.scores.loc["lots", "held"] >= 47  # three standard errors below 90% of 60
+    assert result.scores.loc["lots", "rmse"] < 0.55
+    assert f"{own['truth'].isna().sum()} of the targets are ranges" in repr(result)
 
 
 def test_regression_gives_the_textbook_prediction_interval():
@@ -98,6 +164,8 @@ def test_a_method_that_refuses_is_counted_and_explained():
         ({"population_size": 8}, "from 5 to 7"),
         ({"priors": {"mine": {"estimater": "kde"}}}, 'Did you mean "estimator"'),
         ({"noise": {"u[0]": 0.02}, "priors": {}}, "No noise is given"),
+        ({"covariates": "lot"}, 'Unknown covariate "lot"'),
+        ({"shared": "c"}, 'Unknown shared parameter "c"'),
         ({"level": 90}, "between 0 and 1"),
     ],
 )

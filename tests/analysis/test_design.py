@@ -109,3 +109,17 @@ def test_the_best_time_to_read_a_decay_is_its_time_constant():
 def test_bad_arguments_are_refused(noise, options, message):
     with pytest.raises(uq.UqpopError, match=message):
         uq.rank_measurements(PRIOR, noise, **options)
+
+
+def test_a_historys_candidates_continue_what_it_has_had():
+    model = uq.Model(
+        lambda a, dose: {"y": a * np.cumsum(dose)},
+        {"a": stats.norm()},
+        True,
+        {"dose": stats.uniform(0, 5)},
+        history=True,
+    )
+    posterior = uq.standard_prior(model).infer({"y": 0.0}, {"y": 1.0}, conditions={"dose": 1})
+    ranking = uq.rank_measurements(posterior, {"y": 1.0}, conditions={"dose": [1, 2]})
+    # The doses so far come to 2 and then 4, and a has the variance 1/2.
+    assert ranking.tolist() == pytest.approx(np.log([1 + 16 / 2, 1 + 4 / 2]) / 2, abs=0.03)

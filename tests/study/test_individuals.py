@@ -123,20 +123,14 @@ def with_condition(folder):
     return folder.edit("[population]", "[conditions]\nt = { low = 0, high = 5 }\n[population]")
 
 
-def test_a_populations_noise_is_pooled_from_repeats_under_the_same_conditions(folder):
-    rows = "id,t,p,y\nA,1,1,0\nB,1,5,1\nA,1,3,\nB,1,8,\nB,1,11,\nB,2,90,2\nC,1,40,3\n"
-    with_condition(with_population(folder, rows, "repeats = true"))
-    table, noise = online.population(folder.study, Vocabulary(["t"], {}, ["p", "y"]))
-    assert len(table) == 7
-    assert noise == pytest.approx({"p": np.sqrt((2 + 18) / (1 + 2))})
-
-
 def test_uneven_repeats_give_the_spread_between_individuals_without_their_noise(folder):
     rng = np.random.default_rng(0)
     truths, who = rng.normal(0.1, 0.3, 400), np.arange(400).repeat(rng.integers(1, 5, 400))
     rows = "".join(f"{i},{rng.normal(truths[i], 0.3)}\n" for i in who)
     with_population(folder, f"id,p\n{rows}", "repeats = true").made()
-    spread = online.saved_prior(folder.study).predict().sd["p"]
+    prior = online.saved_prior(folder.study)
+    spread = prior.predict().sd["p"]
+    assert prior.noise["p"] == pytest.approx(0.3, rel=0.1)
     assert spread == pytest.approx(truths.std(), rel=0.1)  # single readings spread 41% more
 
 

@@ -12,11 +12,13 @@ from uqpop.inference import Posterior, Prior
 from uqpop.inference.life import Life
 from uqpop.inference.prediction import Prediction
 from uqpop.plots.corner import plot_posterior
+from uqpop.plots.effects import plot_effects
 from uqpop.plots.fleets import plot_fleet
 from uqpop.plots.lives import plot_life
 from uqpop.plots.predictions import plot_prediction
 from uqpop.plots.priors import plot_prior
 from uqpop.plots.surrogates import plot_surrogate
+from uqpop.population.effects_table import Effects
 from uqpop.surrogate import Surrogate
 
 if TYPE_CHECKING:
@@ -31,6 +33,7 @@ PLOTS: dict[type, Callable[..., "Figure"]] = {
     Prior: plot_prior,
     Prediction: plot_prediction,
     Life: plot_life,
+    Effects: plot_effects,
     pd.DataFrame: plot_fleet,
 }
 
@@ -53,13 +56,15 @@ def plot(
     Parameters
     ----------
     thing
-        A surrogate, prior, posterior, prediction or remaining life, or a fleet's results.
+        A surrogate, prior, posterior, prediction or remaining life, a prior's effects, or a fleet's
+        results.
     outputs
         The outputs or columns to show, of a surrogate, prior or prediction.
     parameters
-        The parameters of a corner plot, of a prior or posterior.
+        The parameters of a corner plot, of a prior or posterior; or those whose effects to show.
     quantities, units
-        The parameters or predictions by which to rank a fleet, and their units by name.
+        The parameters or predictions by which to rank a fleet, and their units by name. Effects
+        take `units` too.
     kind
         For a surrogate, only its held-out runs or only its Sobol indices.
     data, x, level

@@ -1,26 +1,33 @@
 """The table of results: a row for each individual, with its parameters and predictions."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from uqpop.arrays import FloatArray, IntArray
+from uqpop.arrays import FloatArray, IntArray, seed_number
 from uqpop.errors import UqpopError, quoted
-from uqpop.inference import Prior
+from uqpop.inference import Posterior, Prior
+from uqpop.inference.engine import answer_one
 from uqpop.inference.fleet import Options, Spread, infer_fleet
 from uqpop.inference.fleet.results import MOST_NUMBERS, MOST_ROWS
+from uqpop.inference.fleet.running import read_fleet
+from uqpop.inference.prior import EFFORT
+from uqpop.inference.solving import Request
+from uqpop.likelihood.noise.entries import with_defaults
 from uqpop.models import Model
 from uqpop.study.individuals import Fleet
 from uqpop.study.noises import noise_models
-from uqpop.study.schema import StudyFile
+from uqpop.study.outputs import covered
+from uqpop.study.schema import Prediction, StudyFile
 
 
-def require_room(model: Model, fleet: Fleet, predicted: Sequence[str]) -> None:
+def require_room(model: Model, fleet: Fleet, predicted: Sequence[str], quantiles: int) -> None:
     """Refuse a table of results that `infer_fleet` would not hold in memory either."""
     quantities = len(model.initial) + len(predicted)
-    most = min(MOST_ROWS, MOST_NUMBERS // (4 * quantities))
+    most = min(MOST_ROWS, MOST_NUMBERS // ((4 + quantiles) * quantities))
     if len(fleet) > most:
         raise UqpopError(
             f"There are {len(fleet):,} individuals; with {quantities:,} quantities for each, "
@@ -34,16 +41,42 @@ def answer_fleet(
 ) -> pd.DataFrame:
     """Every individual's row. One that has no answer, or no prediction, says why in `status`."""
     ask = spec.predict
+    fleet.require_noise(prior.noise)
     options = Options(
         level=spec.infer.interval,
+        quantiles=spec.infer.quantiles,
         predict=predicted,
         predict_conditions=ask.conditions if ask else None,
-        predict_noise=noise_models(ask.noise, "predict.noise") if ask and ask.noise else None,
+        predict_noise=_predicted_noise(ask, prior, predicted) if ask else None,
         method=spec.infer.method,
         seed=spec.seed,
     )
     table, noise = fleet.table, fleet.stated_noise
     return infer_fleet(prior.density, None, table, noise, None, options, Spread(), fleet.faults)
+
+
+def _predicted_noise(
+    ask: Prediction, prior: Prior, columns: Sequence[str]
+) -> dict[str, Any] | None:
+    noise = noise_models(ask.noise, "predict.noise")
+    if ask.with_noise:
+        noise = with_defaults(prior.model, noise, prior.noise)
+        if silent := [name for name in columns if not covered(name, noise)]:
+            raise UqpopError(
+                f"predict.with_noise needs the noise of {quoted(silent)}, which no table of the "
+                "population shows. State it in predict.noise."
+            )
+    return noise or None
+
+
+def posterior_of(spec: StudyFile, prior: Prior, one: Fleet) -> Posterior:
+    """The posterior of a fleet of one."""
+    read = read_fleet(prior.density, one.table, one.stated_noise, None, one.faults)[0]
+    if read.faults[0]:
+        raise UqpopError(read.faults[0])
+    density, read = prior.density.of_individual(read), replace(read, covariates={})
+    request = Request(spec.infer.method, seed=seed_number(spec.seed), effort=EFFORT)
+    return Posterior(density, prior.check, read, answer_one(density, read, request)[0], 0)
 
 
 def measurements(
@@ -52,16 +85,16 @@ def measurements(
     """The data, noise and conditions of the individual in these rows, as `infer` takes them."""
     if fault := next(filter(None, fleet.faults.iloc[places]), None):
         raise UqpopError(fault)
-    values, levels = (part.iloc[places].to_numpy() for part in (fleet.data, fleet.noise))
+    values = fleet.data.iloc[places].to_numpy()
     measured = pd.notna(values)  # a cell may be a range
     if not measured.any():
         raise UqpopError(f"Nothing was measured: it has no {quoted(fleet.data)}.")
-    data, noise, normal = {}, dict[str, Any](fleet.laws), set(fleet.normal)
+    data, noise, levels = {}, dict[str, Any](fleet.laws), fleet.noise.iloc[places]
     for column in np.flatnonzero(measured.any(axis=0)):
         name, rows = fleet.data.columns[column], measured[:, column]
         data[name] = values[rows, column]
-        if name in normal:
-            noise[name] = levels[rows, column]
+        if name in levels:
+            noise[name] = levels[name].to_numpy()[rows]
     known = fleet.conditions.iloc[places]
     read = measured.any(axis=1)
     return data, noise, {name: _condition(known[name].to_numpy()[read]) for name in known}

@@ -1,6 +1,7 @@
 """Finding a study's mistakes before any expensive run, and counting the runs that lie ahead."""
 
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from uqpop.models import Model, count_stored, run_points
 from uqpop.population.pipeline import ESTIMATORS
 from uqpop.study import models, offline, online
 from uqpop.study.answers import require_room
+from uqpop.study.faults import Origin, faults, require_sound_population
 from uqpop.study.file import Study
 from uqpop.study.individuals import Fleet, read_fleet
 from uqpop.study.outputs import Vocabulary, curve_of
@@ -100,17 +102,33 @@ def _require_sound(study: Study, model: Model, vocabulary: Vocabulary) -> list[s
     attempt("validate", offline.validation_runs, study)
     attempt("infer", require_known, [spec.infer.method], METHODS, "method")
     predicted = attempt("predict", online.predicted_columns, study, vocabulary)
+    lent: list[str] = []
     if spec.population:
+        shared = spec.population.shared
+        attempt("population", require_known, shared, model.initial.names, "shared parameter")
         estimator = spec.population.estimator or "auto"
         attempt("population", require_known, [estimator], ESTIMATORS, "estimator")
         found = attempt("population", online.population, study, vocabulary)
         if found and spec.population.table:
             notes.append(contents("Population", found[0]))
-            attempt("population", _require_within, model, found[0])
+            if vocabulary.layout is None:
+                attempt("population", _require_within, model, found[0])
+            else:
+                origin, named = Origin(study, spec.population, found[0]), spec.population.covariates
+                shared_conditions = spec.population.conditions
+                attempt(
+                    "population", require_sound_population, origin, model, shared_conditions, named
+                )
+            lent = list(map(curve_of, found[0]))
             vocabulary = vocabulary.with_units_of(found[0])
     if online.has_individuals(study) and (fleet := attempt("noise", read_fleet, study, vocabulary)):
-        notes += [contents("Individuals", fleet.data), *_faults(fleet, model)]
-        attempt("individuals", require_room, model, fleet, predicted or ())
+        notes.append(contents("Individuals", fleet.data))
+        notes += attempt("individuals", _faults, study, fleet, model, vocabulary) or []
+        if vocabulary.outputs is not None or not (spec.population and spec.population.table):
+            attempt("individuals", fleet.require_noise, lent)
+        attempt(
+            "individuals", require_room, model, fleet, predicted or (), len(spec.infer.quantiles)
+        )
     if not mistakes:
         sections = {"population": spec.population, "individuals": spec.individuals}
         for key, section in (sections | {"predict": spec.predict}).items():
@@ -127,15 +145,26 @@ def _require_within(model: Model, table: pd.DataFrame) -> None:
             completed(model, {name: extreme})
 
 
-def _faults(fleet: Fleet, model: Model) -> list[str]:
+def _faults(study: Study, fleet: Fleet, model: Model, vocabulary: Vocabulary) -> list[str]:
+    """The first individuals who will get no answer."""
+    section, population = study.spec.individuals, study.spec.population
+    if not section or vocabulary.layout is None or (fleet.faults != "").any():
+        return _bad_rows(fleet, model)
+    covariates = population.covariates if population else []
+    count, found = faults(Origin(study, section, fleet.table), model, {}, covariates)
+    shown = [visible(f"  {fault}") for fault in islice(found, MOST_FAULTS_SHOWN)]
+    return [f"Individuals that will get no answer: {count:,}.", *shown] if count else []
+
+
+def _bad_rows(fleet: Fleet, model: Model) -> list[str]:
     """The first rows that could not be read, or whose conditions leave their range."""
-    faults, known = fleet.faults.to_numpy(object, copy=True), model.conditions
+    causes, known = fleet.faults.to_numpy(object, copy=True), model.conditions
     for name, low, high in zip(known.names, known.low, known.high, strict=True):
         values = fleet.conditions[name].to_numpy()
         outside = (values < low) | (values > high)
-        faults[outside] = f'The condition "{name}" is outside {low:g} to {high:g}.'
-    rows = np.flatnonzero(faults != "")
-    shown = [visible(f"  {fleet.data.index[i]}: {faults[i]}") for i in rows[:MOST_FAULTS_SHOWN]]
+        causes[outside] = f'The condition "{name}" is outside {low:g} to {high:g}.'
+    rows = np.flatnonzero(causes != "")
+    shown = [visible(f"  {fleet.data.index[i]}: {causes[i]}") for i in rows[:MOST_FAULTS_SHOWN]]
     return [f"Rows that will get no answer: {len(rows):,}.", *shown] if shown else []
 
 

@@ -88,6 +88,7 @@ def read_study(path: PathLike) -> Study:
         spec = StudyFile.model_validate(content)
         observed = spec.population.observed if spec.population else {}
         noise_models(spec.noise, "noise")
+        noise_models(spec.population.noise if spec.population else {}, "population.noise")
         noise_models(spec.predict.noise if spec.predict else {}, "predict.noise")
         return Study(
             file.absolute(),

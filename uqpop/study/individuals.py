@@ -1,6 +1,6 @@
 """A study's individuals, from a table or written out, in one form."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -16,6 +16,7 @@ from uqpop.study.noises import noise_models
 from uqpop.study.outputs import Vocabulary, covered, curve_of, level
 from uqpop.study.schema import Individual, Individuals, NoiseColumn
 from uqpop.study.tables import (
+    FAULT,
     measured_columns,
     nothing_measured,
     output_columns,
@@ -23,42 +24,44 @@ from uqpop.study.tables import (
     require_whole_curves,
 )
 
-_FAULT = " fault"  # no header can be called this, since headers lose their spaces
-
 
 @dataclass(frozen=True)
 class Fleet:
     """Tables with one index, of identifiers. An identifier recurs where a measurement does."""
 
     data: pd.DataFrame  # a column for each measured column of the model; NaN is not measured
-    noise: pd.DataFrame  # the standard deviation of each value in `data`, unless it has a law
+    noise: pd.DataFrame  # the standard deviations of those columns for which they are stated
     conditions: pd.DataFrame
+    others: pd.DataFrame  # the covariates, and any further columns that were asked for
     faults: pd.Series  # why a row could not be read, or ""
     laws: dict[str, Noise]  # the noise models, each by its output or column
+    origin: IntArray  # each row's position in the whole table
 
     def __len__(self) -> int:
         return self.data.index.nunique()
 
     @property
-    def normal(self) -> list[str]:
-        """The measured columns whose noise is a stated standard deviation."""
-        stated = self.noise.notna().any()
-        return [name for name in self.data if stated[name] or not covered(name, self.laws)]
-
-    @property
     def table(self) -> pd.DataFrame:
         """Everything in one table, as the fleet calls take it."""
-        return pd.concat([self.data, self.conditions], axis=1)
+        return pd.concat([self.data, self.conditions, self.others], axis=1)
 
     @property
     def stated_noise(self) -> dict[str, Any]:
         """The `noise` that goes with `table`."""
-        return self.laws | {name: self.noise[name] for name in self.normal}
+        return self.laws | {
+            name: float(own.iloc[0]) if own.iloc[0] > 0 and (own == own.iloc[0]).all() else own
+            for name, own in self.noise.items()
+        }
+
+    def require_noise(self, lent: Collection[str]) -> None:
+        """Refuse readings whose noise is neither stated nor `lent` by the population's table."""
+        known = {*self.noise, *self.laws, *lent}
+        _require_noise([name for name in self.data if not covered(name, known)])
 
     def only(self, rows: BoolArray) -> "Fleet":
         """The fleet of these rows."""
-        parts = self.data[rows], self.noise[rows], self.conditions[rows], self.faults[rows]
-        return Fleet(*parts, self.laws)
+        parts = self.data, self.noise, self.conditions, self.others, self.faults
+        return Fleet(*(part[rows] for part in parts), self.laws, self.origin[rows])  # type: ignore[call-arg]
 
     def places(self) -> Iterator[IntArray]:
         """Each individual's rows, in the order of first appearance."""
@@ -67,31 +70,42 @@ class Fleet:
         return (order[start:end] for start, end in pairwise([0, *ends]))
 
 
-def read_fleet(study: Study, vocabulary: Vocabulary) -> Fleet:
-    """The individuals of the study."""
+def read_fleet(study: Study, vocabulary: Vocabulary, extra: Sequence[str] = ()) -> Fleet:
+    """The individuals of the study, with any `extra` columns of numbers from their table."""
     spec = study.spec
+    named = spec.population.covariates if spec.population else []
+    covariates = [name for name in named if name not in vocabulary.conditions]
     with study.about("noise"):
         vocabulary.require_outputs(spec.noise)
     if spec.individuals:
         with study.about("individuals"):
-            return _from_table(study, spec.individuals, vocabulary)
+            return _from_table(study, spec.individuals, vocabulary, covariates, extra)
     if not spec.individual:
         raise UqpopError(
             f"{study.path.name} has no one to infer. Add [individuals] with a table, or an "
             "[[individual]] with its data."
         )
-    rows: list[tuple[str, dict[str, Any], dict[str, Any], dict[str, float]]] = []
+    rows: list[tuple[str, dict[str, Any], dict[str, Any], dict[str, float], dict[str, Any]]] = []
     for number, entry in enumerate(spec.individual, 1):
         with study.about(f"individual #{number}"):
             name = str(number if entry.id is None else entry.id)
             if any(name == row[0] for row in rows):
                 raise UqpopError(f'The id "{name}" is taken. Repeats go in one list under data.')
             data, noise = _written_out(entry, spec.noise, vocabulary)
-            rows += [(name, repeat, noise, entry.conditions) for repeat in data]
-    names, *parts = zip(*rows, strict=True)
+            if not (spec.population and spec.population.table):
+                _require_noise([n for n in data[0] if not covered(n, [*noise, *spec.noise])])
+            require_known(entry.covariates, covariates, "covariate")
+            rows += [(name, repeat, noise, entry.conditions, entry.covariates) for repeat in data]
+    names, *parts, traits = zip(*rows, strict=True)
     index = pd.Index(names, name="individual")
     values, levels, conditions = (pd.DataFrame(list(part), index, dtype=float) for part in parts)
-    return Fleet(values, levels, conditions, pd.Series("", index), _laws(spec.noise, values))
+    with study.about("noise"):  # a level that some state, the others need too
+        _require_noise(
+            [name for name in levels if (levels[name].isna() & values[name].notna()).any()]
+        )
+    others, faults = pd.DataFrame(list(traits), index), pd.Series("", index)
+    laws = _laws(spec.noise, values)
+    return Fleet(values, levels, conditions, others, faults, laws, np.arange(len(index)))
 
 
 def _laws(stated: Mapping[str, Any], data: pd.DataFrame) -> dict[str, Noise]:
@@ -132,53 +146,68 @@ def _written_out(
         if isinstance(level(name, shared, vocabulary), dict):
             if not isinstance(found, dict):
                 raise UqpopError(f'"{name}" has a noise model in [noise], which all must share.')
-            found = np.nan
-        noise[name] = found.default if isinstance(found, NoiseColumn) else found
-    _require_noise(noise)
+        elif found is not None:
+            noise[name] = found.default if isinstance(found, NoiseColumn) else found
     depth = max(map(len, repeats.values()))
     return [{n: v[k] for n, v in repeats.items() if k < len(v)} for k in range(depth)], noise
 
 
-def _require_noise(noise: Mapping[str, object]) -> None:
-    if silent := [name for name, value in noise.items() if value is None]:
+def _require_noise(silent: Sequence[str]) -> None:
+    if silent:
         raise UqpopError(
-            f"There are data on {quoted(silent)} but no noise. Add it to [noise]; or, for a table, "
-            "list the outputs to use in outputs."
+            f"There are data on {quoted(silent)} but no noise, and no table of the population "
+            "shows it. Add it to [noise]; or, for a table, list the outputs to use in outputs."
         )
 
 
-def _from_table(study: Study, section: Individuals, vocabulary: Vocabulary) -> Fleet:
+def _from_table(
+    study: Study,
+    section: Individuals,
+    vocabulary: Vocabulary,
+    covariates: Sequence[str],
+    extra: Sequence[str],
+) -> Fleet:
     require_known(section.conditions, vocabulary.conditions, "condition")
     stated = study.spec.noise
     varying = [name for name in vocabulary.conditions if name not in section.conditions]
     gauges = {name: item.column for name, item in stated.items() if isinstance(item, NoiseColumn)}
     units = {column: vocabulary.units.get(curve_of(name), "") for name, column in gauges.items()}
-    if not stated:
-        raise UqpopError("Add [noise], with the standard deviation of each output's readings.")
+    history = study.spec.model.history
     require_whole_curves(section, vocabulary, gauges)
     required, optional = output_columns(section, vocabulary, stated)
     table = read_section(
         study,
         section,
-        [*varying, *gauges.values(), *required],
+        [*varying, *gauges.values(), *extra, *required],
         [*section.conditions, *optional],
         units | dict(vocabulary.units),
-        repeats=section.repeats,
-        faults=_FAULT,
+        covariates,
+        repeats=section.repeats or history,
+        faults=FAULT,
     )
     if section.identifier is None:
         table.index = pd.RangeIndex(1, len(table) + 1, name="individual")
-    others = [*vocabulary.conditions, *gauges.values(), _FAULT]
+    others = [*vocabulary.conditions, *gauges.values(), *covariates, *extra, FAULT]
     data = table[measured_columns(section, table, others, vocabulary)]
-    if data.empty:
-        fault = next(filter(None, table[_FAULT]), "")
-        raise nothing_measured(section, section.outputs or stated, fault)
+    if data.empty and (named := section.outputs or stated or vocabulary.outputs):
+        fault = next(filter(None, table[FAULT]), "")
+        raise nothing_measured(section, named, fault)
     noise = {name: level(name, stated, vocabulary) for name in data}
-    _require_noise(noise)
-    levels = {name: _per_row(name, item, table) for name, item in noise.items()}
-    conditions = _spread(table.reindex(columns=vocabulary.conditions).fillna(section.conditions))
+    levels = {
+        name: _per_row(name, item, table)
+        for name, item in noise.items()
+        if not (item is None or isinstance(item, dict))
+    }
+    conditions = table.reindex(columns=vocabulary.conditions).fillna(section.conditions)
+    rest = [name for name in dict.fromkeys([*covariates, *extra]) if name not in conditions]
     return Fleet(
-        data, pd.DataFrame(levels, table.index), conditions, table[_FAULT], _laws(stated, data)
+        data,
+        pd.DataFrame(levels, table.index),
+        conditions if history else _spread(conditions),
+        table[rest],
+        table[FAULT],
+        _laws(stated, data),
+        np.arange(len(table)),
     )
 
 
@@ -194,7 +223,7 @@ def _spread(conditions: pd.DataFrame) -> pd.DataFrame:
 def _per_row(column: str, stated: Any, table: pd.DataFrame) -> Any:
     """A column's noise in each row. A long table may give it for each place on a curve."""
     if not isinstance(stated, NoiseColumn):
-        return np.nan if isinstance(stated, dict) else stated
+        return stated
     placed = stated.column + "".join(column.partition("[")[1:])
     if placed not in table and stated.column not in table:
         raise UqpopError(f'The noise of "{column}" needs a column "{placed}".')

@@ -111,9 +111,8 @@ def full_model(study: Study) -> Model:
     with study.about("model"):
         if model.file is not None:
             function = _function(study, model.file, model.function)
-            return Model(
-                function, study.initial, model.vectorized, version=model.version, **options
-            )
+            options |= {"version": model.version, "history": model.history}
+            return Model(function, study.initial, model.vectorized, **options)
         if model.builtin:
             return _dogbone(study)
         if model.depends or model.version:

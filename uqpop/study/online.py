@@ -6,12 +6,15 @@ from typing import Any
 import pandas as pd
 
 from uqpop.data import write_table
+from uqpop.display import MOST_ROWS_SHOWN
 from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.inference import Prior, load, population_prior, standard_prior
 from uqpop.models import Model
+from uqpop.population.findings import outlier_notes
 from uqpop.study import dependencies, models
 from uqpop.study.answers import answer_fleet, require_room
 from uqpop.study.content import digest
+from uqpop.study.faults import Origin, outlier_records, require_sound_population
 from uqpop.study.file import Study
 from uqpop.study.individuals import read_fleet, require_conditions
 from uqpop.study.outputs import Vocabulary, level
@@ -25,6 +28,7 @@ from uqpop.version import __version__
 
 # The summary repeats this many rows of the table of results, for programs that read only JSON.
 MOST_ROWS_IN_SUMMARY = 100
+PRIOR_OPTIONS = ("estimator", "model_error", "samples", "conditions", "covariates", "shared")
 
 
 def has_individuals(study: Study) -> bool:
@@ -69,7 +73,7 @@ def infer_digest(study: Study) -> str:
     return digest(prior_digest(study), individuals, options)
 
 
-def population(study: Study, vocabulary: Vocabulary) -> tuple[Any, dict[str, float] | None]:
+def population(study: Study, vocabulary: Vocabulary) -> tuple[Any, dict[str, Any] | None]:
     """The population and its noise, as `population_prior` takes them."""
     section = study.spec.population
     with study.about("population"):
@@ -100,7 +104,7 @@ def predicted_columns(study: Study, vocabulary: Vocabulary) -> list[str]:
 def make_prior(study: Study, model: Model, observed: Any, noise: Any) -> Prior:
     """The prior from this population, with the study's options."""
     section = study.spec.population
-    options = section.given("estimator", "model_error", "samples", "conditions") if section else {}
+    options = section.given(*PRIOR_OPTIONS) if section else {}
     with study.about("population"):
         return population_prior(model, observed, noise, seed=study.spec.seed, **options)
 
@@ -112,19 +116,30 @@ def saved_prior(study: Study) -> Prior:
 
 def prior(study: Study) -> Outcome:
     """Make and save the prior: the population's, or the initial distribution if there is none."""
-    model, lines = models.online_model(study), []
-    if study.spec.population is None:
+    model, section, origin = models.online_model(study), study.spec.population, None
+    if section is None:
         made = standard_prior(model, seed=study.spec.seed)
     else:
         observed, noise = population(study, Vocabulary.of(model, study.spec.units))
-        lines = [contents("Population", observed)] if study.spec.population.table else []
+        if section.table:
+            origin = Origin(study, section, observed)
+            with study.about("population"):
+                require_sound_population(origin, model, section.conditions, section.covariates)
         made = make_prior(study, model, observed, noise)
     made.save(prior_path(study))
     summary = {"mean": dict(made.mean), "sd": dict(made.sd), "kl": made.kl}
     if made.check:
-        figures = ("misplaced", "unreachable", "effective_size")
+        figures = ("misplaced", "unreachable", "effective_size", "estimator")
         summary["check"] = {name: getattr(made.check, name) for name in figures}
-    return Outcome(summary, "\n".join([*lines, repr(made)]))
+    if origin is None:
+        return Outcome(summary, repr(made))
+    summary["outliers"] = outlier_records(origin, made.density.findings.outliers)
+    summary["effects"] = (effects := made.effects).to_dict("records")
+    lines = [contents("Population", origin.table), repr(made)]
+    if len(effects):
+        table = effects.head(MOST_ROWS_SHOWN).to_string(index=False, float_format="{:.3g}".format)
+        lines += ["Effects of the covariates, with 90% intervals:", table]
+    return Outcome(summary, "\n".join(lines))
 
 
 def infer(study: Study) -> Outcome:
@@ -135,10 +150,14 @@ def infer(study: Study) -> Outcome:
     fleet = read_fleet(study, vocabulary.with_units_of(observed))
     overlap = Overlap.of(study, observed, fleet.data.index.unique())
     predicted, parts = predicted_columns(study, vocabulary), []
-    require_room(saved.model, fleet, predicted)
+    require_room(saved.model, fleet, predicted, len(study.spec.infer.quantiles))
+    outliers = []
     for rows, part in overlap.divide(fleet):
         own = _without(study, saved, observed, noise, rows) if len(rows) else saved
-        parts.append(answer_fleet(study.spec, own, part, predicted))
+        with study.about("individuals"):
+            parts.append(answer_fleet(study.spec, own, part, predicted))
+        found = parts[-1].attrs.pop("outliers")
+        outliers += [(who, name, int(part.origin[row]), value) for who, name, row, value in found]
     # Only strangers to the population can test its prior, and they come first.
     check = (
         None
@@ -148,10 +167,12 @@ def infer(study: Study) -> Outcome:
     table = pd.concat(parts).loc[fleet.data.index.unique()] if len(parts) > 1 else parts[0]
     write_table(table, table_path(study))
     notes = [overlap.note, check["verdict"] if check and check["passed"] is False else ""]
-    overview = Overview(table, vocabulary.units, list(filter(None, notes)))
+    overview = Overview(table, vocabulary.units, [*filter(None, notes), *outlier_notes(outliers)])
     first = table.head(MOST_ROWS_IN_SUMMARY)
     shown = [{"id": str(name), **row} for name, row in first.to_dict("index").items()]
     summary = {"individuals": len(table), **overview.counts, "check": check, "rows": shown}
+    section = study.spec.individuals
+    summary["outliers"] = outlier_records(section and Origin(study, section, fleet.data), outliers)
     text = f"{contents('Individuals', fleet.data)}\n{overview!r}"
     return Outcome(summary, text, failed=overview.counts["refused"] == len(table))
 

@@ -1,5 +1,6 @@
 """A study's table of the population, and its noise."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,11 @@ import pandas as pd
 from uqpop.data.long import POSITION_TOLERANCE
 from uqpop.errors import UqpopError, quoted
 from uqpop.study.file import Study
-from uqpop.study.outputs import Vocabulary, level
+from uqpop.study.noises import noise_models
+from uqpop.study.outputs import Vocabulary, curve_of, level
 from uqpop.study.schema import Population
 from uqpop.study.tables import (
+    FAULT,
     measured_columns,
     nothing_measured,
     output_columns,
@@ -20,45 +23,54 @@ from uqpop.study.tables import (
 
 
 def read_population(
-    study: Study, section: Population, vocabulary: Vocabulary
-) -> tuple[pd.DataFrame, dict[str, float] | None]:
-    """The population's table and the noise of its columns. An identifier recurs with repeats."""
+    study: Study, section: Population, vocabulary: Vocabulary, extra: Sequence[str] = ()
+) -> tuple[pd.DataFrame, dict[str, Any] | None]:
+    """The population's table, with any `extra` columns of numbers, and the noise that is stated."""
+    history = study.spec.model.history
     varying = [name for name in vocabulary.conditions if name not in section.conditions]
     vocabulary.require_outputs(section.noise)
     require_whole_curves(section, vocabulary, {})
+    if outputs := [name for name in section.covariates if name in (vocabulary.outputs or ())]:
+        raise UqpopError(f"{quoted(outputs)} is an output of the model, and so no covariate.")
     required, optional = output_columns(section, vocabulary)
     # An output whose noise is stated is meant to be there, and must not be missed unnoticed.
-    required = [*varying, *(required or section.noise)]
+    required = [*varying, *extra, *(required or section.noise)]
     if required or optional:  # with neither, only a run will tell what to look for
         optional = [*section.conditions, *optional]
+    covariates = [name for name in section.covariates if name not in varying]
     table = read_section(
-        study, section, required, optional, vocabulary.units, repeats=section.repeats
+        study,
+        section,
+        required,
+        optional,
+        vocabulary.units,
+        covariates,
+        repeats=section.repeats or history,
+        faults=FAULT,
+        row_numbers=True,
     )
+    if len(bad := np.flatnonzero(table[FAULT] != "")):
+        who = f' This is {section.identifier} "{table.index[bad[0]]}".' * bool(section.identifier)
+        raise UqpopError(f"{section.table}, {table[FAULT].iloc[bad[0]]}{who}")
     for name in table.columns.intersection(list(section.conditions)):
         shared = section.conditions[name]
-        if not np.allclose(table[name].dropna(), shared, rtol=POSITION_TOLERANCE, atol=0):
+        if history:  # the value fills the empty cells, as between two doses
+            varying.append(name)
+        elif not np.allclose(table[name].dropna(), shared, rtol=POSITION_TOLERANCE, atol=0):
             raise UqpopError(
                 f'conditions gives everyone "{name}" = {shared:g}, but {section.table} has a '
                 "column of other values for it. Take it out of conditions to use the column."
             )
-    measured = measured_columns(section, table, vocabulary.conditions, vocabulary)
-    if not measured and (outputs := section.outputs or vocabulary.outputs or section.noise):
-        raise nothing_measured(section, outputs)
-    table = table[[*measured, *varying]]
-    if not section.noise:
-        return table, _scatter_of_repeats(table, varying) or None
-    noise: dict[str, Any] = {name: level(name, section.noise, vocabulary) for name in measured}
-    if silent := [name for name in measured if noise[name] is None]:
-        raise UqpopError(f"noise has no value for {quoted(silent)}. Give one, or list outputs.")
-    return table, noise
-
-
-def _scatter_of_repeats(table: pd.DataFrame, conditions: list[str]) -> dict[str, float]:
-    """Each column's pooled sd among rows that share an individual and its conditions, if any."""
-    if table.index.is_unique:
-        return {}
-    keys = [table.index, *(table[name].to_numpy() for name in conditions)]
-    groups = table.drop(columns=conditions).groupby(keys)
-    freedom = (groups.count() - 1).clip(lower=0)
-    variances = (groups.var() * freedom).sum() / freedom.sum()
-    return dict(np.sqrt(variances[variances > 0]).items())
+    others = [*vocabulary.conditions, *covariates, *extra, FAULT]
+    measured = measured_columns(section, table, others, vocabulary)
+    if not measured and (named := section.outputs or vocabulary.outputs or section.noise):
+        raise nothing_measured(section, named)
+    table = table[list(dict.fromkeys([*measured, *varying, *covariates, *extra]))]
+    stated, noise = noise_models(section.noise, "noise"), {}
+    for name in measured:
+        key = name if name in stated else curve_of(name)
+        if isinstance(section.noise.get(key), dict):
+            noise[key] = stated[key]
+        elif key in stated:
+            noise[name] = level(name, stated, vocabulary)
+    return table, noise or None

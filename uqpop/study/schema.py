@@ -19,7 +19,7 @@ from uqpop.errors import quoted, unknown_name
 # The key that selects each kind of model, and the other keys that it takes.
 MODEL_KINDS = {
     "file": (
-        *("function", "vectorized", "cheap", "timeout"),
+        *("function", "vectorized", "cheap", "history", "timeout"),
         *("parallel", "outputs", "depends", "version"),
     ),
     "builtin": ("resolution", "outputs"),
@@ -35,6 +35,8 @@ MODEL_KINDS = {
 Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 Distributions = dict[str, dict[str, Any]]  # checked by `distributions.distribution`
 Levels = dict[str, PositiveFloat | list[PositiveFloat]]
+Noises = dict[str, PositiveFloat | list[PositiveFloat] | dict[str, Any]]
+Probability = Annotated[float, Field(gt=0, lt=1)]
 
 
 class Section(BaseModel):
@@ -83,6 +85,7 @@ class ModelSection(Section):
     function: str = "model"
     vectorized: bool = False
     cheap: bool = False
+    history: bool = False
     builtin: Literal["dogbone", "dogbone-surrogate"] | None = None
     resolution: int | None = None
     command: str | list[str | list[str]] | None = None
@@ -123,6 +126,8 @@ class ModelSection(Section):
             raise ValueError('"function" names a function in "reader". Add that, or remove it.')
         if self.cheap and self.timeout:
             raise ValueError('A cheap model has no time limit. Remove "timeout" or "cheap".')
+        if self.history and not self.cheap:
+            raise ValueError('A model of histories has no surrogate. Add "cheap = true".')
         if self.url is not None and not self.outputs:
             raise ValueError('List the names of what the server returns in "outputs".')
         if self.runs and not (self.runs.table and self.runs.outputs):
@@ -150,7 +155,10 @@ class Population(Table):
     """Distributions of outputs in `observed`, or a table of individuals with its noise."""
 
     observed: Distributions = {}
-    noise: Levels = {}
+    noise: Noises = {}
+    covariates: Names = []
+    categories: Names = []
+    shared: Names = []
     conditions: dict[str, float] = {}
     repeats: bool = False
     leave_out: bool = True
@@ -162,10 +170,11 @@ class Population(Table):
     def _one_source(self) -> Self:
         if (self.table is None) == (not self.observed):
             raise ValueError('Set either "table", a file, or "observed", distributions of outputs.')
-        if self.observed and (
-            foreign := self.given(*Table.model_fields, "noise", "repeats", "leave_out")
-        ):
+        own = "noise", "repeats", "leave_out", "covariates", "categories", "shared"
+        if self.observed and (foreign := self.given(*Table.model_fields, *own)):
             raise ValueError(f'{quoted(foreign)} goes with "table", not with "observed".')
+        if foreign_names := [name for name in self.categories if name not in self.covariates]:
+            raise ValueError(f'{quoted(foreign_names)} is in "categories" but not in "covariates".')
         return self
 
 
@@ -184,6 +193,7 @@ class Individual(Section):
     data: dict[str, float | list[float]]
     noise: Levels = {}
     conditions: dict[str, float] = {}
+    covariates: dict[str, float | str] = {}
 
 
 class NoiseColumn(Section):
@@ -222,7 +232,8 @@ class Inference(Section):
     """How each individual is inferred, and the name of the table of results."""
 
     method: str = "auto"
-    interval: float = Field(default=0.9, gt=0, lt=1)
+    interval: Probability = 0.9
+    quantiles: list[Probability] = []
     table: str = Field(default="individuals.csv", pattern=r"^[^/\\]+\.(csv|tsv|xlsx|parquet)$")
 
 
@@ -231,7 +242,8 @@ class Prediction(Section):
 
     outputs: Names = Field(min_length=1)
     conditions: dict[str, float] = {}
-    noise: dict[str, PositiveFloat | list[PositiveFloat] | dict[str, Any]] = {}
+    noise: Noises = {}
+    with_noise: bool = False
 
 
 class Validation(Section):
@@ -275,6 +287,14 @@ class StudyFile(Section):
             foreign := self.train.given("runs", "tolerance", "budget", "store", "retry")
         ):
             raise ValueError(f"The runs are already made. Remove {quoted(foreign)} from [train].")
+        if model.history and (self.individual or not self.conditions):
+            raise ValueError(
+                "A model of histories needs [conditions], such as the time and the dose, and its "
+                "individuals in a table, under [individuals]."
+            )
+        tables = filter(None, [self.population, self.individuals])
+        if model.history and not all(section.identifier for section in tables):
+            raise ValueError('A table of histories needs "identifier", the column that names them.')
         if self.individuals and self.individual:
             raise ValueError("Give [individuals], a table, or [[individual]] entries, not both.")
         return self

@@ -12,12 +12,11 @@ from uqpop.data.long import targets
 from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.study.file import Study
 from uqpop.study.outputs import Vocabulary, covered, curve_of
-from uqpop.study.schema import Table
+from uqpop.study.schema import Population, Table
 
-_AS_GIVEN = (
-    *("identifier", "position", "keep_summaries"),
-    *("separator", "decimal", "encoding", "header", "sheet"),
-)
+DIALECT = ("separator", "decimal", "encoding", "header", "sheet")
+_AS_GIVEN = ("identifier", "position", "keep_summaries", *DIALECT)
+FAULT = " fault"  # no header can be called this, since headers lose their spaces
 
 
 def read_section(
@@ -26,13 +25,15 @@ def read_section(
     required: Collection[str],
     optional: Collection[str],
     units: Mapping[str, str],
+    covariates: Collection[str] = (),
     **options: Any,
 ) -> pd.DataFrame:
-    """The `required` and `optional` columns of a section's table, by the model's names.
+    """The `required` and `optional` columns of a table and its `covariates`, by the model's names.
 
     `.attrs["units"]` has the units that the file states, by input or output.
     """
-    wanted = [*required, *optional]
+    wanted = [*required, *optional, *covariates]
+    categories = study.spec.population.categories if study.spec.population else []
     wide = [name for item in section.at.items() for name in targets(*item)]
     valid = [*wanted, *map(curve_of, wanted), *section.at]
     require_known([n for n in section.columns if not covered(n, valid)], valid, "name in columns")
@@ -56,6 +57,8 @@ def read_section(
             study.locate(section.table or ""),
             [header.typed(name) for name in [*split, *(n for n in required if n not in spread)]],
             optional=[header.typed(name) for name in optional if name not in spread],
+            text=[header.typed(name) for name in covariates if name in categories],
+            covariates=[header.typed(name) for name in covariates if name not in categories],
             at={header.typed(name): positions for name, positions in section.at.items()} or None,
             censored={header.typed(name): flags for name, flags in section.censored.items()},
             units=expected,
@@ -66,7 +69,9 @@ def read_section(
         named = [*section.columns.values(), *section.censored.values()]
         if error.name in (section.identifier, section.position, *named):
             raise
-        raise UqpopError(f"{error} {_renaming(error.name)}") from error
+        unknown = " If it is not known, add the column and leave it empty."
+        unknown *= error.name in covariates and not isinstance(section, Population)
+        raise UqpopError(f"{error} {_renaming(error.name)}{unknown}") from error
     stated = {typed: unit_in(typed) for typed in section.columns.values()} | table.attrs["units"]
     stated = {curve_of(header.meant(typed)): unit for typed, unit in stated.items() if unit}
     table = table.rename(columns=header.meant)

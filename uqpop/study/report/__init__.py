@@ -26,7 +26,7 @@ def report_digest(study: Study, outcomes: Mapping[str, Outcome]) -> str:
 
 def write_report(study: Study, outcomes: Mapping[str, Outcome]) -> Outcome:
     """Write the page, from the outcomes of the stages that are up to date."""
-    from uqpop.study.report import answer, pictures, provenance, trust
+    from uqpop.study.report import answer, pictures, population, provenance, trust
     from uqpop.study.report.page import write_page
     from uqpop.study.report.results import Results
 
@@ -44,6 +44,7 @@ def write_report(study: Study, outcomes: Mapping[str, Outcome]) -> Outcome:
         "doubts": doubts,
         "verdict": verdict,
         "answer": answer.content(results),
+        "population": population.content(results),
         "trust": trust.content(results, findings),
         "pictures": pictures.figures(results),
         "provenance": provenance.rows(results),

@@ -13,7 +13,7 @@ from uqpop.data.long import targets
 from uqpop.errors import UqpopError
 from uqpop.inference import Posterior, Prior
 from uqpop.study import models, online
-from uqpop.study.answers import measurements
+from uqpop.study.answers import posterior_of
 from uqpop.study.file import Study
 from uqpop.study.individuals import Fleet, read_fleet
 from uqpop.study.outputs import Vocabulary, curve_of
@@ -55,6 +55,11 @@ class Results:
         return self._population[0]
 
     @property
+    def population_noise(self) -> dict[str, Any] | None:
+        """The noise that is stated for the population's table."""
+        return self._population[1]
+
+    @property
     def table_notes(self) -> list[tuple[str, str]]:
         """Each table's file, with each note on how it was read."""
         spec, tables = self.study.spec, []
@@ -80,9 +85,12 @@ class Results:
         members = self.overlap.members
         if not self.overlap.left_out or members.empty or len(self.model.conditions):
             return pd.DataFrame()
-        people = self.population.groupby(level=0)
+        # A range is no reading to hold a prediction against.
+        names = [name for name in self.population if name in self.model.layout.columns]
+        people = self.population[names].apply(pd.to_numeric, errors="coerce").groupby(level=0)
         if not self.overlap.one_file:  # two tables may merely number different individuals alike
-            early = self.fleet.data.groupby(level=0).mean().loc[members.index]
+            early = self.fleet.data.apply(pd.to_numeric, errors="coerce")
+            early = early.groupby(level=0).mean().loc[members.index]
             known = people.mean().loc[members].reindex(columns=early.columns)
             members = members[np.isclose(early, known, 1e-9, 0).any(axis=1)]
         unseen = [n for n in self.predicted if n in self.population and n not in self.fleet.data]
@@ -105,10 +113,7 @@ class Results:
                 if len(rows):
                     observed, levels = self._population
                     prior = online.make_prior(self.study, self.model, observed.drop(rows), levels)
-                data, noise, conditions = measurements(one, next(one.places()))
-                found[identifier] = prior.infer(
-                    data, noise, spec.infer.method, conditions=conditions, seed=spec.seed
-                )
+                found[identifier] = posterior_of(spec, prior, one)
         return found
 
     @cached_property

@@ -34,7 +34,7 @@ def findings(results: Results) -> list[Finding]:
     checks = [_surrogate, _prior] + [_sampling, _individuals, _fleet, _overlap] * (
         len(results.table) > 0
     )
-    return [finding for check in checks for finding in check(results)]
+    return [finding for check in [*checks, _outliers] for finding in check(results)]
 
 
 def content(results: Results, found: Sequence[Finding]) -> dict[str, Any]:
@@ -65,6 +65,34 @@ def _lists(results: Results) -> Iterator[dict[str, Any]]:
                 "header": [str(rows.index.name), heading],
                 "rows": [[str(name), text] for name, text in listed.head(MOST_LISTED).items()],
             }
+    for title, found in _outliers_by_table(results).items():
+        if rows := found["rows"][:MOST_LISTED]:
+            yield {
+                "title": f"Readings left out of {title}",
+                "total": found["count"],
+                "header": ["Individual", "Row", "Output", "Reading"],
+                "rows": [
+                    [row["individual"], str(row["row"] or ""), row["output"], f"{row['value']:.6g}"]
+                    for row in rows
+                ],
+            }
+
+
+def _outliers_by_table(results: Results) -> dict[str, Any]:
+    titles = {"prior": "the population", "infer": "the individuals"}
+    summaries = {titles[n]: each.summary for n, each in results.outcomes.items() if n in titles}
+    return {title: each["outliers"] for title, each in summaries.items() if "outliers" in each}
+
+
+def _outliers(results: Results) -> Iterator[Finding]:
+    counts = {title: found["count"] for title, found in _outliers_by_table(results).items()}
+    if parts := [f"{count:,} of {title}" for title, count in counts.items() if count]:
+        text = (
+            f"Readings that lie far from the rest were left out as gross errors: "
+            f"{' and '.join(parts)}. They are listed below. Correct any slip, and inspect an "
+            "individual whose reading was real."
+        )
+        yield Finding("Outliers", False, text)
 
 
 def _surrogate(results: Results) -> Iterator[Finding]:
@@ -177,7 +205,7 @@ def _overlap(results: Results) -> Iterator[Finding]:
                 f"{np.sqrt(np.mean((mean - read) ** 2)):.3g}, and {held:,} of the "
                 f"{100 * ask.infer.interval:.4g}% intervals hold the reading."
             )
-            if not (ask.predict and ask.predict.noise):
+            if not (ask.predict and (ask.predict.noise or ask.predict.with_noise)):
                 text += " Without predict.noise, the intervals leave out the reading's noise."
             sound = stats.binom.cdf(held, count, ask.infer.interval) >= FALSE_ALARMS
             yield Finding("Predictions against readings", bool(sound), text)
