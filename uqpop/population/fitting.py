@@ -181,7 +181,6 @@ def fit_population(first: FirstFits, directions: Directions) -> Fit:
         fit = _without_slight_sizes(fit)
         gain = rough.mixed.log_likelihood - fit.mixed.log_likelihood
         if gain > ERROR_MARGIN + ERROR_MARGIN_EACH * len(table):
-            rough = replace(rough, trend=_trend(rough))
             fit = _freed(_without_slight_sizes(_settled(rough, search=False)))
     return _without_slight_sizes(fit)
 
@@ -414,7 +413,7 @@ def _with_error(fit: Fit, scales: FloatArray) -> Fit:
     theta = np.r_[mixed.theta[:first], np.full(len(error.kernels), -1.0), mixed.theta[first:] - 0.3]
     variances = replace(mixed.variances, kernels=error.kernels)
     mixed = Mixed(_linear(fit.noise, fit.scores, fit.step, error), terms.effects, variances, theta)
-    fit = replace(fit, terms=terms, mixed=mixed, error=error)
+    fit = replace(fit, terms=terms, mixed=mixed, error=error, trend=_trend(fit))
     return _refitted(_refitted(_refitted(fit)))
 
 

@@ -20,6 +20,8 @@ from uqpop.sampling.target import Map
 
 # The outputs are used if they make the whole table likelier than the scores do by this many nats.
 MARGIN = 2.0
+# They are tried only if a usual individual adds this share of the prior's precision on every axis.
+LEAST_SEEN = 0.05
 DRAWS, TRIAL_DRAWS, MOST_COMPONENTS = 4096, 128, 16
 # A draw is solved back to within this share of the population's spread. One that the model cannot
 # reach stops near the end of the range, as the fit of such an individual would.
@@ -36,6 +38,9 @@ def in_outputs(fit: Fit, fits: Fits, rng: np.random.Generator) -> Mixture | None
         or model.initial.discrete.any()
         or len(pivots := sites.pivots(axes.shape[1])) < axes.shape[1]
     ):
+        return None
+    spread = fit.mixed.variances.spread(fit.mixed.theta)
+    if np.median(np.linalg.eigvals(fits.information @ spread).real.min(axis=1)) < LEAST_SEEN:
         return None
     probe = sites.probe.subset(pivots)
     outputs = probe(fits.scores @ axes.T)

@@ -65,7 +65,9 @@ class ReferenceSites:
     def pivots(self, rank: int) -> IntArray:
         """Up to `rank` sites that respond most, each given the earlier ones."""
         scores = self.fit.scores
-        slopes = slopes_at(self.probe, scores[:: 1 + len(scores) // POINTS]) / self.sds[:, None]
+        # Where the population is narrow, a site holds the parameters most tightly.
+        widths = np.hypot(self.sds, np.nanstd(self.probe(scores[:: 1 + len(scores) // 256]), axis=0))
+        slopes = slopes_at(self.probe, scores[:: 1 + len(scores) // POINTS]) / widths[:, None]
         kept, floor = list[int](), 0.0
         while len(kept) < rank:
             # A low quantile prefers a site that responds in everyone, and so does not fold.

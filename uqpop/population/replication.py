@@ -12,13 +12,15 @@ from uqpop.population.inversion import MOST_MISPLACED, SHOWN_DRAWS
 from uqpop.population.table import Table
 from uqpop.sampling.target import WeightedSample
 
-PLACES = 6
+PLACES, NEARLY_ALL = 6, 0.95
 
 
 def _places(table: Table, rng: np.random.Generator) -> tuple[IntArray, list[str]]:
     """A few of each individual's readings, spread over each output, or −1; and their names."""
     measurements, outputs = table.measurements, np.unique(table.output)
     chosen, labels, model = [], [], table.model
+    had = [len(np.unique(measurements.individual[table.output == output])) for output in outputs]
+    outputs = outputs[had >= NEARLY_ALL * np.max(had)]
     for output in outputs[:PLACES]:
         mine = np.flatnonzero(table.output == output)
         # One of a site's repeats is taken at random, since the table has them sorted by value.
@@ -26,11 +28,13 @@ def _places(table: Table, rng: np.random.Generator) -> tuple[IntArray, list[str]
         keys = measurements.row * model.has_history, *table.settings.T, measurements.column
         mine = mine[ranks(*(key[mine] for key in (measurements.individual, *keys)))[1]]
         counts = np.bincount(measurements.individual[mine], minlength=len(table))
-        count = int(min(max(1, PLACES // len(outputs)), np.median(counts[counts > 0])))
-        for share in np.linspace(0, 1, count):
-            steps = np.cumsum(counts) - counts + np.rint(share * (counts - 1)).astype(np.intp)
-            chosen.append(np.where(counts > 0, mine[steps.clip(0, len(mine) - 1)], -1))
-            own = chosen[-1][counts > 0]
+        # Whether an individual has a later reading may depend on its earlier ones.
+        usual = int(np.quantile(counts[counts > 0], 1 - NEARLY_ALL, method="higher"))
+        count = min(max(1, PLACES // len(outputs)), usual)
+        for step in np.linspace(0, usual - 1, count).round().astype(np.intp):
+            steps = np.cumsum(counts) - counts + step
+            chosen.append(np.where(counts > step, mine[steps.clip(0, len(mine) - 1)], -1))
+            own = chosen[-1][counts > step]
             alike = not np.ptp(measurements.column[own]), np.ptp(table.settings[own], axis=0) == 0
             label = (
                 list(model.layout.columns)[measurements.column[own[0]]]
@@ -48,7 +52,7 @@ def _places(table: Table, rng: np.random.Generator) -> tuple[IntArray, list[str]
             labels.append(
                 label
                 if count == 1 or (alike[0] and alike[1].all())
-                else f"{label}, {share:.0%} through its readings"
+                else f"{label}, reading {step + 1}"
             )
     return np.column_stack(chosen), labels
 

@@ -8,7 +8,7 @@ from scipy import stats
 import uqpop as uq
 from tests.inference.fleet.cases import assert_agrees, draw, paper
 from uqpop.data import write_table
-from uqpop.inference.fleet import run, tables
+from uqpop.inference.fleet import results, running
 
 NOISE = {"y": 0.3}
 
@@ -165,8 +165,8 @@ def test_a_file_of_results_changes_only_when_all_is_done(tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return question.blank(len(individuals))
 
-    monkeypatch.setattr(run, "PIECE_ROWS", 1)
-    monkeypatch.setattr(run, "answer_rows", interrupted)
+    monkeypatch.setattr(running, "PIECE_ROWS", 1)
+    monkeypatch.setattr(results, "answer_individuals", interrupted)
     with pytest.raises(KeyboardInterrupt):
         uq.infer_file(paper(), source, target, NOISE)
     assert target.read_text() == first
