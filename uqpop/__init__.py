@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from uqpop.analysis.design import rank_measurements
     from uqpop.analysis.evidence import bayes_factors
     from uqpop.analysis.forecasting import backtest, forecast
+    from uqpop.analysis.reliability import reliability
     from uqpop.analysis.validation import validate
     from uqpop.data import read_table
     from uqpop.inference import Posterior, Prior, Unknown, load, population_prior, standard_prior
@@ -43,6 +44,7 @@ _HOMES = {
     "rank_measurements": "uqpop.analysis.design",
     "forecast": "uqpop.analysis.forecasting",
     "backtest": "uqpop.analysis.forecasting",
+    "reliability": "uqpop.analysis.reliability",
     "read_table": "uqpop.data",
 }
 _MODULES = {
@@ -72,6 +74,7 @@ __all__ = [
     "population_prior",
     "rank_measurements",
     "read_table",
+    "reliability",
     "standard_prior",
     "train",
     "validate",

@@ -1,6 +1,7 @@
 """Remaining life: the time at which an individual's curve first crosses a limit."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,14 @@ import numpy as np
 from uqpop.arrays import BoolArray, FloatArray, Seed, generator
 from uqpop.display import ByName, number
 from uqpop.errors import UqpopError, require_known
-from uqpop.inference.prediction import ROOM
-from uqpop.inference.sources import draws_at
+from uqpop.inference.prediction import ROOM, Origin, Quantity, output_quantity
+from uqpop.inference.sources import Draws
 from uqpop.inference.state import State
-from uqpop.inference.summary import MOST_UNDEFINED, Summary
+from uqpop.inference.summary import LEAST_HITS, MOST_UNDEFINED, Summary, limits_of
 from uqpop.likelihood.noise.base import as_number
 from uqpop.likelihood.sites import Sites
 from uqpop.models import Layout
+from uqpop.sampling.rare_events import Estimate, Event
 
 DIRECTIONS = ("auto", "rising", "falling")
 MOST_SAMPLES, MOST_TIMES = 2**15, 2000
@@ -28,9 +30,19 @@ class Life(Summary):
     It is infinite for the share `beyond` that has not crossed by the last time, `horizon`.
     """
 
+    # A search follows whole curves, so it waits until the samples are too few for 10%.
+    _enough_hits = LEAST_HITS
+
     def __init__(
-        self, lives: FloatArray, weights: FloatArray, horizon: float, title: str, notes: list[str]
+        self,
+        lives: FloatArray,
+        weights: FloatArray,
+        horizon: float,
+        title: str,
+        notes: list[str],
+        crossing: "Crossing | None" = None,
     ) -> None:
+        self._crossing = crossing
         self._lives, self.weights, self.horizon = lives, weights, horizon
         self.layout, self._title, self._notes = Layout({"life": ()}), title, notes
         self.beyond = float(weights[np.isinf(lives)].sum())
@@ -55,11 +67,13 @@ class Life(Summary):
         self, name: str, *, above: float | None = None, below: float | None = None
     ) -> Any:
         """The probability that "life" lies between these times, which the curve must reach."""
-        result = super().probability(name, above=above, below=below)
-        latest = max(time for time in (above, below, -np.inf) if time is not None)
+        latest = max(time for time in limits_of(above, below) if time < np.inf)
         if self.beyond and latest > self.horizon + 1e-9 * abs(self.horizon):
             raise UqpopError(f"The curve ends at {self.horizon:.4g}, before {latest:g}. Extend it.")
-        return result + self.beyond if below is None else result
+        return super().probability(name, above=above, below=below)
+
+    def _quantity(self, column: int) -> "Crossing | None":
+        return self._crossing
 
     def _display(self) -> tuple[str, Sequence[Sequence[str]], Sequence[str]]:
         low, high = self.interval(0.9)["life"]
@@ -71,8 +85,40 @@ class Life(Summary):
         return self._title, rows, self._notes + [self._unfinished] * (not known)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Crossing(Quantity):
+    """Life from `start` as a function of normal scores. `survival` is the chance of reaching it."""
+
+    times: FloatArray
+    limit: float
+    sign: int
+    start: float
+    survival: float | None  # None if life is not conditional
+
+    def values(self, scores: FloatArray) -> FloatArray:
+        pieces = np.array_split(scores, 1 + len(scores) * len(self.times) // ROOM)
+        return np.concatenate([self._lives(piece) for piece in pieces]) - self.start
+
+    def _lives(self, scores: FloatArray) -> FloatArray:
+        margins = self.sign * (self.limit - self.draws(scores).values())
+        lives = _crossings(margins, self.times)[0]
+        # Curves that never cross are ranked by how close they come, so that a search has a slope.
+        return np.where(np.isinf(lives), self.times[-1] + margins.min(axis=1), lives)
+
+    def search(self, low: float, high: float, rng: np.random.Generator) -> tuple[Event, Estimate]:
+        if self.survival is None:
+            return super().search(low, high, rng)
+        event, found = super().search(max(low, 0.0), high, rng)
+        scaled = found.probability / self.survival, found.error / self.survival
+        return event, replace(found, probability=scaled[0], error=scaled[1])
+
+    def probability(self, low: float, high: float) -> float:
+        earliest = self.times[0] if self.survival is None else self.start
+        return 0.0 if self.start + high <= earliest else super().probability(low, high)
+
+
 def remaining_life(
-    state: State,
+    origin: Origin,
     output: str,
     limit: float,
     times: Any,
@@ -84,18 +130,18 @@ def remaining_life(
     """The body of `Prior.remaining_life`."""
     limit, rng = as_number(limit, "limit", positive=False), generator(seed)
     require_known([direction], DIRECTIONS, "direction")
-    sites, grid = _sites(state, output, times, conditions, rng)
-    state = state.within(sites, min(MOST_SAMPLES, ROOM // len(sites)), rng)
+    sites, grid = _sites(origin.state, output, times, conditions, rng)
+    state = origin.state.within(sites, min(MOST_SAMPLES, ROOM // len(sites)), rng)
     weights = state.solution.weighted.weights
-    paths = draws_at(state, sites, None, rng)[0][weights > 0]
+    paths = Draws(state, sites, None, rng, jointly=False).values()[weights > 0]
     weights = weights[weights > 0]
     if (undefined := weights[np.isnan(paths[:, 0])].sum()) > MOST_UNDEFINED:
         raise UqpopError(
             f'The model gives no finite "{output}" at the first time for {undefined:.1%} of this '
             "distribution. Start the times earlier."
         )
-    margins = trend(paths, weights, direction, output) * (limit - paths)
-    lives, lost = _crossings(margins, grid)
+    sign, survival = trend(paths, weights, direction, output), None
+    lives, lost = _crossings(sign * (limit - paths), grid)
     notes, title, start = [], f'Time at which "{output}" reaches {limit:g}', 0.0
     if now is not None:
         start = as_number(now, "now", positive=False)
@@ -106,13 +152,25 @@ def remaining_life(
         if survivors.sum() ** 2 <= LEAST_SURVIVORS * (survivors @ survivors):
             raise UqpopError(f'{gone:.1%} of this distribution has "{output}" past its limit now.')
         notes += [f"{gone:.1%} had already crossed, and is left out."] * bool(gone > MOST_UNDEFINED)
-        lives, lost, weights = lives[alive], lost[alive], survivors / survivors.sum()
+        survival = float(survivors.sum())
+        lives, lost, weights = lives[alive], lost[alive], survivors / survival
         title = f'Time from {start:g} until "{output}" reaches {limit:g}'
     elif (early := weights[lives == grid[0]].sum()) > MOST_UNDEFINED:
         notes.append(f"{early:.1%} is past the limit at the first time, and counts as ending then.")
     if (share := weights[lost].sum()) > MOST_UNDEFINED:
         notes.append(f"{share:.1%} runs away between two times, and counts as ending midway.")
-    return Life(lives - start, weights, grid[-1] - start, title, notes)
+    curve = output_quantity(origin, output, sites, slice(None), None, conditions)
+    crossing = Crossing(
+        curve.origin,
+        output,
+        site=curve.site,
+        times=grid,
+        limit=limit,
+        sign=sign,
+        start=start,
+        survival=survival,
+    )
+    return Life(lives - start, weights, grid[-1] - start, title, notes, crossing)
 
 
 def _sites(

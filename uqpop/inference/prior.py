@@ -21,7 +21,7 @@ from uqpop.inference.life import Life, remaining_life
 from uqpop.inference.log_density import log_density
 from uqpop.inference.methods import UNGUIDED, Solution
 from uqpop.inference.peak import most_probable
-from uqpop.inference.prediction import Prediction, predict
+from uqpop.inference.prediction import Origin, Prediction, Quantity, inferred_quantity, predict
 from uqpop.inference.records import save
 from uqpop.inference.solving import Request
 from uqpop.inference.state import State
@@ -79,6 +79,17 @@ class Prior(Summary):
     @property
     def values(self) -> FloatArray:
         return self.solution.samples.values
+
+    @property
+    def _origin(self) -> Origin:
+        return Origin(self.state, self.density)
+
+    @property
+    def _efficiency(self) -> float:
+        return self.solution.weighted.efficiency
+
+    def _quantity(self, column: int) -> Quantity:
+        return inferred_quantity(self._origin, column)
 
     @property
     def kl(self) -> float:
@@ -311,7 +322,7 @@ class Prior(Summary):
         A condition may be a distribution, or a list, which makes each output a curve over its
         values. For a history these are the rows that come next.
         """
-        return predict(self.state, outputs, noise, conditions, generator(seed))
+        return predict(self._origin, outputs, noise, conditions, generator(seed))
 
     def remaining_life(
         self,
@@ -330,7 +341,7 @@ class Prior(Summary):
         of the model's conditions. With `now`, life is counted from then, given survival until then.
         `direction` is "rising" or "falling"; by default it is the curve's overall trend.
         """
-        return remaining_life(self.state, output, limit, times, now, direction, conditions, seed)
+        return remaining_life(self._origin, output, limit, times, now, direction, conditions, seed)
 
     def save(self, path: PathLike) -> None:
         """Write one versioned file for `uq.load`."""
@@ -391,6 +402,10 @@ class Posterior(Prior):
     def basis(self) -> PriorDensity:
         """The prior that was used: for an unusual individual, partly the initial distribution."""
         return diluted(self.density, self.answer.odds)
+
+    @property
+    def _origin(self) -> Origin:
+        return Origin(self.state, self.basis)
 
     @property
     def _follow_up(self) -> Request:

@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 MOST_SAMPLED_NUMBERS = 200_000_000
 # A summary leaves out undefined values while they hold no more than this share of the weight.
 MOST_UNDEFINED = 0.001
+# So many effective samples in an event give its probability to 3%; the fewer, to 10%.
+ENOUGH_HITS, LEAST_HITS = 1000, 100
+# Each search takes a good part of a second.
+MOST_SEARCHES = 256
 
 
 class Summary(Printable):
@@ -31,6 +35,7 @@ class Summary(Printable):
 
     layout: Layout
     weights: FloatArray
+    _enough_hits = ENOUGH_HITS
 
     @property
     def values(self) -> FloatArray:
@@ -103,15 +108,39 @@ class Summary(Printable):
     ) -> Any:
         """The probability that a quantity lies above one limit, below another, or between both.
 
-        For a curve it is that of each point. It comes from the samples, so it is 0 past the last.
+        For a curve it is that of each point. Where too few samples lie, the event is searched for,
+        so that the figure is within 10% down to 1e-9. `uq.reliability` gives the workings.
         """
-        low = -np.inf if above is None else as_number(above, "above", positive=False)
-        high = np.inf if below is None else as_number(below, "below", positive=False)
-        if above is below or not low < high:
-            raise UqpopError("Give above=, below= or both, with above the smaller.")
-        return self._by_name(
-            lambda values, weights: min(1.0, float(weights @ ((values > low) & (values < high))))
-        )[name]
+        (low, high), columns = limits_of(above, below), self.layout.locate([name])
+        if (shares := self._undefined[columns]).max() > MOST_UNDEFINED:
+            raise UqpopError(undefined(self.names[columns[shares.argmax()]], shares.max()))
+        values = self.values[:, columns]
+        inside = (values > low) & ((values < high) | (high == np.inf))
+        found = np.minimum(self.weights @ inside / (1 - shares), 1.0)
+        hits = self._efficiency * found**2 / (self.weights**2 @ inside).clip(1e-300)
+        rare = np.flatnonzero(hits < self._enough_hits * (1 - found))
+        if len(rare) and self._quantity(int(columns[0])):
+            if len(rare) > MOST_SEARCHES:
+                raise UqpopError(
+                    f'At {len(rare):,} points of "{name}" the event is too rare to count, and '
+                    f"up to {MOST_SEARCHES} are searched. Name single points."
+                )
+            for place in rare.tolist():
+                quantity = self._quantity(int(columns[place]))
+                assert quantity
+                if not (quantity.origin.obstacle and hits[place] >= LEAST_HITS):
+                    found[place] = quantity.probability(low, high)
+        shape = self.layout.shapes.get(name, ())
+        return found.reshape(shape) if shape else float(found[0])
+
+    @property
+    def _efficiency(self) -> float:
+        """Below 1 if the samples are correlated or repeated."""
+        return 1.0
+
+    def _quantity(self, column: int) -> Any:
+        """A column as a function of normal scores; None if the samples are the whole of it."""
+        return None
 
     def plot(self, **options: Any) -> "Figure":
         """A picture of this distribution. `uqpop.plots.plot` lists the options."""
@@ -137,6 +166,15 @@ class Summary(Printable):
             low, high = (number(end, sd) for end in intervals[name])
             rows.append([name, number(self.mean[name], sd), number(sd), low, high])
         return rows
+
+
+def limits_of(above: Any, below: Any) -> tuple[float, float]:
+    """The ends of an event, of which one may be open."""
+    low = -np.inf if above is None else as_number(above, "above", positive=False)
+    high = np.inf if below is None else as_number(below, "below", positive=False)
+    if above is below or not low < high:
+        raise UqpopError("Give above=, below= or both, with above the smaller.")
+    return low, high
 
 
 def undefined(name: str, share: float) -> str:

@@ -16,7 +16,8 @@ from uqpop.sampling.weights import comb
 MOST_EXACT = 2048
 # Parts are taken as certain while that moves the expected count by less than this.
 NEGLIGIBLE = 1e-12
-NEWTON_STEPS, REACH = 6, 12
+# Newton's method is given so many steps, and a count lies within so many sds of its mean.
+NEWTON_STEPS, REACH = 20, 12
 
 
 class Failures(Summary):
@@ -56,16 +57,22 @@ def _given_each(probabilities: FloatArray, slopes: FloatArray, common: Common) -
     if not slopes.size:
         return probabilities[:, None]
     shifts, sds = common.given_each(slopes)
-    wanted = edges = special.ndtri(probabilities)[:, None]
+    wanted = special.ndtri(probabilities)[:, None]
+    low, high = (end(shifts + sds * wanted, axis=1, keepdims=True) for end in (np.min, np.max))
+    edges, rows = wanted.clip(low, high), np.arange(len(wanted))
     for _ in range(NEWTON_STEPS):
-        scores = (edges - shifts) / sds
-        found = special.ndtri(
-            special.ndtr(scores).mean(axis=1, keepdims=True).clip(1e-300, 1 - 1e-16)
-        )
-        if np.abs(found - wanted).max() < 1e-4:
+        scores = (edges[rows] - shifts[rows]) / sds[rows]
+        chances = special.ndtr(scores).mean(axis=1, keepdims=True)
+        found = special.ndtri(chances.clip(1e-300, 1 - 1e-16))
+        slope = (np.exp((found**2 - scores**2) / 2) / sds[rows]).mean(axis=1, keepdims=True)
+        miss = found - wanted[rows]
+        low[rows] = np.where(miss < 0, edges[rows], low[rows])
+        high[rows] = np.where(miss > 0, edges[rows], high[rows])
+        step = edges[rows] - miss / slope.clip(1e-9)
+        inside = (step >= low[rows]) & (step <= high[rows])
+        edges[rows] = np.where(inside, step, (low[rows] + high[rows]) / 2)
+        if not len(rows := rows[np.abs(miss[:, 0]) > 1e-3]):
             break
-        slope = (np.exp((found**2 - scores**2) / 2) / sds).mean(axis=1, keepdims=True)
-        edges = edges + (wanted - found) / slope.clip(0.2)
     return special.ndtr((edges - shifts) / sds)
 
 
