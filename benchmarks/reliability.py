@@ -2,8 +2,8 @@
 
     python -m benchmarks.reliability [REPEATS]
 
-Each method aims at an error of 5%. The error shown is the root mean square over the repeats, against
-a closed form or quadrature. The target is half the runs of the best peer, at no larger an error.
+Each method aims at an error of 5%. The error shown is the root mean square over the repeats,
+against a closed form or quadrature. The target is half the runs of the best peer for that error.
 """
 
 import sys
@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import openturns as ot
+from openturns.experimental import ActiveLearningReliabilityAlgorithm, ActiveLearningUFunction
 
 import uqpop as uq
 from tests.analysis.limit_states import CASES
@@ -61,7 +62,34 @@ def by_subsets(function: Callable[..., Any], initial: dict[str, Any], seed: int)
     return sampling.getResult().getProbabilityEstimate()
 
 
-METHODS = {"uqpop": by_uqpop, "FORM and importance sampling": by_form, "Subsets": by_subsets}
+def by_active_learning(function: Callable[..., Any], initial: dict[str, Any], seed: int) -> float:
+    """AK-MCS's U criterion, over subset simulation so that the event may be rare."""
+    event, size = event_of(function, initial, seed), len(initial)
+    vector = event.getAntecedent()
+    laws = vector.getAntecedent().getDistribution()
+    mean, sd = np.array(laws.getMean()), np.array(laws.getStandardDeviation())
+    # It starts as uqpop does: from ten more runs than inputs, spread twice as wide as those.
+    wide = ot.JointDistribution([ot.Normal(*own) for own in zip(mean, 2 * sd, strict=True)])
+    design = ot.LHSExperiment(wide, size + 10).generate()
+    kernel, trend = ot.MaternModel(4 * sd, [1.0], 2.5), ot.LinearBasisFactory(size).build()
+    fitter = ot.GaussianProcessFitter(design, vector.getFunction()(design), kernel, trend)
+    inner = ot.SubsetSampling(event)
+    inner.setBlockSize(PER_LEVEL // 10)
+    inner.setMaximumOuterSampling(10)
+    learning = ActiveLearningReliabilityAlgorithm(fitter, inner, ActiveLearningUFunction(0.0, 2.0))
+    learning.setConvergenceCriterion(learning.PROBABILITY_UNCERTAINTY)
+    learning.setConvergenceCriterionThreshold(2 * AIM)  # its interval is two sds each way
+    learning.setSimulationAlgorithmSeed(seed)
+    learning.run()
+    return learning.getResult().getProbabilityEstimate()
+
+
+METHODS = {
+    "uqpop": by_uqpop,
+    "FORM and importance sampling": by_form,
+    "Subsets": by_subsets,
+    "Active learning": by_active_learning,
+}
 
 
 def measure(method: Callable[..., float], case: str, repeats: int) -> tuple[float, float]:

@@ -46,7 +46,14 @@ def draw(test, forecast):
     left.set(xlabel="True remaining cycles", ylabel="Median forecast", title="Failed engines")
     left.set(xlim=(0, 350), ylim=(0, 350))
     counts = forecast.failures_over(np.arange(0, 151, 5))
-    right.fill_between(counts.index, counts["low"], counts["high"], color="#56B4E9", alpha=0.5, label="90% interval")
+    right.fill_between(
+        counts.index,
+        counts["low"],
+        counts["high"],
+        color="#56B4E9",
+        alpha=0.5,
+        label="90% interval",
+    )
     right.plot(counts["mean"], color="#0072B2")
     right.set(xlabel="Cycles from now", ylabel="Failures", title="Running engines")
     for axes in left, right:

@@ -18,6 +18,8 @@ from uqpop.inference.methods import Solution
 from uqpop.inference.sources import Draws
 from uqpop.inference.state import RandomSites, State, _is_random
 from uqpop.inference.summary import Summary
+from uqpop.likelihood.noise import Censored
+from uqpop.likelihood.noise.entries import by_instrument, noise_by_name
 from uqpop.likelihood.samples import Samples
 from uqpop.likelihood.sites import Sites
 from uqpop.models import Layout, Model
@@ -314,11 +316,29 @@ class Quantity:
             )
         return event, found
 
+    @property
+    def _range(self) -> tuple[float, float]:
+        model = self.origin.state.model
+        if not self.site:
+            known = self.column < len(model.initial)
+            return (
+                (model.initial.low[self.column], model.initial.high[self.column])
+                if known
+                else (-np.inf, np.inf)
+            )
+        for part in by_instrument(self.site.noise).values() if self.site.noise else ():
+            for columns, kind in noise_by_name(model, part).values():
+                if isinstance(kind, Censored) and self.site.sites.columns[0] in columns:
+                    return (
+                        -np.inf if kind.low is None else kind.low,
+                        np.inf if kind.high is None else kind.high,
+                    )
+        return -np.inf, np.inf
+
     def probability(self, low: float, high: float) -> float:
-        """The probability alone. It is 0 only outside a parameter's range."""
-        initial = self.origin.state.model.initial
-        bounded = not self.site and self.column < len(initial)
-        if bounded and (low >= initial.high[self.column] or high <= initial.low[self.column]):
+        """The probability alone. It is 0 only outside a parameter's range or a gauge's scale."""
+        least, most = self._range
+        if low >= most or high <= least:
             return 0.0
         return float(self.search(low, high, generator(None))[1].probability)
 
