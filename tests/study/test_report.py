@@ -19,6 +19,8 @@ document.body.textContent = JSON.stringify({
   title: page.title,
   sections: all('section').map(section => section.id),
   rows: all('#answer tbody tr').map(row => [...row.cells].map(cell => cell.innerText)),
+  parts: all('#decision div:first-of-type tbody tr')
+    .map(row => [...row.cells].map(cell => cell.innerText)),
   drawn: all('img').map(image => image.naturalWidth > 0),
   fetched: this.contentWindow.performance.getEntriesByType('resource').length,
   overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
@@ -33,7 +35,7 @@ def reported(folder):
 def checks(file):
     """What the report says of each check, by its subject."""
     pattern = r'<th scope="row">([^<]*)</th><td class="\w+">([^<]*)</td><td>([^<]*)'
-    found = re.findall(pattern, file.read_text("utf-8"))
+    found = re.findall(pattern, file.read_text("utf-8").partition('id="trust"')[2])
     return {subject: (state, unescape(text)) for subject, state, text in found}
 
 

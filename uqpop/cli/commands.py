@@ -73,6 +73,9 @@ def demo(
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(help="Where to write it.")] = Path("."),
+    forecast: Annotated[
+        bool, typer.Option("--forecast", help="A study of when a fleet's parts will reach a limit.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Write a commented study that runs as it stands.
@@ -85,7 +88,7 @@ def init(
 
         from uqpop.study import start
 
-        files = start(folder)
+        files = start(folder, forecast)
         typed = (list2cmdline if sys.platform == "win32" else join)(["uqpop", "run", str(files[0])])
         lines = [*(f"Wrote {file}" for file in files), f"Next: {typed}"]
         out.tell("\n".join(lines), files=[file.absolute() for file in files])
@@ -129,6 +132,15 @@ def infer(study: StudyPath = HERE, force: Force = False, as_json: Json = False) 
 
 
 @app.command()
+def forecast(study: StudyPath = HERE, force: Force = False, as_json: Json = False) -> None:
+    """Forecast when each part reaches its limit, and write the table, worst first.
+
+    It needs [forecast] and [limits]. `uqpop run` also back-tests it, and writes the report.
+    """
+    _one_stage("forecast", study, force, as_json)
+
+
+@app.command()
 def validate(study: StudyPath = HERE, force: Force = False, as_json: Json = False) -> None:
     """Hold the surrogate against fresh runs of the model.
 
@@ -150,7 +162,8 @@ def report(study: StudyPath = HERE, force: Force = False, as_json: Json = False)
 def run(study: StudyPath = HERE, force: Force = False, as_json: Json = False) -> None:
     """Check the study, then do the stages that are out of date.
 
-    The stages are train, prior, infer, validate (if the study has that section) and report.
+    The stages are train, prior, infer, forecast, backtest, validate and report, as far as the
+    study asks for them.
     """
     with _opened("run", study, as_json) as (out, loaded):
         from uqpop.study import check, run, up_to_date

@@ -20,6 +20,7 @@ from uqpop.study.faults import Origin, faults, require_sound_population
 from uqpop.study.file import Study
 from uqpop.study.individuals import Fleet, read_fleet
 from uqpop.study.outputs import Vocabulary, curve_of
+from uqpop.study.plan import Plan, planned_columns
 from uqpop.study.stages import require_safe, up_to_date
 from uqpop.study.state import Outcome
 from uqpop.study.tables import contents, read_runs
@@ -102,6 +103,8 @@ def _require_sound(study: Study, model: Model, vocabulary: Vocabulary) -> list[s
     attempt("validate", offline.validation_runs, study)
     attempt("infer", require_known, [spec.infer.method], METHODS, "method")
     predicted = attempt("predict", online.predicted_columns, study, vocabulary)
+    if spec.forecast:
+        attempt("forecast", Plan.of, study, model, vocabulary)
     lent: list[str] = []
     if spec.population:
         shared = spec.population.shared
@@ -121,7 +124,8 @@ def _require_sound(study: Study, model: Model, vocabulary: Vocabulary) -> list[s
                 )
             lent = list(map(curve_of, found[0]))
             vocabulary = vocabulary.with_units_of(found[0])
-    if online.has_individuals(study) and (fleet := attempt("noise", read_fleet, study, vocabulary)):
+    reading = read_fleet, study, vocabulary, planned_columns(spec)
+    if online.has_individuals(study) and (fleet := attempt("noise", *reading)):
         notes.append(contents("Individuals", fleet.data))
         notes += attempt("individuals", _faults, study, fleet, model, vocabulary) or []
         if vocabulary.outputs is not None or not (spec.population and spec.population.table):

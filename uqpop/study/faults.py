@@ -83,7 +83,7 @@ def faults(
         return f"{origin.place(rows[first])}: {causes[who]}"
 
     faulty = np.flatnonzero(causes != "")
-    return len(faulty), map(described, faulty)
+    return len(faulty), map(described, faulty.tolist())
 
 
 def require_sound_population(

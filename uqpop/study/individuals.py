@@ -172,7 +172,8 @@ def _from_table(
     varying = [name for name in vocabulary.conditions if name not in section.conditions]
     gauges = {name: item.column for name, item in stated.items() if isinstance(item, NoiseColumn)}
     units = {column: vocabulary.units.get(curve_of(name), "") for name, column in gauges.items()}
-    history = study.spec.model.history
+    history, taken = study.spec.model.history, [*covariates, *vocabulary.conditions]
+    extra = [name for name in dict.fromkeys(extra) if name not in taken]
     require_whole_curves(section, vocabulary, gauges)
     required, optional = output_columns(section, vocabulary, stated)
     table = read_section(
@@ -199,12 +200,11 @@ def _from_table(
         if not (item is None or isinstance(item, dict))
     }
     conditions = table.reindex(columns=vocabulary.conditions).fillna(section.conditions)
-    rest = [name for name in dict.fromkeys([*covariates, *extra]) if name not in conditions]
     return Fleet(
         data,
         pd.DataFrame(levels, table.index),
         conditions if history else _spread(conditions),
-        table[rest],
+        pd.concat([table[list(covariates)], _spread(table[extra])], axis=1),
         table[FAULT],
         _laws(stated, data),
         np.arange(len(table)),
@@ -212,7 +212,7 @@ def _from_table(
 
 
 def _spread(conditions: pd.DataFrame) -> pd.DataFrame:
-    """A condition that has one value for an individual may stand in just one of its rows."""
+    """A column that has one value for an individual may stand in just one of its rows."""
     if conditions.index.is_unique or conditions.notna().all(axis=None):
         return conditions
     own = conditions.groupby(level=0)

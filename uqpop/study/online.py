@@ -20,6 +20,7 @@ from uqpop.study.individuals import read_fleet, require_conditions
 from uqpop.study.outputs import Vocabulary, level
 from uqpop.study.overlap import Overlap
 from uqpop.study.overview import Overview
+from uqpop.study.plan import planned_columns
 from uqpop.study.population import read_population
 from uqpop.study.schema import Table
 from uqpop.study.state import Outcome
@@ -147,7 +148,7 @@ def infer(study: Study) -> Outcome:
     saved = saved_prior(study)
     vocabulary = Vocabulary.of(saved.model, study.spec.units)
     observed, noise = population(study, vocabulary) if study.spec.population else (None, None)
-    fleet = read_fleet(study, vocabulary.with_units_of(observed))
+    fleet = read_fleet(study, vocabulary.with_units_of(observed), planned_columns(study.spec))
     overlap = Overlap.of(study, observed, fleet.data.index.unique())
     predicted, parts = predicted_columns(study, vocabulary), []
     require_room(saved.model, fleet, predicted, len(study.spec.infer.quantiles))
@@ -172,7 +173,9 @@ def infer(study: Study) -> Outcome:
     shown = [{"id": str(name), **row} for name, row in first.to_dict("index").items()]
     summary = {"individuals": len(table), **overview.counts, "check": check, "rows": shown}
     section = study.spec.individuals
-    summary["outliers"] = outlier_records(section and Origin(study, section, fleet.data), outliers)
+    summary["outliers"] = outlier_records(
+        Origin(study, section, fleet.data) if section else None, outliers
+    )
     text = f"{contents('Individuals', fleet.data)}\n{overview!r}"
     return Outcome(summary, text, failed=overview.counts["refused"] == len(table))
 

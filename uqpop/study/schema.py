@@ -32,6 +32,8 @@ MODEL_KINDS = {
     "surrogate": (),
 }
 
+LEARNED = "learned"
+
 Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 Distributions = dict[str, dict[str, Any]]  # checked by `distributions.distribution`
 Levels = dict[str, PositiveFloat | list[PositiveFloat]]
@@ -246,6 +248,69 @@ class Prediction(Section):
     with_noise: bool = False
 
 
+class Column(Section):
+    """A value that a table gives for each individual."""
+
+    column: str
+
+
+def _source(entry: Any) -> str:
+    if isinstance(entry, Column) or (isinstance(entry, dict) and "column" in entry):
+        return "<column>"
+    return "<distribution>" if isinstance(entry, dict) else "<value>"
+
+
+def _limit(entry: Any) -> Any:
+    if isinstance(entry, str) and entry != LEARNED:
+        raise ValueError(
+            'It must be a number, {column = "..."}, a distribution such as {mean = 1, sd = 0.1}, '
+            f'or "{LEARNED}".'
+        )
+    return entry
+
+
+_Sources = Annotated[Column, Tag("<column>")] | Annotated[dict[str, Any], Tag("<distribution>")]
+Limit = Annotated[
+    Annotated[float | Literal["learned"], Tag("<value>")] | _Sources,
+    Discriminator(_source),
+    BeforeValidator(_limit),
+]
+Future = Annotated[
+    Annotated[float | Annotated[list[float], Field(min_length=1)], Tag("<value>")] | _Sources,
+    Discriminator(_source),
+]
+
+
+class Costs(Section):
+    """The cost of each event, in one currency."""
+
+    inspection: float = Field(ge=0)
+    replacement: PositiveFloat
+    failure: PositiveFloat
+
+
+class Forecast(Section):
+    """The period to plan for, the times and conditions that lie ahead, and the back-test."""
+
+    within: PositiveFloat
+    risk: Probability = 0.01
+    time: str | None = None
+    until: float | None = None
+    step: PositiveFloat | None = None
+    times: list[float] | None = None
+    conditions: dict[str, Future] = {}
+    direction: Literal["auto", "rising", "falling"] = "auto"
+    costs: Costs | None = None
+    backtest: bool = True
+    ends: str = "auto"
+
+    @model_validator(mode="after")
+    def _one_grid(self) -> Self:
+        if (foreign := self.given("until", "step")) and (self.times or not self.time):
+            raise ValueError(f'{quoted(foreign)} goes with "time", and without "times".')
+        return self
+
+
 class Validation(Section):
     """Fresh runs of the full model, to hold against the surrogate."""
 
@@ -271,6 +336,8 @@ class StudyFile(Section):
     noise: dict[str, NoiseEntry] = {}
     infer: Inference = Field(default_factory=Inference)
     predict: Prediction | None = None
+    limits: dict[str, Limit] = {}
+    forecast: Forecast | None = None
     validation: Validation | None = Field(None, alias="validate")
 
     @model_validator(mode="after")
@@ -297,4 +364,26 @@ class StudyFile(Section):
             raise ValueError('A table of histories needs "identifier", the column that names them.')
         if self.individuals and self.individual:
             raise ValueError("Give [individuals], a table, or [[individual]] entries, not both.")
+        return self
+
+    @model_validator(mode="after")
+    def _can_forecast(self) -> Self:
+        if bool(self.forecast) != bool(self.limits):
+            raise ValueError(
+                "[forecast] and [limits] go together: the period to plan for, as in within = 5000, "
+                "and the level at which an output fails, as in depth = 0.8."
+            )
+        if len(self.limits) > 1:
+            raise ValueError(
+                f"A forecast follows one output, but [limits] has {quoted(self.limits)}. Have the "
+                "model return the worst of their margins as one output, and limit that."
+            )
+        if self.forecast and not (self.individuals or self.individual):
+            raise ValueError("[forecast] needs the parts in service. Add [individuals].")
+        if LEARNED in self.limits.values() and not (self.population and self.population.table):
+            raise ValueError("A limit is learned from failed parts. Add their [population] table.")
+        if self.forecast and self.model.history and not self.forecast.given("step", "times"):
+            raise ValueError(
+                'Each step of a history is a row. Add "step" or "times" to [forecast].'
+            )
         return self

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from uqpop.errors import UqpopError, quoted, require_known
-from uqpop.study import offline, online, report
+from uqpop.study import forecasting, offline, online, report
 from uqpop.study.file import Study
 from uqpop.study.models import model_files, needs_training, read_surrogate, training_digest
 from uqpop.study.state import Outcome, State
@@ -43,6 +43,20 @@ STAGES: dict[str, Stage] = {
         online.infer,
         ("prior",),
     ),
+    "forecast": Stage(
+        lambda s: s.spec.forecast is not None,
+        forecasting.forecast_digest,
+        lambda s: [forecasting.table_path(s)] * bool(s.spec.forecast),
+        forecasting.forecast_fleet,
+        ("prior",),
+    ),
+    "backtest": Stage(
+        forecasting.wants_backtest,
+        forecasting.backtest_digest,
+        lambda s: [],
+        forecasting.try_forecasts,
+        ("prior",),
+    ),
     "validate": Stage(
         lambda s: s.spec.validation is not None,
         offline.validation_digest,
@@ -55,7 +69,7 @@ STAGES: dict[str, Stage] = {
         lambda s: report.report_digest(s, _shown(s)),
         lambda s: [report.report_path(s)],
         lambda s: report.write_report(s, _shown(s)),
-        ("prior", "infer"),
+        ("prior", "infer", "forecast", "backtest"),
     ),
 }
 
@@ -95,7 +109,7 @@ def current(study: Study, name: str) -> Outcome | None:
 
 def _shown(study: Study) -> dict[str, Outcome]:
     """The outcomes that a report draws on. Validation is there whenever it is up to date."""
-    names = [name for name in ("prior", "infer") if STAGES[name].wanted(study)]
+    names = [name for name in STAGES["report"].needs if STAGES[name].wanted(study)]
     found = {name: current(study, name) for name in [*names, "validate"]}
     return {name: outcome for name, outcome in found.items() if outcome}
 
@@ -116,7 +130,8 @@ def require_safe(study: Study) -> None:
     places = [*written, state.path, study.store]
     if len({place.resolve() for place in places}) < len(places):
         raise UqpopError(
-            f"{study.path.name}: train.save or train.store names another result's path."
+            f"{study.path.name}: infer.table, train.save or train.store names another result's "
+            "path."
         )
     for file in places:
         for source in inputs:
@@ -131,11 +146,13 @@ def require_safe(study: Study) -> None:
             f"This study did not write {quoted(foreign)}, and would replace it. Move it away, or "
             "choose another place with results, infer.table or train.save."
         )
-    if state.was_edited("infer", table := online.table_path(study)):
-        raise UqpopError(
-            f"{table} has been edited since the study wrote it, and would be replaced. Rename it "
-            "to keep the edits, or delete it."
-        )
+    for name in "infer", "forecast":
+        for table in STAGES[name].files(study):
+            if state.was_edited(name, table):
+                raise UqpopError(
+                    f"{table} has been edited since the study wrote it, and would be replaced. "
+                    "Rename it to keep the edits, or delete it."
+                )
 
 
 def _is_surrogate(file: Path, study: Study) -> bool:

@@ -8,11 +8,16 @@ from uqpop.files import PathLike, atomic_path
 
 STARTER = Path(__file__).with_name("starter")
 FILES = ("study.toml", "model.py", "population.csv", "individuals.csv")
+FORECAST_FILES = ("study.toml", "model.py", "retired.csv", "in-service.csv")
 
 
-def start(folder: PathLike) -> list[Path]:
-    """Write a commented study, its model and two tables. If any of them exists, write nothing."""
-    files = [Path(folder, name) for name in FILES]
+def start(folder: PathLike, forecast: bool = False) -> list[Path]:
+    """Write a commented study, its model and two tables. If any of them exists, write nothing.
+
+    With `forecast`, it is a study of when a fleet's parts will reach a limit.
+    """
+    source, names = (STARTER / "forecast", FORECAST_FILES) if forecast else (STARTER, FILES)
+    files = [Path(folder, name) for name in names]
     if taken := [file.name for file in files if os.path.lexists(file)]:
         raise UqpopError(
             f"{Path(folder).absolute()} already has {quoted(taken)}, so nothing was written. Name "
@@ -20,5 +25,5 @@ def start(folder: PathLike) -> list[Path]:
         )
     for file in files:
         with atomic_path(file) as scratch:
-            scratch.write_bytes((STARTER / file.name).read_bytes())
+            scratch.write_bytes((source / file.name).read_bytes())
     return files

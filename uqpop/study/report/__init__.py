@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from uqpop.study import online
+from uqpop.study import forecasting
 from uqpop.study.content import digest
 from uqpop.study.file import Study
 from uqpop.study.state import Outcome
@@ -21,17 +21,17 @@ def report_digest(study: Study, outcomes: Mapping[str, Outcome]) -> str:
     names = [part.table for part in (spec.population, spec.individuals) if part]
     shown: list[Any] = [spec.title, study.path.name, names, list(outcomes)]
     validation = outcomes["validate"].text if "validate" in outcomes else None
-    return digest(online.infer_digest(study), shown, validation)
+    return digest(forecasting.forecast_digest(study), shown, validation)
 
 
 def write_report(study: Study, outcomes: Mapping[str, Outcome]) -> Outcome:
     """Write the page, from the outcomes of the stages that are up to date."""
-    from uqpop.study.report import answer, pictures, population, provenance, trust
+    from uqpop.study.report import answer, decision, pictures, population, provenance, trust
     from uqpop.study.report.page import write_page
     from uqpop.study.report.results import Results
 
     results = Results(study, outcomes)
-    findings = trust.findings(results)
+    findings, decided = trust.findings(results), decision.content(results)
     doubts = [finding.subject for finding in findings if finding.sound is False]
     verdict = (
         f"Needs a look: {'; '.join(doubts).lower()}."
@@ -40,7 +40,8 @@ def write_report(study: Study, outcomes: Mapping[str, Outcome]) -> Outcome:
     )
     content = {
         "title": study.spec.title or f"Report of {study.path.name}",
-        "headline": answer.headline(results),
+        "headline": decided["headline"] if decided else answer.headline(results),
+        "decision": decided,
         "doubts": doubts,
         "verdict": verdict,
         "answer": answer.content(results),

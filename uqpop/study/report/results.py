@@ -19,6 +19,7 @@ from uqpop.study.individuals import Fleet, read_fleet
 from uqpop.study.outputs import Vocabulary, curve_of
 from uqpop.study.overlap import Overlap
 from uqpop.study.overview import kinds_of
+from uqpop.study.plan import Plan, planned_columns
 from uqpop.study.state import Outcome
 from uqpop.study.tables import read_runs
 
@@ -42,7 +43,12 @@ class Results:
     @cached_property
     def fleet(self) -> Fleet:
         """The individuals' readings."""
-        return read_fleet(self.study, self.vocabulary)
+        return read_fleet(self.study, self.vocabulary, planned_columns(self.study.spec))
+
+    @cached_property
+    def plan(self) -> Plan:
+        """What the study forecasts."""
+        return Plan.of(self.study, self.model, self.vocabulary)
 
     @cached_property
     def _population(self) -> tuple[Any, Any]:

@@ -8,6 +8,7 @@ from scipy import stats
 
 from uqpop.inference.typicality import ATYPICAL
 from uqpop.study.overlap import MOST_ROWS_THAT_MATTER
+from uqpop.study.report import decision
 from uqpop.study.report.answer import printed
 from uqpop.study.report.page import Cell
 from uqpop.study.report.results import Results
@@ -34,7 +35,7 @@ def findings(results: Results) -> list[Finding]:
     checks = [_surrogate, _prior] + [_sampling, _individuals, _fleet, _overlap] * (
         len(results.table) > 0
     )
-    return [finding for check in [*checks, _outliers] for finding in check(results)]
+    return [finding for check in [_forecast, *checks, _outliers] for finding in check(results)]
 
 
 def content(results: Results, found: Sequence[Finding]) -> dict[str, Any]:
@@ -93,6 +94,27 @@ def _outliers(results: Results) -> Iterator[Finding]:
             "individual whose reading was real."
         )
         yield Finding("Outliers", False, text)
+
+
+def _forecast(results: Results) -> Iterator[Finding]:
+    if not (outcome := results.outcomes.get("forecast")):
+        return
+    found = results.outcomes["backtest"].summary if "backtest" in results.outcomes else {}
+    if "coverage" in found:
+        # One part's forecasts err together, so the parts are counted and not the forecasts.
+        count, level = found["parts"], results.study.spec.infer.interval
+        held = stats.binom.cdf(round(count * found["coverage"]), count, level)
+        sooner = stats.binom.sf(round(count * found["sooner"]) - 1, count, (1 - level) / 2)
+        text = (
+            f"On {count:,} finished histories, {found['coverage']:.0%} of the {100 * level:.4g}% "
+            f"intervals held the true life, and in {found['sooner']:.0%} the part failed sooner."
+        )
+        yield Finding("The back-test", bool(min(held, sooner) >= FALSE_ALARMS), text)
+    else:
+        yield Finding("The back-test", None, decision.backtest(results)["text"])
+    total = outcome.summary["individuals"]
+    if missing := total - outcome.summary["answered"]:
+        yield Finding("Parts with no forecast", False, f"{missing:,} of {total:,}.")
 
 
 def _surrogate(results: Results) -> Iterator[Finding]:
@@ -192,6 +214,8 @@ def _overlap(results: Results) -> Iterator[Finding]:
     if overlap.note:
         slight = results.population.index.nunique() > MOST_ROWS_THAT_MATTER
         text = overlap.note + " Among so many, one makes no difference." * slight
+        if overlap.left_out and "forecast" in results.outcomes:
+            text += " The forecast uses one prior for all, made from the whole table."
         yield Finding("Readings used twice", overlap.left_out or slight, text)
     for name in results.held_out.columns[::-1][:1]:
         parts = results.table[[f"{name}_{part}" for part in ("mean", "low", "high")]]
