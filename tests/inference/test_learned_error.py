@@ -58,17 +58,18 @@ def test_an_error_far_above_the_noise_that_changes_steeply_is_not_underrated():
     times, sd, held = np.linspace(0.2, 3, 10), 0.001, []
     ranges = {"a": stats.uniform(0.2, 3.8), "k": stats.uniform(0.05, 3.95)}
     model = uq.Model(lambda a, k: {"u": a[:, None] * np.exp(-k[:, None] * times)}, ranges, True)
-    sites = Sites(np.arange(10), np.zeros((10, 0)))
+    sites = Sites.grid(np.arange(10), np.zeros((1, 0)))
     for rng in map(np.random.default_rng, range(6)):
         a, k = rng.normal(1.5, 0.2, (100, 1)), rng.lognormal(0, 0.4, (100, 1))
         curves = rng.normal(a * np.exp(-((k * times) ** 0.7)), sd)
         table = pd.DataFrame(curves[:60], columns=list(model.layout.columns))
-        error = prior_of(model, table, {"u": sd}).density.error
-        whitener = np.linalg.inv(np.linalg.cholesky(error.covariance(sites) + sd**2 * np.eye(10)))
+        error = prior_of(model, table, {"u": sd}).density.error.at(sites)
+        covariance = error.loadings @ error.loadings.T + np.diag(error.variance + sd**2)
+        whitener = np.linalg.inv(np.linalg.cholesky(covariance))
 
         def residuals(scores, curve, error=error, whitener=whitener):
-            outputs = error.corrected(sites).at(Samples(model, scores[None]))[0]
-            return whitener @ (curve - outputs - error.mean(sites))
+            outputs = error.corrected(sites.at(Samples(model, scores[None])), scores[None])
+            return whitener @ (curve - outputs[0])
 
         # A new individual's best fit leaves a chi-squared with 8 degrees of freedom.
         fits = (optimize.least_squares(residuals, [-0.5, -0.8], args=[c]) for c in curves[60:])
@@ -137,8 +138,8 @@ def test_an_error_that_depends_on_time_is_learned_and_fades_past_the_times_seen(
     for time in 0.3, 0.95, 1.55:
         expected = (truth["a"] * np.exp(-truth["k"] * time)).mean() + 0.04 * np.sin(5 * time)
         assert prior.predict(conditions={"t": time}).mean["u"] == pytest.approx(expected, abs=0.008)
-    error, sites = prior.density.error, Sites(np.zeros(2, int), np.array([[1.98], [2.99]]))
-    (near, far), sd = error.mean(sites), error.sd(sites)[1]
+    error = prior.density.error.at(Sites.of(np.zeros(2, int), np.array([[1.98], [2.99]])))
+    (near, far), sd = error.mean, error.sd[1]
     assert abs(far) < 0.01 * abs(near) < 0.01 * sd
 
 

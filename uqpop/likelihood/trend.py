@@ -19,17 +19,16 @@ REACH = 3.5
 class Trend:
     """Polynomials of the parameters, orthonormal over the population, in rising degree."""
 
-    uniform: BoolArray  # these are taken as they are, and other parameters as their scores
+    uniform: BoolArray  # taken as they are, not as scores; only files of format 1 have any
     centre: FloatArray
     whitener: FloatArray
     degree: int
     basis: FloatArray  # (monomials, terms)
 
     @classmethod
-    def of_scores(cls, scores: FloatArray, uniform: BoolArray, degree: int) -> "Trend":
+    def of_scores(cls, points: FloatArray, degree: int) -> "Trend":
         """The terms up to this degree, without the constant."""
-        points = np.where(uniform, special.ndtr(scores), scores)
-        centre = points.mean(axis=0)
+        centre, uniform = points.mean(axis=0), np.zeros(points.shape[1], bool)
         whitener = _whitener(points - centre)
         raw = monomials(((points - centre) @ whitener).clip(-REACH, REACH), degree)
         basis, linear = np.eye(raw.shape[1]), 1 + whitener.shape[1]

@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import comb
+from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -20,6 +21,7 @@ from uqpop.likelihood.posteriors import Posteriors, Priors
 from uqpop.likelihood.trend import Trend
 from uqpop.population.error_basis import ErrorBasis, varying_conditions
 from uqpop.population.first_fits import FirstFits, integer_starts, slopes_of
+from uqpop.population.freeing import freed_covariance
 from uqpop.population.identification import Directions
 from uqpop.population.mixed import Linear, Mixed, Variances
 from uqpop.population.shrinkage import Term, Terms
@@ -35,8 +37,6 @@ SETTLED = 0.02
 ERROR_MARGIN, ERROR_MARGIN_EACH = 4.0, 0.05
 # A growth of the noise, or an excess over the stated one, must gain this many.
 SIZE_MARGIN = 2.0
-# The error's covariance is drawn towards that of its processes, as by this many individuals.
-PRIOR_INDIVIDUALS, FREEING_STEPS = 15, 8
 # Covariates and parameters move the error in its smoothest shapes only.
 SHAPES = 5
 # The trend gets terms of the second degree with this many individuals for each coefficient.
@@ -60,6 +60,7 @@ class Fit:
     mixed: Mixed
     error: ErrorBasis | None = None
     trend: Trend | None = None
+    follows: Any = 0.0  # slopes of the error on the scores, which the mixed model's design holds
 
     @property
     def table(self) -> Table:
@@ -85,67 +86,56 @@ class Fit:
     def learned(self) -> LearnedError | None:
         """The model's error for one more individual, and the scatter that it may be part of."""
         table, noise, mixed, size = self.table, self.noise, self.mixed, self.size
-        model, width = table.model, table.model.layout.width
-        variance, unstated = np.zeros((2, width))
-        for output, square in zip(
-            noise.outputs[~noise.grows], (self.squares * noise.units**2)[~noise.grows], strict=True
-        ):
+        model, spans = table.model, list(table.model.layout.spans.values())
+        variance, unstated, sizes = np.zeros((3, model.layout.width))
+        squares = (self.squares * noise.units**2)[~noise.grows]
+        for output, square in zip(noise.outputs[~noise.grows], squares, strict=True):
             learned = noise.unstated[table.output == output].any()
-            (unstated if learned else variance)[list(model.layout.spans.values())[output]] = square
+            (unstated if learned else variance)[spans[output]] = square
         if not (self.error or unstated.any() or variance.any()):
             return None
-        nothing = Basis(np.zeros((width, 0)), Interpolation((), np.zeros((1, 0)), 1.0))
-        basis, (mean, root) = self.error.basis if self.error else nothing, mixed.estimates
-        count, conditions = len(basis), len(model.conditions)
-
-        def moves(key: Hashable, columns: int) -> FloatArray:
-            return (
-                self.terms.coefficients(key, mean)[size:]
-                if key in self.terms.terms
-                else np.zeros((count, columns))
-            )
-
-        steady = ~varying_conditions(table) & (np.ptp(table.settings, axis=0) > 0)
-        drifts, owners = np.zeros((count, conditions)), table.coding.owners
-        for place in np.flatnonzero(steady):
-            drifts[:, [place]] = moves(("drift", place), 1) / _steady(table)[:, place].std()
-        effects = [moves(("error", c), (owners == c).sum()) for c in range(len(table.coding.names))]
-        slopes = np.hstack([moves(("trend", degree), 0) for degree in (1, 2)])
-        design = mixed.effects.directions[size:] * mixed.effects.features[:, None]
-        doubts = design[:: 1 + len(design) // 64] @ root
-        common = doubts.mean(axis=0)
-        own = mixed.covariance[size:, size:] + np.mean(
-            (doubts - common) @ (doubts - common).mT, axis=0
-        )
-        loadings = [square_root(common @ common.T), square_root(own)]
-        sizes = np.zeros(width)
+        basis = Basis(np.zeros((len(sizes), 0)), Interpolation((), np.zeros((1, 0)), 1.0))
         if self.error:
-            errors = np.vecdot(
-                self.error.functions, mixed.latent[table.measurements.individual, size:]
-            )
-            for output, span in enumerate(model.layout.spans.values()):
-                sizes[span] = (
-                    np.sqrt(np.mean(errors[mine] ** 2))
-                    if (mine := table.output == output).any()
-                    else 0
-                )
+            basis, latent = self.error.basis, mixed.latent
+            amounts = latent[:, size:] + np.vecdot(latent[:, None, :size], self.follows + np.zeros(size))
+            errors = np.vecdot(self.error.functions, amounts[table.measurements.individual])
+            for output in np.unique(table.output):
+                sizes[spans[output]] = np.sqrt(np.mean(errors[table.output == output] ** 2))
+        design = mixed.effects.directions[size:] * mixed.effects.features[:, None]
+        doubts = design[:: 1 + len(design) // 64] @ mixed.estimates[1]
+        common, doubts = doubts.mean(axis=0), doubts - doubts.mean(axis=0)
+        own = mixed.covariance[size:, size:] + np.mean(doubts @ doubts.mT, axis=0)
+        loadings = square_root(common @ common.T), square_root(own)
+        mean, effects, drifts, slopes = self._error_means(len(basis))
+        steady = np.array([f(_steady(table), axis=0) for f in (np.mean, np.min, np.max)])
         return LearnedError(
-            *(
-                model,
-                len(table),
-                basis,
-                moves("error mean", 1)[:, 0],
-                np.hstack([np.zeros((count, 0)), *effects]),
-            ),
-            *(drifts, np.array([f(_steady(table), axis=0) for f in (np.mean, np.min, np.max)])),
-            *(
-                self.trend if slopes.size else None,
-                slopes,
-                np.hstack(loadings),
-                loadings[0].shape[1],
-            ),
-            *(sizes, self.error.beyond if self.error else 0 * sizes, variance, unstated),
+            *(model, len(table), basis, mean, effects, drifts, steady, self.trend, slopes),
+            *(np.hstack(loadings), loadings[0].shape[1], sizes),
+            *(self.error.beyond if self.error else 0 * sizes, variance, unstated),
         )
+
+    def _error_means(self, count: int) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]:
+        """The error's mean, and how it moves with covariates, steady conditions and the trend."""
+        table, trend, size = self.table, self.trend, self.size
+        mean, effects = self.terms.offset[size:].copy(), np.zeros((count, table.coding.width))
+        drifts = np.zeros((count, len(table.model.conditions)))
+        slopes = np.zeros((count, trend.basis.shape[1] if trend else 0))
+        linear = trend.whitener.shape[1] if trend else 0
+        for key in self.terms.terms:
+            moves = self.terms.coefficients(key, self.mixed.estimates[0])[size:]
+            match key:
+                case ("error", int(place)) | ("effect", _, int(place)):
+                    effects[:, table.coding.owners == place] += moves
+                case ("drift", place):
+                    drifts[:, [place]] = moves / _steady(table)[:, place].std()
+                case ("trend", degree):
+                    slopes[:, slice(linear) if degree == 1 else slice(linear, None)] = moves
+                case _:
+                    mean += moves[:, 0]
+        if trend and np.any(self.follows):
+            mean += self.follows @ trend.centre
+            slopes[:, :linear] += self.follows @ np.linalg.pinv(trend.whitener).T
+        return mean, effects, drifts, slopes
 
     @property
     def model_error(self) -> ModelError:
@@ -181,7 +171,7 @@ def fit_population(first: FirstFits, directions: Directions) -> Fit:
         fit = _without_slight_sizes(fit)
         gain = rough.mixed.log_likelihood - fit.mixed.log_likelihood
         if gain > ERROR_MARGIN + ERROR_MARGIN_EACH * len(table):
-            fit = _freed(_without_slight_sizes(_settled(rough, search=False)))
+            return _freed(_without_slight_sizes(_settled(rough, search=False)))
     return _without_slight_sizes(fit)
 
 
@@ -266,7 +256,6 @@ def _trend(fit: Fit) -> Trend | None:
     if directions.pinned is not None or not (rank := directions.axes.shape[1]):
         return None
     degree = 1 + (INDIVIDUALS_PER_TERM * comb(rank + 2, 2) <= len(table))
-    uniform = table.model.initial.uniform & (directions.unseen.size == 0)
     # The fits are drawn towards their mean, so the terms are scaled to the population itself.
     centres, root = (
         fit.mixed.centres[:, : fit.size],
@@ -274,7 +263,7 @@ def _trend(fit: Fit) -> Trend | None:
     )
     normals = sobol_normal(max(len(table), TREND_DRAWS), root.shape[1], generator(0))
     scores = np.resize(centres, (len(normals), fit.size)) + normals @ root.T
-    return Trend.of_scores(scores @ directions.axes @ directions.axes.T, uniform, degree)
+    return Trend.of_scores(scores @ directions.axes @ directions.axes.T, degree)
 
 
 def _linear(
@@ -432,17 +421,33 @@ def _without_slight_sizes(fit: Fit) -> Fit:
 
 
 def _freed(fit: Fit) -> Fit:
-    """With the error's covariance moved from that of its processes towards the table's own."""
-    mixed, size, count = fit.mixed, fit.size, len(fit.table)
-    first, kernels = mixed.variances.spread_size, len(mixed.variances.kernels)
-    theta = np.r_[mixed.theta[:first], 0.0, mixed.theta[first + kernels :]]
-    own = start = mixed.covariance[size:, size:]
-    for _ in range(FREEING_STEPS):
-        seen = own + own @ mixed.covariance_slope[size:, size:] @ own / count
-        own = (PRIOR_INDIVIDUALS * start + count * seen) / (PRIOR_INDIVIDUALS + count)
-        theta[first] = 0
-        mixed = Mixed(
-            mixed.linear, mixed.effects, replace(mixed.variances, kernels=own[None]), theta
-        ).maximised(1)
-        own, theta = mixed.covariance[size:, size:], mixed.theta.copy()
-    return _with_noise_updated(replace(fit, mixed=mixed))
+    """With the covariance moved from that of the error's processes towards the table's own."""
+    size, axes, mixed = fit.size, fit.directions.axes, fit.mixed
+    if fit.trend:
+        slopes = fit.terms.coefficients(("trend", 1), mixed.estimates[0])[size:]
+        others = {key: term for key, term in fit.terms.terms.items() if key != ("trend", 1)}
+        fit = replace(fit, terms=replace(fit.terms, terms=others))
+        fit = _following(fit, slopes @ fit.trend.whitener.T)
+        fit = replace(fit, mixed=fit.mixed.maximised(STEPS_EACH))
+    covariance, mixed = freed_covariance(fit.mixed, bool(fit.trend)), fit.mixed
+    spread, cross = axes.T @ covariance[:size, :size] @ axes, covariance[size:, :size] @ axes
+    slopes = np.linalg.solve(spread, cross.T).T
+    variances = replace(mixed.variances, kernels=(covariance[size:, size:] - slopes @ cross.T)[None])
+    theta = np.r_[variances.entries(spread), 0, np.log(fit.squares) / 2]
+    fit = replace(fit, mixed=replace(mixed, variances=variances, theta=theta))
+    return _with_noise_updated(_following(fit, slopes @ axes.T))
+
+
+def _following(fit: Fit, slopes: FloatArray) -> Fit:
+    """The same mean, with an error that also follows the scores' deviations by these slopes."""
+    size, mixed, terms = fit.size, fit.mixed, fit.terms
+    shear = np.zeros((len(terms.offset),) * 2)
+    shear[size:, :size] = slopes
+    own = {
+        key: replace(term, directions=term.directions - shear @ term.directions)
+        for key, term in terms.terms.items()
+    }
+    terms = Terms(terms.offset - shear @ terms.offset, own, terms.variances)
+    linear = replace(mixed.linear, design=mixed.linear.design + mixed.linear.design @ shear)
+    mixed = replace(mixed, linear=linear, effects=terms.effects)
+    return replace(fit, terms=terms, mixed=mixed, follows=fit.follows + slopes)

@@ -79,6 +79,12 @@ class Variances:
         )
         return root @ root.mT
 
+    def entries(self, spread: FloatArray) -> FloatArray:
+        """The part of θ that gives this covariance along the axes."""
+        root = np.linalg.cholesky(spread)
+        free = (root / np.diag(root)[:, None])[np.tril_indices(len(root), -1)]
+        return np.r_[np.log(np.diag(spread)) / 2, free]
+
     def error(self, theta: FloatArray) -> FloatArray:
         """The covariance of the error's coefficients."""
         sizes = theta[..., self.spread_size : self.spread_size + len(self.kernels)]
@@ -249,6 +255,11 @@ class Mixed:
         except np.linalg.LinAlgError:
             return -np.inf
         return level if np.isfinite(level) else -np.inf
+
+    @property
+    def marginal(self) -> tuple[FloatArray, FloatArray]:
+        """Each individual's information about the latent mean, and its slope at the fitted one."""
+        return self._marginal[0], self._slopes
 
     @property
     def mean_information(self) -> FloatArray:
