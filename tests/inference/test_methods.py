@@ -256,7 +256,7 @@ def test_abc_learns_a_mean_and_a_spread_from_their_sufficient_statistics():
         ({"n": -40}, None, "abc", "cannot produce"),
         ({"n": [20, 25]}, None, "abc", "cannot have repeats"),
         ({"n": 20}, {"n": uq.noise.Simulated()}, "smc", 'method="abc"'),
-        ({"n": 20}, None, "auto", "noise must map"),
+        ({"n": 20}, None, "auto", "No noise is given"),
     ],
 )
 def test_what_a_simulator_cannot_answer_is_refused(data, noise, method, message):

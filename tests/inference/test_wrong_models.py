@@ -148,7 +148,8 @@ def test_a_surrogates_share_of_the_variance_is_its_own_squared_error():
     model = uq.Model(lambda a: {"y": np.abs(a)}, {"a": stats.uniform(-1, 2)}, vectorized=True)
     surrogate = uq.train(model, runs=12)
     parts = uq.standard_prior(surrogate).predict().variance_by_source.loc["y"]
-    assert parts["surrogate"] == pytest.approx(surrogate.error_sd(np.array([0]))[0] ** 2, rel=0.02)
+    local = surrogate.error_at(a=np.linspace(-1, 1, 1001))["y"]
+    assert parts["surrogate"] == pytest.approx(np.mean(local**2), rel=0.02)
     assert parts["parameters"] == pytest.approx(surrogate.sd["y"] ** 2, rel=0.02)
     assert parts["model_error"] == parts["noise"] == 0
 

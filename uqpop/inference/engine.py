@@ -33,7 +33,7 @@ from uqpop.inference.refusals import (
     trusted_part,
 )
 from uqpop.inference.solving import Request, solutions
-from uqpop.inference.typicality import ALIEN, ATYPICAL, USUAL, ordinary_share, p_values
+from uqpop.inference.typicality import ATYPICAL, USUAL, ordinary_share, p_values
 from uqpop.likelihood.batches import batches
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.samples import Samples
@@ -78,7 +78,7 @@ class Batch:
 
 def answer(density: PriorDensity, measurements: Measurements, request: Request) -> Iterator[Batch]:
     """Every individual's posterior or refusal, batch by batch."""
-    faults = measurements.faults
+    faults, request = measurements.faults, request.for_readings(len(measurements.row))
     if density.law and measurements.covariates:
         faults = np.where(faults == "", density.law.coding.faults(measurements.covariates), faults)
     if len(faulty := np.flatnonzero(faults != "")):
@@ -122,7 +122,11 @@ def _batch(
     problem, gross = Problem.of(density, measurements, who), np.zeros(len(measurements.row), bool)
     method = chosen(problem.likelihood, request.method)
     require_few_sites(problem.likelihood)
-    require_resolved(problem.likelihood)
+    try:
+        require_resolved(problem.likelihood)
+    except UqpopError:
+        require_in_range(*problem.alone(0))  # a likelier cause, if it is one
+        raise
     for row in range(len(problem) * bool(len(problem.likelihood.levels))):
         require_proper(problem.likelihood[row])
     if request.check:
@@ -204,7 +208,7 @@ def _weighed(
     if share == 1 or (
         isinstance(ordinary, Solution) and _is_unreachable(likelihood, population, judged)
     ):
-        solution, odds, p = ordinary, np.inf, min(p, ALIEN)
+        solution, odds, p = ordinary, np.inf, min(p, ATYPICAL / 2)
     elif share and isinstance(population, Solution):
         solution, odds = (
             blended(density, population, ordinary, share)

@@ -39,8 +39,6 @@ from uqpop.sampling.weights import expectation
 if TYPE_CHECKING:
     import pandas as pd
 
-# One individual's posterior gets this many times the draws of one in a fleet.
-EFFORT = 4
 
 
 class Prior(Summary):
@@ -195,7 +193,7 @@ class Prior(Summary):
             origin = measurements.origin + len(earlier.origin)
             measurements = continued(earlier, replace(measurements, origin=origin))
         measurements = checked_order(self.model, measurements, density.findings.clocks)
-        request = Request(method, check, seed_number(seed), EFFORT)
+        request = Request(method, check, seed_number(seed))
         result, discounted = answer_one(density, measurements, request)
         outliers, rows = (
             outliers_of(self.model, discounted, [None]),
@@ -361,7 +359,7 @@ class Posterior(Prior):
     """An individual's parameters, given its data.
 
     `p_value` says how usual all its data are under the first prior. Below 0.001 `status` is
-    "atypical". From 0.005 down to 0.0002, the answer moves to that of ordinary Bayes.
+    "atypical". Every figure is then that of ordinary Bayes, to which it moves from 0.005 down.
     `approximation` says how good an approximate method was; otherwise it is None.
     """
 
@@ -410,7 +408,7 @@ class Posterior(Prior):
     @property
     def _follow_up(self) -> Request:
         """How to find other posteriors of the same readings."""
-        return Request(self.method if self.method in UNGUIDED else "auto", False, effort=EFFORT)
+        return Request(self.method if self.method in UNGUIDED else "auto", False)
 
     def given(self, /, **covariates: Any) -> "Posterior":
         density, request = self.density.given(covariates), replace(self._follow_up, check=True)

@@ -1,7 +1,7 @@
 """Samples of every posterior in a batch, each by the cheapest way that passes its own check."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,8 +14,9 @@ from uqpop.inference.refusals import IMPOSSIBLE, fit_probability, require_in_ran
 from uqpop.likelihood.samples import Samples
 from uqpop.sampling.target import WeightedSample
 
-# The prior's samples are weighted for each of this many individuals before any peak is sought.
-FEW = 8
+# Up to this many readings in all get this many times the draws, and the prior's own samples are
+# weighted for each individual before any peak is sought.
+SMALL, MOST_EFFORT = 256, 4
 # Draws for each individual of a fleet, by the most readings that they suit. Many readings make a
 # posterior nearly normal, and Sobol points then do several times better than their number says.
 DRAWS = {16: 4096, 64: 2048, np.inf: 1280}
@@ -41,11 +42,16 @@ class Request:
     seed: int = 0
     effort: float = 1.0
 
+    def for_readings(self, count: int) -> "Request":
+        """The request with the effort that this many readings can afford."""
+        return replace(self, effort=float(np.clip(MOST_EFFORT * SMALL / max(count, 1), 1, MOST_EFFORT)))
+
 
 def solutions(problem: Problem, request: Request) -> Iterator[Found]:
     """Each row's posterior: by reweighting, by importance sampling, or else by tempering."""
     left, method = np.arange(len(problem)), chosen(problem.likelihood, request.method)
-    if method == "auto" and problem.shares_samples and (len(left) <= FEW or not problem.can_climb):
+    afforded = request.effort == MOST_EFFORT or not problem.can_climb
+    if method == "auto" and problem.shares_samples and afforded:
         found = [reweighted(*problem.alone(row)) for row in left]
         yield from ((row, solution) for row, solution in enumerate(found) if solution)
         left = left[[solution is None for solution in found]]

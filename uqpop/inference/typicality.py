@@ -14,10 +14,9 @@ from uqpop.sampling.mixture import Mixture, shares
 from uqpop.sampling.mixture_fit import fit_mixture
 from uqpop.sampling.weights import resample
 
-# Below this p-value an individual is called atypical.
-ATYPICAL = 0.001
-# Its answer moves from the population's to that of ordinary Bayes between these, evenly in log p.
-USUAL, ALIEN = 5 * ATYPICAL, ATYPICAL / 5
+# Between these p-values an answer moves from the population's to that of ordinary Bayes, evenly in
+# log p. Below the second the individual is called atypical.
+USUAL, ATYPICAL = 0.005, 0.001
 # A direction counts if the initial distribution moves it by this share of its noise's variance.
 FAINT = 0.1
 REPLICATES, FITTED, MOST_COMPONENTS = 16384, 4096, 8
@@ -27,7 +26,7 @@ ROUNDING = 1e-11
 
 def ordinary_share(p: FloatArray) -> FloatArray:
     """The share of an answer that is made under the initial distribution."""
-    return np.nan_to_num(np.log(USUAL / np.maximum(p, ALIEN)) / np.log(USUAL / ALIEN)).clip(0, 1)
+    return np.nan_to_num(np.log(USUAL / p.clip(ATYPICAL, USUAL)) / np.log(USUAL / ATYPICAL))
 
 
 def p_values(problem: Problem) -> FloatArray:

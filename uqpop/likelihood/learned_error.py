@@ -45,8 +45,8 @@ class Interpolation:
             return np.ones((len(points), 1)), np.zeros(len(points))
         ranks = self.ranked(points)
         near = matern(cdist(ranks, self.anchors) / self.length)
-        beyond = np.linalg.norm(ranks - ranks.clip(0, 1), axis=1)
-        return near @ self._inverse, 1 - matern(beyond / self.length) ** 2
+        kept = matern(np.linalg.norm(ranks - ranks.clip(0, 1), axis=1) / self.length)
+        return kept[:, None] * near @ self._inverse, 1 - kept**2
 
 
 @dataclass(frozen=True)

@@ -399,8 +399,14 @@ def _with_error(fit: Fit, scales: FloatArray) -> Fit:
         for key, term in fit.terms.terms.items()
     }
     terms = Terms(np.pad(fit.terms.offset, (0, count)), own, fit.terms.variances)
-    theta = np.r_[mixed.theta[:first], np.full(len(error.kernels), -1.0), mixed.theta[first:] - 0.3]
-    variances = replace(mixed.variances, kernels=error.kernels)
+    # A wrong law leaves an error that no parameter can mimic; one that wanders knows no such bound.
+    seen = np.hstack([fit.directions.axes, fit.directions.shared])
+    overlap = error.functions.T * fit.flat(mixed.weights) @ fit.flat(mixed.linear.design) @ seen
+    pulls = error.kernels @ overlap
+    apart = error.kernels - pulls @ np.linalg.pinv(overlap.T @ pulls, 1e-10, True) @ pulls.mT
+    variances = replace(mixed.variances, kernels=np.vstack([apart, error.kernels]))
+    sizes = np.repeat([-1.0, -2.5], len(apart))
+    theta = np.r_[mixed.theta[:first], sizes, mixed.theta[first:] - 0.3]
     mixed = Mixed(_linear(fit.noise, fit.scores, fit.step, error), terms.effects, variances, theta)
     fit = replace(fit, terms=terms, mixed=mixed, error=error, trend=_trend(fit))
     return _refitted(_refitted(_refitted(fit)))
@@ -435,7 +441,25 @@ def _freed(fit: Fit) -> Fit:
     variances = replace(mixed.variances, kernels=(covariance[size:, size:] - slopes @ cross.T)[None])
     theta = np.r_[variances.entries(spread), 0, np.log(fit.squares) / 2]
     fit = replace(fit, mixed=replace(mixed, variances=variances, theta=theta))
-    return _with_noise_updated(_following(fit, slopes @ axes.T))
+    return _with_noise_updated(_with_most_noise(_following(fit, slopes @ axes.T)))
+
+
+def _with_most_noise(fit: Fit) -> Fit:
+    """With whatever of the error is as good as white counted as learned noise."""
+    mixed, size, count = fit.mixed, fit.size, len(fit.squares)
+    if not fit.noise.unstated.all():
+        return fit
+    root, best = square_root(mixed.covariance[size:, size:]), mixed
+    ratios, axes = np.linalg.eigh(root.T @ mixed.sums[0][:, size:, size:].mean(axis=0) @ root)
+    least = mixed.log_likelihood - SIZE_MARGIN - ERROR_MARGIN_EACH * len(fit.table)
+    for floor in ratios[ratios > 0.1]:
+        left = root @ axes * np.sqrt((1 - floor / ratios.clip(floor)))
+        theta = mixed.theta + np.log1p(floor) / 2 * (np.arange(len(mixed.theta))[::-1] < count)
+        variances = replace(mixed.variances, kernels=(left @ left.T)[None])
+        if (trial := replace(mixed, variances=variances, theta=theta)).log_likelihood < least:
+            break
+        best = trial
+    return replace(fit, mixed=best)
 
 
 def _following(fit: Fit, slopes: FloatArray) -> Fit:

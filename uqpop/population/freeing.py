@@ -17,6 +17,8 @@ from uqpop.population.mixed import Mixed
 PULLS = ((40, 1.0), (10, 1.0), (10, 0.25), (3, 0.25), (3, 0.04))
 # An estimated covariance is too narrow for a new individual. These factors on the error are tried.
 WIDENINGS = (1.0, 1.25, 1.6, 2.0, 3.0)
+# Each pull must beat the one before it by this many nats.
+DOUBT = 3.0
 FOLDS, MOST_TRIED = 5, 150
 # Only so many shapes of the error are freed, of those whose variance the readings see this share of.
 MOST_SHAPES, LEAST_SEEN = 20, 0.01
@@ -74,36 +76,52 @@ class _Readings:
         return best
 
 
+def _shapes(mixed: Mixed) -> tuple[FloatArray, FloatArray]:
+    """Roots of the error's covariance: the part to be freed, and what the parameters can mimic.
+
+    Freed too, that part would take over their spread, and they would lose their meaning.
+    """
+    size = len(mixed.variances.axes)
+    root = square_root(mixed.covariance[size:, size:])
+    overlap = mixed.variances.axes.T @ mixed.sums[0][:, :size, size:].sum(axis=0) @ root
+    overlap /= np.linalg.norm(overlap, axis=1, keepdims=True).clip(1e-300)
+    own, mimicked = root @ linalg.null_space(overlap, 1e-6), root @ linalg.orth(overlap.T, 1e-6)
+    seen, shapes = np.linalg.eigh(own.T @ mixed.mean_information[size:, size:] @ own)
+    return own @ shapes[:, seen > LEAST_SEEN][:, -MOST_SHAPES:], mimicked
+
+
 def freed_covariance(mixed: Mixed, joint: bool) -> FloatArray:
     """The latent covariance. Unless `joint`, the error stays independent of the parameters."""
-    size, (information, slopes) = len(mixed.variances.axes), mixed.marginal
-    error = square_root(mixed.covariance[size:, size:])
-    seen, shapes = np.linalg.eigh(error.T @ mixed.mean_information[size:, size:] @ error)
-    error = error @ shapes[:, seen > LEAST_SEEN][:, -MOST_SHAPES:]
-    if not error.size:
-        return mixed.covariance
+    size, (information, slopes), shapes = len(mixed.variances.axes), mixed.marginal, _shapes(mixed)
     scores = square_root(mixed.covariance[:size, :size])[:, : None if joint else 0]
-    root, first = linalg.block_diag(scores, error), scores.shape[1]
+    root, first = linalg.block_diag(scores, np.hstack(shapes)), scores.shape[1]
+    count, unit, free = len(slopes), np.eye(root.shape[1]), slice(first + shapes[0].shape[1])
+    if not shapes[0].size:
+        return mixed.covariance
     # The mean was fitted to these individuals, and so lies a little too near them.
-    count, unit = len(slopes), np.eye(root.shape[1])
     readings = _Readings(root.T @ information @ root, slopes @ root * np.sqrt(count / (count - 1)))
     tried = np.unique(np.linspace(0, count - 1, MOST_TRIED).astype(np.intp))
     folds = [tried[fold::FOLDS] for fold in range(FOLDS)]
 
-    def target(share: float) -> FloatArray:
-        return np.diag(np.where(np.arange(len(unit)) < first, 1.0, share))
+    def likeliest(rows: np.ndarray, weight: float, share: float) -> FloatArray:
+        whole = np.diag(np.where(np.arange(len(unit)) < first, 1.0, share))
+        target, whole[free, free] = whole[free, free].copy(), unit[free, free]
+        seen = readings[rows].under(whole)[0]
+        seen = _Readings(seen.information[:, free, free], seen.slopes[:, free])
+        whole[free, free] = seen.likeliest(target, weight)
+        return whole
 
     def widened(covariance: FloatArray, factor: float) -> FloatArray:
         own = np.linalg.cholesky(covariance)[:, first:]
         return covariance + (factor - 1) * own @ own.T
 
-    gains = np.zeros((len(PULLS), len(WIDENINGS)))
-    for row, (weight, share) in zip(gains, PULLS, strict=True):
+    gains = -DOUBT * np.arange(len(PULLS))[:, None] + np.zeros(len(WIDENINGS))
+    for row, pull in zip(gains, PULLS, strict=True):
         for fold in folds:
-            found = readings[np.setdiff1d(tried, fold)].likeliest(target(share), weight)
+            found = likeliest(np.setdiff1d(tried, fold), *pull)
             row += [readings[fold].under(widened(found, factor))[1] for factor in WIDENINGS]
-    pull, widening = np.unravel_index(gains.argmax(), gains.shape)
-    (weight, share), shortfall = PULLS[pull], (1 - 1 / FOLDS) * len(tried) / count
-    best = readings.likeliest(target(share), weight)
-    best = widened(best, 1 + (WIDENINGS[widening] - 1) * shortfall)
+    chosen, widening = np.unravel_index(gains.argmax(), gains.shape)
+    # The whole table leaves less in doubt than the folds did.
+    factor = 1 + (WIDENINGS[widening] - 1) * (1 - 1 / FOLDS) * len(tried) / count
+    best = widened(likeliest(np.arange(count), *PULLS[chosen]), factor)
     return mixed.covariance + root @ (best - unit) @ root.T

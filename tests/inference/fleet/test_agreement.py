@@ -60,17 +60,17 @@ def test_precise_rows_are_rescued_without_smc_for_each(singly):
         np.random.default_rng(0).normal([0.1, 0.8], 0.04, (40, 2)), columns=[*"py"]
     )
     noise = {"p": 0.02, "y": 0.02}
-    assert paper().infer(table.iloc[0].to_dict(), noise).method == "smc"
+    assert paper().infer(table.iloc[0].to_dict(), noise).method == "importance"
     result = paper().infer_fleet(table, noise)
     assert not singly
     assert (result["status"] == "ok").all()
     assert_closed_form(result, table.to_numpy(), [[0.02, 0.02]] * 40, 0.02)
 
 
-def test_rows_that_need_smc_get_it(singly):
+def test_rows_that_are_all_but_exact_need_no_smc(singly):
     table = pd.DataFrame({"p": [0.1, 0.5, -0.3, 0.2], "y": [0.8, 0.1, 1.2, 1.5]})
     result = paper().infer_fleet(table, {"p": 1e-5, "y": 1e-5})
-    assert len(singly) == 4
+    assert not singly
     assert (result["status"] == "ok").all()
     assert_closed_form(result, table.to_numpy(), [[1e-5, 1e-5]] * 4, 0.02, sharp=True)
 

@@ -13,7 +13,7 @@ MEAN, SD = 0.83, np.sqrt(0.4925 + 0.09)
 
 
 def check(*pieces, noise=0.3):
-    calibration = Calibration(paper(), np.random.default_rng(0))
+    calibration = Calibration(paper().density, np.random.default_rng(0))
     for piece in pieces:
         calibration.add(
             read_fleet(paper().density, pd.DataFrame({"y": piece}), {"y": noise}, {})[0]

@@ -110,7 +110,6 @@ def test_a_missing_or_outlying_condition_is_that_rows_fault():
         ({"y": [1, 2, 3]}, {"y": [1, 2]}, {}, "2 values for 3 rows"),
         ({"y": [1]}, {"y": pd.Series([1], ["k"])}, {}, "needs the table's index"),
         ({"y": [1]}, NOISE, {"level": 90}, "level must lie"),
-        ({"y": [1]}, NOISE, {"worker": 2}, 'Did you mean "workers"'),
         ({"y": [1]}, NOISE, {"workers": 0}, "workers must be"),
         ({"y": [1]}, NOISE, {"predict": "z"}, 'Unknown output "z"'),
         ({"y": [1]}, NOISE, {"method": "magic"}, "Unknown method"),
@@ -123,7 +122,7 @@ def test_a_mistake_in_the_call_is_refused_whole(table, noise, options, message):
 
 
 def test_too_many_rows_are_refused_before_any_is_read():
-    table = pd.DataFrame(index=pd.RangeIndex(tables.MOST_ROWS + 1))
+    table = pd.DataFrame(index=pd.RangeIndex(results.MOST_ROWS + 1))
     with pytest.raises(uq.UqpopError, match="the limit in memory is 10,000,000"):
         paper().infer_fleet(table, NOISE)
 
@@ -160,10 +159,12 @@ def test_a_file_of_results_changes_only_when_all_is_done(tmp_path, monkeypatch):
     first = target.read_text()
     assert "row 3" in first.splitlines()[2]
 
+    answered = results.answer_individuals
+
     def interrupted(question, individuals, advance):
-        if individuals.values[0, 0] == 0.7:
+        if 0.7 in individuals.values:
             raise KeyboardInterrupt
-        return question.blank(len(individuals))
+        return answered(question, individuals, advance)
 
     monkeypatch.setattr(running, "PIECE_ROWS", 1)
     monkeypatch.setattr(results, "answer_individuals", interrupted)
