@@ -14,7 +14,6 @@ from uqpop.inference.engine import answer_one
 from uqpop.inference.fleet import Options, Spread, infer_fleet
 from uqpop.inference.fleet.results import MOST_NUMBERS, MOST_ROWS
 from uqpop.inference.fleet.running import read_fleet
-from uqpop.inference.prior import EFFORT
 from uqpop.inference.solving import Request
 from uqpop.likelihood.noise.entries import with_defaults
 from uqpop.models import Model
@@ -75,7 +74,7 @@ def posterior_of(spec: StudyFile, prior: Prior, one: Fleet) -> Posterior:
     if read.faults[0]:
         raise UqpopError(read.faults[0])
     density, read = prior.density.of_individual(read), replace(read, covariates={})
-    request = Request(spec.infer.method, seed=seed_number(spec.seed), effort=EFFORT)
+    request = Request(spec.infer.method, seed=seed_number(spec.seed))
     return Posterior(density, prior.check, read, answer_one(density, read, request)[0], 0)
 
 

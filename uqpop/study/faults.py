@@ -39,15 +39,18 @@ class Origin:
         if section.position:
             return list(unknown)
         keys = [section.identifier] if section.identifier else None
-        found = read_table(
-            self.study.locate(section.table or ""),
-            keys and (),
-            text=keys or (),
-            faults=FAULT,
-            row_numbers=True,
-            keep_summaries=True,
-            **section.given(*DIALECT),
-        )
+        try:
+            found = read_table(
+                self.study.locate(section.table or ""),
+                keys and (),
+                text=keys or (),
+                faults=FAULT,
+                row_numbers=True,
+                keep_summaries=True,
+                **section.given(*DIALECT),
+            )
+        except UqpopError:  # a fault in a column that the study does not use
+            return list(unknown)
         return found.index.tolist() if len(found) == len(self.table) else list(unknown)
 
     def place(self, row: int) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from uqpop.analysis.validation import POPULATION_OPTIONS
 from uqpop.data import write_table
 from uqpop.display import MOST_ROWS_SHOWN
 from uqpop.errors import UqpopError, quoted, require_known
@@ -29,7 +30,6 @@ from uqpop.version import __version__
 
 # The summary repeats this many rows of the table of results, for programs that read only JSON.
 MOST_ROWS_IN_SUMMARY = 100
-PRIOR_OPTIONS = ("estimator", "model_error", "samples", "conditions", "covariates", "shared")
 
 
 def has_individuals(study: Study) -> bool:
@@ -105,7 +105,7 @@ def predicted_columns(study: Study, vocabulary: Vocabulary) -> list[str]:
 def make_prior(study: Study, model: Model, observed: Any, noise: Any) -> Prior:
     """The prior from this population, with the study's options."""
     section = study.spec.population
-    options = section.given(*PRIOR_OPTIONS) if section else {}
+    options = section.given(*POPULATION_OPTIONS) if section else {}
     with study.about("population"):
         return population_prior(model, observed, noise, seed=study.spec.seed, **options)
 

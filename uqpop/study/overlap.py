@@ -60,7 +60,9 @@ class Overlap:
         )
         start += "" if self.one_file else ", going by identifiers"
         if self.left_out:
-            return f"{start}. Each is answered under a prior made without its own readings."
+            remedy = " If the tables only number them alike, set population.leave_out = false."
+            done = "Each is answered under a prior made without its own readings."
+            return f"{start}. {done}" + remedy * (not self.one_file)
         return f"{start}, and the prior includes their own readings."
 
 
