@@ -65,14 +65,13 @@ def by_subsets(function: Callable[..., Any], initial: dict[str, Any], seed: int)
 def by_active_learning(function: Callable[..., Any], initial: dict[str, Any], seed: int) -> float:
     """AK-MCS's U criterion, over subset simulation so that the event may be rare."""
     event, size = event_of(function, initial, seed), len(initial)
-    vector = event.getAntecedent()
-    laws = vector.getAntecedent().getDistribution()
+    laws = event.getAntecedent().getDistribution()
     mean, sd = np.array(laws.getMean()), np.array(laws.getStandardDeviation())
     # It starts as uqpop does: from ten more runs than inputs, spread twice as wide as those.
     wide = ot.JointDistribution([ot.Normal(*own) for own in zip(mean, 2 * sd, strict=True)])
     design = ot.LHSExperiment(wide, size + 10).generate()
     kernel, trend = ot.MaternModel(4 * sd, [1.0], 2.5), ot.LinearBasisFactory(size).build()
-    fitter = ot.GaussianProcessFitter(design, vector.getFunction()(design), kernel, trend)
+    fitter = ot.GaussianProcessFitter(design, event.getFunction()(design), kernel, trend)
     inner = ot.SubsetSampling(event)
     inner.setBlockSize(PER_LEVEL // 10)
     inner.setMaximumOuterSampling(10)

@@ -11,7 +11,7 @@ from scipy import stats
 
 import uqpop as uq
 
-PARTS, LIMIT, NOISE, RISK = 2_000, 0.8, 0.02, 0.005
+PARTS, LIMIT, NOISE, RISK = 5_000, 0.8, 0.02, 0.005
 # A part is retired at its next due time, without another inspection, if that is this close.
 SHORTEST = 1_000
 INSPECTION, REPLACEMENT = 1, 10
@@ -56,21 +56,20 @@ def by_risk(count, rng):
 
 
 def fixed(most_failed, rng, count=20_000):
-    """The cheapest interval and threshold for retirement that keep failures to this share."""
+    """The cheapest first age, interval and threshold for retirement with no more failures."""
     (start, log_rate, ends), found = new_parts(count, rng), []
-    noise = rng.normal(0, NOISE, (200, count))
-    for interval, threshold in product(range(500, 5_001, 250), np.arange(0.3, 0.8, 0.01)):
-        running, hours, failed, inspections = np.arange(count), 0.0, 0, 0
-        for step, errors in enumerate(noise, 1):
-            broken = ends[running] <= step * interval
-            hours += (np.minimum(ends[running], step * interval) - (step - 1) * interval).sum()
-            running, failed = running[~broken], failed + broken.sum()
-            depth = wear(start[running], log_rate[running], step * interval)["depth"]
-            inspections += len(running)
-            if not len(running := running[depth + errors[running] < threshold]):
+    noise, ages = rng.normal(0, NOISE, (200, count)), range(1_000, 8_001, 500)
+    for first, interval, threshold in product(ages, ages, np.arange(0.3, 0.8, 0.02)):
+        running, served, inspections = np.arange(count), ends.copy(), 0
+        for step, errors in enumerate(noise):
+            age = first + step * interval
+            running = running[ends[running] > age]
+            depth = wear(start[running], log_rate[running], age)["depth"] + errors[running]
+            served[running[depth >= threshold]], inspections = age, inspections + len(running)
+            if not len(running := running[depth < threshold]):
                 break
-        plan = {"interval": interval, "threshold": threshold}
-        found.append(outcome(failed / count, inspections / count, hours / count) | plan)
+        plan = {"first": first, "interval": interval, "threshold": threshold}
+        found.append(outcome((served == ends).mean(), inspections / count, served.mean()) | plan)
     return min((own for own in found if own["failed"] <= most_failed), key=lambda own: own["cost"])
 
 
