@@ -17,7 +17,10 @@ from openturns.experimental import ActiveLearningReliabilityAlgorithm, ActiveLea
 import uqpop as uq
 from tests.analysis.limit_states import CASES
 
-AIM, MOST_RUNS, PER_LEVEL = 0.05, 200_000, 10_000
+AIM, MOST_RUNS, PER_LEVEL = 0.05, 20_000, 10_000
+METHODS = "uqpop", "FORM and importance sampling", "Subsets", "Active learning"
+# Active learning takes minutes for each repeat, and more with each input.
+MOST_LEARNED, LEARNING_REPEATS = 10, 1
 
 
 def by_uqpop(function: Callable[..., Any], initial: dict[str, Any], seed: int) -> float:
@@ -83,14 +86,6 @@ def by_active_learning(function: Callable[..., Any], initial: dict[str, Any], se
     return learning.getResult().getProbabilityEstimate()
 
 
-METHODS = {
-    "uqpop": by_uqpop,
-    "FORM and importance sampling": by_form,
-    "Subsets": by_subsets,
-    "Active learning": by_active_learning,
-}
-
-
 def measure(method: Callable[..., float], case: str, repeats: int) -> tuple[float, float]:
     """The mean number of runs, and the relative error."""
     (function, initial, exact), runs = CASES[case], []
@@ -108,18 +103,21 @@ def main(repeats: int) -> int:
     print("| Limit state | Probability |", " | ".join(METHODS), "| Target |")
     print("|---" * (3 + len(METHODS)) + "|")
     missed = False
-    for case, (_, _, exact) in CASES.items():
-        (runs, error), *peers = found = [
-            measure(method, case, repeats) for method in METHODS.values()
-        ]
-        # A peer's error falls as the root of its runs.
-        needed = min(own * max(1, (miss / max(error, AIM)) ** 2) for own, miss in peers)
-        met = runs <= needed / 2 and error <= max(AIM, min(miss for _, miss in peers))
-        cells = " | ".join(f"{own:,.0f} runs, {miss:.1%}" for own, miss in found)
-        print(f"| {case} | {exact:.3g} | {cells} | {'met' if met else 'MISSED'} |", flush=True)
+    for case, (_, initial, exact) in CASES.items():
+        runs, error = measure(by_uqpop, case, repeats)
+        peers = [measure(method, case, repeats) for method in (by_form, by_subsets)]
+        # A sampler's error falls as the root of its runs.
+        needed = [own * (miss / AIM) ** 2 for own, miss in peers]
+        if len(initial) <= MOST_LEARNED:
+            peers.append(measure(by_active_learning, case, min(repeats, LEARNING_REPEATS)))
+            needed.append(peers[-1][0])  # even if it stopped at a larger error
+        met = runs <= min(needed) / 2 and error <= AIM
+        cells = [f"{own:,.0f} runs, {miss:.1%}" for own, miss in [(runs, error), *peers]]
+        cells += ["not run"] * (len(METHODS) - len(cells)) + ["met" if met else "MISSED"]
+        print(f"| {case} | {exact:.3g} |", " | ".join(cells), "|", flush=True)
         missed |= not met
     return int(missed)
 
 
 if __name__ == "__main__":
-    sys.exit(main(int(sys.argv[1]) if sys.argv[1:] else 10))
+    sys.exit(main(int(sys.argv[1]) if sys.argv[1:] else 5))

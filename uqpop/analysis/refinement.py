@@ -83,7 +83,7 @@ class _Process:
 
     def most_telling(self, points: FloatArray, count: int) -> IntArray:
         """The points whose runs would remove the largest shares of all these points' variances."""
-        covariance, chosen = self.regressor.predict(points, return_cov=True)[1], []
+        covariance, chosen = self.regressor.predict(points, return_cov=True)[1], list[int]()
         variances = covariance.diagonal().clip(1e-300)
         for _ in range(min(count, len(points))):
             left = covariance.diagonal().clip(1e-9 * variances)

@@ -144,7 +144,7 @@ def _subset_simulation(
             edge = np.nextafter(edge, np.inf)
         if not (kept := margins < edge).any():
             break
-        chance, stalls = chance * kept.mean(), stalls + kept.all()
+        chance, stalls = chance * kept.mean(), stalls + int(kept.all())
         rows = resample(kept.astype(float), count, rng)
         state = points[rows], levels[rows], margins[rows]
         points, levels, margins, step = _moved(event, *state, edge, step, MOVES, rng)

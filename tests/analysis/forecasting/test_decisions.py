@@ -1,5 +1,7 @@
 """Counts of failures, the costs of actions, and back-tests."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,7 @@ import uqpop as uq
 from tests.analysis.forecasting import cases
 from tests.analysis.forecasting.cases import LIMIT, NOISE, TIMES, simulated, table_of
 from uqpop.analysis.forecasting import Backtest, counts
+from uqpop.likelihood.model_error import ModelError, SiteError
 
 PRIOR = cases.known_prior()
 
@@ -110,3 +113,56 @@ def test_no_prior_of_a_back_test_sees_the_parts_that_it_forecasts():
     )
     assert sorted(part for own in seen for part in set(range(6)) - own) == list(range(6))
     assert (result.held_out, result.parts) == (True, 6)
+
+
+class BentError:
+    """An error of t²/100 times an amount that all parts share, and an offset that is each one's."""
+
+    common, summary = 1, ""
+
+    def at(self, columns, settings, covariates, stated):
+        t = settings[..., 0]
+        return SiteError(0 * t, settings[..., :0], np.stack([t * t / 100, 0.3 + 0 * t], -1), 0 * t)
+
+
+@pytest.mark.parametrize("noise", [0.2, uq.noise.Student(0.2, 1000)])
+def test_the_models_error_is_carried_along_and_the_doubt_about_its_mean_is_common(noise):
+    prior = uq.Prior(replace(PRIOR.density, error=ModelError(PRIOR.model, BentError())), None)
+    table = table_of({part: [(4, 4.0)] for part in range(100)})
+    forecast = uq.forecast(prior, table, "depth", LIMIT, TIMES, {"depth": noise})
+    # The depth at t = 4 and at t = 10, over the standard scores of start, rate and both amounts.
+    # That is the median life, at which a part's one slope on what is common is exact.
+    read, later = (np.array([0.3, 0.15 * t, t * t / 100, 0.3]) for t in (4, 10))
+    covariance = np.eye(4) - np.outer(read, read) / (read @ read + 0.2**2)
+    sd = np.sqrt(later @ covariance @ later)
+    assert forecast.probability(6).iloc[0] == pytest.approx(0.5, abs=0.01)
+    sooner = np.array([0.3, 0.15 * 9, 0.81, 0.3])
+    early = stats.norm.cdf(-1 / np.sqrt(sooner @ covariance @ sooner))
+    assert forecast.probability(5).iloc[0] == pytest.approx(early, abs=0.01)
+    share, correlation = 0.5, ((covariance @ later)[2] / sd) ** 2
+    both = stats.multivariate_normal(cov=[[1, correlation], [correlation, 1]]).cdf([0, 0])
+    exact = np.sqrt(100 * (share - both) + 100**2 * (both - share**2))
+    assert forecast.failures(6).sd["failures"] == pytest.approx(exact, rel=0.03)
+
+
+def test_an_inspection_that_cannot_be_simulated_is_refused_and_not_passed_over():
+    table = table_of({"read": [(1, 1.1), (2, 2.0)], "new": [(4, np.nan)]})
+    noise = {"depth": uq.noise.Autocorrelated(0.2, 1, "t")}
+    forecast = uq.forecast(PRIOR, table, "depth", LIMIT, TIMES, noise)
+    costs = {"inspection": 1, "replacement": 10, "failure": 100}
+    with pytest.raises(uq.UqpopError, match="one reading in noise="):
+        forecast.actions(5, **costs)
+    assert forecast.actions(5, **costs, noise=0.2).loc["new", "action"] == "inspect"
+
+
+def test_a_table_that_was_inverted_directly_is_as_doubtful_as_its_size():
+    model = uq.Model(
+        lambda rate: {"u": rate[:, None] * np.arange(20)}, {"rate": stats.norm(1, 1)}, True
+    )
+    old = pd.DataFrame({"u[10]": 10 + stats.norm.ppf((np.arange(40) + 0.5) / 40)})
+    prior, new = (
+        uq.population_prior(model, old, samples=4096),
+        pd.DataFrame({"u[0]": np.zeros(200)}),
+    )
+    failures = uq.forecast(prior, new, "u", 10, np.arange(20), {"u": 0.1}).failures(10)
+    assert failures.sd["failures"] == pytest.approx(np.sqrt(50 + 200**2 / 2 / np.pi / 41), rel=0.15)

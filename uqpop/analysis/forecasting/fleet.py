@@ -24,6 +24,7 @@ from uqpop.inference.methods import Solution
 from uqpop.inference.refusals import trusted
 from uqpop.inference.solving import Request
 from uqpop.inference.state import State
+from uqpop.likelihood.noise.entries import noise_by_name
 from uqpop.likelihood.samples import Samples
 from uqpop.sampling.weights import resample
 
@@ -79,7 +80,9 @@ class Job:
         return results
 
     def _apart(self, found: Answer) -> Iterator[Answer]:
-        alone = self.course.model.has_history or self.course.random
+        noises = noise_by_name(self.course.model, self.inspection_noise or {}).items()
+        alone = any(not kind.elementwise or kind.unknowns(name) for name, (_, kind) in noises)
+        alone |= self.course.model.has_history or bool(self.course.random)
         return found.singly() if alone or not found.likelihood.independent else iter([found])
 
     def _followed(self, fleet: Measurements, found: Answer) -> Iterator[Parts]:

@@ -308,6 +308,11 @@ class Forecast(Printable):
             self._job, describe=costs.best_inspection, width=3, bulk=SAMPLES, inspection_noise=noise
         )
         inspect, time, threshold = self._run(job)[0].numbers.T
+        if (lost := self._answered & np.isnan(inspect)).any():
+            raise UqpopError(
+                f"An inspection of part {self._labels[lost.argmax()]} cannot be simulated with "
+                "this noise. Give the standard deviation of one reading in noise=."
+            )
         past, chances = self._status == PAST, self.probability(within).to_numpy()
         inspect = np.where(past, costs.failure + costs.inspection, inspect)
         options = np.array([costs.failure * chances, inspect, costs.replacement + 0 * chances])
@@ -331,12 +336,12 @@ class Forecast(Printable):
             given = (with_defaults(density.model, self._noise, density.findings.noise) or {}).get(
                 self.output
             )
-        if given is None or isinstance(given, str | pd.Series | np.ndarray):
+        if given is None or isinstance(given, str | pd.Series | np.ndarray | Mapping):
             raise UqpopError(
                 f"The readings give no one noise for {quoted([self.output])}. State that of an "
                 "inspection in noise=."
             )
-        return dict(given) if isinstance(given, Mapping) else {self.output: given}
+        return {self.output: given}
 
     @property
     def _notes(self) -> list[str]:
