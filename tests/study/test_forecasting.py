@@ -93,13 +93,14 @@ def test_a_history_meets_its_planned_load_at_every_step(fleet):
     assert is_drawn(fleet)
 
 
-def with_finished(fleet, speed=1.0):
-    """40 parts, each read until it fails at y = 5; the last readings lie `speed` times higher."""
-    slopes, rng = stats.norm(1, 0.15).ppf((np.arange(40) + 0.5) / 40), np.random.default_rng(0)
+def with_finished(fleet, limit, scatter=0.0):
+    """40 parts, each read until it fails at a normal limit, with a noise of 0.05."""
+    scores, rng = stats.norm.ppf((np.arange(40) + 0.5) / 40), np.random.default_rng(0)
+    parts = zip(1 + 0.15 * scores, limit + scatter * rng.permutation(scores), strict=True)
     rows = [
-        f"F{i},{t * 5 / a / speed},{rng.normal(t * 5 / speed, 0.05)}\n"
-        for i, a in enumerate(slopes)
-        for t in np.linspace(0.1, 1, 7)
+        f"F{i},{y / a},{rng.normal(y, 0.05)}\n"
+        for i, (a, end) in enumerate(parts)
+        for y in np.linspace(0.1, 1, 7) * end
     ]
     section = 'table = "done.csv", identifier = "id", repeats = true, conditions.load = 1'
     fleet.write("done.csv", "id,t,y\n" + "".join(rows))
@@ -107,8 +108,9 @@ def with_finished(fleet, speed=1.0):
 
 
 def test_a_limit_is_learned_and_the_back_test_is_redone_only_when_it_must_be(fleet):
-    table = forecasts(with_finished(fleet).edit("y = 5", 'y = "learned"'))
-    assert table.limit.tolist() == pytest.approx([5, 5], abs=0.03)
+    with_finished(fleet, 5, 0.15).edit("y = 5", 'y = "learned"').edit("y = 0.2", "y = 0.3").made()
+    ends = re.findall(r"\d\.\d+", run_stage(fleet.study, "forecast").summary["limit"])
+    assert list(map(float, ends)) == pytest.approx(stats.norm(5, 0.15).interval(0.9), abs=0.04)
     found = run_stage(fleet.study, "backtest").summary
     assert found["parts"] == 40
     assert 0.78 <= found["coverage"] <= 1  # 2.5 standard errors of 40 parts
@@ -117,7 +119,7 @@ def test_a_limit_is_learned_and_the_back_test_is_redone_only_when_it_must_be(fle
 
 
 def test_the_report_says_when_parts_failed_sooner_than_forecast_or_it_cannot_tell(fleet):
-    with_finished(fleet, speed=1.5).edit("report = false", "").made()
+    with_finished(fleet, 3.3).edit("report = false", "").made()
     state, text = checks(page := fleet.path / "results/study/report.html")["The back-test"]
     assert state == "Not checked"
     assert 'set forecast.ends = "last"' in text
