@@ -324,3 +324,17 @@ def test_a_hundred_updates_give_the_answer_of_one_and_their_evidences_add(law, t
     assert_matches(posterior, known)
     last = posterior.total_log_evidence - before.total_log_evidence
     assert posterior.log_evidence == pytest.approx(last, abs=1e-9)
+
+
+def test_a_mean_that_can_go_negative_has_no_likelihood_there():
+    t, counts = np.arange(5.0), np.array([3, 2, 2, 0, 1])
+    model = uq.Model(
+        lambda a, b: {"n": a[:, None] + b[:, None] * t},
+        {"a": stats.uniform(0, 8), "b": stats.uniform(-2, 4)},
+        True,
+    )
+    noise = uq.noise.Custom(stats.poisson.logpmf, simulate=lambda mean, rng: rng.poisson(mean))
+    posterior = uq.standard_prior(model).infer({"n": counts}, {"n": noise})
+    a, b = np.meshgrid(np.linspace(0, 8, 400), np.linspace(-2, 2, 400))
+    density = np.nan_to_num(stats.poisson.pmf(counts, a[..., None] + b[..., None] * t)).prod(axis=2)
+    assert posterior.mean["b"] == pytest.approx(np.average(b, weights=density), abs=0.01)

@@ -98,3 +98,13 @@ def test_many_faint_readings_count_together():
     prior = uq.population_prior(model, {"x": stats.norm(0, 1)})
     readings = 8 + 20 * stats.norm.ppf((np.arange(400) + 0.5) / 400)
     assert prior.infer({"u": readings}, {"u": 20.0}).status == "atypical"
+
+
+def test_an_answer_moves_without_a_jump_from_usual_to_atypical():
+    model = uq.Model(lambda a: {"q": a}, {"a": stats.uniform(-10, 20)}, True)
+    prior, readings = uq.population_prior(model, {"q": stats.norm()}), np.arange(3, 5.2, 0.02)
+    result = prior.infer_fleet(pd.DataFrame({"q": readings}), {"q": 1})
+    means, usual = result["a_mean"].to_numpy(), readings < 3.9
+    assert means[usual] == pytest.approx(readings[usual] / 2, abs=0.01)
+    assert means[-1] == pytest.approx(readings[-1], abs=0.01)
+    assert 0 < np.diff(means).min() < np.diff(means).max() < 0.12

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from uqpop.arrays import Seed, generator
+from uqpop.arrays import Seed, generator, seed_number, sobol_normal
 from uqpop.errors import UqpopError, quoted, require_count, require_known
 from uqpop.files import PathLike, Record, read_archive
 from uqpop.inference.density import PriorDensity
@@ -76,7 +76,7 @@ def population_prior(
     require_known([model_error], MODEL_ERRORS, "model_error setting")
     covariates, shared = _names(covariates, "covariates"), _names(shared, "shared")
     rng = generator(seed)
-    initial = _initial_samples(model, samples, rng)
+    initial = _initial_samples(model, samples, seed, rng)
     if hasattr(population, "to_frame") and population.name is not None:  # type: ignore[union-attr]
         population = population.to_frame()
     if hasattr(population, "columns"):
@@ -128,7 +128,7 @@ def _require_distributions(
 
 def standard_prior(model: Model, *, samples: int = SAMPLES, seed: Seed = None) -> Prior:
     """The initial distribution as a prior: ordinary Bayes."""
-    initial = _initial_samples(model, samples, generator(seed))
+    initial = _initial_samples(model, samples, seed, generator(seed))
     return Prior(PriorDensity(initial, ModelError(model)), None)
 
 
@@ -157,7 +157,9 @@ def require_model(model: Any, name: str = "model") -> None:
         raise UqpopError(f"{name} must be a uq.Model or a surrogate, not {type(model).__name__}.")
 
 
-def _initial_samples(model: Model, count: int, rng: np.random.Generator) -> Samples:
+def _initial_samples(model: Model, count: int, seed: Seed, rng: np.random.Generator) -> Samples:
+    """`rng` is the `seed`'s generator, not yet used."""
     require_model(model)
     count = require_count(count, "samples", LEAST_SAMPLES, MOST_SAMPLES)
-    return Samples.initial(model, count, int(rng.integers(2**63)))
+    number = None if isinstance(seed, np.random.Generator) else seed_number(seed)
+    return Samples(model, sobol_normal(count, len(model.initial), rng), number)

@@ -59,7 +59,7 @@ class Predictive:
         with np.errstate(over="ignore"):
             for rows in (slice(start, start + BATCH) for start in range(0, len(readings), BATCH)):
                 scores = (readings[rows, None] - self.means) / self._widths(sds[rows])
-                result[rows] = special.ndtr(scores) @ self.masses
+                result[rows] = np.einsum("ij,j", special.ndtr(scores), self.masses)
         return result
 
     def p_values(self, readings: FloatArray, sds: FloatArray) -> FloatArray:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from uqpop.arrays import FloatArray, IntArray, generator, sobol_normal
+from uqpop.arrays import FloatArray, IntArray
 from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.models import Model
 
@@ -79,18 +79,10 @@ class Samples:
     is over individuals, and nothing is then remembered.
     """
 
-    seed: int | None = None  # from which the scores can be drawn again
-
-    def __init__(self, model: Model, scores: FloatArray) -> None:
+    def __init__(self, model: Model, scores: FloatArray, seed: int | None = None) -> None:
         self.model, self.scores = model, scores[..., : len(model.initial)]
+        self.seed = seed  # if they are its generator's first Sobol points
         self.remembered: dict[tuple[bytes, int], FloatArray] = {}
-
-    @classmethod
-    def initial(cls, model: Model, count: int, seed: int) -> "Samples":
-        """Quasi-random samples of the initial distribution."""
-        samples = cls(model, sobol_normal(count, len(model.initial), generator(seed)))
-        samples.seed = seed
-        return samples
 
     def __len__(self) -> int:
         return self.scores.shape[-2]

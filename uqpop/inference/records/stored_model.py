@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from uqpop.arrays import FloatArray, IntArray
+from uqpop.arrays import FloatArray, IntArray, generator, sobol_normal
 from uqpop.distributions import Initial
 from uqpop.errors import UqpopError
 from uqpop.files import Record
@@ -34,7 +34,8 @@ def samples_record(samples: Samples) -> Record:
 
 def _samples(record: Record, model: Model, remember: bool) -> Samples:
     if "seed" in record:
-        return Samples.initial(model, record["count"], record["seed"])
+        scores = sobol_normal(record["count"], len(model.initial), generator(record["seed"]))
+        return Samples(model, scores, record["seed"])
     samples = Samples(model, record["scores"])
     for setting, column, values in record["outputs"] if remember else ():
         samples.remembered[setting.tobytes(), column] = values

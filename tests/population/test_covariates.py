@@ -1,0 +1,100 @@
+"""What is known of an individual, and how it moves the prior."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import uqpop as uq
+from tests.population.fleets import LINE, LOTS, assert_same, lines, prior_of
+
+NAMES = ["lot", "weight"]
+
+
+@pytest.fixture(scope="module")
+def prior():
+    return prior_of(LINE, lines(300, lot=1, weight=0.02)[0], covariates=NAMES)
+
+
+def test_a_prior_given_covariates_is_that_of_such_individuals(prior):
+    own = prior.given(lot="west", weight=80)
+    assert [own.mean["a"], own.mean["b"]] == pytest.approx([1.4, 0.7], abs=0.06)
+    assert [own.sd["a"], own.sd["b"]] == pytest.approx([0.3, 0.1], rel=0.12)
+
+
+def test_a_covariate_that_is_left_out_is_averaged_over(prior):
+    assert prior.given(weight=70).sd["a"] == pytest.approx(np.hypot(0.3, 0.327), rel=0.08)
+    assert prior.given(lot="west", weight=np.nan).sd["b"] == pytest.approx(0.224, rel=0.1)
+
+
+def test_what_the_table_did_not_cover_gets_a_wider_prior(prior):
+    assert prior.given(lot="east").sd["a"] > prior.sd["a"]
+    assert prior.given(weight=200).sd["b"] > 5 * prior.given(weight=80).sd["b"]
+
+
+def test_intervals_of_effects_hold():
+    truths = {("b", "weight", ""): 0.004, ("a", "weight", ""): 0}
+    truths |= {("a", "lot", lot): effect for lot, effect in LOTS.items()}
+    scores = []
+    for seed in range(20):
+        effects = prior_of(LINE, lines(30, seed, lot=1, weight=0.004)[0], covariates=NAMES).effects
+        effects = effects.set_index(["parameter", "covariate", "level"]).loc[list(truths)]
+        scores += ((effects["effect"] - list(truths.values())) / effects["sd"]).tolist()
+    assert 0.8 < np.std(scores) < 1.15
+
+
+def test_ten_useless_covariates_cost_next_to_nothing():
+    useless, new, losses = [f"c{i}" for i in range(10)], lines(200, 99, useless=10)[0], []
+    new = new[~new.index.duplicated()]
+    for table in (lines(30, seed, useless=10)[0] for seed in range(4)):
+        for covariates in (), useless:
+            prior = prior_of(LINE, table, covariates=covariates)
+            rows = prior.predict_fleet(new.assign(y=np.nan), outputs="y", predict_noise=prior.noise)
+            z = (new["y"] - rows["y_mean"]) / rows["y_sd"]
+            crps = z * (2 * stats.norm.cdf(z) - 1) + 2 * stats.norm.pdf(z) - np.pi**-0.5
+            losses.append((rows["y_sd"] * crps).mean())
+    assert sum(losses[1::2]) < 1.03 * sum(losses[::2])
+
+
+def test_a_saved_prior_keeps_its_covariates_and_noise(prior, tmp_path):
+    posterior = prior.infer({"y": 2.0}, conditions={"t": 1}, covariates={"lot": "west"})
+    for thing in prior, posterior:
+        thing.save(tmp_path / "saved.npz")
+        loaded = uq.load(tmp_path / "saved.npz", LINE)
+        assert loaded.noise == prior.noise
+        assert loaded.effects.equals(prior.effects)
+        assert_same(loaded.given(weight=80), thing.given(weight=80), 1e-9)
+
+
+def test_a_file_gives_what_its_table_does(prior, tmp_path):
+    fleet = lines(12, 5, lot=1)[0]
+    fleet.to_csv(tmp_path / "in.csv")
+    uq.infer_file(prior, tmp_path / "in.csv", tmp_path / "out.csv", identifier="part")
+    found = pd.read_csv(tmp_path / "out.csv")["a_mean"]
+    assert found.tolist() == pytest.approx(prior.infer_fleet(fleet)["a_mean"].tolist(), rel=1e-6)
+    fleet.sample(frac=1, random_state=0).to_csv(tmp_path / "in.csv")
+    with pytest.raises(uq.UqpopError, match="Sort the file"):
+        uq.infer_file(prior, tmp_path / "in.csv", tmp_path / "out.csv", identifier="part")
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "message"),
+    [
+        ("weight", 1.0, 'Individual 0 .* "weight" changes within'),
+        ("lot", "west", 'Individual 0 .* "lot" changes within'),
+    ],
+)
+def test_a_covariate_that_changes_within_an_individual_is_refused(column, value, message):
+    table = lines(30)[0]
+    table.iloc[1, table.columns.get_loc(column)] = value
+    with pytest.raises(uq.UqpopError, match=message):
+        prior_of(LINE, table, covariates=NAMES)
+
+
+@pytest.mark.parametrize("spelling", ["North", "nroth", "northh"])
+def test_another_spelling_of_a_category_is_refused(spelling, prior):
+    table = lines(30)[0]
+    table.loc[3, "lot"] = spelling
+    with pytest.raises(uq.UqpopError, match=f'Individual 3: .*"lot" is "{spelling}".*"north"'):
+        prior_of(LINE, table, covariates=NAMES)
+    assert '"north"' in prior.infer_fleet(table)["status"][3]

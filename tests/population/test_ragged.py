@@ -1,0 +1,147 @@
+"""Tables in which individuals have their own conditions, and what the whole of one identifies."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+import uqpop as uq
+from tests.population.fleets import LINE, WIDE, assert_same, lines, prior_of
+
+PROPERTY = settings(max_examples=3, deadline=None, derandomize=True)
+SEEDS = st.integers(0, 10**6)
+NEW = {"y": [1.2, 2.4]}, {"y": 0.1}
+
+
+def aged(level, power, energy, t, celsius):
+    return {"y": level + power * np.log(t) + 11605 * energy * (1 / 403.15 - 1 / (celsius + 273.15))}
+
+
+AGEING = uq.Model(
+    aged,
+    {"level": stats.uniform(-2, 4), "power": stats.uniform(0.1, 0.8), "energy": stats.uniform(0, 0.7)},
+    True,
+    {"t": stats.uniform(0.1, 20), "celsius": stats.uniform(20, 180)},
+)
+
+
+def aged_units(seed):
+    rng = np.random.default_rng(seed)
+    level, power = rng.normal([0, 0.4], [0.25, 0.05], (30, 2)).repeat(4, axis=0).T
+    rows = {"t": np.tile([0.5, 1, 4, 8], 30), "celsius": np.repeat([80, 130, 170], 40)}
+    rows["y"] = rng.normal(aged(level, power, 0.3, **rows)["y"], 0.03)
+    return pd.DataFrame(rows, pd.Index(np.arange(30).repeat(4), name="unit"))
+
+
+@pytest.mark.parametrize("shared", [(), ["energy"]])
+def test_units_at_their_own_stress_levels_fix_the_activation_energy(shared):
+    prior = prior_of(AGEING, aged_units(0), {"y": 0.03}, shared=shared)
+    assert prior.mean["energy"] == pytest.approx(0.3, abs=0.04)
+    for celsius, mean in (80, -1.22), (170, 0.78):
+        prediction = prior.predict(conditions={"t": 1, "celsius": celsius})
+        assert prediction.mean["y"] == pytest.approx(mean, abs=0.15)
+        assert prediction.sd["y"] == pytest.approx(0.27, abs=0.08)
+
+
+def test_intervals_of_a_shared_parameter_hold():
+    priors = (prior_of(AGEING, aged_units(seed), shared=["energy"]) for seed in range(25))
+    scores = [(prior.mean["energy"] - 0.3) / prior.sd["energy"] for prior in priors]
+    assert stats.kstest(scores, "norm").pvalue > 0.01
+    assert 0.7 < np.std(scores) < 1.3
+
+
+@PROPERTY
+@given(SEEDS)
+def test_the_order_of_rows_and_columns_changes_nothing(seed):
+    table = lines(25, seed, lot=1)[0]
+    shuffled = table.sample(frac=1, random_state=seed).iloc[:, ::-1]
+    one, other = (prior_of(LINE, each, covariates=["lot"]) for each in (table, shuffled))
+    assert_same(one, other, 1e-6)
+    assert_same(*(p.infer(*NEW, conditions={"t": [0.5, 3]}) for p in (one, other)), 1e-6)
+
+
+@PROPERTY
+@given(SEEDS, st.integers(-9, 9))
+def test_units_and_the_order_of_parameters_change_next_to_nothing(seed, power):
+    table, unit = lines(25, seed)[0], 10.0**power
+    model = uq.Model(
+        lambda a, b, t: {"y": unit * (a + b * t / 3600)},
+        {"b": WIDE, "a": WIDE},
+        True,
+        {"t": stats.uniform(0, 36000)},
+    )
+    one = prior_of(LINE, table)
+    other = prior_of(model, table.assign(y=unit * table["y"], t=3600 * table["t"]))
+    assert_same(one, other, 0.03)
+    later = other.infer({"y": [1.2 * unit, 2.4 * unit]}, conditions={"t": [1800, 10800]})
+    assert_same(one.infer(NEW[0], conditions={"t": [0.5, 3]}), later, 0.03)
+
+
+@PROPERTY
+@given(SEEDS)
+def test_a_wide_table_and_a_long_one_give_the_same(seed):
+    rng, times = np.random.default_rng(seed), np.array([0.0, 1, 2, 4, 5])
+    curve = uq.Model(lambda a, b: {"y": a[:, None] + b[:, None] * times}, LINE.initial, True)
+    y = rng.normal(curve(a=rng.normal(1, 0.3, 30), b=rng.normal(0.5, 0.1, 30))["y"], 0.1)
+    long = pd.DataFrame({"t": np.tile(times, 30), "y": y.ravel()}, np.arange(30).repeat(5))
+    one = prior_of(curve, pd.DataFrame(y, columns=list(curve.layout.columns)))
+    other = prior_of(LINE, long.rename_axis("part"))
+    assert_same(one, other, 0.01)
+    later = other.infer(NEW[0], conditions={"t": [0, 2]})
+    assert_same(one.infer({"y[0]": 1.2, "y[2]": 2.4}), later, 0.03)
+
+
+@PROPERTY
+@given(SEEDS)
+def test_an_individual_gets_the_same_answer_alone_as_in_a_fleet(seed):
+    prior = prior_of(LINE, lines(40, seed, lot=1)[0], covariates=["lot"])
+    fleet = lines(150, seed + 1, lot=1, readings=(1, 9))[0]
+    result = prior.infer_fleet(fleet.sample(frac=1, random_state=seed))
+    assert len(result) == 150
+    for part in range(4):
+        own = fleet.loc[[part]]
+        alone = prior.given(lot=own["lot"].iloc[0]).infer({"y": own["y"]}, conditions=own[["t"]])
+        for name in "ab":
+            found = result.loc[part, [f"{name}_mean", f"{name}_sd"]].tolist()
+            assert found == pytest.approx([alone.mean[name], alone.sd[name]], abs=0.02 * found[1])
+
+
+@pytest.mark.parametrize("law", [stats.norm(), stats.uniform(-3, 7)])
+def test_a_redundant_column_changes_nothing(law):
+    model = uq.Model(lambda a: {"q": np.maximum(a, 0), "q2": 2 * np.maximum(a, 0)}, {"a": law}, True)
+    table = pd.DataFrame(model(a=np.random.default_rng(0).normal(size=400)))
+    assert_same(prior_of(model, table[["q"]]), prior_of(model, table), 0.02)
+
+
+def test_an_exact_model_with_several_local_fits_learns_no_error():
+    def frequencies(k1, k2):
+        stiffness = np.tile([[10.0, -5, -5], [-5, 10, -5], [-5, -5, 15]], (len(k1), 1, 1))
+        stiffness[:, 0, 0] += k1
+        stiffness[:, 1, 1] += k2
+        roots = np.sqrt([0.7, 0.5, 0.3])
+        return {"e": np.linalg.eigvalsh(stiffness / np.outer(roots, roots))}
+
+    model = uq.Model(frequencies, dict.fromkeys(["k1", "k2"], stats.uniform(0.1, 59.9)), True)
+    rng = np.random.default_rng(0)
+    k1, k2 = rng.normal([20, 10], [5, 3], (60, 2)).T
+    readings = rng.normal(frequencies(k1, k2)["e"], 0.02)
+    prior = prior_of(model, pd.DataFrame(readings, columns=list(model.layout.columns)), {"e": 0.02})
+    assert prior.predict().variance_by_source["model_error"].max() < 0.02**2
+    assert prior.predict().mean["e"] == pytest.approx(readings.mean(axis=0), rel=0.02)
+
+
+def test_rates_that_can_swap_get_both_labellings():
+    times, rate = np.linspace(0.1, 6, 12), stats.uniform(0.05, 4)
+    model = uq.Model(
+        lambda p, q: {"u": np.exp(-np.outer(p, times)) + np.exp(-np.outer(q, times))},
+        {"p": rate, "q": rate},
+        True,
+    )
+    for rng in map(np.random.default_rng, range(3)):
+        curves = model(p=rng.normal(2, 0.2, 40), q=rng.normal(0.4, 0.05, 40))["u"]
+        table = pd.DataFrame(rng.normal(curves, 0.01), columns=list(model.layout.columns))
+        drawn = prior_of(model, table, {"u": 0.01}).sample(4000)
+        assert (drawn["p"] > drawn["q"]).mean() == pytest.approx(0.5, abs=0.05)
+        assert drawn.max(axis=1).std() == pytest.approx(0.2, rel=0.35)
