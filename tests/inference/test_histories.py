@@ -47,7 +47,9 @@ def test_a_history_may_come_in_parts_and_go_on_as_planned(vectorized):
 
 
 def test_a_random_future_is_drawn_afresh_for_each_row():
-    posterior = uq.standard_prior(model()).infer({"wear": 3.9}, NOISE, conditions={"t": 0, "load": 3})
+    posterior = uq.standard_prior(model()).infer(
+        {"wear": 3.9}, NOISE, conditions={"t": 0, "load": 3}
+    )
     future = posterior.predict(conditions={"t": [1, 2, 3, 4], "load": stats.uniform(0, 2)})
     (mean, sd), total, variance = closed_form(3, 3.9), 7, 4 / 3
     wanted = np.sqrt((mean**2 + sd**2) * (total**2 + variance) - (mean * total) ** 2)
@@ -56,7 +58,7 @@ def test_a_random_future_is_drawn_afresh_for_each_row():
 
 
 def test_a_table_of_histories_gives_a_prior_and_predictions_that_hold():
-    (table, k), new = histories(80), histories(300, 1)[0]
+    (table, k), new = histories(200), histories(300, 1)[0]
     prior = uq.population_prior(model(), table, samples=4096)
     assert (prior.mean["k"], prior.sd["k"]) == pytest.approx((k.mean(), k.std()), abs=0.012)
     last = new["t"] == 5

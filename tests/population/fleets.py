@@ -16,7 +16,9 @@ LOTS = {"north": -0.4, "south": 0.0, "west": 0.4}
 def lines(count, seed=0, noise=0.1, lot=0.0, weight=0.0, readings=(4, 8), useless=0):
     """A long table, and each individual's parameters. `lot` moves a, and `weight` moves b."""
     rng = np.random.default_rng(seed)
-    people = pd.DataFrame({"lot": np.resize(list(LOTS), count), "weight": rng.normal(70, 10, count)})
+    people = pd.DataFrame(
+        {"lot": np.resize(list(LOTS), count), "weight": rng.normal(70, 10, count)}
+    )
     people[[f"c{i}" for i in range(useless)]] = rng.normal(size=(count, useless))
     people["a"] = rng.normal(1, 0.3, count) + lot * people["lot"].map(LOTS)
     people["b"] = rng.normal(0.5, 0.1, count) + weight * (people["weight"] - 70)

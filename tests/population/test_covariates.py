@@ -32,15 +32,16 @@ def test_what_the_table_did_not_cover_gets_a_wider_prior(prior):
     assert prior.given(weight=200).sd["b"] > 5 * prior.given(weight=80).sd["b"]
 
 
-def test_intervals_of_effects_hold():
-    truths = {("b", "weight", ""): 0.004, ("a", "weight", ""): 0}
-    truths |= {("a", "lot", lot): effect for lot, effect in LOTS.items()}
-    scores = []
-    for seed in range(20):
-        effects = prior_of(LINE, lines(30, seed, lot=1, weight=0.004)[0], covariates=NAMES).effects
-        effects = effects.set_index(["parameter", "covariate", "level"]).loc[list(truths)]
-        scores += ((effects["effect"] - list(truths.values())) / effects["sd"]).tolist()
-    assert 0.8 < np.std(scores) < 1.15
+def test_effects_are_those_of_least_squares_on_the_true_parameters():
+    table, people = lines(60, noise=0.01, lot=1, weight=0.004)
+    effects = prior_of(LINE, table, covariates=NAMES).effects
+    effects = effects.set_index(["parameter", "covariate", "level"]).sort_index()
+    line, lots = stats.linregress(people["weight"], people["b"]), people.groupby("lot")["a"]
+    sd = np.sqrt(lots.var().mean() * (1 / 20 - 1 / 60))
+    wanted = {("a", "lot", lot): (lots.mean()[lot] - people["a"].mean(), sd) for lot in LOTS}
+    for key, (effect, sd) in (wanted | {("b", "weight", ""): (line.slope, line.stderr)}).items():
+        assert effects.loc[key, "effect"] == pytest.approx(effect, abs=0.3 * sd)
+        assert effects.loc[key, "sd"] == pytest.approx(sd, rel=0.1)
 
 
 def test_ten_useless_covariates_cost_next_to_nothing():

@@ -21,7 +21,11 @@ def aged(level, power, energy, t, celsius):
 
 AGEING = uq.Model(
     aged,
-    {"level": stats.uniform(-2, 4), "power": stats.uniform(0.1, 0.8), "energy": stats.uniform(0, 0.7)},
+    {
+        "level": stats.uniform(-2, 4),
+        "power": stats.uniform(0.1, 0.8),
+        "energy": stats.uniform(0, 0.7),
+    },
     True,
     {"t": stats.uniform(0.1, 20), "celsius": stats.uniform(20, 180)},
 )
@@ -110,7 +114,9 @@ def test_an_individual_gets_the_same_answer_alone_as_in_a_fleet(seed):
 
 @pytest.mark.parametrize("law", [stats.norm(), stats.uniform(-3, 7)])
 def test_a_redundant_column_changes_nothing(law):
-    model = uq.Model(lambda a: {"q": np.maximum(a, 0), "q2": 2 * np.maximum(a, 0)}, {"a": law}, True)
+    model = uq.Model(
+        lambda a: {"q": np.maximum(a, 0), "q2": 2 * np.maximum(a, 0)}, {"a": law}, True
+    )
     table = pd.DataFrame(model(a=np.random.default_rng(0).normal(size=400)))
     assert_same(prior_of(model, table[["q"]]), prior_of(model, table), 0.02)
 

@@ -76,6 +76,8 @@ def test_an_individuals_range_gives_the_posterior_of_quadrature(ends):
     total, mean = np.trapezoid(density, a), np.average(a, weights=density)
     assert posterior.mean["a"] == pytest.approx(mean, abs=0.005)
     assert posterior.log_evidence == pytest.approx(np.log(total), abs=0.005)
-    assert posterior.logpdf({"a": a[2200]}) == pytest.approx(np.log(density[2200] / total), abs=0.01)
+    assert posterior.logpdf({"a": a[2200]}) == pytest.approx(
+        np.log(density[2200] / total), abs=0.01
+    )
     median = a[np.searchsorted(np.cumsum(density), density.sum() / 2)]
     assert posterior.quantile(0.5)["a"] == pytest.approx(median, abs=0.01)

@@ -31,7 +31,9 @@ def test_ninety_percent_intervals_hold_87_to_93_percent(rows, tables, noise):
     rng, held = np.random.default_rng(0), []
     for _ in range(tables):
         table = pd.DataFrame({"q": rng.normal(0, np.hypot(1, noise), rows)})
-        observed = observe(described(read_population(LINE, table, {"q": noise}, None, (), ())), None, rng)
+        observed = observe(
+            described(read_population(LINE, table, {"q": noise}, None, (), ())), None, rng
+        )
         held.append(np.diff(stats.norm.cdf(np.quantile(observed.draws, [0.05, 0.95]))))
     assert 0.87 < np.mean(held) < 0.93
 

@@ -40,7 +40,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-
 class Prior(Summary):
     """A distribution of a model's parameters, made by `population_prior` or `standard_prior`.
 

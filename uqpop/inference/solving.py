@@ -44,7 +44,9 @@ class Request:
 
     def for_readings(self, count: int) -> "Request":
         """The request with the effort that this many readings can afford."""
-        return replace(self, effort=float(np.clip(MOST_EFFORT * SMALL / max(count, 1), 1, MOST_EFFORT)))
+        return replace(
+            self, effort=float(np.clip(MOST_EFFORT * SMALL / max(count, 1), 1, MOST_EFFORT))
+        )
 
 
 def solutions(problem: Problem, request: Request) -> Iterator[Found]:
@@ -97,7 +99,8 @@ def _by_importance(problem: Problem, request: Request) -> tuple[IntArray, Soluti
         mine = np.flatnonzero(likely & (peaks_found == number))
         drawn = posteriors[mine].sample(proposal[mine, :number], count, request.seed)
         size = drawn.effective_size
-        served = (size >= LEAST_SHARE * count) & (drawn.weights.max(axis=1) * size < HEAVIEST)
+        served = size >= LEAST_SHARE * min(1, 2 * request.effort) * count
+        served &= drawn.weights.max(axis=1) * size < HEAVIEST
         rows.append(mine[served])
         parts.append(drawn if served.all() else drawn[served])
     if not len(served := np.concatenate(rows)):

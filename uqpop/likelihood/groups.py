@@ -18,8 +18,8 @@ from uqpop.likelihood.noise.independent import Scaled
 from uqpop.likelihood.ranges import log_between, moments_between
 from uqpop.models import Model
 
-# Normal scores are differenced over this share of the noise's width.
-SLOPE_STEP = 1e-3
+# Normal scores are differenced over this many widths of the noise, so that heavy tails count.
+SLOPE_STEP = 3.0
 
 
 @dataclass(frozen=True)
@@ -138,9 +138,11 @@ class Group:
         """Values and precisions of normal readings that act as these do near one `truth`."""
         step = SLOPE_STEP * self.resolution(unknowns[(0,) * (unknowns.ndim - 2)])
         with np.errstate(all="ignore"):
-            before = self._call("to_scores", self.values, truth, unknowns)
-            after = self._call("to_scores", self.values, truth + self._each(step), unknowns)
-            slope, (mean, variance) = (before - after)[..., 0, :] / step, (before, 0 * before)
+            mean, behind, ahead = (
+                self._call("to_scores", self.values, truth + side * self._each(step), unknowns)
+                for side in (0, -1, 1)
+            )
+            slope, variance = (behind - ahead)[..., 0, :] / (2 * step), 0 * mean
             if self.ranged:
                 mean, variance = moments_between(*self._ends(truth, unknowns))
             shown = 1 - variance[..., 0, :]

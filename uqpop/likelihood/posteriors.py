@@ -16,9 +16,10 @@ from uqpop.distributions import SCORE_LIMIT
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.normal import NormalReadings
 from uqpop.likelihood.samples import Samples
-from uqpop.sampling.adaptive import adaptive_sample
+from uqpop.sampling.adaptive import GOOD_SHARE, adaptive_sample, take_better
 from uqpop.sampling.gauss_newton import Peaks, climb
 from uqpop.sampling.mixture import Mixture, log_standard_normal
+from uqpop.sampling.shear import Shear
 from uqpop.sampling.target import WeightedSample
 
 # The prior is cut into this many cells, and a climb starts from the best of so many draws in each.
@@ -115,15 +116,16 @@ class Posteriors:
                 extra
             )
 
+    def _misses(self, samples: Samples, outputs: FloatArray, extra: FloatArray) -> FloatArray:
+        parts = self.likelihood.residuals(outputs, extra), self.priors.residuals(samples.scores)
+        return np.concatenate([*parts, extra], axis=-1)
+
+    def _residuals(self, points: FloatArray, rows: IntArray) -> FloatArray:
+        return (own := self[rows])._misses(*own.at(points))
+
     def _evaluate(self, points: FloatArray, rows: IntArray) -> tuple[FloatArray, FloatArray]:
-        own = self[rows]
-        samples, outputs, extra = own.at(points)
-        parts = (
-            own.likelihood.residuals(outputs, extra),
-            own.priors.residuals(samples.scores),
-            extra,
-        )
-        return own._levels(points, samples, outputs, extra)[1], np.concatenate(parts, axis=-1)
+        found = (own := self[rows]).at(points)
+        return own._levels(points, *found)[1], own._misses(*found)
 
     def _weigh(
         self, points: FloatArray, spare: FloatArray, rows: IntArray
@@ -193,7 +195,20 @@ class Posteriors:
     def sample(self, proposal: Mixture, count: int, seed: int) -> WeightedSample:
         """`count` weighted draws for each individual, from a `proposal` that then adapts."""
         prior, spare = self.whole(self.priors.normal), self.likelihood.loadings.shape[-1]
-        return adaptive_sample(self._weigh, proposal, prior, count, spare, seed)
+        if proposal.weights.shape[1] > 1 or self.likelihood.error.model.initial.discrete.any():
+            return adaptive_sample(self._weigh, proposal, prior, count, spare, seed)
+        drawn = adaptive_sample(self._weigh, proposal, prior, count, spare, seed, rounds=1)
+        if len(poor := np.flatnonzero(drawn.effective_size < GOOD_SHARE * count)):
+            own, prior = self[poor], prior[poor]
+            shear = Shear.of(own._residuals, proposal.means[poor], prior.factors[:, 0])
+
+            def weigh(points: FloatArray, spare: FloatArray, rows: IntArray) -> Any:
+                parts = _pieces(len(rows), count * self.likelihood.width)
+                return own._weigh(np.vstack([shear(points[p], rows[p]) for p in parts]), spare, rows)
+
+            bent = adaptive_sample(weigh, proposal[poor], prior, count, spare, seed)
+            take_better(drawn, bent, poor)
+        return drawn
 
 
 def _pieces(count: int, width: int) -> list[slice]:

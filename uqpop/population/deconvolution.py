@@ -8,7 +8,7 @@ from scipy import special
 from uqpop.arrays import FloatArray, sobol_normal, square_root
 from uqpop.population.fits import Fits
 from uqpop.population.fitting import PINNED, STEPS_EACH, Fit
-from uqpop.population.individuals import corrected, linear_fits, off_plateaus
+from uqpop.population.individuals import corrected, linear_fits, off_plateaus, within_ranges
 from uqpop.population.law import PopulationLaw
 from uqpop.population.mixed import Linear, Mixed
 from uqpop.population.mixtures import best_mixture, next_individual, thinned
@@ -63,6 +63,7 @@ def deconvolve(fit: Fit, normal: bool, rng: np.random.Generator) -> tuple[Popula
 
     def left(fits: Fits) -> Fits:
         """What is left of each individual's scores once its covariates have had their part."""
+        fits = within_ranges(fit, fits, mixed.centres, variances.spread(mixed.theta), rng)
         fits = off_plateaus(fit, fits, rng)
         fits = fits.moved(fits.scores + (mixed.centres - fits.scores) @ fixed)
         return replace(fits, scores=fits.scores - fit.table.codes @ law.effects.T).along(axes)

@@ -97,7 +97,9 @@ class Fit:
         basis = Basis(np.zeros((len(sizes), 0)), Interpolation((), np.zeros((1, 0)), 1.0))
         if self.error:
             basis, latent = self.error.basis, mixed.latent
-            amounts = latent[:, size:] + np.vecdot(latent[:, None, :size], self.follows + np.zeros(size))
+            amounts = latent[:, size:] + np.vecdot(
+                latent[:, None, :size], self.follows + np.zeros(size)
+            )
             errors = np.vecdot(self.error.functions, amounts[table.measurements.individual])
             for output in np.unique(table.output):
                 sizes[spans[output]] = np.sqrt(np.mean(errors[table.output == output] ** 2))
@@ -147,7 +149,7 @@ class Fit:
         """Normals about these scores, with the unseen directions as they were initially."""
         unseen = self.directions.unseen
         covariance = covariance + unseen @ unseen.T + PINNED * np.eye(self.size)
-        covariances = np.broadcast_to(covariance, (len(centres), 1, *covariance.shape))
+        covariances = np.broadcast_to(covariance, (len(centres), self.size, self.size))[:, None]
         return Priors(Mixture(np.ones((len(centres), 1)), centres[:, None], covariances))
 
 
@@ -351,11 +353,7 @@ def _with_noise_updated(fit: Fit) -> Fit:
     )
     doubts = fit.flat(np.vecdot(design @ (covariance @ factor), design)).clip(0)
     kept = (1 - doubts * fit.flat(mixed.weights)).clip(1e-6)
-    sizes = (
-        misses
-        / kept
-        / np.sqrt(doubts / kept + noise.known + noise.parts @ fit.squares)
-    )
+    sizes = misses / kept / np.sqrt(doubts / kept + noise.known + noise.parts @ fit.squares)
     noise = noise.updated(fit.squares, fitted, fit.flat(mixed.fitted_variances))
     return replace(fit, noise=noise.screened(sizes))
 
@@ -438,10 +436,14 @@ def _freed(fit: Fit) -> Fit:
     covariance, mixed = freed_covariance(fit.mixed, bool(fit.trend)), fit.mixed
     spread, cross = axes.T @ covariance[:size, :size] @ axes, covariance[size:, :size] @ axes
     slopes = np.linalg.solve(spread, cross.T).T
-    variances = replace(mixed.variances, kernels=(covariance[size:, size:] - slopes @ cross.T)[None])
+    variances = replace(
+        mixed.variances, kernels=(covariance[size:, size:] - slopes @ cross.T)[None]
+    )
     theta = np.r_[variances.entries(spread), 0, np.log(fit.squares) / 2]
     fit = replace(fit, mixed=replace(mixed, variances=variances, theta=theta))
-    return _with_noise_updated(_with_most_noise(_following(fit, slopes @ axes.T)))
+    fit = _with_noise_updated(_with_most_noise(_following(fit, slopes @ axes.T)))
+    # The noise's tails cannot be told from the error's, so both are carried as normal.
+    return replace(fit, noise=replace(fit.noise, tails=0 * fit.noise.tails[:, 1:] + [np.inf, 1]))
 
 
 def _with_most_noise(fit: Fit) -> Fit:

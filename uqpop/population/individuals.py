@@ -86,12 +86,7 @@ def corrected(
     plain &= not fit.table.model.initial.discrete.any()
     narrow = np.linalg.eigvalsh(whitener @ covariances @ whitener.T)[:, -1] < NARROW
     priors = fit.priors(centres, axes @ spread @ axes.T)
-    proposal = fit.priors(centres @ fixed + means @ axes.T, np.zeros((fit.size, fit.size))).mixture
-    proposal = Mixture(
-        proposal.weights,
-        proposal.means,
-        proposal.covariances + (axes @ covariances @ axes.T)[:, None],
-    )
+    proposal = _normals(fit, centres, means, covariances)
     chosen = np.flatnonzero(~(plain & narrow) & (np.diff(measurements.offsets) > 0))
     information, gradient, scores = (
         fits.information.copy(),
@@ -143,26 +138,51 @@ def off_plateaus(fit: Fit, fits: Fits, rng: np.random.Generator) -> Fits:
     level &= responds & ~np.abs(axes[table.model.initial.discrete]).any(axis=0)
     if not len(chosen := np.flatnonzero(level.any(axis=1))):
         return fits
-    fixed, scores = fit.scores @ (np.eye(size) - axes @ axes.T), fits.scores.copy()
-    gradient, information = fits.gradient.copy(), fits.information.copy()
-    means, covariances = fits.along(axes).given(np.zeros(axes.shape[1]), np.eye(axes.shape[1]))
-    loose = level[:, :, None] | level[:, None]
-    covariances = np.where(loose, np.eye(axes.shape[1]), covariances)
-    proposal = fit.priors(fixed + means @ axes.T, np.zeros((size, size))).mixture
-    proposal = Mixture(
-        proposal.weights,
-        proposal.means,
-        proposal.covariances + (axes @ covariances @ axes.T)[:, None],
+    fixed, unit = fit.scores @ (np.eye(size) - axes @ axes.T), np.eye(axes.shape[1])
+    means, covariances = fits.along(axes).given(0 * unit[0], unit)
+    proposal = means, np.where(level[:, :, None] | level[:, None], unit, covariances)
+    return _imputed(fit, fits, (fixed, unit), proposal, chosen, BRINK, rng)
+
+
+def within_ranges(
+    fit: Fit, fits: Fits, centres: FloatArray, spread: FloatArray, rng: np.random.Generator
+) -> Fits:
+    """The fits, with those of individuals who have a range replaced by a draw of their posterior.
+
+    The quadratic that stands for a range has a peak of its own, which a mixture would follow.
+    """
+    measurements, axes = fit.table.measurements, fit.directions.axes
+    if not len(chosen := np.unique(measurements.individual[measurements.ranged])):
+        return fits
+    proposal = fits.along(axes).given(centres @ axes, spread)
+    return _imputed(fit, fits, (centres, spread), proposal, chosen, 0.01, rng)
+
+
+def _normals(fit: Fit, centres: FloatArray, means: FloatArray, covariances: FloatArray) -> Mixture:
+    """Normals with these moments along the axes, and at the `centres` across them."""
+    axes = fit.directions.axes
+    centres = centres + (means - centres @ axes) @ axes.T
+    return fit.priors(centres, axes @ covariances @ axes.T).mixture
+
+
+def _imputed(
+    fit: Fit,
+    fits: Fits,
+    prior: tuple[FloatArray, FloatArray],
+    proposal: tuple[FloatArray, FloatArray],
+    chosen: IntArray,
+    width: float,
+    rng: np.random.Generator,
+) -> Fits:
+    """The chosen fits as posterior draws, each known to this share of the `prior`'s width."""
+    (centres, spread), axes = prior, fit.directions.axes
+    scores, gradient, information = (
+        part.copy() for part in (fits.scores, fits.gradient, fits.information)
     )
-    for rows, drawn in _samples(
-        fit, fit.noise.exact(fit.squares), fit.priors(fixed, axes @ axes.T), proposal, chosen
-    ):
+    priors, normals = fit.priors(centres, axes @ spread @ axes.T), _normals(fit, centres, *proposal)
+    for rows, drawn in _samples(fit, fit.noise.exact(fit.squares), priors, normals, chosen):
         rows, drawn = rows[served := drawn.effective_size > 1], drawn[served]
-        picks = (
-            (drawn.weights.cumsum(axis=1) < rng.random((len(rows), 1)))
-            .sum(axis=1)
-            .clip(max=drawn.weights.shape[1] - 1)
-        )
-        scores[rows], gradient[rows] = drawn.scores[np.arange(len(rows)), picks, :size], 0
-        information[rows] = axes @ axes.T / BRINK**2
+        picks = (drawn.weights.cumsum(axis=1)[:, :-1] < rng.random((len(rows), 1))).sum(axis=1)
+        scores[rows], gradient[rows] = drawn.scores[np.arange(len(rows)), picks, : fit.size], 0
+        information[rows] = axes @ np.linalg.inv(spread) @ axes.T / width**2
     return Fits(scores, gradient, information)

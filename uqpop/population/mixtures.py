@@ -16,6 +16,8 @@ ROWS_PER_COMPONENT = 5  # for each parameter, and once more
 MOST_STEPS = 200
 # A quadratic holds within this many standard deviations of the posterior that it was matched to.
 REACH = 3.0
+# Splitting misses a small group, which shows as a gap of this share of a standard deviation.
+WIDE_GAP = 0.3
 # Iteration stops when the mean log likelihood gains less than this.
 TOLERANCE = 1e-4
 # The least variance of a score, which keeps a population with no spread invertible.
@@ -67,18 +69,29 @@ def best_mixture(fits: Fits) -> Mixture:
     (count, size), (normal, level) = fits.scores.shape, deconvolved(fits)
     most = min(MOST_COMPONENTS, count // (ROWS_PER_COMPONENT * (size + 1)))
     centres, spreads = fits.given(normal.means[0], normal.covariances[0])
-    start = fit_mixture(centres, most, iterations=50)
-    if len(start.weights) == 1:
-        return normal
-    mixture, better = deconvolved(fits, start.blurred(spreads.mean(axis=0)))
-    penalty = (len(start.weights) - 1) * (size + 1) * (size + 2) / 4 * np.log(count) / count
-    levels, moved, _ = _parts(fits, mixture)
-    distances = np.vecdot(
-        moved - centres, np.linalg.solve(spreads, (moved - centres)[..., None])[..., 0]
-    )
-    near = np.average(distances, axis=1, weights=shares(levels)[0] + 1e-300).max() < REACH**2
-    sound = near and mixture.weights.min() * count > size + 3
-    return mixture if sound and better - level > penalty else normal
+    starts = fit_mixture(centres, most, iterations=50), _parted(centres, size + 4)
+    best, cost = normal, (size + 1) * (size + 2) / 4 * np.log(count) / count
+    for start in (start for start in starts if 1 < len(start.weights) <= most):
+        mixture, found = deconvolved(fits, start.blurred(spreads.mean(axis=0)))
+        levels, moved, _ = _parts(fits, mixture)
+        distances = np.vecdot(moved - centres, np.vecdot(np.linalg.inv(spreads), (moved - centres)[..., None, :]))
+        near = np.average(distances, axis=1, weights=shares(levels)[0] + 1e-300).max() < REACH**2
+        found -= cost * (len(start.weights) - 1)
+        if near and mixture.weights.min() * count > size + 3 and found > level:
+            best, level = mixture, found
+    return best
+
+
+def _parted(points: FloatArray, least: int) -> Mixture:
+    """The groups of at least `least` on the two sides of the widest gap, if that is wide at all."""
+    ordered = np.sort(points, axis=0)[least - 1 : len(points) - least + 1]
+    gaps, groups = np.diff(ordered, axis=0) / points.std(axis=0).clip(1e-300), [points]
+    if gaps.max(initial=0) > WIDE_GAP:
+        place = np.unravel_index(gaps.argmax(), gaps.shape)
+        groups = [points[side] for side in np.equal.outer([0, 1], points[:, place[1]] > ordered[place])]
+    spreads = [np.atleast_2d(np.cov(group.T)) for group in groups]
+    sizes, means = np.array(list(map(len, groups))), [group.mean(axis=0) for group in groups]
+    return Mixture(sizes / len(points), np.array(means), np.array(spreads))
 
 
 def next_individual(fits: Fits, mixture: Mixture, rng: np.random.Generator) -> Mixture:

@@ -22,6 +22,8 @@ from uqpop.sampling.target import Map
 MARGIN = 2.0
 # They are tried only if a usual individual adds this share of the prior's precision on every axis.
 LEAST_SEEN = 0.05
+# A component's outputs may have this many times the variance of the whole population's.
+WIDEST = 1.25
 DRAWS, TRIAL_DRAWS, MOST_COMPONENTS = 4096, 128, 16
 # A draw is solved back to within this share of the population's spread. One that the model cannot
 # reach stops near the end of the range, as the fit of such an individual would.
@@ -83,6 +85,6 @@ def _within(mixture: Mixture, white: Map, rng: np.random.Generator) -> Mixture:
         with np.errstate(all="ignore"):
             outputs = white(np.vstack(points)).reshape(points.shape)
             widths = np.nan_to_num(outputs.var(axis=1).sum(axis=1) / points.shape[2])
-        shrunk = mixture.covariances / np.sqrt(widths.clip(1, 100))[:, None, None]
+        shrunk = mixture.covariances / np.sqrt((widths / WIDEST).clip(1, 100))[:, None, None]
         mixture = Mixture(mixture.weights, mixture.means, shrunk)
     return mixture

@@ -34,9 +34,7 @@ class ReferenceSites:
     def sds(self) -> FloatArray:
         """The noise there."""
         noise = self.fit.noise
-        return np.sqrt(noise.known + noise.parts @ self.fit.squares)[
-            self.readings
-        ]
+        return np.sqrt(noise.known + noise.parts @ self.fit.squares)[self.readings]
 
     @cached_property
     def probe(self) -> Probe:
@@ -66,7 +64,9 @@ class ReferenceSites:
         """Up to `rank` sites that respond most, each given the earlier ones."""
         scores = self.fit.scores
         # Where the population is narrow, a site holds the parameters most tightly.
-        widths = np.hypot(self.sds, np.nanstd(self.probe(scores[:: 1 + len(scores) // 256]), axis=0))
+        widths = np.hypot(
+            self.sds, np.nanstd(self.probe(scores[:: 1 + len(scores) // 256]), axis=0)
+        )
         slopes = slopes_at(self.probe, scores[:: 1 + len(scores) // POINTS]) / widths[:, None]
         kept, floor = list[int](), 0.0
         while len(kept) < rank:

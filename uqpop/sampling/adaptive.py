@@ -29,7 +29,7 @@ ROUNDS, FITTING_STEPS, MOST_COMPONENTS = 4, 4, 8
 
 
 def adaptive_sample(
-    weigh: Weigh, proposal: Mixture, prior: Mixture, count: int, spare: int, seed: int
+    weigh: Weigh, proposal: Mixture, prior: Mixture, count: int, spare: int, seed: int, rounds: int = ROUNDS
 ) -> WeightedSample:
     """`count` weighted draws for each target, starting from its `proposal`.
 
@@ -43,7 +43,7 @@ def adaptive_sample(
         flatter / flatter.sum(1, keepdims=True), proposal.means, proposal.covariances
     )
     best = None
-    for turn in range(ROUNDS):
+    for turn in range(rounds):
         choice, radial, normals = _base(count, size, spare, seed + turn)
         mixture = proposal.beside(prior[left], DEFENSIVE)
         points = mixture.placed(choice, radial)
@@ -52,11 +52,9 @@ def adaptive_sample(
         if best is None:
             best, missed = found, np.flatnonzero(found.effective_size < GOOD_SHARE / 2 * count)
         else:
-            better = found.effective_size > best.effective_size[left]
-            for name in EACH:
-                getattr(best, name)[left[better]] = getattr(found, name)[better]
+            take_better(best, found, left)
         poor = (best.effective_size[left] < GOOD_SHARE * count) & (found.effective_size > 0)
-        if turn == ROUNDS - 1 or not poor.any():
+        if turn == rounds - 1 or not poor.any():
             break
         left = left[poor]
         proposal = _refitted(proposal[poor], points[poor], found.weights[poor])
@@ -68,6 +66,13 @@ def adaptive_sample(
         ratios = np.linalg.eigvals(np.linalg.solve(expected[missed], (gaps.mT * weights) @ gaps))
         best.weights[missed[ratios.real.min(axis=1) < LEAST_KEPT]] = 0
     return best
+
+
+def take_better(best: WeightedSample, found: WeightedSample, targets: IntArray) -> None:
+    """Put in `best` whichever of the draws `found` for these targets are worth more."""
+    better = found.effective_size > best.effective_size[targets]
+    for name in EACH:
+        getattr(best, name)[targets[better]] = getattr(found, name)[better]
 
 
 def _freedom(size: int) -> float:
