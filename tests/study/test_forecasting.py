@@ -77,6 +77,15 @@ def test_a_limit_and_the_future_may_be_a_parts_own_or_uncertain(fleet, old, new,
     assert is_drawn(fleet)
 
 
+def test_parts_that_are_past_the_limit_or_were_never_read_are_forecast_and_drawn(fleet):
+    fleet.write("parts.csv", "id,t,y\nunread,1,\ngone,5,6.5\n").edit("report = false", "")
+    table = forecasts(fleet)
+    assert table.probability.to_dict() == pytest.approx({"gone": 1, "unread": 0.5}, abs=0.01)
+    page = (fleet.path / "results/study/report.html").read_text("utf-8")
+    assert "That includes 1 already past it." in page
+    assert is_drawn(fleet)
+
+
 def test_a_curve_takes_its_times_from_the_long_table(fleet):
     fleet.write("model.py", "def model(a):\n    return {'y': a[:, None] * range(1, 9)}\n")
     fleet.edit("conditions = { t", "# { t").edit('time = "t"', "").edit("report = false", "")

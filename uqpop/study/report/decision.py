@@ -88,7 +88,9 @@ def _row(row: Mapping[str, Any], costs: Costs | None) -> list[Cell | str]:
         "now" if past else amount(row["inspect_by"]),
     ]
     if costs:
-        when = f" in {amount(row['inspect_at'])}" if row["action"] == "inspect" else ""
+        when = ""
+        if row["action"] == "inspect":
+            when = f" in {amount(row['inspect_at'])}" if row["inspect_at"] else " now"
         cells.append(
             Cell(row["action"].replace("run", "keep running") + when, _cost(row["cost"], costs))
         )

@@ -110,7 +110,7 @@ def _band(results: Results, one: Fleet, first: float, age: float, end: float) ->
     assert results.prior
     # The past was under other conditions than those planned, and so lies on another curve.
     start, grid = age if plan.conditions else first, plan.grid
-    future = {
+    future = one.conditions.ffill().iloc[-1].to_dict() | {
         name: one.table[given].dropna().iloc[-1] if isinstance(given, str) else given
         for name, given in plan.conditions.items()
     }
@@ -125,7 +125,10 @@ def _band(results: Results, one: Fleet, first: float, age: float, end: float) ->
     else:
         along = grid
     posterior, level = posterior_of(spec, results.prior, one), spec.infer.interval
-    found = posterior.predict(outputs=plan.output, conditions=future, seed=spec.seed)
+    if history and not len(posterior.measurements.row):
+        raise UqpopError("A history is continued only from a reading.")
+    source = posterior if len(posterior.measurements.row) else posterior.prior
+    found = source.predict(outputs=plan.output, conditions=future, seed=spec.seed)
     if found.values.shape[1] != len(along):
         raise UqpopError("The conditions do not give one output for each time.")
     levels = np.array([1 - level, 1, 1 + level]) / 2
