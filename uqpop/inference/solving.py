@@ -35,17 +35,21 @@ Found: TypeAlias = tuple[Any, Solution | UqpopError]
 
 @dataclass(frozen=True)
 class Request:
-    """How to sample. `effort` multiplies the draws; `check` is that of `infer`."""
+    """How to sample. `effort` multiplies the draws, and 0 leaves it open; `check` is that of `infer`."""
 
     method: str = "auto"
     check: bool = True
     seed: int = 0
-    effort: float = 1.0
+    effort: float = 0.0
 
     def for_readings(self, count: int) -> "Request":
         """The request with the effort that this many readings can afford."""
-        return replace(
-            self, effort=float(np.clip(MOST_EFFORT * SMALL / max(count, 1), 1, MOST_EFFORT))
+        return (
+            self
+            if self.effort
+            else replace(
+                self, effort=float(np.clip(MOST_EFFORT * SMALL / max(count, 1), 1, MOST_EFFORT))
+            )
         )
 
 

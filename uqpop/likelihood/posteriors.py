@@ -204,7 +204,9 @@ class Posteriors:
 
             def weigh(points: FloatArray, spare: FloatArray, rows: IntArray) -> Any:
                 parts = _pieces(len(rows), count * self.likelihood.width)
-                return own._weigh(np.vstack([shear(points[p], rows[p]) for p in parts]), spare, rows)
+                return own._weigh(
+                    np.vstack([shear(points[p], rows[p]) for p in parts]), spare, rows
+                )
 
             bent = adaptive_sample(weigh, proposal[poor], prior, count, spare, seed)
             take_better(drawn, bent, poor)

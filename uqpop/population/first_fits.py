@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from uqpop.arrays import FloatArray
+from uqpop.arrays import BoolArray, FloatArray
 from uqpop.data.measurements import Measurements, NoiseGroup
 from uqpop.errors import UqpopError
 from uqpop.likelihood.likelihood import Likelihood
@@ -25,6 +25,8 @@ AS_GOOD = 5.0
 FREEDOM = 4.0
 # Everyone is also fitted from the fits of so many others, and with each integer moved by these.
 NEIGHBOURS, INTEGER_SHIFTS = 3, (-1.5, -1.0, -0.6, -0.3, 0.3, 0.6, 1.0, 1.5)
+# The ratios of growing to steady noise variance that are tried, and the nats that one must gain.
+GROWTHS, GROWTH_MARGIN = np.array([0, 0.3, 1, 3, 10, 100]), 2.5
 # This score lies 0.02% of a uniform range from its end.
 EDGE = 3.5
 
@@ -95,6 +97,22 @@ class FirstFits:
         )
         steps = np.vecdot(np.linalg.pinv(slopes, RESOLUTION), misses[:, None])
         return np.abs(misses - np.vecdot(slopes, steps[:, None]))[own] * spread
+
+    def growth(self) -> BoolArray:
+        """By output, whether the scatter about the fits grows with their size.
+
+        These residuals owe nothing to the fitted values, unlike those of a population's fit.
+        """
+        table, scales = self.table, self.scales()
+        found = np.zeros(len(scales), bool)
+        for output in np.unique(table.output[self.spare > 0.02]):
+            mine = (table.output == output) & (self.spare > 0.02)
+            spare, sizes = self.spare[mine], self.truth[mine] ** 2
+            squares = (self.residuals[mine] ** 2 / spare / scales[output] ** 2).clip(1e-12, 25)
+            variances = 1 + GROWTHS[:, None] * sizes / sizes.mean().clip(1e-300)
+            levels = -np.log(variances) @ spare - spare.sum() * np.log(squares / variances @ spare)
+            found[output] = (levels.max() - levels[0]) / 2 > GROWTH_MARGIN
+        return found
 
     def scales(self) -> FloatArray:
         """By output, the scatter about the fits; about the spread if nothing shows it."""

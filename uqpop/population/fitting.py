@@ -163,7 +163,7 @@ def fit_population(first: FirstFits, directions: Directions) -> Fit:
     with_error = spare.sum() >= LEAST_SPARE and all(
         entry.noise.elementwise for entry in table.measurements.noises
     )
-    noise = noise.with_sizes(scales, (spare >= LEAST_SPARE) & with_error)
+    noise = noise.with_sizes(scales, (spare >= LEAST_SPARE) & with_error, first.growth())
     misses = first.residuals / np.sqrt(
         first.spare.clip(0.02) * (scales[table.output] ** 2 + noise.known)
     )
@@ -235,7 +235,7 @@ def _error_terms(fit: Fit, error: ErrorBasis, trend: Trend | None) -> dict[Hasha
         SHAPES * len(np.unique(table.output)),
     )
     terms: dict[Hashable, Term] = {
-        "error mean": Term(shapes(kernels.sum(axis=0), None), ones, 2.0, "mean")
+        "error mean": Term(shapes(kernels.sum(axis=0), None), ones, 2.0, "mean", 0.05)
     }
     for place in range(len(table.coding.names)):
         terms["error", place] = Term(

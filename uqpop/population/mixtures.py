@@ -74,7 +74,9 @@ def best_mixture(fits: Fits) -> Mixture:
     for start in (start for start in starts if 1 < len(start.weights) <= most):
         mixture, found = deconvolved(fits, start.blurred(spreads.mean(axis=0)))
         levels, moved, _ = _parts(fits, mixture)
-        distances = np.vecdot(moved - centres, np.vecdot(np.linalg.inv(spreads), (moved - centres)[..., None, :]))
+        distances = np.vecdot(
+            moved - centres, np.vecdot(np.linalg.inv(spreads), (moved - centres)[..., None, :])
+        )
         near = np.average(distances, axis=1, weights=shares(levels)[0] + 1e-300).max() < REACH**2
         found -= cost * (len(start.weights) - 1)
         if near and mixture.weights.min() * count > size + 3 and found > level:
@@ -88,7 +90,9 @@ def _parted(points: FloatArray, least: int) -> Mixture:
     gaps, groups = np.diff(ordered, axis=0) / points.std(axis=0).clip(1e-300), [points]
     if gaps.max(initial=0) > WIDE_GAP:
         place = np.unravel_index(gaps.argmax(), gaps.shape)
-        groups = [points[side] for side in np.equal.outer([0, 1], points[:, place[1]] > ordered[place])]
+        groups = [
+            points[side] for side in np.equal.outer([0, 1], points[:, place[1]] > ordered[place])
+        ]
     spreads = [np.atleast_2d(np.cov(group.T)) for group in groups]
     sizes, means = np.array(list(map(len, groups))), [group.mean(axis=0) for group in groups]
     return Mixture(sizes / len(points), np.array(means), np.array(spreads))

@@ -16,8 +16,6 @@ from uqpop.population.mixed import FixedEffects, Mixed
 SLAB = np.array([0.125, 0.25, 0.5, 1.0, 2.0])
 # The share of groups that matter is learned, from a start of one in this many.
 PRIOR_COUNT = 3
-# A group's variance stays above this share of its unit, so that its evidence can still be read.
-LEAST = 1e-4
 
 
 @dataclass(frozen=True)
@@ -28,6 +26,7 @@ class Term:
     features: FloatArray  # (individuals, some)
     unit: float = 1.0
     family: str | None = None  # terms of one family learn together how many matter; None is fixed
+    least: float = 1e-4  # its variance stays above this, so that its evidence can still be read
 
     @property
     def size(self) -> int:
@@ -102,6 +101,6 @@ class Terms:
             ):
                 precision = self.evidence(key, mixed)[0].mean() * self.terms[key].unit ** 2
                 kept = chance * own / (1 + SLAB**2 * precision)
-                wanted = max(LEAST, kept @ SLAB**2 / (kept.sum() + 1 - chance))
+                wanted = max(self.terms[key].least, kept @ SLAB**2 / (kept.sum() + 1 - chance))
                 variances[key] = wanted**0.75 * self.variances.get(key, wanted) ** 0.25
         return variances

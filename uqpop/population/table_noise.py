@@ -84,17 +84,20 @@ class WorkingNoise:
             known=np.where(known > 0, known, (FLOOR * table.spread) ** 2),
         )
 
-    def with_sizes(self, scales: FloatArray, excess: BoolArray) -> "WorkingNoise":
-        """With sizes in these units, by output, for unstated noise and for any stated's `excess`."""
+    def with_sizes(self, scales: FloatArray, excess: BoolArray, grows: BoolArray) -> "WorkingNoise":
+        """With sizes in these units for unstated noise, which may grow, and for any `excess`.
+
+        All three are by output.
+        """
         table, sizes = self.table, []
         for output in np.unique(table.output):
             mine = table.output == output
             learned = self.unstated[mine].any()
             sizes += [(output, False, scales[output])] * int(learned or excess[output])
-            if learned and (size := np.sqrt(np.mean(self.truth[mine] ** 2))) > 0:
+            if learned and grows[output] and (size := np.sqrt(np.mean(self.truth[mine] ** 2))) > 0:
                 sizes.append((output, True, scales[output] / size))
-        outputs, grows, units = np.array(sizes, float).reshape(-1, 3).T
-        return replace(self, outputs=outputs.astype(np.intp), grows=grows > 0, units=units)
+        outputs, growing, units = np.array(sizes, float).reshape(-1, 3).T
+        return replace(self, outputs=outputs.astype(np.intp), grows=growing > 0, units=units)
 
     def keeping(self, sizes: BoolArray) -> "WorkingNoise":
         """With only these sizes."""

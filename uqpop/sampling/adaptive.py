@@ -29,7 +29,13 @@ ROUNDS, FITTING_STEPS, MOST_COMPONENTS = 4, 4, 8
 
 
 def adaptive_sample(
-    weigh: Weigh, proposal: Mixture, prior: Mixture, count: int, spare: int, seed: int, rounds: int = ROUNDS
+    weigh: Weigh,
+    proposal: Mixture,
+    prior: Mixture,
+    count: int,
+    spare: int,
+    seed: int,
+    rounds: int = ROUNDS,
 ) -> WeightedSample:
     """`count` weighted draws for each target, starting from its `proposal`.
 

@@ -1,6 +1,7 @@
 """Predictions at every row of every individual, given all that individual's readings."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,7 +21,7 @@ def predict_rows(
     results = Results.blank(len(measurements.owner), len(question.header(question.predicted)))
     status, empty = np.full(len(measurements), "", object), np.isnan(measurements.settings)
     settings = np.where(empty, completed(model, {}), measurements.settings)
-    for batch in answer(question.density, measurements, question.request):
+    for batch in answer(question.density, measurements, replace(question.request, effort=1)):
         for who, refusal in batch.refusals.items():
             status[who] = str(refusal)
         pending = [own for found in batch.answers for own in question.apart(found)]
