@@ -155,7 +155,7 @@ def _runs_ahead(study: Study, model: Model, stages: dict[str, bool]) -> tuple[in
     ahead = stored = 0
     if not stages.get("train", True) and not study.spec.model.runs:
         most = _most_runs(study, model)
-        points, _ = training.seeded_design(model, None, generator(study.spec.seed)).first(most)
+        points, _ = training.seeded_design(model, generator(study.spec.seed)).first(most)
         stored = count_stored(model, points, study.store)
         if study.spec.train.retry and (earlier := models.current_surrogate(study)):
             stored = max(0, stored - len(earlier.history.errors))

@@ -1,8 +1,10 @@
 """From runs to a surrogate: the steps that `fit` and `train` share."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -11,7 +13,7 @@ from uqpop.arrays import BoolArray, FloatArray, IntArray, Seed, generator
 from uqpop.distributions import Initial
 from uqpop.errors import UqpopError, require_count, require_known
 from uqpop.files import Record
-from uqpop.models import Layout, Model
+from uqpop.models import Layout, Model, Runs
 from uqpop.surrogate.accuracy import measure_accuracy, relative_errors, root_mean_square
 from uqpop.surrogate.axes import MOST_DEGREE
 from uqpop.surrogate.cross_validation import (
@@ -24,15 +26,14 @@ from uqpop.surrogate.cross_validation import (
 from uqpop.surrogate.design import Sampling, widened_sobol
 from uqpop.surrogate.domain import Domain
 from uqpop.surrogate.failures import failed_regions, quantiles
+from uqpop.surrogate.gradients import split_gradients
+from uqpop.surrogate.gross_errors import gross_errors
 from uqpop.surrogate.local_error import LocalError, fit_local_error
 from uqpop.surrogate.residuals import HeldOut
 from uqpop.surrogate.response import Response, column_scales, column_spreads
 from uqpop.surrogate.selection import Choice, Selector, Settings, one_sign
 from uqpop.surrogate.surrogate import History, Surrogate
 from uqpop.version import __version__
-
-if TYPE_CHECKING:
-    from uqpop.models.runner import Runs
 
 METHODS = ("auto", "least_squares", "ridge", "omp", "lars", "bcs", "gaussian_process", "projection")
 TRANSFORMS = ("auto", "none", "log")
@@ -51,13 +52,19 @@ FRESH_POINTS = 1024
 LOCAL_RUNS = 2048
 
 
-def read_settings(method: str, transform: str, order: int | None, inputs: Initial) -> Settings:
+def read_settings(
+    method: str, transform: str, order: int | None, inputs: Initial, gradients: bool = False
+) -> Settings:
     """The options that `fit` and `train` share, checked."""
     require_known([method], METHODS, "method")
     require_known([transform], TRANSFORMS, "transform")
     require_count(len(inputs), "The number of inputs", 1, MOST_INPUTS)
     highest = MOST_DEGREE if order is None else require_count(order, "order", 0, MOST_DEGREE)
-    return Settings(method, transform, highest)
+    if not isinstance(gradients, bool | np.bool_):
+        raise UqpopError(f"gradients must be True or False, not {gradients!r:.80}.")
+    if gradients and method in ("gaussian_process", "projection"):
+        raise UqpopError(f'The method "{method}" takes no gradients. Choose another.')
+    return Settings(method, transform, highest, bool(gradients))
 
 
 def require_size(runs: int, width: int, settings: Settings) -> None:
@@ -81,8 +88,13 @@ class Builder:
         coarse: Surrogate | None,
         seed: Seed,
         trained: tuple[FloatArray, FloatArray] | None = None,
+        describe: Callable[[int], str] = "Run {}".format,
     ) -> None:
-        """`trained` is each input's lowest and highest trusted value, if not its whole range."""
+        """`trained` is each input's lowest and highest trusted value, if not its whole range.
+
+        It is given for a table, whose runs cannot be made again. `describe` names a row.
+        """
+        self.table, self.describe = trained is not None, describe
         self.model, self.inputs = model, model.inputs
         self.settings, self.coarse = settings, coarse
         self.seed = int(generator(seed).integers(2**62))
@@ -91,27 +103,76 @@ class Builder:
         if coarse is not None:
             _require_same_inputs(coarse, self.inputs)
 
-    def build(self, runs: "Runs", sampling: Sampling, hopeless: float = np.inf) -> Surrogate:
+    def build(self, runs: Runs, sampling: Sampling, hopeless: float = np.inf) -> Surrogate:
         """The surrogate of these runs. Little effort is spent on an error above `hopeless`."""
         # Threads only slow the many small products down, and would make rounding vary.
         with threadpool_limits(1):
-            return self._build(runs, sampling, hopeless)
+            gradients: dict[str, FloatArray] = {}
+            if self.settings.gradients:
+                runs, gradients = split_gradients(runs, self.inputs)
+            runs, scattered = self._screened(runs, sampling)
+            return self._build(runs, sampling, gradients, self.domain(runs, scattered), hopeless)
 
-    def _build(self, runs: "Runs", sampling: Sampling, hopeless: float) -> Surrogate:
+    def _screened(self, runs: Runs, sampling: Sampling) -> tuple[Runs, list[int]]:
+        """The runs with their gross errors counted as failed, and those that lie at random."""
+        good, groups = self._usable(runs, sampling)
+        points, errors, scattered = runs.points[good], dict(runs.errors), []
+        for name, span in runs.layout.spans.items():
+            values = runs.values[good, span]
+            refit = partial(self._refit, points, values, groups)
+            for wrong in gross_errors(self.selector.first, points, values, refit, self.table):
+                rows = good[wrong.rows].tolist()
+                scattered += rows * wrong.scattered
+                for row, found, due in zip(rows, values[wrong.rows], wrong.predicted, strict=True):
+                    worst = int(np.abs(found - due).argmax())
+                    label = list(runs.layout.columns)[span.start + worst] if len(due) > 1 else name
+                    errors[row] = (
+                        f'{self.describe(row)}: "{label}" is {found[worst]:.6g} where the other '
+                        f"runs give {due[worst]:.4g}, so it is taken for a gross error."
+                    )
+        return replace(runs, errors=dict(sorted(errors.items()))), scattered
+
+    def _refit(
+        self,
+        points: FloatArray,
+        values: FloatArray,
+        groups: IntArray,
+        kept: IntArray,
+        rest: IntArray,
+    ) -> tuple[FloatArray, FloatArray]:
+        """A quick fit to the rows `kept`: its held-out misses, and its values at the `rest`."""
+        labels = np.unique(groups[kept], return_inverse=True)[1]
+        folds = leading_folds(make_folds(labels, generator(self.seed)), ENOUGH_HELD_OUT)
+        fresh = points[kept[:FRESH_POINTS]]
+        weights = np.full(len(fresh), 1 / len(fresh))
+        data = Data(points[kept], values[kept], None, fresh, weights, np.ones(len(kept)))
+        selector = Selector(self.inputs, Settings("auto", "auto", MOST_DEGREE))
+        choice = selector.select(data, folds, 0.0)
+        return choice.own - data.values[np.concatenate(folds)], choice.response(points[rest])
+
+    def _build(
+        self,
+        runs: Runs,
+        sampling: Sampling,
+        gradients: dict[str, FloatArray],
+        domain: Domain,
+        hopeless: float,
+    ) -> Surrogate:
         good, groups = self._usable(runs, sampling)
         points, values = runs.points[good], runs.values[good]
         every = make_folds(groups, generator(self.seed))
         folds = leading_folds(every, ENOUGH_HELD_OUT)
         rows = np.concatenate(folds)
         predicted, least = np.empty((len(rows), runs.layout.width)), np.zeros(runs.layout.width)
-        domain = self.domain(runs)
         fresh, weights = self._fresh_points(domain, points)
+        emphasis = np.ones(len(good)) if sampling.emphasis is None else sampling.emphasis[good]
         responses, local, levels = {}, {}, _grid_levels(points, self.inputs)
         for name, span in runs.layout.spans.items():
             output, coarse = values[:, span], self._coarse_response(name, runs.layout)
             if self.settings.transform == "log" and not one_sign(output):
                 raise UqpopError(f'"{name}" reaches or crosses zero, so it has no logarithm.')
-            data = Data(points, output, coarse, fresh, weights)
+            slopes = gradients[name][good] if name in gradients else None
+            data = Data(points, output, coarse, fresh, weights, emphasis, slopes)
             choice = self.selector.select(data, folds, hopeless)
             responses[name], predicted[:, span] = choice.response, choice.predicted
             unseen = np.zeros(output.shape[1])
@@ -129,7 +190,7 @@ class Builder:
 
     def finish(
         self,
-        runs: "Runs",
+        runs: Runs,
         sampling: Sampling,
         responses: dict[str, Response],
         rows: IntArray,
@@ -168,7 +229,7 @@ class Builder:
             return run, np.full(len(run), 1 / len(run))
         return points[known], weights[known] / weights[known].sum()
 
-    def _usable(self, runs: "Runs", sampling: Sampling) -> tuple[IntArray, IntArray]:
+    def _usable(self, runs: Runs, sampling: Sampling) -> tuple[IntArray, IntArray]:
         """The rows to fit, and a label for each that rows at the same point share."""
         good = np.flatnonzero(~runs.failed)
         _, first, groups = np.unique(
@@ -201,9 +262,9 @@ class Builder:
             )
         return self.coarse.responses[name]
 
-    def domain(self, runs: "Runs") -> Domain:
-        """Where a surrogate of these runs may be believed."""
-        points, failed = runs.points, runs.failed
+    def domain(self, runs: Runs, ignored: Sequence[int] = ()) -> Domain:
+        """Where a surrogate of these runs may be believed. `ignored` rows say nothing of that."""
+        points, failed = (np.delete(a, list(ignored), axis=0) for a in (runs.points, runs.failed))
         regions = failed_regions(quantiles(self.inputs, points), failed) if failed.any() else []
         low, high = self.trained
         if self.coarse is not None:

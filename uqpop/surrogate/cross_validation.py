@@ -46,22 +46,26 @@ class Data:
     coarse: Response | None
     fresh: FloatArray  # shape (fresh points, inputs)
     weights: FloatArray  # of the fresh points, summing to 1
+    emphasis: FloatArray  # how much each run's squared error counts
+    gradients: FloatArray | None = None  # shape (runs, columns, inputs)
 
     def restricted(self, columns: IntArray) -> "Data":
         """The data of these columns alone."""
         coarse = self.coarse and self.coarse.restricted(columns)
-        return replace(self, values=self.values[:, columns], coarse=coarse)
+        gradients = None if self.gradients is None else self.gradients[:, columns]
+        return replace(self, values=self.values[:, columns], coarse=coarse, gradients=gradients)
 
     def fit(self, recipe: Recipe) -> Response:
         """The fit to every run."""
-        return learn(recipe, self.points, self.values, self.coarse)
+        return learn(recipe, self.points, self.values, self.coarse, None, self.gradients)
 
     def without(
         self, recipe: Recipe, fold: IntArray, searches: list[Search] | None = None
     ) -> Response:
         """A fit that starts afresh without the rows in `fold`."""
         rest = np.delete(self.points, fold, axis=0), np.delete(self.values, fold, axis=0)
-        return learn(recipe, *rest, self.coarse, searches)
+        gradients = None if self.gradients is None else np.delete(self.gradients, fold, axis=0)
+        return learn(recipe, *rest, self.coarse, searches, gradients)
 
     def held_out(self, recipe: Recipe, folds: list[IntArray]) -> FloatArray:
         """Predictions for the rows of `folds`, each from a fit without its fold."""
@@ -98,10 +102,13 @@ class CrossValidation:
             entry.fits.append(self.data.without(recipe, self.folds[fold], searches))
             entry.predictions.append(entry.fits[-1](self.data.points[self.folds[fold]]))
         pairs = zip(entry.predictions[:count], self.folds, strict=False)
-        misses = (predicted - self.data.values[fold] for predicted, fold in pairs)
         with np.errstate(over="ignore"):
-            sums = np.array([((miss / self.scales) ** 2).mean(axis=1).sum() for miss in misses])
+            sums = np.array([self._squares(found, fold).sum() for found, fold in pairs])
         return sums * self._discount(recipe, entry, sums.sum() / self.seen[count])
+
+    def _squares(self, predicted: FloatArray, rows: IntArray) -> FloatArray:
+        misses = (predicted - self.data.values[rows]) / self.scales
+        return (misses**2).mean(axis=1) * self.data.emphasis[rows]
 
     def _discount(self, recipe: Recipe, entry: _Entry, loss: float) -> float:
         """The share of a held-out loss that the fit to every run will have.
@@ -112,8 +119,8 @@ class CrossValidation:
         if recipe.method != "gaussian_process" or not loss > 0:
             return 1.0
         if entry.residual is None:
-            misses = (entry.fits[0](self.data.points) - self.data.values) / self.scales
-            entry.residual = float(np.mean(np.delete(misses, self.folds[0], axis=0) ** 2))
+            rows = np.delete(np.arange(len(self.data.points)), self.folds[0])
+            entry.residual = self._squares(entry.fits[0](self.data.points[rows]), rows).mean()
         wider = 2 ** (2 / self.data.points.shape[1])
         return float(np.clip((entry.residual / loss) ** 0.25, 1 / wider, 1.0))
 

@@ -1,6 +1,6 @@
 """A polynomial chaos expansion, evaluated in its orthonormal basis."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,6 +19,9 @@ BLOCK_NUMBERS = 2**17
 # With more modes or fewer points, one matrix of terms is quicker than a nested sum per mode.
 MOST_NESTED_MODES, LEAST_NESTED_POINTS = 3, 512
 
+# From multi-indices to a row for each of those terms, with a column for each equation of a fit.
+Basis = Callable[[IntArray], FloatArray]
+
 
 def tabulate(coordinates: Coordinates, t: FloatArray, degrees: Sequence[int]) -> list[FloatArray]:
     """Each input's polynomials at `t`, each of shape (its degree + 1, points)."""
@@ -35,6 +38,22 @@ def basis_matrix(tables: Sequence[FloatArray], indices: IntArray) -> FloatArray:
     matrix = stacked[rows[:, 0]]
     for factor in rows.T[1:]:
         matrix *= stacked[factor]
+    return matrix
+
+
+def basis_slopes(
+    coordinates: Coordinates,
+    t: FloatArray,
+    tables: Sequence[FloatArray],
+    indices: IntArray,
+    column: int,
+) -> FloatArray:
+    """The terms' derivatives by one coordinate, shape (terms, points)."""
+    swapped = list(tables)
+    swapped[column] = coordinates.axes[column].slopes(t[:, column], len(tables[column]) - 1)
+    swapped[column][0] = 1.0  # `basis_matrix` pads with this row
+    matrix = basis_matrix(swapped, indices)
+    matrix[indices[:, column] == 0] = 0.0
     return matrix
 
 
@@ -109,13 +128,9 @@ class Expansion:
         """The derivatives by the standardised coordinates, shape (points, modes, inputs)."""
         tables = tabulate(self.coordinates, t, self._degrees)
         slopes = np.zeros((len(t), self.coefficients.shape[1], t.shape[1]))
-        for column in np.flatnonzero(self._degrees):
-            swapped, terms = list(tables), self.indices[:, column] > 0
-            swapped[column] = self.coordinates.axes[column].slopes(
-                t[:, column], self._degrees[column]
-            )
-            swapped[column][0] = 1.0  # `basis_matrix` pads with this row; no term here uses it
-            matrix = basis_matrix(swapped, self.indices[terms])
+        for column in np.flatnonzero(self._degrees).tolist():
+            terms = self.indices[:, column] > 0
+            matrix = basis_slopes(self.coordinates, t, tables, self.indices[terms], column)
             slopes[:, :, column] = matrix.T @ self.coefficients[terms]
         return slopes
 

@@ -35,7 +35,11 @@ class Extremes:
         """A design's points and their sampling, followed by these."""
         weights = self.shares * sampling.weights[~sampling.focused].sum()
         focused = np.r_[sampling.focused, np.zeros(len(weights), bool)]
-        return np.vstack([points, self.points]), Sampling(np.r_[sampling.weights, weights], focused)
+        emphasis = sampling.emphasis
+        if emphasis is not None:
+            emphasis = np.r_[emphasis, np.ones(len(weights))]
+        joined = Sampling(np.r_[sampling.weights, weights], focused, None, emphasis)
+        return np.vstack([points, self.points]), joined
 
 
 def find_extremes(surrogate: Surrogate, seed: int, count: int) -> Extremes:

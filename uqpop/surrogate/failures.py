@@ -76,6 +76,14 @@ def failed_regions(cube: FloatArray, failed: BoolArray) -> list[FailedRegion]:
     return regions
 
 
+def clustering(cube: FloatArray, marked: BoolArray) -> float:
+    """A bound on the chance that runs marked at random would lie so close together."""
+    if marked.sum() < 2:
+        return 1.0
+    chances = [_chance(_neighbours(cube @ view, marked), marked) for view in _views(cube, marked)]
+    return min(chances) * len(chances)
+
+
 def _views(cube: FloatArray, failed: BoolArray) -> Iterator[FloatArray]:
     """Each input, groups of the most telling ones, and the direction that best separates."""
     inputs = cube.shape[1]

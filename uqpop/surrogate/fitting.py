@@ -20,6 +20,7 @@ from uqpop.surrogate.building import (
     with_provenance,
 )
 from uqpop.surrogate.coverage import table_sampling, trained_range
+from uqpop.surrogate.gradients import derivative_names
 from uqpop.surrogate.surrogate import Surrogate
 
 # A value written with few digits may pass its bound by this share of the runs' range.
@@ -42,19 +43,39 @@ def fit(
     order: int | None = None,
     coarse: Surrogate | None = None,
     units: Mapping[str, str] | None = None,
+    gradients: bool = False,
     seed: Seed = None,
 ) -> Surrogate:
-    """The surrogate of the runs in `table`, one row each.
+    """Fit a surrogate to runs that are already made.
 
-    Every column of numbers that is not named in `initial` or `conditions` is an output, and the
-    columns `u[0]`, `u[1]`, ... form a curve `u`. Columns of words, dates or run numbers are left
-    out. A row with an empty or infinite output is a failed run.
-    `method` is "auto", "least_squares", "ridge", "omp", "lars", "bcs" or "gaussian_process";
-    `transform` is "auto", "none" or "log"; `order` caps the total degree. `coarse` is the surrogate
-    of a cheaper version of the model, which these runs correct. `seed` deals the runs into folds.
+    Parameters
+    ----------
+    table
+        A row for each run. Every column of numbers that is no input is an output, and `u[0]`,
+        `u[1]`, ... form a curve `u`. Columns of words, dates or run numbers are left out. A row
+        whose output is empty, infinite or a gross error is a failed run.
+    initial, conditions, units
+        As for `Model`.
+    method
+        "auto", "least_squares", "ridge", "omp", "lars", "bcs" or "gaussian_process".
+    transform
+        "auto", "none" or "log".
+    order
+        The highest total degree.
+    coarse
+        The surrogate of a cheaper version of the model, which these runs correct.
+    gradients
+        Whether a column named `dy/da` is the derivative of the output `y` by the input `a`. It
+        then helps to fit `y`, and is no output itself. Its cells may be empty.
+    seed
+        Deals the runs into folds.
+
+    Returns
+    -------
+    Surrogate
     """
     model = Model(lambda **_: {}, initial, conditions=conditions, units=units)
-    settings = read_settings(method, transform, order, model.inputs)
+    settings = read_settings(method, transform, order, model.inputs, gradients)
     if method == "projection":
         raise UqpopError('Projection needs runs at its own nodes: use train(method="projection").')
     if not isinstance(table, pd.DataFrame):
@@ -75,10 +96,13 @@ def fit(
     finite, errors = np.isfinite(values), {}
     if len(empty := np.flatnonzero(~finite.any(axis=0))):
         raise UqpopError(f'The column "{outputs[empty[0]]}" has no finite value. Leave it out.')
+    if gradients:  # a run without its derivatives still has its values
+        finite[:, layout.locate(derivative_names(layout, model.inputs))] = True
     for row in np.flatnonzero(~finite.all(axis=1)).tolist():
         column = int(finite[row].argmin())
         errors[row] = f'Row {table.index[row]}: "{outputs[column]}" is {values[row, column]}.'
-    builder = Builder(model, settings, coarse, seed, trained_range(model.inputs, points))
+    trained = trained_range(model.inputs, points)
+    builder = Builder(model, settings, coarse, seed, trained, lambda row: f"Row {table.index[row]}")
     runs = Runs(points, values, errors, layout, 0)
     surrogate = builder.build(runs, table_sampling(model.inputs, points))
     return with_provenance(surrogate, source="table", left_out=list(map(str, labels)))

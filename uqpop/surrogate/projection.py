@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from functools import reduce
 from itertools import product
 from math import comb
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.errors import UqpopError, quoted
+from uqpop.models import Runs
 from uqpop.surrogate.axes import Coordinates
 from uqpop.surrogate.building import Builder, require_size
 from uqpop.surrogate.design import Design, Sampling
@@ -18,9 +18,6 @@ from uqpop.surrogate.indices import graded
 from uqpop.surrogate.response import Response, karhunen_loeve
 from uqpop.surrogate.surrogate import Surrogate
 
-if TYPE_CHECKING:
-    from uqpop.models.runner import Runs
-
 # A projection uses every node, so its error is measured on this many further runs.
 CHECK_RUNS = 24
 MOST_PROJECTED_TERMS = 2000
@@ -28,7 +25,7 @@ MOST_PROJECTED_TERMS = 2000
 
 def projections(
     builder: Builder,
-    run: Callable[[FloatArray], "Runs"],
+    run: Callable[[FloatArray], Runs],
     design: Design,
     most: int,
     adaptive: bool,
@@ -65,7 +62,7 @@ def projections(
 
 def _project(
     builder: Builder,
-    runs: "Runs",
+    runs: Runs,
     sampling: Sampling,
     coordinates: Coordinates,
     indices: IntArray,

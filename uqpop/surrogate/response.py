@@ -39,6 +39,7 @@ class Recipe:
     transform: str
     coordinates: Coordinates
     order: int
+    gradients: bool = False  # whether an expansion is fitted to them too
     smoothness: float = 2.5  # of a Gaussian process
 
 
@@ -148,10 +149,12 @@ def learn(
     values: FloatArray,
     coarse: Response | None = None,
     searches: list[Search] | None = None,
+    gradients: FloatArray | None = None,
 ) -> Response:
     """The response that `recipe` makes of these runs; `values` has shape (runs, columns).
 
     Recipes that differ only in method may share one list of `searches` on the same runs.
+    `gradients` has shape (runs, columns, inputs).
     """
     factor, z = 1.0, values
     if recipe.transform == "log":
@@ -172,8 +175,19 @@ def learn(
         core = fit_process(recipe.coordinates, points, amplitudes, recipe.smoothness)
     else:
         shared = [] if searches is None else searches
+        slopes = None
+        if recipe.gradients and gradients is not None:
+            if recipe.transform == "log":
+                gradients = gradients / values[..., None]
+            elif coarse is not None and recipe.transform == "ratio":
+                gradients = gradients - z[..., None] * coarse.gradient(points)
+                gradients /= coarse(points)[..., None]
+            elif coarse is not None:
+                gradients = gradients - factor * coarse.gradient(points)
+            scales = column_scales(z)
+            slopes = np.linalg.pinv(modes / scales).T @ (gradients / scales[:, None])
         core = fit_expansion(
-            recipe.method, recipe.coordinates, points, amplitudes, recipe.order, shared
+            recipe.method, recipe.coordinates, points, amplitudes, recipe.order, shared, slopes
         )
     if len(modes) > 1:
         tails = np.cumsum((amplitudes**2).sum(axis=0)[::-1])[::-1]

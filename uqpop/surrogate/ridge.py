@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg, special
 
 from uqpop.arrays import FloatArray, IntArray
-from uqpop.surrogate.expansion import basis_matrix
+from uqpop.surrogate.expansion import Basis
 from uqpop.surrogate.indices import graded, widened
 
 MOST_TERMS, TERMS_PER_RUN = 1500, 3
@@ -40,7 +40,7 @@ def _log_variances(weights: FloatArray, indices: IntArray) -> FloatArray:
 
 
 def fit_ridge(
-    tables: list[FloatArray], targets: FloatArray, degrees: tuple[int, ...], order: int
+    basis: Basis, targets: FloatArray, degrees: tuple[int, ...], order: int
 ) -> tuple[IntArray, FloatArray]:
     """The terms and the posterior mean of their coefficients, for `targets` of unit variance."""
     inputs, most = len(degrees), min(MOST_TERMS, max(60, TERMS_PER_RUN * len(targets)))
@@ -50,7 +50,7 @@ def fit_ridge(
     for round_ in range(ROUNDS):
         if round_:
             indices = widened(indices, partial(_log_variances, weights), degrees, order, most)
-        matrix, features = basis_matrix(tables, indices), _features(indices)
+        matrix, features = basis(indices), _features(indices)
         for _ in range(STEPS):
             variances = np.exp(np.minimum(features @ weights, 5.0))
             variances[0] = 1.0

@@ -29,11 +29,12 @@ MOST_SWITCHED_SINGLY = 8
 
 @dataclass(frozen=True)
 class Settings:
-    """The user's choices of method, transform and highest total order."""
+    """The user's choices: method, transform, highest total order, and whether to use slopes."""
 
     method: str
     transform: str
     order: int
+    gradients: bool = False
 
 
 @dataclass(frozen=True)
@@ -83,31 +84,44 @@ class Selector:
         self, data: Data, folds: list[IntArray], transforms: list[str], hopeless: float
     ) -> CrossValidation:
         method, runs = self.settings.method, len(data.points)
+        equations = runs
+        if data.gradients is not None:
+            equations += int(np.isfinite(data.gradients).all(axis=1).sum())
         automatic = method == "auto"
         if automatic:
-            method = "least_squares" if runs < FEW_RUNS else "omp"
-        opening = Recipe(method, transforms[0], self.first, self.settings.order)
+            method = "least_squares" if equations < FEW_RUNS else "omp"
+        opening = Recipe(method, transforms[0], self.first, self.settings.order, equations > runs)
         validation = CrossValidation(opening, data, folds)
         for transform in transforms[1:]:
             validation.consider(replace(validation.best, transform=transform))
         self._try_axes(validation, transforms)
         if automatic:
-            for transform in transforms if runs < FEW_RUNS else []:
+            for transform in transforms if equations < FEW_RUNS else []:
                 validation.consider(replace(validation.best, method="omp", transform=transform))
-            self._try_methods(validation, runs, hopeless)
+            self._try_methods(validation, runs, equations, hopeless)
+        # Derivatives that are wrong or noisy do harm.
+        validation.consider(replace(validation.best, gradients=False))
         return validation
 
-    def _try_methods(self, validation: CrossValidation, runs: int, hopeless: float) -> None:
+    def _try_methods(
+        self, validation: CrossValidation, runs: int, equations: int, hopeless: float
+    ) -> None:
         validation.consider(replace(validation.best, method="least_squares"))
-        if runs in RIDGE_RUNS:
+        if equations in RIDGE_RUNS:
             validation.consider(replace(validation.best, method="ridge"), RIDGE_ABOVE)
-        if validation.exceeds(hopeless):
-            return
-        validation.consider(replace(validation.best, method="bcs"), BCS_ABOVE)
-        validation.consider(replace(validation.best, method="lars"), LARS_ABOVE)
+        hopeful = not validation.exceeds(hopeless)
+        if hopeful:
+            validation.consider(replace(validation.best, method="bcs"), BCS_ABOVE)
+            validation.consider(replace(validation.best, method="lars"), LARS_ABOVE)
         if runs in PROCESS_RUNS and len(self.inputs) <= PROCESS_INPUTS:
-            for smoothness in FORMS:
-                process = replace(validation.best, method="gaussian_process", smoothness=smoothness)
+            # Even far from the tolerance, the rougher kernel shows best where the next runs belong.
+            for smoothness in FORMS if hopeful else [min(FORMS)]:
+                process = replace(
+                    validation.best,
+                    method="gaussian_process",
+                    smoothness=smoothness,
+                    gradients=False,
+                )
                 validation.consider(process, PROCESS_ABOVE)
 
     def _transforms(self, values: FloatArray, coarse: FloatArray | None) -> list[str]:

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 BLOCK_POINTS, GRADIENT_POINTS = 2**16, 2**11
 # An input with a smaller total index changes the output's spread by under 0.5% if it is fixed.
 FIXABLE = 0.01
+# `failures` has the rest.
+FAILURES_SHOWN = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -300,7 +302,8 @@ class Surrogate(Printable, Model):
             notes.append(f"Left out of the table, as labels: {quoted(labels)}.")
         if errors := self.history.errors:
             count = f"{len(errors):,} run{'s' * (len(errors) > 1)}"
-            notes.append(f"{count} failed. The first: {next(iter(errors.values()))}")
+            first = list(dict.fromkeys(errors.values()))[:FAILURES_SHOWN]
+            notes += [f"{count} failed. The first: {first[0]}", *first[1:]]
         notes += [f"Not trusted: {self.domain.describe(r)}." for r in self.domain.regions]
         return f"Surrogate from {self.runs:,} runs", rows, notes
 

@@ -1,16 +1,19 @@
 """Run a model on a design that grows until its surrogate is good enough."""
 
 import warnings
+from collections.abc import Mapping
 from numbers import Integral, Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from uqpop.arrays import FloatArray, Seed, generator
 from uqpop.errors import UqpopError, quoted, require_count
 from uqpop.files import PathLike
-from uqpop.models import Model
+from uqpop.models import Model, Runs, run_points
+from uqpop.models.parallel import worker_count
+from uqpop.surrogate.batches import GrowingDesign
 from uqpop.surrogate.building import (
     LEAST_RUNS,
     MOST_RUNS,
@@ -22,16 +25,17 @@ from uqpop.surrogate.building import (
 )
 from uqpop.surrogate.design import Design
 from uqpop.surrogate.extremes import Extremes, find_extremes
+from uqpop.surrogate.focus import Focus
 from uqpop.surrogate.projection import projections
 from uqpop.surrogate.surrogate import Surrogate
-
-if TYPE_CHECKING:
-    from uqpop.models.runner import Runs
 
 TOLERANCE = 1e-4
 # The error is an estimate, so training goes on until it is under this share of the tolerance.
 SAFETY = 0.5
-FIRST_RUNS, GROWTH = 32, 1.5
+# Each batch adds this share of the runs so far, so a tolerance costs at most that much too many.
+FIRST_RUNS, GROWTH = 32, 0.5
+# Batches are multiples of this, so 1, 2, 4 or 8 workers are all kept busy by the same design.
+BATCH_UNIT = 8
 BUDGET_PER_INPUT, LEAST_BUDGET, MOST_BUDGET = 64, 256, 2048
 # One failure cannot show whether it was chance or the edge of a region; this many runs can.
 RUNS_AFTER_A_FAILURE = 128
@@ -52,6 +56,8 @@ def train(
     transform: str = "auto",
     order: int | None = None,
     focus: Any = None,
+    limit: Mapping[str, float] | None = None,
+    gradients: bool = False,
     coarse: Model | None = None,
     seed: Seed = None,
     workers: int | None = None,
@@ -59,22 +65,45 @@ def train(
     progress: bool | None = None,
     retry: bool = False,
 ) -> Surrogate:
-    """The surrogate of `model`, from `runs` runs on a scrambled Sobol design.
+    """Run a model and fit its surrogate.
 
-    Without `runs`, it adds runs until each output's relative error is within `tolerance` or the
-    `budget` is spent (64 runs per input, from 256 to 2,048); `converged` says which, and a miss
-    is also a warning. `store` is a folder that keeps finished runs. `focus` is a prior: most runs
-    go where it has its mass, and the tolerance applies there. `coarse` is a cheaper version of the
-    model, or its surrogate, which these runs correct. `method`, `transform` and `order` are as in
-    `fit`, and `method` may also be "projection". The last four options go to `run_points`.
+    Parameters
+    ----------
+    model
+        The model to stand in for.
+    runs
+        Exactly this many runs: a scrambled Sobol design, unless there is a focus or a limit. By
+        default, batches are added, half of each where the error is largest.
+    store
+        A folder that keeps finished runs.
+    tolerance, budget
+        Without `runs`, training ends when each output's relative error is within `tolerance`, or
+        after `budget` runs (64 per input, from 256 to 2,048), with a warning.
+    method, transform, order, gradients
+        As for `fit`. `method` may also be "projection".
+    focus
+        Where most runs go, and the tolerance applies: a prior or posterior; distributions by
+        input; or a function that makes a prior or posterior from each batch's surrogate.
+    limit
+        `{output: value}`. Most runs go where the output may equal the value, in the places that
+        the focus, or else the initial distribution, makes likeliest, however unlikely those are.
+    coarse
+        A cheaper version of the model, or its surrogate, which these runs correct.
+    seed
+        Scrambles the design and deals the folds.
+    workers, scheduler, progress, retry
+        As for `uqpop.models.run_points`. Each batch is a multiple of `workers`.
+
+    Returns
+    -------
+    Surrogate
+        Its `converged` says whether the tolerance was met.
     """
     if not isinstance(model, Model):
         raise UqpopError(f"train needs a uqpop.Model, not {model!r}. For a table of runs, use fit.")
-    settings = read_settings(method, transform, order, model.inputs)
+    settings = read_settings(method, transform, order, model.inputs, gradients)
     most = most_runs(runs, budget, tolerance, len(model.inputs))
     require_size(most, 1, settings)
-    if method == "projection" and (focus is not None or coarse is not None or transform == "log"):
-        raise UqpopError("Projection has fixed nodes, and takes no focus, coarse or transform.")
     options: dict[str, Any] = {
         "workers": workers,
         "scheduler": scheduler,
@@ -83,7 +112,11 @@ def train(
     }
     number = int(seed) if isinstance(seed, Integral) else None
     rng = generator(seed)
-    design = seeded_design(model, focus, rng)
+    design = seeded_design(model, rng)
+    aim = Focus(model, focus, limit, design.seed)
+    if method == "projection" and (aim.wanted or coarse is not None or transform == "log"):
+        raise UqpopError("Projection has fixed nodes, so no focus, limit, coarse or transform.")
+    unit = 1 if workers is None else worker_count(workers)
     if isinstance(coarse, Model) and not isinstance(coarse, Surrogate):
         # Its own design, so that the fine runs also meet the coarse surrogate's error.
         beside = None if store is None else Path(store, "coarse")
@@ -94,8 +127,9 @@ def train(
         for surrogate in projections(builder, runner, design, most, runs is None and order is None):
             if _is_good(surrogate, tolerance):
                 break
-    elif runs is None:
-        surrogate = _regressions(builder, runner, design, most, tolerance)
+    elif runs is None or aim.wanted:
+        growing = GrowingDesign(model.inputs, design, aim)
+        surrogate = _in_batches(builder, runner, growing, most, unit, None if runs else tolerance)
     else:
         points, sampling = design.first(most)
         made = runner(points)
@@ -116,9 +150,9 @@ def train(
     return with_provenance(surrogate, **record, **goal)
 
 
-def seeded_design(model: Model, focus: Any, rng: np.random.Generator) -> Design:
-    """The design that `train` runs when its seed gives `rng`."""
-    return Design(model.inputs, model.initial.names, focus, int(rng.integers(2**62)))
+def seeded_design(model: Model, rng: np.random.Generator) -> Design:
+    """The Sobol sequence that `train` follows when its seed gives `rng`."""
+    return Design(model.inputs, int(rng.integers(2**62)))
 
 
 def most_runs(runs: int | None, budget: int | None, tolerance: float, inputs: int) -> int:
@@ -146,9 +180,7 @@ class _Runner:
         self.model, self.store, self.options = model, store, options
         self.results: dict[bytes, FloatArray | str] = {}
 
-    def __call__(self, points: FloatArray) -> "Runs":
-        from uqpop.models.runner import Runs, run_points
-
+    def __call__(self, points: FloatArray) -> Runs:
         keys = [point.tobytes() for point in points]
         new = {key: row for row, key in enumerate(keys) if key not in self.results}
         if new:
@@ -165,34 +197,53 @@ class _Runner:
         return Runs(points, values, errors, self.layout, 0)
 
 
-def _regressions(
-    builder: Builder, runner: _Runner, design: Design, most: int, tolerance: float
+def _in_batches(
+    builder: Builder,
+    runner: _Runner,
+    design: GrowingDesign,
+    most: int,
+    workers: int,
+    tolerance: float | None,
 ) -> Surrogate:
-    """The surrogate from ever more runs, until the tolerance holds at the extremes too."""
-    # A coarse model leaves the fine runs little to explain, so they start from fewer.
-    count = FIRST_RUNS // 4 if builder.coarse else max(FIRST_RUNS, 2 * len(builder.inputs))
-    spare = min(count // 2, EXTREME_RUNS, most // EXTREME_SHARE)
+    """The surrogate from ever more runs: `most`, or until a tolerance holds at the extremes too."""
+    # A coarse model leaves the fine runs little to explain, and a focus needs early guidance.
+    size = max(FIRST_RUNS // (2 if design.focus.wanted else 1), 2 * len(builder.inputs))
+    size = FIRST_RUNS // 4 if builder.coarse else size
+    spare = min(size // 2, EXTREME_RUNS, most // EXTREME_SHARE) if tolerance else 0
     extremes: Extremes | None = None
+    surrogate: Surrogate | None = None
     while True:
         room = most - (len(extremes.points) if extremes else spare)
-        points, sampling = design.first(count := min(count, room))
-        if extremes:
-            points, sampling = extremes.after(points, sampling)
+        if size:
+            drawn = design.grow(
+                surrogate, _multiple(size, workers), max(0, room - len(design.points))
+            )
+        count = len(design.points)
+        points, sampling = (
+            extremes.after(design.points, drawn) if extremes else (design.points, drawn)
+        )
         runs = runner(points)
         require_size(len(runs.points), runs.layout.width, builder.settings)
         most = min(most, MOST_VALUES // runs.layout.width)
-        last = count >= room
-        if last or (~runs.failed).sum() >= 2 * LEAST_RUNS:
-            hopeless = np.inf if last else HOPELESS * tolerance
-            surrogate = builder.build(runs, sampling, hopeless)
-            good = _is_good(surrogate, tolerance)
-            if extremes and (good or last):
-                return surrogate
-            if not extremes and (good or count * GROWTH >= room):
-                extremes = find_extremes(surrogate, builder.seed, spare)
-            if good:
-                continue
-        count = int(count * GROWTH)
+        last, size = count >= room, _multiple(int(count * GROWTH), BATCH_UNIT)
+        if not last and (~runs.failed).sum() < 2 * LEAST_RUNS:
+            continue
+        surrogate = builder.build(runs, sampling, np.inf if last else HOPELESS * (tolerance or 0))
+        # Until some runs have gone to the focus, nothing shows the error there.
+        good = tolerance is not None and _is_good(surrogate, tolerance)
+        good &= (
+            not design.focus.wanted or bool(design.focused.any()) or count >= RUNS_AFTER_A_FAILURE
+        )
+        if (good or last) and (extremes or not tolerance):
+            return surrogate
+        if tolerance and not extremes and (good or count + _multiple(size, workers) >= room):
+            extremes = find_extremes(surrogate, builder.seed, spare)
+        size = 0 if good or last else size
+
+
+def _multiple(count: int, unit: int) -> int:
+    """The least multiple of `unit` that is at least `count`."""
+    return -(-count // unit) * unit
 
 
 def _is_good(surrogate: Surrogate, tolerance: float) -> bool:
