@@ -15,7 +15,7 @@ from functools import partial
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks import commands, fleets, growth, posteriors, priors, surrogates
+from benchmarks import commands, fleets, growth, posteriors, priors, sensitivity, surrogates
 from benchmarks.timing import Ratio
 
 
@@ -67,6 +67,7 @@ def main() -> int:
         "posterior": posteriors.measure,
         "fleet": fleets.measure,
         "expansion": surrogates.measure_expansions,
+        "sobol": sensitivity.measure,
         "fit": surrogates.measure_fit,
         "finite-elements": surrogates.measure_finite_elements,
         "command": commands.measure,

@@ -26,6 +26,7 @@ _HOMES = {
     "bayes_factors": "uqpop.analysis.evidence",
     "cross_validate": "uqpop.analysis.cross_validation",
     "rank_measurements": "uqpop.analysis.design",
+    "shapley": "uqpop.analysis.shapley",
     "read_table": "uqpop.data",
 }
 _MODULES = {

@@ -11,7 +11,7 @@ KINKED = model_of(lambda a: np.sin(2 * a) + np.abs(a - 0.33), {"a": UNIT})
 
 
 def test_runs_gather_at_a_kink_and_beat_a_sobol_design_of_as_many():
-    adaptive, even = uq.train(KINKED, budget=80), uq.train(KINKED, 80)
+    adaptive, even = uq.train(KINKED, budget=120), uq.train(KINKED, 120)
     assert np.mean(np.abs(adaptive.history.points - 0.33) < 0.025) > 0.15
     assert true_error(adaptive, KINKED) < true_error(even, KINKED) / 3
 

@@ -18,6 +18,7 @@ from uqpop.plots.predictions import plot_prediction
 from uqpop.plots.priors import plot_prior
 from uqpop.plots.surrogates import plot_surrogate
 from uqpop.surrogate import Surrogate
+from uqpop.surrogate.sensitivity import Groups
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -41,7 +42,9 @@ def plot(
     outputs: Names | None = None,
     parameters: Names | None = None,
     quantities: Names | None = None,
-    kind: Literal["parity", "sobol"] | None = None,
+    kind: Literal["parity", "sobol", "along"] | None = None,
+    groups: Groups | None = None,
+    conditions: Mapping[str, Any] | None = None,
     data: Mapping[str, Any] | None = None,
     x: ArrayLike | Mapping[str, ArrayLike] | None = None,
     xlabel: str | None = None,
@@ -61,7 +64,9 @@ def plot(
     quantities, units
         The parameters or predictions by which to rank a fleet, and their units by name.
     kind
-        For a surrogate, only its held-out runs or only its Sobol indices.
+        For a surrogate, only its held-out runs or its Sobol indices, or those along a curve.
+    groups, conditions
+        For a surrogate's Sobol indices, as in `Surrogate.sobol`.
     data, x, level
         For a prediction: readings to draw, the positions along its curves, and the probability
         of the outer band, by default 0.9.
@@ -78,6 +83,8 @@ def plot(
         "parameters": parameters,
         "quantities": quantities,
         "kind": kind,
+        "groups": groups,
+        "conditions": conditions,
         "data": data,
         "x": x,
         "xlabel": xlabel,

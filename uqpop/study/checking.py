@@ -65,7 +65,7 @@ def _model(study: Study, stages: dict[str, bool], trial: bool) -> tuple[Model, V
             return model, Vocabulary.of(model, spec.units)
     if spec.model.runs:
         model = Model(dict, study.initial, conditions=study.conditions)
-        table = read_runs(study, model.inputs.names)
+        table = read_runs(study, model.inputs)
         outputs = list(dict.fromkeys(map(curve_of, table.columns.drop(list(model.inputs.names)))))
         return model, Vocabulary(model.conditions.names, spec.units, outputs).with_units_of(table)
     model = models.full_model(study)
@@ -142,7 +142,7 @@ def _faults(fleet: Fleet, model: Model) -> list[str]:
 def _most_runs(study: Study, model: Model) -> int:
     options = study.spec.train
     settings = building.read_settings(
-        options.method, options.transform, options.order, model.inputs
+        options.method, options.transform, options.order, model.inputs, options.gradients
     )
     tolerance = options.tolerance or training.TOLERANCE
     most = training.most_runs(options.runs, options.budget, tolerance, len(model.inputs))

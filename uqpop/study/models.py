@@ -19,8 +19,8 @@ from uqpop.study.function import FileFunction
 from uqpop.surrogate import Surrogate
 
 # The options that shape a surrogate; the others say only where and how fast it is made.
-FIT_OPTIONS = ("method", "transform", "order")
-TRAIN_OPTIONS = ("runs", "tolerance", "budget", *FIT_OPTIONS)
+FIT_OPTIONS = ("method", "transform", "order", "gradients")
+TRAIN_OPTIONS = ("runs", "tolerance", "budget", "focus", "limit", *FIT_OPTIONS)
 _NOT_CONTENT = {"file", "files", "depends", "parallel", "cheap", "keep", "timeout", "surrogate"}
 
 
@@ -87,11 +87,25 @@ def training_digest(study: Study) -> str:
     """A digest of everything that decides the model used for inference."""
     spec = study.spec
     options = spec.train.model_dump(include=set(TRAIN_OPTIONS), exclude_defaults=True)
+    if isinstance(focus := spec.train.focus, str):
+        options["focus"] = _focus_content(study, focus)
     ranges = [
         [(name, _plain(terms)) for name, terms in part.items()]
         for part in (spec.initial, spec.conditions)
     ]
     return digest(model_digest(study), ranges, spec.units, options, spec.seed)
+
+
+def _focus_content(study: Study, focus: str) -> str:
+    """A digest of the saved prior that `train.focus` names, or of the data that make one."""
+    spec = study.spec
+    with study.about("train.focus"):
+        if focus not in ("prior", "posterior"):
+            return digest(study.locate(focus))
+        keys = {"population", *(("individuals", "individual", "noise") * (focus == "posterior"))}
+        parts = [spec.population, spec.individuals if focus == "posterior" else None]
+        tables = [study.locate(part.table) for part in parts if part and part.table]
+        return digest(focus, spec.model_dump(include=keys), tables)
 
 
 def _plain(terms: dict[str, Any]) -> list[tuple[str, Any]]:

@@ -12,6 +12,7 @@ from uqpop.study import dependencies, models, online
 from uqpop.study.answers import measurements
 from uqpop.study.content import digest
 from uqpop.study.file import Study
+from uqpop.study.focus import read_focus
 from uqpop.study.individuals import Fleet, read_fleet
 from uqpop.study.outputs import Vocabulary
 from uqpop.study.schema import Validation
@@ -30,7 +31,7 @@ def train(study: Study) -> Outcome:
     read: dict[str, str | None] | None = {}
     with study.about("train"):
         if spec.model.runs:
-            table = read_runs(study, Initial(study.initial | study.conditions).names)
+            table = read_runs(study, Initial(study.initial | study.conditions))
             options = spec.train.given(*models.FIT_OPTIONS)
             options["conditions"] = study.conditions
             units = table.attrs["units"] | spec.units
@@ -39,6 +40,7 @@ def train(study: Study) -> Outcome:
             options = spec.train.given(*models.TRAIN_OPTIONS, "retry") | _run_options(study)
             model = models.full_model(study)
             files = dependencies.read_on_loading(study, model)
+            options["focus"] = read_focus(study)
             surrogate = training.train(model, **options)
             read = dependencies.read_by_runs(study, model)
     if (

@@ -139,6 +139,9 @@ class Training(Section):
     method: str = "auto"
     transform: str = "auto"
     order: int | None = None
+    gradients: bool = False
+    focus: str | Distributions | None = None
+    limit: dict[str, float] | None = None
     retry: bool = False
     workers: PositiveInt | None = None
     scheduler: str | None = None
@@ -272,7 +275,9 @@ class StudyFile(Section):
         if model.cheap and (foreign := self.given("train", "validation")):
             raise ValueError("A cheap model has no surrogate. Remove [train] and [validate].")
         if model.runs and (
-            foreign := self.train.given("runs", "tolerance", "budget", "store", "retry")
+            foreign := self.train.given(
+                "runs", "tolerance", "budget", "focus", "limit", "store", "retry"
+            )
         ):
             raise ValueError(f"The runs are already made. Remove {quoted(foreign)} from [train].")
         if self.individuals and self.individual:

@@ -9,6 +9,7 @@ from uqpop.data import read_table
 from uqpop.data.cells import MissingColumnError
 from uqpop.data.header import unit_in
 from uqpop.data.long import targets
+from uqpop.distributions import Initial
 from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.study.file import Study
 from uqpop.study.outputs import Vocabulary, covered, curve_of
@@ -26,11 +27,13 @@ def read_section(
     required: Collection[str],
     optional: Collection[str],
     units: Mapping[str, str],
+    words: Collection[str] = (),
     **options: Any,
 ) -> pd.DataFrame:
     """The `required` and `optional` columns of a section's table, by the model's names.
 
-    `.attrs["units"]` has the units that the file states, by input or output.
+    `.attrs["units"]` has the units that the file states, by input or output. Those of the
+    required columns that are in `words` stay text.
     """
     wanted = [*required, *optional]
     wide = [name for item in section.at.items() for name in targets(*item)]
@@ -54,7 +57,11 @@ def read_section(
     try:
         table = read_table(
             study.locate(section.table or ""),
-            [header.typed(name) for name in [*split, *(n for n in required if n not in spread)]],
+            [
+                header.typed(name)
+                for name in [*split, *(n for n in required if n not in {*spread, *words})]
+            ],
+            text=[*map(header.typed, words), *options.pop("text", ())],
             optional=[header.typed(name) for name in optional if name not in spread],
             at={header.typed(name): positions for name, positions in section.at.items()} or None,
             censored={header.typed(name): flags for name, flags in section.censored.items()},
@@ -169,9 +176,9 @@ def contents(title: str, table: pd.DataFrame) -> str:
     )
 
 
-def read_runs(study: Study, inputs: Collection[str]) -> pd.DataFrame:
+def read_runs(study: Study, inputs: Initial) -> pd.DataFrame:
     """The table of finished runs: the inputs, then the outputs."""
     section = study.spec.model.runs or Table()
-    names = [*inputs, *(section.outputs or ())]
+    names, text = [*inputs.names, *(section.outputs or ())], list(inputs.categories)
     with study.about("model.runs"):
-        return read_section(study, section, names, (), study.spec.units, row_numbers=True)
+        return read_section(study, section, names, (), study.spec.units, text, row_numbers=True)

@@ -33,6 +33,7 @@ from uqpop.surrogate.residuals import HeldOut
 from uqpop.surrogate.response import Response, column_scales, column_spreads
 from uqpop.surrogate.selection import Choice, Selector, Settings, one_sign
 from uqpop.surrogate.surrogate import History, Surrogate
+from uqpop.surrogate.tails import lacks_variance
 from uqpop.version import __version__
 
 METHODS = ("auto", "least_squares", "ridge", "omp", "lars", "bcs", "gaussian_process", "projection")
@@ -50,6 +51,8 @@ MOST_GRID_LEVELS, LEVELS_HELD_OUT = 12, 3
 FRESH_POINTS = 1024
 # The local error is estimated from at most this many runs, since it costs their cube.
 LOCAL_RUNS = 2048
+# A fit with a larger relative error has not followed its runs' tails, so its own prove nothing.
+UNTAMED = 0.25
 
 
 def read_settings(
@@ -211,12 +214,14 @@ class Builder:
             misses = (predicted[part] - actual[part]) * np.sqrt(weights / weights.mean())
             errors[focused] = root_mean_square(misses)
         rmse = np.maximum(np.max(list(errors.values()), axis=0), least_error) * (spreads > 0)
+        relative = relative_errors(rmse, spreads, layout)
         history = History(
             runs.points,
             dict(runs.errors),
-            relative_errors(rmse, spreads, layout),
+            relative,
             relative_errors(errors[True], spreads, layout) if True in errors else None,
             self._provenance(),
+            [n for n in relative if relative[n] > UNTAMED and _heavy_tailed(runs, sampling, n)],
         )
         accuracy = measure_accuracy(rows, actual, predicted, rmse, layout)
         named = self.model.initial, self.model.conditions, self.model.units
@@ -264,7 +269,8 @@ class Builder:
 
     def domain(self, runs: Runs, ignored: Sequence[int] = ()) -> Domain:
         """Where a surrogate of these runs may be believed. `ignored` rows say nothing of that."""
-        points, failed = (np.delete(a, list(ignored), axis=0) for a in (runs.points, runs.failed))
+        rows = np.delete(np.arange(len(runs.points)), list(ignored))
+        points, failed = runs.points[rows], runs.failed[rows]
         regions = failed_regions(quantiles(self.inputs, points), failed) if failed.any() else []
         low, high = self.trained
         if self.coarse is not None:
@@ -289,6 +295,14 @@ def with_provenance(surrogate: Surrogate, **entries: Any) -> Surrogate:
     return Surrogate(
         surrogate.initial, surrogate.conditions, surrogate.units, *parts, surrogate.local_errors
     )
+
+
+def _heavy_tailed(runs: Runs, sampling: Sampling, output: str) -> bool:
+    """Whether the runs themselves show an output's widest column to have no variance."""
+    rows = ~runs.failed & ~sampling.focused & (sampling.weights > 0)
+    values = runs.values[rows, runs.layout.spans[output]]
+    widest = values[:, column_spreads(values).argmax()]
+    return lacks_variance(widest, sampling.weights[rows], 1.0)  # the poor fit is evidence too
 
 
 def _held_out(data: Data, choice: Choice, folds: list[IntArray], done: int) -> HeldOut:

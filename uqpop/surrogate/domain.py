@@ -49,7 +49,7 @@ class Domain:
 
     def require_inside(self, points: FloatArray) -> None:
         """Refuse points outside the trained range or in a failed region."""
-        low, high, slack = self._limits
+        low, high, slack = self.limits
         if (outside := ~((points >= low - slack[0]) & (points <= high + slack[1]))).any():
             row, i = np.argwhere(outside)[0]
             raise UqpopError(
@@ -68,7 +68,7 @@ class Domain:
                 )
 
     @cached_property
-    def _limits(self) -> tuple[FloatArray, FloatArray, FloatArray]:
+    def limits(self) -> tuple[FloatArray, FloatArray, FloatArray]:
         """The trained range with finite ends, and the rounding that a value on an end may have."""
         count = len(self.inputs)
         directions = np.vstack([np.eye(count), sobol_normal(64, count, generator(0))])

@@ -1,103 +1,202 @@
-"""A response as a chaospy polynomial."""
+"""A surrogate as one C or Python file.
 
-from collections.abc import Mapping
-from numbers import Real
-from typing import Any
+The surrogate is flattened into one array of numbers, which the fixed code in `templates` walks. A
+user's names appear only in a comment, as plain ASCII, and in Python's string literals.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+from textwrap import fill
 
 import numpy as np
 
-from uqpop.arrays import FloatArray, generator, sobol_normal
-from uqpop.distributions import Initial
-from uqpop.errors import UqpopError, require_known
-from uqpop.surrogate.axes import MOST_DEGREE, Axis, Coordinates, value_axes
+from uqpop.arrays import FloatArray
+from uqpop.distributions import SCORE_LIMIT, Law, NormalLaw
+from uqpop.distributions.copulas import CopulaLaw
+from uqpop.distributions.initial import Block
+from uqpop.errors import UqpopError, quoted
+from uqpop.files import PathLike, atomic_path
+from uqpop.models import Layout
+from uqpop.surrogate.accuracy import root_mean_square
+from uqpop.surrogate.axes import MOST_DEGREE, Coordinates
+from uqpop.surrogate.domain import Domain
 from uqpop.surrogate.expansion import Expansion
-from uqpop.surrogate.response import ALL, Recipe, Response, column_scales, learn
+from uqpop.surrogate.response import LARGEST_LOG, Response
+from uqpop.surrogate.score_tables import TERMS, score_table
+from uqpop.version import __version__
 
-REFIT_SAMPLES, CHECK_SAMPLES = 1024, 1024
-# The polynomial may differ from the surrogate by the surrogate's own error, or by this much.
-EXPORT_TOLERANCE = 1e-6
-
-
-def to_chaospy(
-    response: Response,
-    inputs: Initial,
-    error: float,
-    centres: Mapping[str, float] | None,
-    scales: Mapping[str, float] | None,
-) -> Any:
-    """One polynomial per column, in the variables q = (input − centre) / scale."""
-    import chaospy
-
-    centre, scale = _by_input(centres, "centre", inputs, 0), _by_input(scales, "scale", inputs, 1)
-    scores = sobol_normal(REFIT_SAMPLES + CHECK_SAMPLES, len(inputs), generator(0))
-    points, fresh = np.split(inputs.from_scores(scores), [REFIT_SAMPLES])
-    expansion, truth = _in_values(response, inputs, points), response(fresh)
-    allowed = max(error, EXPORT_TOLERANCE)
-
-    def distance(values: FloatArray) -> float:
-        return float(np.sqrt(np.mean(((values - truth) / column_scales(truth)) ** 2)))
-
-    if not (gap := distance(expansion(fresh))) <= allowed:
-        raise UqpopError(
-            f"No polynomial in the inputs follows this surrogate: the best differs by {gap:.2g} of "
-            f"the output's spread, and the surrogate's own error is {error:.2g}."
-        )
-    with np.errstate(all="ignore"):
-        powers, coefficients = _monomials(expansion, centre, scale)
-        q = (fresh - centre) / scale
-        gap = distance(np.array([(q**power).prod(axis=1) for power in powers]).T @ coefficients)
-    if not gap <= 2 * allowed:
-        raise UqpopError(
-            "Powers of these inputs cancel or overflow in floating point. Give centre= and "
-            "scale= near each input's middle and spread."
-        )
-    names = tuple(f"q{column}" for column in range(len(inputs)))
-    return chaospy.polynomial_from_attributes(powers, list(coefficients), names, retain_names=True)
+# The codes by which the templates know them.
+TRANSFORMS, KINDS = ("none", "log", "difference", "ratio"), ("value", "score", "quantile")
 
 
-def _by_input(
-    given: Mapping[str, float] | None, argument: str, inputs: Initial, default: float
-) -> FloatArray:
-    given = {} if given is None else given
-    if not isinstance(given, Mapping) or not all(isinstance(v, Real) for v in given.values()):
-        raise UqpopError(f"{argument} must map inputs to numbers, not {given!r:.80}.")
-    require_known(given, inputs.names, "parameter")
-    return np.array([given.get(name, default) for name in inputs.names], float)
+@dataclass(frozen=True)
+class Outputs:
+    """What a surrogate computes, and how well."""
+
+    layout: Layout
+    responses: Mapping[str, Response]
+    errors: Mapping[str, float]  # relative
+    sd: FloatArray  # of each column's error, in its units
 
 
-def _in_values(response: Response, inputs: Initial, points: FloatArray) -> Expansion:
-    """The response's own expansion if it is a polynomial in the inputs, or one fitted to it."""
+def write_source(
+    path: PathLike, domain: Domain, outputs: Outputs, units: Mapping[str, str], runs: int
+) -> None:
+    """Write the file, in the language that its suffix names."""
+    if not isinstance(path, str | Path) or Path(path).suffix not in (".c", ".py"):
+        raise UqpopError(f'A surrogate is exported to a ".c" or ".py" file, not {path!r:.80}.')
+    inputs, suffix = domain.inputs, Path(path).suffix
+    numbers = [*_domain(domain), len(outputs.responses)]
+    for response in outputs.responses.values():
+        numbers += _response(response)
+    name = re.sub(r"\W", "_", Path(path).stem, flags=re.ASCII)
+    text = Template(
+        files(__package__).joinpath(f"templates/surrogate{suffix}.txt").read_text("ascii")
+    )
+    source = text.substitute(
+        comment="\n".join(
+            f"{'//' if suffix == '.c' else '#'} {line}".rstrip()
+            for line in _comment(domain, outputs, units, runs)
+        ),
+        numbers=fill(
+            ", ".join(map(_literal, numbers)),
+            100,
+            initial_indent="    ",
+            subsequent_indent="    ",
+            break_on_hyphens=False,
+        ),
+        name=f"uqpop_{name}",
+        inputs=len(inputs),
+        width=outputs.layout.width,
+        degree=MOST_DEGREE,
+        modes=max(map(_most_modes, outputs.responses.values())),
+        terms=TERMS,
+        score_limit=SCORE_LIMIT,
+        largest_log=LARGEST_LOG,
+        names=ascii([str(name) for name in inputs.names]),
+        categories=ascii({str(n): [*map(str, known)] for n, known in inputs.categories.items()}),
+        shapes=ascii({str(n): [*map(int, shape)] for n, shape in outputs.layout.shapes.items()}),
+    )
+    with atomic_path(path) as scratch:
+        scratch.write_text(source, "ascii")
+
+
+def _literal(value: float) -> str:
+    return repr(float(np.clip(value, -np.finfo(float).max, np.finfo(float).max)))
+
+
+def _plain(text: object) -> str:
+    """Text that cannot end a comment, continue its line, or declare a file's encoding."""
+    return re.sub(r"[^A-Za-z0-9 _.,()\[\]%^/+-]", "_", str(text))
+
+
+def _comment(
+    domain: Domain, outputs: Outputs, units: Mapping[str, str], runs: int
+) -> Iterable[str]:
+    def label(name: str) -> str:
+        return f'"{_plain(name)}"' + (f" in {_plain(units[name])}" if name in units else "")
+
+    yield f"A surrogate from {runs:,} runs, exported by uqpop {__version__}."
+    yield ""
+    yield "Inputs, in order, and their trained ranges:"
+    for column, (name, low, high) in enumerate(
+        zip(domain.inputs.names, *domain.limits[:2], strict=True)
+    ):
+        codes = [
+            f'{i} for "{_plain(c)}"' for i, c in enumerate(domain.inputs.categories.get(name, ()))
+        ]
+        yield f"  [{column}] {label(name)}: " + (", ".join(codes) or f"{low:.9g} to {high:.9g}")
+    yield ""
+    yield "Outputs, in order, and their root mean square error over the whole range:"
+    for name, span in outputs.layout.spans.items():
+        place = f"{span.start}" + f" to {span.stop - 1}" * (span.stop - span.start > 1)
+        error = f"{root_mean_square(outputs.sd[span]):.2g}"
+        yield f"  [{place}] {label(name)}: {error} ({outputs.errors[name]:.2g} of its spread)"
+    for region in domain.regions:
+        yield f"Refused, because runs failed there: {_plain(domain.describe(region))}."
+
+
+def _most_modes(response: Response) -> int:
+    return max(len(response.modes), _most_modes(response.coarse) if response.coarse else 0)
+
+
+def _domain(domain: Domain) -> list[float]:
+    """The ranges; the values of discrete inputs; the failed regions, after their quantiles."""
+    inputs, (low, high, slack) = domain.inputs, domain.limits
+    numbers = [*np.column_stack([low - slack[0], high + slack[1], inputs.integer]).ravel()]
+    numbers.append(len(domain.regions))
+    for block in inputs.blocks if domain.regions else ():
+        numbers += [KINDS.index("quantile"), *_scores(block)]
+    for region in domain.regions:
+        numbers += [region.view.shape[1], region.margin, *region.view.T.ravel()]
+        for runs in region.failed, region.good:
+            numbers += [len(runs), *runs.ravel()]
+    return numbers
+
+
+def _response(response: Response) -> list[float]:
     core = response.core
-    if response.transform != "none" or not isinstance(core, Expansion) or core.coordinates.mapped:
-        axes = [axis for block in inputs.blocks for axis in value_axes(block.law)]
-        recipe = Recipe("omp", "none", Coordinates(inputs, axes), MOST_DEGREE)
-        response = learn(recipe, points, response(points))
-    return response.expansion(ALL)
+    numbers = [TRANSFORMS.index(response.transform), response.factor, *response.modes.shape]
+    numbers += _response(response.coarse) if response.coarse else []
+    numbers += _coordinates(core.coordinates)
+    if isinstance(core, Expansion):
+        numbers.append(0)
+        for axis, degree in zip(core.coordinates.axes, core.indices.max(axis=0), strict=True):
+            recurrence = axis.a[:degree], axis.b[:degree], axis.b[1 : degree + 1]
+            numbers += [degree, *np.column_stack(recurrence).ravel()]
+        rows = np.hstack([core.indices, core.coefficients])
+    else:
+        numbers += [core.smoothness, *core.lengths]
+        rows = np.hstack([core.centres, core.coefficients])
+    columns = np.column_stack([response.offset, response.modes.T])
+    return [*numbers, len(rows), *rows.ravel(), *columns.ravel()]
 
 
-def _monomials(
-    expansion: Expansion, centre: FloatArray, scale: FloatArray
-) -> tuple[np.ndarray, FloatArray]:
-    """The powers, shape (monomials, inputs), and their coefficients, one input at a time."""
-    powers, coefficients = expansion.indices, expansion.coefficients
-    for column, axis in enumerate(expansion.coordinates.axes):
-        table = _power_table(axis, int(powers[:, column].max()), centre[column], scale[column])
-        terms, lower = np.nonzero(table[powers[:, column]])
-        parts = coefficients[terms] * table[powers[terms, column], lower][:, None]
-        powers = powers[terms]
-        powers[:, column] = lower
-        powers, place = np.unique(powers, axis=0, return_inverse=True)
-        coefficients = np.zeros((len(powers), parts.shape[1]))
-        np.add.at(coefficients, place, parts)
-    return powers, coefficients
+def _coordinates(coordinates: Coordinates) -> list[float]:
+    numbers: list[float] = []
+    for block in coordinates.inputs.blocks:
+        kind = KINDS.index(coordinates.axes[block.columns.start].kind)
+        numbers += [kind, *(_scores(block) if kind else [len(block.names)])]
+    return [*numbers, *np.column_stack([coordinates.centre, coordinates.scale]).ravel()]
 
 
-def _power_table(axis: Axis, degree: int, centre: float, scale: float) -> FloatArray:
-    """The coefficient of qʲ in p[k], at [k, j]."""
-    table = np.zeros((degree + 1, degree + 1))
-    table[0, 0] = 1.0
-    shift, stretch = (centre - axis.centre) / axis.scale, scale / axis.scale
-    for k in range(degree):
-        row = (shift - axis.a[k]) * table[k] + stretch * np.roll(table[k], 1)
-        table[k + 1] = (row - axis.b[k] * table[k - 1]) / axis.b[k + 1]
-    return table
+def _scores(block: Block) -> list[float]:
+    """The block's size; then each input's table, and its mean and row of the normal factor."""
+    law, size = block.law, len(block.names)
+    joint: Law = NormalLaw(np.zeros(1), np.eye(1))
+    if size == 1:
+        tables = [_table(law)]
+    elif isinstance(law, CopulaLaw) and len(law.marginals.factors()) == size:
+        tables, joint = [_table(part) for part in law.marginals.factors()], law.dependence
+    else:
+        tables, joint = [[0.0]] * size, law
+    if not isinstance(joint, NormalLaw):
+        raise UqpopError(
+            f"This surrogate transforms {quoted(block.names)} by their joint distribution, which "
+            "can be exported only if it is normal or has a Gaussian copula. To export it, train "
+            "on independent ranges of them."
+        )
+    rows = [
+        [mean, *row[: i + 1]]
+        for i, (mean, row) in enumerate(zip(joint.mean, joint.factor, strict=True))
+    ]
+    return [
+        size,
+        *(number for pair in zip(tables, rows, strict=True) for part in pair for number in part),
+    ]
+
+
+def _table(law: Law) -> list[float]:
+    """The number of pieces, their edges and their series. A discrete law has a piece per value."""
+    if law.discrete:
+        values = np.unique(law.from_scores(np.linspace(-SCORE_LIMIT, SCORE_LIMIT, 2**14)[:, None]))
+        edges = np.r_[values[0] - 1, (values[1:] + values[:-1]) / 2, values[-1] + 1]
+        series = law.to_scores(values[:, None]) * np.eye(1, TERMS)
+    else:
+        table = score_table(law, SCORE_LIMIT)
+        edges, series = table.edges, table.series
+    return [len(series), *edges, *series.ravel()]

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from uqpop.arrays import FloatArray, IntArray
+from uqpop.arrays import FloatArray, IntArray, generator
 from uqpop.distributions import Initial
 from uqpop.files import Record
 from uqpop.surrogate.axes import Coordinates
@@ -15,6 +15,8 @@ from uqpop.surrogate.indices import graded
 from uqpop.surrogate.regression import Search, fit_expansion
 
 MOST_MODES = 200
+# What is pooled over a field's columns is known well enough from this many.
+SAMPLED_COLUMNS = 256
 # Modes smaller than this share of the first are lost in the rounding of the runs' Gram matrix.
 SMALLEST_MODE = 1e-7
 # Modes are dropped while together they stay under this share of the fit's own residual.
@@ -117,6 +119,18 @@ class Response:
         if self.transform == "log":
             return np.abs(self(points))
         return np.abs(self.coarse(points)) if self.coarse and self.transform == "ratio" else 1.0
+
+    @property
+    def spectral(self) -> Expansion | None:
+        """The core, if its coefficients give the output's moments: plain and orthonormal."""
+        plain = self.transform == "none" and self.core.coordinates.orthonormal
+        return self.core if plain and isinstance(self.core, Expansion) else None
+
+    def sampled(self) -> "Response":
+        """The response of few enough columns to be sampled many times."""
+        return self.restricted(
+            np.sort(generator(0).permutation(len(self.offset))[:SAMPLED_COLUMNS])
+        )
 
     def restricted(self, columns: Columns) -> "Response":
         """The response of these columns alone."""

@@ -1,157 +1,186 @@
-"""An output's moments and Sobol indices under the initial distribution.
+"""An output's Sobol indices under the initial distribution.
 
 A plain orthonormal expansion gives them exactly, from its coefficients. Any other response is
 sampled, by quasi-Monte Carlo: its own coefficients describe a logarithm or a kernel instead.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from uqpop.arrays import BoolArray, FloatArray, generator, sobol_normal
 from uqpop.distributions import Initial
-from uqpop.surrogate.accuracy import root_mean_square
+from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.surrogate.design import widened, widened_sobol
-from uqpop.surrogate.domain import Domain
 from uqpop.surrogate.expansion import Expansion
+from uqpop.surrogate.moments import LEAST_SAMPLES, MOST_SAMPLED_VALUES
 from uqpop.surrogate.response import Response, column_scales
 
-MOMENT_SAMPLES, INDEX_SAMPLES = 2**16, 2**13
+INDEX_SAMPLES = 2**13
 # Batches of samples are added until every index has this standard error, up to this many.
 INDEX_ERROR, MOST_BATCHES = 1e-3, 64
-# Fields get fewer samples, down to this many, to stay within about this many values.
-LEAST_SAMPLES, MOST_SAMPLED_VALUES = 2**11, 2**27
-# A field's indices are sampled on this many of its columns.
-INDEX_COLUMNS = 256
-# If one sample in tens of thousands holds this share of the variance, the sum has not settled.
-DOMINANT_SAMPLE = 0.1
-# Moments are refused if the untrusted region moves them by this many standard deviations.
-SWAYED = 0.15
+
+Groups = Mapping[str, Sequence[str] | str] | Sequence[Sequence[str] | str]
 
 
 @dataclass(frozen=True)
-class Moments:
-    """Each column's mean and standard deviation, and any reason not to believe them."""
+class Factors:
+    """The sets of inputs that get an index, and the inputs that are held fixed."""
 
-    mean: FloatArray
-    sd: FloatArray
-    doubt: str = ""
+    labels: list[str]
+    members: BoolArray  # shape (factors, inputs)
+    fixed: FloatArray  # shape (inputs,); NaN for an input that varies
+
+    def placed(self, points: FloatArray) -> FloatArray:
+        """The points with the fixed inputs at their values."""
+        return np.where(np.isnan(self.fixed), points, self.fixed)
 
 
 @dataclass(frozen=True)
 class Indices:
-    """Shares of the variance by block of inputs. A curve's columns count by their variance."""
+    """Shares of the variance, for each column or for all together, weighed by their variance."""
 
-    first: FloatArray  # shape (blocks,)
+    first: FloatArray  # shape (factors, columns or 1)
     total: FloatArray
-    second: FloatArray  # shape (blocks, blocks), zero on the diagonal
+    second: FloatArray  # shape (factors, factors), of all columns together
+    sd: FloatArray  # shape (columns or 1,); together, the root mean square
+    sampling: float = 0.0  # the standard error of the indices of all columns together
 
 
-def _spectral(response: Response) -> Expansion | None:
-    core = response.core
-    plain = response.transform == "none" and core.coordinates.orthonormal
-    return core if plain and isinstance(core, Expansion) else None
+def read_factors(
+    inputs: Initial, groups: Groups | None = None, conditions: Mapping[str, Any] | None = None
+) -> Factors:
+    """The groups, then every other block of inputs that is not fixed."""
+    if isinstance(groups, list | tuple):
+        groups = {", ".join(map(str, _names(group))): group for group in groups}
+    if not isinstance(groups, Mapping | None):
+        raise UqpopError(f'groups must be like {{"size": ["a", "b"]}}, not {groups!r:.80}.')
+    fixed = fixed_values(inputs, conditions)
+    held = [name for name, value in zip(inputs.names, fixed, strict=True) if not np.isnan(value)]
+    sets = {str(label): _names(group) for label, group in (groups or {}).items()}
+    for names in (*sets.values(), held):
+        require_known(names, inputs.names, "input")
+        for block in inputs.blocks:
+            if 0 < len(set(block.names) & set(names)) < len(block.names):
+                raise UqpopError(
+                    f"{quoted(block.names)} are dependent, so Sobol indices cannot separate them. "
+                    "Keep them together, or use uqpop.shapley."
+                )
+    grouped = {name for names in sets.values() for name in names}
+    if both := grouped.intersection(held):
+        raise UqpopError(f"{quoted(sorted(both))} cannot be both fixed and in a group.")
+    for block in inputs.blocks:
+        if block.names[0] not in {*grouped, *held}:
+            if (label := ", ".join(block.names)) in sets:
+                raise UqpopError(f'The group "{label}" has the name of another input. Rename it.')
+            sets[label] = list(block.names)
+    return Factors([*sets], np.array([np.isin(inputs.names, s) for s in sets.values()]), fixed)
 
 
-def moments(response: Response, domain: Domain) -> Moments:
-    """The mean and standard deviation of each column."""
-    if (core := _spectral(response)) is None:
-        width = len(response.offset)
-        count = np.clip(MOST_SAMPLED_VALUES >> width.bit_length(), LEAST_SAMPLES, MOMENT_SAMPLES)
-        found = _sampled_moments(response, *widened_sobol(domain.inputs, int(count), 0))
-    else:
-        root = np.linalg.qr(core.coefficients[1:], mode="r")
-        mean = response.offset + core.coefficients[0] @ response.modes
-        found = Moments(mean, np.hypot.reduce(root @ response.modes, axis=0, initial=0.0))
-    if domain.whole:
-        return found
-    points, weights = widened_sobol(domain.inputs, 4 * LEAST_SAMPLES, 0)
-    trusted, part = domain.trusted(points), _some_columns(response)
-    everywhere = _sampled_moments(part, points, weights)
-    known = _sampled_moments(part, points[trusted], weights[trusted])
-    moved = np.maximum(np.abs(everywhere.mean - known.mean), np.abs(everywhere.sd - known.sd))
-    if np.hypot.reduce(moved) <= SWAYED * np.hypot.reduce(known.sd):
-        return found
-    share = 1 - weights[trusted].sum() / weights.sum()
-    doubt = (
-        f"they depend on the {share:.0%} of the initial distribution where runs failed or are "
-        "missing. Narrow the range, or mend the model."
-    )
-    return replace(found, doubt=doubt)
+def _names(group: Any) -> list[str]:
+    names = [group] if isinstance(group, str) else group
+    if not isinstance(names, list | tuple | set) or not names:
+        raise UqpopError(f"A group must list one or more inputs, not {group!r:.80}.")
+    return list(names)
 
 
-def _sampled_moments(response: Response, points: FloatArray, weights: FloatArray) -> Moments:
-    width, shares = len(response.offset), weights / weights.sum()
-    mean, sd, doubt = np.empty(width), np.empty(width), ""
-    for start in range(0, width, step := 2**22 // len(points)):
-        span = slice(start, start + step)
-        values = response(points, span)
-        mean[span] = values[0] + shares @ (values - values[0])
-        values = (values - mean[span]) * np.sqrt(shares)[:, None]
-        sd[span] = root_mean_square(values) * np.sqrt(len(points))
-        if (np.abs(values).max(axis=0) > np.sqrt(DOMINANT_SAMPLE) * sd[span]).any():
-            doubt = (
-                "its tails are so heavy that it may have no variance. Use quantiles of its "
-                "samples, or take its logarithm as the output."
+def fixed_values(inputs: Initial, conditions: Mapping[str, Any] | None) -> FloatArray:
+    """The value of each input that `conditions` fixes, and NaN for the others."""
+    if not isinstance(conditions, Mapping | None):
+        raise UqpopError(f"conditions must map names to values, not {conditions!r:.80}.")
+    require_known(conditions or {}, inputs.names, "condition")
+    fixed = np.full(len(inputs), np.nan)
+    for name, given in (conditions or {}).items():
+        value, column = inputs.encode(name, given), inputs.names.index(name)
+        low, high = inputs.low[column], inputs.high[column]
+        if value.ndim or not (np.isfinite(value) and low <= value <= high):
+            raise UqpopError(
+                f'"{name}" needs one value from {low:g} to {high:g}, not {given!r:.80}.'
             )
-    return Moments(mean, sd, doubt)
+        fixed[column] = value
+    if not np.isnan(fixed).any():
+        raise UqpopError("conditions fixes every input, so there is no variance to divide.")
+    return fixed
 
 
-def _some_columns(response: Response) -> Response:
-    columns = generator(0).permutation(len(response.offset))[:INDEX_COLUMNS]
-    return response.restricted(np.sort(columns))
-
-
-def indices(response: Response, inputs: Initial) -> Indices:
+def indices(response: Response, inputs: Initial, factors: Factors, together: bool) -> Indices:
     """First-order, total and second-order indices; all zero for a constant output."""
-    if (core := _spectral(response)) is None:
-        return _sampled_indices(_some_columns(response), inputs)
-    modes = response.modes / (np.abs(response.modes).max() or 1.0)
-    variances = ((core.coefficients[1:] @ (modes @ modes.T)) * core.coefficients[1:]).sum(axis=1)
-    shares = variances / (variances.sum() or 1.0)
-    involved: BoolArray = np.column_stack(
-        [core.indices[1:, block.columns].any(axis=1) for block in inputs.blocks]
-    )
-    count = involved.sum(axis=1)
-    second = (involved.T * (shares * (count == 2))) @ involved
+    if (core := response.spectral) is None:
+        return _sampled_indices(
+            response.sampled() if together else response, inputs, factors, together
+        )
+    size = np.abs(response.modes).max() or 1.0
+    modes = response.modes / size
+    if together:  # a rotation of the columns keeps every sum of squares
+        modes = np.linalg.qr(modes.T, mode="r").T / np.sqrt(modes.shape[1])
+    used, coefficients = _with_fixed(core, factors)
+    parts = (coefficients @ modes) ** 2
+    parts = parts.sum(axis=1, keepdims=True) if together else parts
+    variance = parts.sum(axis=0)
+    inside = used.astype(int) @ factors.members.T  # how many of a term's inputs each factor has
+    whole = inside == used.sum(axis=1, keepdims=True)
+    touched, pooled = inside > 0, parts.sum(axis=1) / (variance.sum() or 1.0)
+    second = (touched.T * (pooled * (touched.sum(axis=1) == 2))) @ touched
     np.fill_diagonal(second, 0.0)
-    return Indices((shares * (count == 1)) @ involved, shares @ involved, second)
+    shares = parts / np.where(variance > 0, variance, 1.0)
+    return Indices(whole.T @ shares, touched.T @ shares, second, size * np.sqrt(variance))
 
 
-def _sampled_indices(response: Response, inputs: Initial) -> Indices:
+def _with_fixed(core: Expansion, factors: Factors) -> tuple[BoolArray, FloatArray]:
+    """Which inputs each term that still varies has, and its coefficients."""
+    held = ~np.isnan(factors.fixed)
+    centre = core.coordinates.inputs.from_scores(np.zeros((1, len(held))))
+    fixed_part = Expansion(core.coordinates, core.indices * held, core.coefficients)
+    terms, place = np.unique(core.indices * ~held, axis=0, return_inverse=True)
+    coefficients = np.zeros((len(terms), core.coefficients.shape[1]))
+    np.add.at(coefficients, place, core.coefficients * fixed_part.basis(factors.placed(centre)))
+    return terms[1:] > 0, coefficients[1:]
+
+
+def _sampled_indices(
+    response: Response, inputs: Initial, factors: Factors, together: bool
+) -> Indices:
     """Pick-freeze estimates, from further batches of samples until they settle."""
-    width, blocks = len(response.offset), len(inputs.blocks)
-    count = int(np.clip(2**22 >> (width * blocks).bit_length(), LEAST_SAMPLES, INDEX_SAMPLES))
-    values = response(widened_sobol(inputs, LEAST_SAMPLES, 0)[0])
-    if not np.isfinite(column_scales(values)).any():
-        return Indices(np.zeros(blocks), np.zeros(blocks), np.zeros((blocks, blocks)))
-    size = np.abs(values - values[0]).max()
-    batches: list[tuple[float, FloatArray, FloatArray]] = []
-    most = np.clip(
-        MOST_SAMPLED_VALUES // (2 * count * blocks * max(width, blocks)), 1, MOST_BATCHES
-    )
+    width, sets = len(response.offset), len(factors.labels)
+    count = int(np.clip(2**22 >> (width * sets).bit_length(), LEAST_SAMPLES, INDEX_SAMPLES))
+    values = response(factors.placed(widened_sobol(inputs, LEAST_SAMPLES, 0)[0]))
+    varies, size = np.isfinite(column_scales(values)), np.abs(values - values[0]).max() or 1.0
+
+    def scaled(points: FloatArray) -> FloatArray:
+        return response(factors.placed(points)) / size * varies
+
+    batches: list[tuple[FloatArray, ...]] = []
+    most = np.clip(MOST_SAMPLED_VALUES // (2 * count * sets * max(width, sets)), 2, MOST_BATCHES)
     for seed in range(most):
-        batches.append(_pick_freeze(lambda at: response(at) / size, inputs, count, seed))
-        variances, totals, pairs = map(np.array, zip(*batches, strict=True))
-        parts = np.hstack([totals, pairs.diagonal(axis1=1, axis2=2)])
-        scatter = (parts / variances[:, None]).std(axis=0).max()
-        if seed and scatter < INDEX_ERROR * np.sqrt(seed):
+        batches.append(_pick_freeze(scaled, inputs, factors.members, count, seed))
+        variances, firsts, totals, pairs = map(np.array, zip(*batches, strict=True))
+        pooled = np.maximum(variances.sum(axis=1), 1e-300)
+        parts = np.hstack([firsts, totals]).sum(axis=2) / pooled[:, None]
+        sampling = parts.std(axis=0).max() / np.sqrt(seed or 1)
+        if seed and sampling < INDEX_ERROR:
             break
-    total, products = (totals.sum(axis=0) / variances.sum()).clip(0, 1), pairs.sum(axis=0)
-    products /= variances.sum()
-    # Products of differences vanish with the effect, so small indices stay precise.
-    first = np.clip(-products.diagonal() / 2, 0, total)
-    second = products.clip(0, np.minimum.outer(total, total))
+    variance, first, total = (part.mean(axis=0) for part in (variances, firsts, totals))
+    overall = total.sum(axis=1) / pooled.mean()
+    second = (pairs.mean(axis=0) / pooled.mean()).clip(0, np.minimum.outer(overall, overall))
     np.fill_diagonal(second, 0.0)
-    return Indices(first, total, second)
+    if together:
+        variance, first, total = (a.mean(axis=-1, keepdims=True) for a in (variance, first, total))
+    total = (total / np.maximum(variance, 1e-300)).clip(0, 1)
+    first = (first / np.maximum(variance, 1e-300)).clip(0, total)
+    return Indices(first, total, second, size * np.sqrt(variance), float(sampling))
 
 
 def _pick_freeze(
-    function: Callable[[FloatArray], FloatArray], inputs: Initial, count: int, seed: int
-) -> tuple[float, FloatArray, FloatArray]:
-    """Sums for the variance, the total effects and the products of changes by pairs of blocks.
+    function: Callable[[FloatArray], FloatArray],
+    inputs: Initial,
+    members: BoolArray,
+    count: int,
+    seed: int,
+) -> tuple[FloatArray, ...]:
+    """Each column's variance, and its first-order and total parts; the pairs' parts of their sum.
 
     Samples A and B serve both ways (Saltelli, 2002; Jansen, 1999). They reach wide into unbounded
     tails, where a skewed output has its variance, and are weighted back.
@@ -162,11 +191,9 @@ def _pick_freeze(
     base, donor = np.vstack([a, b]), np.vstack([b, a])
     weights = special.softmax(np.tile(logs.sum(axis=0), 2))
     values, roots = function(base), np.sqrt(weights)[:, None]
-    plain = ((values - weights @ values) * roots).ravel()
-    changes = np.empty((len(inputs.blocks), len(plain)))
-    for change, block in zip(changes, inputs.blocks, strict=True):
-        mixed = base.copy()
-        mixed[:, block.columns] = donor[:, block.columns]
-        change[:] = ((function(mixed) - values) * roots).ravel()
-    swapped = np.roll(changes, len(plain) // 2, axis=1)
-    return float(plain @ plain), (changes**2).sum(axis=1) / 2, changes @ swapped.T
+    changes = np.array([(function(np.where(m, donor, base)) - values) * roots for m in members])
+    swapped = np.roll(changes, count, axis=1)
+    # Products of differences vanish with the effect, so small indices stay precise.
+    first, total = (np.einsum("fsc,fsc->fc", changes, x) / 2 for x in (-swapped, changes))
+    pairs = changes.reshape(len(members), -1) @ swapped.reshape(len(members), -1).T
+    return weights @ (values - weights @ values) ** 2, first, total, pairs

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,14 @@ import pandas as pd
 from uqpop.arrays import BoolArray, FloatArray, IntArray
 from uqpop.display import ByName, Printable, number
 from uqpop.distributions import Initial
-from uqpop.errors import UqpopError, quoted
+from uqpop.errors import UqpopError, quoted, require_count
 from uqpop.files import PathLike, Record, write_archive
 from uqpop.models import Layout, Model
-from uqpop.surrogate import export, sensitivity
-from uqpop.surrogate.accuracy import Accuracy
+from uqpop.surrogate import export, moments, polynomials, sensitivity
+from uqpop.surrogate.accuracy import Accuracy, root_mean_square
+from uqpop.surrogate.design import widened_sobol
 from uqpop.surrogate.domain import Domain
+from uqpop.surrogate.estimates import NINETY, Moments, Shares, moment_errors, share_error
 from uqpop.surrogate.failures import FailedRegion
 from uqpop.surrogate.local_error import LocalError
 from uqpop.surrogate.response import ALL, Columns, Response
@@ -31,6 +33,11 @@ BLOCK_POINTS, GRADIENT_POINTS = 2**16, 2**11
 FIXABLE = 0.01
 # `failures` has the rest.
 FAILURES_SHOWN = 5
+SHOWN_LEVELS = np.array([0.05, 0.5, 0.95])
+# The error at fixed conditions is averaged over this many points.
+SLICE_POINTS = 256
+# Sampling the indices of every point holds this many columns of changes for each input: 65 MB.
+MOST_SAMPLED_COLUMNS = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +49,7 @@ class History:
     error: dict[str, float]
     focus_error: dict[str, float] | None
     provenance: Record
+    heavy_tailed: Sequence[str] = ()  # the outputs whose runs show no variance
 
 
 class Surrogate(Printable, Model):
@@ -176,30 +184,66 @@ class Surrogate(Printable, Model):
         return self.domain.trusted(points)
 
     @cached_property
-    def _moments(self) -> dict[str, sensitivity.Moments]:
-        return {name: sensitivity.moments(r, self.domain) for name, r in self.responses.items()}
+    def _moments(self) -> dict[str, moments.ColumnMoments]:
+        return {name: moments.moments(r, self.domain) for name, r in self.responses.items()}
 
+    @cached_property
     def _refusals(self) -> dict[str, str]:
-        return {
-            name: f'The moments and Sobol indices of "{name}" cannot be given: {moments.doubt}'
-            for name, moments in self._moments.items()
-            if moments.doubt
-        }
-
-    def _moment(self, which: str) -> ByName[Any]:
-        values = np.concatenate([getattr(moments, which) for moments in self._moments.values()])
-        found, refusals = self.layout.split(values), self._refusals()
-        return ByName({name: found[name] for name in found if name not in refusals}, refusals)
+        refusals = {}
+        for name, found in self._moments.items():
+            doubt = moments.HEAVY_TAILS if name in self.history.heavy_tailed else found.doubt
+            if doubt == moments.HEAVY_TAILS:
+                doubt += " Use `quantile`, or take its logarithm as the output."
+                if not self.layout.shapes[name]:
+                    ends = moments.quantiles(self.responses[name], self.domain, SHOWN_LEVELS)
+                    doubt += " Its 5%, 50% and 95% quantiles are {:.3g}, {:.3g} and {:.3g}.".format(
+                        *ends[:, 0]
+                    )
+            if doubt:
+                refusals[name] = (
+                    f'The moments and Sobol indices of "{name}" cannot be given: {doubt}'
+                )
+        return refusals
 
     @property
-    def mean(self) -> ByName[Any]:
-        """Each output's mean, in its own shape."""
-        return self._moment("mean")
+    def good_runs(self) -> int:
+        """The number of runs that did not fail."""
+        return self.runs - len(self.history.errors)
+
+    def _moment(self, which: int) -> Moments:
+        both = np.hstack([(found.mean, found.sd) for found in self._moments.values()])
+        errors = moment_errors(both[1], self.accuracy.sd, self.good_runs)
+        split = self.layout.split
+        return Moments(split(both[which]), split(errors[which]), self._refusals)
 
     @property
-    def sd(self) -> ByName[Any]:
-        """Each output's standard deviation, in its own shape."""
-        return self._moment("sd")
+    def mean(self) -> Moments:
+        """Each output's mean, in its own shape. `mean.error` has half a 90% interval for each."""
+        return self._moment(0)
+
+    @property
+    def sd(self) -> Moments:
+        """Each output's standard deviation, in its own shape, with `sd.error` likewise."""
+        return self._moment(1)
+
+    def quantile(self, q: float | Sequence[float]) -> ByName[Any]:
+        """Quantiles under the initial distribution, which exist even where moments do not.
+
+        Parameters
+        ----------
+        q
+            A probability between 0 and 1, or several.
+
+        Returns
+        -------
+        dict
+            For each output, an array of shape (*q's shape, *its own shape).
+        """
+        levels = np.asarray(q)
+        if levels.dtype.kind != "f" or not ((levels > 0) & (levels < 1)).all():
+            raise UqpopError(f"q must lie between 0 and 1, such as 0.95, not {q!r:.80}.")
+        found = [moments.quantiles(r, self.domain, levels) for r in self.responses.values()]
+        return ByName(self.layout.split(np.concatenate(found, axis=-1)))
 
     def _response(self, output: str) -> tuple[str, Response]:
         """The output that this name or column belongs to, and the response of just that."""
@@ -210,39 +254,130 @@ class Surrogate(Printable, Model):
         ((response, source, _),) = self._route(self.layout.locate([output]))
         return output.rpartition("[")[0], response.restricted(source)
 
-    def _indices(self, output: str) -> tuple[list[str], sensitivity.Indices]:
+    def _indices(
+        self, output: str, factors: sensitivity.Factors, together: bool = True
+    ) -> tuple[sensitivity.Indices, Callable[[FloatArray], FloatArray]]:
+        """An output's indices, and the function that gives the errors of any of them."""
         name, response = self._response(output)
-        if name in (refusals := self._refusals()):
-            raise UqpopError(refusals[name])
-        labels = [", ".join(block.names) for block in self.inputs.blocks]
-        return labels, sensitivity.indices(response, self.inputs)
+        if name in self._refusals:
+            raise UqpopError(self._refusals[name])
+        columns = self.layout.locate([output])
+        error = self.error_sd(columns)
+        if not np.isnan(factors.fixed).all():
+            points, weights = widened_sobol(self.inputs, SLICE_POINTS, 0)
+            if not (trusted := self.trusted(points := factors.placed(points))).any():
+                self.domain.require_inside(points)
+            squares = self.error_scale(points[trusted], columns) ** 2
+            error = error * np.sqrt(np.average(squares, 0, weights[trusted]))
+        found = sensitivity.indices(response, self.inputs, factors, together)
+        error = root_mean_square(error[:, None]) if together else error
+        relative = error / np.maximum(found.sd, 1e-3 * error + np.finfo(float).tiny)
 
-    def sobol(self, output: str) -> pd.DataFrame:
-        """The `first` and `total` Sobol indices of an output or one of its columns, by input.
+        def errors(shares: FloatArray) -> FloatArray:
+            return np.hypot(share_error(shares, relative, self.good_runs), NINETY * found.sampling)
 
-        Inputs with a joint distribution share one row, such as "a, b": the variance cannot be
-        divided between dependent inputs without an arbitrary choice.
+        return found, errors
+
+    def _index_table(
+        self, output: str, factors: sensitivity.Factors, together: bool
+    ) -> dict[str, FloatArray]:
+        found, errors = self._indices(output, factors, together)
+        table = {"first": found.first, "total": found.total}
+        table |= {f"{name}_error": errors(shares) for name, shares in table.items()}
+        return {name: values.T.ravel() for name, values in table.items()}
+
+    def sobol(
+        self,
+        output: str,
+        groups: sensitivity.Groups | None = None,
+        conditions: Mapping[str, Any] | None = None,
+    ) -> pd.DataFrame:
+        """The Sobol indices of an output, with their errors.
+
+        Parameters
+        ----------
+        output
+            An output, whose columns count by their variance, or one column such as "u[3]".
+        groups
+            `{label: inputs}`, or lists of inputs. Each group gets one row, and every other input
+            its own. Dependent inputs always share a row, such as "a, b": see `uqpop.shapley`.
+        conditions
+            Values at which to hold some inputs. The others vary over their distributions.
+
+        Returns
+        -------
+        DataFrame
+            The columns `first` and `total`, and `first_error` and `total_error`: half the width
+            of an interval that holds the model's own index 90% of the time.
         """
-        labels, found = self._indices(output)
-        columns = {"first": found.first, "total": found.total}
-        return pd.DataFrame(columns, index=pd.Index(labels, name="parameter"))
+        factors = sensitivity.read_factors(self.inputs, groups, conditions)
+        index = pd.Index(factors.labels, name="parameter")
+        return pd.DataFrame(self._index_table(output, factors, True), index)
+
+    def sobol_along(
+        self,
+        output: str,
+        groups: sensitivity.Groups | None = None,
+        conditions: Mapping[str, Any] | None = None,
+    ) -> pd.DataFrame:
+        """The Sobol indices at each point of a curve.
+
+        Parameters
+        ----------
+        output, groups, conditions
+            As for `sobol`.
+
+        Returns
+        -------
+        DataFrame
+            The columns of `sobol`, with a row for each `column` of the output and `parameter`.
+        """
+        factors = sensitivity.read_factors(self.inputs, groups, conditions)
+        if self._response(output)[1].spectral is None:
+            width = len(self.layout.locate([output]))
+            require_count(width, f'The number of points of "{output}"', 1, MOST_SAMPLED_COLUMNS)
+        names = np.array(list(self.layout.columns))[self.layout.locate([output])]
+        index = pd.MultiIndex.from_product([names, factors.labels], names=["column", "parameter"])
+        return pd.DataFrame(self._index_table(output, factors, False), index)
 
     def interactions(self, output: str) -> pd.Series:
-        """The second-order Sobol index of each pair of inputs, largest first."""
-        labels, found = self._indices(output)
-        pairs = pd.MultiIndex.from_tuples(list(combinations(labels, 2)), names=["one", "other"])
-        values = found.second[np.triu_indices(len(labels), 1)]
-        return pd.Series(values, pairs, name="second").sort_values(ascending=False, kind="stable")
+        """The second-order Sobol index of each pair of inputs.
+
+        Parameters
+        ----------
+        output
+            An output, or one of its columns.
+
+        Returns
+        -------
+        Series
+            The largest first. It prints with its `error`, which is as for `sobol`.
+        """
+        factors = sensitivity.read_factors(self.inputs)
+        found, errors = self._indices(output, factors)
+        labels = list(combinations(factors.labels, 2))
+        values = found.second[np.triu_indices(len(factors.labels), 1)]
+        second = pd.Series(values, pd.MultiIndex.from_tuples(labels, names=["one", "other"]))
+        second = second.rename("second").sort_values(ascending=False, kind="stable")
+        return Shares.of(second, errors(second.to_numpy()))
 
     def screen(self, threshold: float = FIXABLE) -> list[str]:
-        """The inputs that can all be fixed at once, least important first.
+        """The inputs that can all be fixed at once.
 
-        In every output their total indices, and the surrogate's own squared error, sum to less
-        than `threshold`.
+        Parameters
+        ----------
+        threshold
+            In every output their total indices, and the surrogate's own squared error, sum to less.
+
+        Returns
+        -------
+        list of str
+            The least important first.
         """
         if not isinstance(threshold, float | int) or not 0 < threshold < 1:
             raise UqpopError(f"threshold must be a share between 0 and 1, not {threshold!r}.")
-        totals = np.array([self._indices(name)[1].total for name in self.responses])
+        factors = sensitivity.read_factors(self.inputs)
+        totals = np.array([self._indices(name, factors)[0].total[:, 0] for name in self.responses])
         ranked = np.argsort(totals.max(axis=0), kind="stable")
         lost = totals[:, ranked].cumsum(axis=1) + np.square(list(self.error.values()))[:, None]
         fixable = ranked[lost.max(axis=0) < threshold]
@@ -254,12 +389,22 @@ class Surrogate(Printable, Model):
         centre: Mapping[str, float] | None = None,
         scale: Mapping[str, float] | None = None,
     ) -> Any:
-        """An output as a chaospy polynomial in q0, q1, ...: the inputs, in order.
+        """An output as a chaospy polynomial.
 
-        With `centre` and `scale` by input, the variables are (input − centre) / scale instead.
+        Parameters
+        ----------
+        output
+            An output, or one of its columns.
+        centre, scale
+            Numbers by input. With them, the variables are (input − centre) / scale.
+
+        Returns
+        -------
+        numpoly.ndpoly
+            In the output's shape, and in the variables q0, q1, ...: the inputs, in order.
         """
         name, response = self._response(output)
-        polynomial = export.to_chaospy(response, self.inputs, self.error[name], centre, scale)
+        polynomial = polynomials.to_chaospy(response, self.inputs, self.error[name], centre, scale)
         shape = self.layout.shapes.get(output)
         return polynomial.reshape(shape) if shape else polynomial[0]
 
@@ -272,9 +417,17 @@ class Surrogate(Printable, Model):
         return table
 
     def held_out(self, output: str) -> pd.DataFrame:
-        """The `actual` and `predicted` values of held-out runs, by `run` and `column`.
+        """Held-out runs beside their predictions.
 
-        At most 1,000 runs and 64 columns of each output are kept.
+        Parameters
+        ----------
+        output
+            An output, or one of its columns.
+
+        Returns
+        -------
+        DataFrame
+            `actual` and `predicted` by `run` and `column`, for at most 1,000 runs and 64 columns.
         """
         kept, wanted = self.accuracy, self.layout.locate([output])
         places = np.flatnonzero(np.isin(kept.columns, wanted))
@@ -307,14 +460,51 @@ class Surrogate(Printable, Model):
         notes += [f"Not trusted: {self.domain.describe(r)}." for r in self.domain.regions]
         return f"Surrogate from {self.runs:,} runs", rows, notes
 
-    def plot(self, **options: Any) -> "Figure":
-        """Held-out runs against their predictions, and Sobol indices. See `uqpop.plots.plot`."""
+    def plot(
+        self,
+        outputs: Sequence[str] | str | None = None,
+        kind: Literal["parity", "sobol", "along"] | None = None,
+        groups: sensitivity.Groups | None = None,
+        conditions: Mapping[str, Any] | None = None,
+    ) -> "Figure":
+        """Draw the held-out runs against their predictions, and the Sobol indices.
+
+        Parameters
+        ----------
+        outputs
+            Outputs or columns; the first six by default.
+        kind
+            "parity" or "sobol" for just one of the two, or "along" for indices along a curve.
+        groups, conditions
+            As for `sobol`.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         from uqpop.plots import plot
 
-        return plot(self, **options)
+        return plot(self, outputs=outputs, kind=kind, groups=groups, conditions=conditions)
+
+    def export(self, path: PathLike) -> None:
+        """Write source code that evaluates this surrogate, and depends on nothing.
+
+        Parameters
+        ----------
+        path
+            A `.c` or `.py` file. Its first comment gives the inputs' ranges and the error.
+        """
+        outputs = export.Outputs(self.layout, self.responses, self.error, self.accuracy.sd)
+        export.write_source(path, self.domain, outputs, self.units, self.runs)
 
     def save(self, path: PathLike) -> None:
-        """Write one versioned file, which `uqpop.load` reads."""
+        """Write one versioned file, which `uqpop.load` reads.
+
+        Parameters
+        ----------
+        path
+            The file, by custom `.npz`.
+        """
         write_archive(path, "surrogate", self.to_record())
 
     def to_record(self) -> Record:

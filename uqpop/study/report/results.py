@@ -59,7 +59,7 @@ class Results:
         """Each table's file, with each note on how it was read."""
         spec, tables = self.study.spec, []
         if spec.model.runs:
-            tables.append((spec.model.runs.table, read_runs(self.study, self.model.inputs.names)))
+            tables.append((spec.model.runs.table, read_runs(self.study, self.model.inputs)))
         if spec.population and spec.population.table:
             tables.append((spec.population.table, self.population))
         if spec.individuals:
