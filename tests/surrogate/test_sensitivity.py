@@ -155,3 +155,12 @@ def test_the_reciprocal_of_a_normal_has_quantiles_but_no_moments():
     # Negative values of a come first, and then a falls as its reciprocal rises.
     expected = 1 / law.isf(np.array([0.25, 0.5]) - law.cdf(0))
     assert surrogate.quantile([0.25, 0.5])["y"] == pytest.approx(expected, rel=0.03)
+
+
+def test_a_pole_at_the_edge_has_no_variance_though_its_logarithm_fits_well():
+    assert not uq.train(model_of(lambda a: 1 / a, {"a": UNIT}), 64).sd
+    skewed = model_of(
+        lambda a, b: np.exp(a) * (1 + np.abs(b - 0.5)), {"a": stats.norm(), "b": UNIT}
+    )
+    expected = np.sqrt(np.e**2 * 19 / 12 - np.e * 25 / 16)
+    assert uq.train(skewed, 64).sd["y"] == pytest.approx(expected, rel=0.03)

@@ -29,6 +29,7 @@ from uqpop.surrogate.failures import failed_regions, quantiles
 from uqpop.surrogate.gradients import split_gradients
 from uqpop.surrogate.gross_errors import gross_errors
 from uqpop.surrogate.local_error import LocalError, fit_local_error
+from uqpop.surrogate.moments import SAMPLES
 from uqpop.surrogate.residuals import HeldOut
 from uqpop.surrogate.response import Response, column_scales, column_spreads
 from uqpop.surrogate.selection import Choice, Selector, Settings, one_sign
@@ -51,8 +52,8 @@ MOST_GRID_LEVELS, LEVELS_HELD_OUT = 12, 3
 FRESH_POINTS = 1024
 # The local error is estimated from at most this many runs, since it costs their cube.
 LOCAL_RUNS = 2048
-# A fit with a larger relative error has not followed its runs' tails, so its own prove nothing.
-UNTAMED = 0.25
+# Below the first relative error a fit's own tails can be believed; above the second, not at all.
+FAITHFUL, UNTAMED = 1e-4, 0.25
 
 
 def read_settings(
@@ -221,7 +222,7 @@ class Builder:
             relative,
             relative_errors(errors[True], spreads, layout) if True in errors else None,
             self._provenance(),
-            [n for n in relative if relative[n] > UNTAMED and _heavy_tailed(runs, sampling, n)],
+            [n for n in relative if _heavy_tailed(runs, sampling, n, responses[n], relative[n])],
         )
         accuracy = measure_accuracy(rows, actual, predicted, rmse, layout)
         named = self.model.initial, self.model.conditions, self.model.units
@@ -297,12 +298,18 @@ def with_provenance(surrogate: Surrogate, **entries: Any) -> Surrogate:
     )
 
 
-def _heavy_tailed(runs: Runs, sampling: Sampling, output: str) -> bool:
-    """Whether the runs themselves show an output's widest column to have no variance."""
+def _heavy_tailed(
+    runs: Runs, sampling: Sampling, output: str, response: Response, error: float
+) -> bool:
+    """Whether an output's widest column has no variance, though its fit, which is tamer, has."""
     rows = ~runs.failed & ~sampling.focused & (sampling.weights > 0)
     values = runs.values[rows, runs.layout.spans[output]]
-    widest = values[:, column_spreads(values).argmax()]
-    return lacks_variance(widest, sampling.weights[rows], 1.0)  # the poor fit is evidence too
+    widest = column_spreads(values).argmax(keepdims=True)
+    if error < FAITHFUL or not lacks_variance(values[:, widest[0]], sampling.weights[rows], 1.0):
+        return False
+    # A few runs of a lognormal look as heavy, but a fit that follows them shows the tail thinning.
+    points, weights = widened_sobol(response.core.coordinates.inputs, SAMPLES, 0)
+    return error > UNTAMED or lacks_variance(response(points, widest)[:, 0], weights)
 
 
 def _held_out(data: Data, choice: Choice, folds: list[IntArray], done: int) -> HeldOut:

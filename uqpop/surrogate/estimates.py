@@ -80,4 +80,4 @@ class Shares(pd.Series):
 
     def __repr__(self) -> str:
         errors = self.error.reindex(self.index)
-        return repr(pd.Series(map(with_error, self, errors), self.index, object, self.name))
+        return pd.Series(map(with_error, self, errors), self.index, object).to_string()

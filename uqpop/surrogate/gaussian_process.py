@@ -112,8 +112,8 @@ def fit_process(
         warnings.simplefilter("ignore", ConvergenceWarning)  # an idle input's length hits a bound
         tuned = GaussianProcessRegressor(kernel, optimizer=search)
         kernel = tuned.fit(t[rows], targets[rows, :TUNING_MODES]).kernel_
-    weights = GaussianProcessRegressor(kernel, optimizer=None).fit(t, targets).alpha_
+    whole = GaussianProcessRegressor(kernel, optimizer=None).fit(t, targets)
     lengths = np.atleast_1d(kernel.k1.k2.length_scale)
-    coefficients = kernel.k1.k1.constant_value * weights.reshape(targets.shape)
-    nugget = kernel.k2.noise_level / kernel.k1.k1.constant_value
+    coefficients = kernel.k1.k1.constant_value * whole.alpha_.reshape(targets.shape)
+    nugget = (kernel.k2.noise_level + whole.alpha) / kernel.k1.k1.constant_value
     return GaussianProcess(coordinates, lengths, t / lengths, coefficients, smoothness, nugget)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg, stats
+from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from uqpop.arrays import FloatArray, IntArray
@@ -27,11 +28,11 @@ OMITTED = 0.25
 LUCKY = 0.02
 # The inputs along which the residuals change most are each tried as a projection.
 SINGLE_INPUTS = 3
-# Kriging takes the function to be equally rough all through a gap. Where the roughness gathers in
-# a few gaps, it is a kink or an edge: the error there is larger than kriging says, and the ripple
-# around it smaller. So a variance is scaled by the first of these, plus the second times its ratio
-# to the mean over the runs. Both were set on `benchmarks/local_error.py`.
-RIPPLE, PEAK = 0.7, 0.6
+# Kriging takes the function to be as rough as its kernel, all through every gap. Most of it is
+# smoother, and gains more from a narrower gap: there the variance is scaled by `SMOOTH` times the
+# gain to the power `FASTER`. Where the roughness gathers it is a kink or an edge, which gains less:
+# that adds `PEAK` times the ratio to the mean. The three were set on `benchmarks/local_error.py`.
+SMOOTH, FASTER, PEAK = 1.5, 0.7, 0.7
 
 
 @dataclass(frozen=True)
@@ -73,9 +74,14 @@ def local_sd(
     core, rows = response.core, np.concatenate(runs.folds)
     held = runs.points[rows]
     fitted = response.transformed(runs.points, runs.values)
-    misses = response.transformed(held, runs.predicted) - fitted[rows]
+    held_variance, variance, nugget, own_misses = _kriging(response, runs, fitted, points)
+    if isinstance(core, Expansion):
+        misses = response.transformed(held, runs.predicted) - fitted[rows]
+    else:
+        # Each fold's kernel has other lengths, and so other ripples, than the whole fit's. These
+        # residuals are the whole fit's own, raised for the lengths, size and nugget that it tuned.
+        misses = own_misses * (1 + (len(core.lengths) + 2) / len(rows))
     size = np.abs(misses).max(axis=0) + np.finfo(float).tiny
-    held_variance, variance, nugget = _kriging(response, runs, fitted, points)
     t, new = core.coordinates(held), core.coordinates(points)
     between = slice(len(pairs[0]))
     distances = cdist(new / core.lengths, new[between] / core.lengths)
@@ -91,7 +97,10 @@ def local_sd(
         projections.append((core(held)[:, :1], core(points)[:, :1]))
     local = local_variance(squares, projections)
     prominence = local / (local[between].mean(axis=0) + np.finfo(float).tiny)
-    local *= nugget + variance[:, None] * (RIPPLE + PEAK * np.minimum(prominence, len(rows)))
+    near = KDTree(t / core.lengths).query(new / core.lengths, 2)[1]
+    gain = np.minimum(1, (variance + nugget) / np.sqrt(held_variance[near].prod(axis=1)))
+    roughness = SMOOTH * gain[:, None] ** FASTER + PEAK * np.minimum(prominence, len(rows))
+    local *= nugget + variance[:, None] * roughness
     gaps = np.linalg.norm((core.coordinates(pairs[1]) - new[between]) / core.lengths, axis=1)
     tent = (1 - distances.min(axis=1) / (gaps[nearest] + np.finfo(float).eps)).clip(0)
     kinks = kink_error(response, *pairs, domain)[nearest] * tent[:, None]
@@ -111,8 +120,8 @@ def _telling_inputs(t: FloatArray, squares: FloatArray) -> list[list[int]]:
 
 def _kriging(
     response: Response, runs: HeldOut, fitted: FloatArray, points: FloatArray
-) -> tuple[FloatArray, FloatArray, float]:
-    """The variance of each held-out run; that of the fit at `points`; and the nugget.
+) -> tuple[FloatArray, FloatArray, float, FloatArray]:
+    """The variance of each held-out run, that of the fit at `points`, the nugget, and the misses.
 
     An expansion counts as a process whose coefficients vary by their own size.
     """
@@ -135,9 +144,13 @@ def _kriging(
         nugget = core.nugget
     noise = np.maximum(nugget, LEAST_NUGGET * gram.diagonal())
     root = linalg.lapack.dtrtri(np.linalg.cholesky(gram + np.diag(noise)), lower=1)[0]
-    held = [np.linalg.inv(root[:, fold].T @ root[:, fold]).diagonal() for fold in runs.folds]
+    # Dubrule's (1983) formulas give each fold's residuals and their covariance without a refit.
+    blocks = [np.linalg.inv(root[:, fold].T @ root[:, fold]) for fold in runs.folds]
+    dual = root.T @ (root @ (fitted - response.offset))
+    misses = np.vstack([block @ dual[fold] for block, fold in zip(blocks, runs.folds, strict=True)])
+    held = np.maximum(np.concatenate([block.diagonal() for block in blocks]), noise.min())
     variance = np.maximum(own - ((root @ cross) ** 2).sum(axis=0), 0.0)
-    return np.maximum(np.concatenate(held), noise.min()), variance, float(np.median(noise))
+    return held, variance, float(np.median(noise)), misses
 
 
 def _with_omitted_terms(core: Expansion, nugget: float) -> Expansion:

@@ -15,9 +15,12 @@ from uqpop.surrogate.response import Recipe, Response
 
 # A field's recipe is chosen on this many of its columns.
 JUDGED_COLUMNS = 128
-# Each further method is tried above the error at which it starts to win: the less smooth the
+# Each further method is tried above the error at which it starts to help: the less smooth the
 # output, the more that shrinkage, caution and at last a kernel help.
-RIDGE_ABOVE, BCS_ABOVE, LARS_ABOVE, PROCESS_ABOVE = 1e-5, 1e-4, 3e-3, 1e-3
+RIDGE_ABOVE, BCS_ABOVE, LARS_ABOVE = 1e-5, 1e-4, 3e-3
+# A kernel's error falls about as the square of the spacing of the runs, and is seldom below this
+# share of it.
+PROCESS_ABOVE = 0.03
 # Ridge regression and a Gaussian process need runs to tune their priors, and cost their cube.
 RIDGE_RUNS = range(20, 1025)
 PROCESS_RUNS, PROCESS_INPUTS = range(12, 2001), 12
@@ -122,7 +125,8 @@ class Selector:
                     smoothness=smoothness,
                     gradients=False,
                 )
-                validation.consider(process, PROCESS_ABOVE)
+                reach = PROCESS_ABOVE * runs ** (-2 / len(self.inputs))
+                validation.consider(process, max(reach, RIDGE_ABOVE))
 
     def _transforms(self, values: FloatArray, coarse: FloatArray | None) -> list[str]:
         if self.settings.transform != "auto":

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 from scipy.spatial.distance import cdist
 
-from uqpop.arrays import FloatArray, generator
+from uqpop.arrays import FloatArray, IntArray, generator
 
 # Lengths, in standard deviations of the runs' ranks: from a few runs to the whole range.
 LENGTHS = (0.08, 0.25, 0.6, 1.5)
@@ -21,8 +21,8 @@ AMPLITUDES = np.array([1.0, 4.0, 16.0, 64.0])
 LEVEL_VARIANCE = 25.0
 # The process is represented by its values at this many runs, which the shortest length needs.
 INDUCING_RUNS = 64
-# Fisher scoring settles to a few percent in this many damped steps.
-STEPS = 16
+# Fisher scoring takes at most this many damped steps, and stops at a 3% change in the error.
+STEPS, SETTLED = 16, 0.06
 # One projection cannot follow both a kink and an edge, so what it leaves is fitted again.
 STAGES = 2
 
@@ -30,18 +30,21 @@ STAGES = 2
 def local_variance(
     squares: FloatArray, projections: Sequence[tuple[FloatArray, FloatArray]]
 ) -> FloatArray:
-    """The expected square at some new points, shape (points, columns).
+    """The variance at some new points, shape (points, columns).
 
     `squares` has shape (runs, columns). Each projection is the runs and the new points, of shapes
     (runs, k) and (points, k).
     """
     ranked = [_ranks(*projection) for projection in projections]
+    chosen = generator(0).permutation(len(squares))[:INDUCING_RUNS]
+    kernels = [_Kernel(*ranked[0], chosen, np.inf)]
+    kernels += [_Kernel(*pair, chosen, length) for pair in ranked for length in LENGTHS]
     level = squares.mean(axis=0)
     # A residual below 1e-8 of the usual one is rounding, and its logarithm means nothing.
     left = np.maximum(squares / np.where(level > 0, level, 1.0), 1e-16)
     logs = np.zeros((len(ranked[0][1]), squares.shape[1]))
     for _ in range(STAGES):
-        fitted, predicted, constant = _average(left, ranked)
+        fitted, predicted, constant = _average(left, kernels)
         left, logs = left * np.exp(-fitted), logs + predicted
         if constant:
             break
@@ -58,70 +61,72 @@ def _ranks(runs: FloatArray, points: FloatArray) -> tuple[FloatArray, FloatArray
     return both[: len(runs)], both[len(runs) :]
 
 
-def _average(
-    squares: FloatArray, projections: Sequence[tuple[FloatArray, FloatArray]]
-) -> tuple[FloatArray, FloatArray, bool]:
-    """The log variance at the runs and at the points, and whether a constant explains most."""
-    chosen = generator(0).permutation(len(squares))[:INDUCING_RUNS]
-    kernels = [(*projections[0], np.inf)] + [(*p, size) for p in projections for size in LENGTHS]
-    fits = [_Process(runs, runs[chosen], length, squares) for runs, _, length in kernels]
-    evidence = np.array([fit.evidence for fit in fits])
-    evidence[0] += np.log(len(fits) - 1)  # a constant is as likely as all the others together
-    shares = special.softmax(evidence, axis=(0, 1))
-    shares[shares < 0.1 * shares.max(axis=(0, 1))] = 0.0  # too light to be worth predicting with
-    shares /= shares.sum(axis=(0, 1))
-    fitted, predicted = np.zeros(squares.shape), np.zeros((len(kernels[0][1]), squares.shape[1]))
-    for fit, share, (_, points, _) in zip(fits, shares, kernels, strict=True):
-        if share.any():
-            fitted += (fit.logs * share).sum(axis=1)
-            predicted += fit.predict(points, share)
-    return fitted, predicted, bool(shares[0].sum(axis=0).mean() > 0.5)
+class _Kernel:
+    """A Matérn 3/2 kernel, as features that are orthogonal over the runs. The first is constant."""
 
-
-class _Process:
-    """The posterior under one Matérn 3/2 kernel, for each amplitude and column at once."""
-
-    def __init__(
-        self, runs: FloatArray, inducing: FloatArray, length: float, squares: FloatArray
-    ) -> None:
-        self.inducing, self.length = inducing, length
-        sizes, vectors = np.linalg.eigh(self._kernel(inducing))
+    def __init__(self, runs: FloatArray, points: FloatArray, chosen: IntArray, length: float):
+        self.points, self.inducing, self.length = points, runs[chosen], length
+        sizes, vectors = np.linalg.eigh(self._values(self.inducing))
         kept = sizes > 1e-9 * sizes[-1]
-        whitening = vectors[:, kept] / np.sqrt(sizes[kept])
-        features = self._kernel(runs) @ whitening
-        self.centre = features.mean(axis=0)
-        sizes, self.rotation = np.linalg.eigh((features - self.centre).T @ (features - self.centre))
-        self.whitening, features = whitening, self._features(runs, whitening)
-        # The features are orthogonal, and each residual has a Fisher information of 1/2.
-        prior = np.vstack([np.full(len(AMPLITUDES), LEVEL_VARIANCE), *[AMPLITUDES] * len(sizes)])
-        self.variances = 1 / (1 / prior + np.r_[len(runs), sizes][:, None] / 2)
-        width = squares.shape[1]
-        precision, spread = (np.repeat(a, width, axis=1) for a in (1 / prior, self.variances))
-        squares = np.tile(squares, len(AMPLITUDES))
-        weights = spread * (features.T @ (np.log(squares) + np.log(2) + np.euler_gamma)) / 2
-        logs = features @ weights
-        for _ in range(STEPS):
-            step = spread * (features.T @ (squares * np.exp(-logs) - 1) / 2 - precision * weights)
-            change = features @ step
-            damping = 1 / (1.25 + np.abs(change).max(axis=0) / 2)
-            weights += damping * step
-            logs += damping * change
-        misfit = (logs + squares * np.exp(-logs)).sum(axis=0) + (precision * weights**2).sum(axis=0)
-        occam = np.log(self.variances / prior).sum(axis=0)
-        self.evidence = (occam[:, None] - misfit.reshape(-1, width)) / 2
-        self.weights = weights.reshape(len(weights), -1, width)
-        self.logs = logs.reshape(len(runs), -1, width)
+        whitening, values = vectors[:, kept] / np.sqrt(sizes[kept]), self._values(runs)
+        self.centre = values.mean(axis=0)
+        white = (values - self.centre) @ whitening
+        sizes, rotation = np.linalg.eigh(white.T @ white)
+        felt = sizes * AMPLITUDES.max() > 0.02  # the runs cannot move the others from their prior
+        self.projection, self.sizes = whitening @ rotation[:, felt], np.r_[len(runs), sizes[felt]]
+        self.at_runs = self.features(runs)
 
-    def _kernel(self, points: FloatArray) -> FloatArray:
+    def _values(self, points: FloatArray) -> FloatArray:
         r = cdist(points, self.inducing) / self.length
         return (1 + r) * np.exp(-r)
 
-    def _features(self, points: FloatArray, whitening: FloatArray) -> FloatArray:
-        varying = (self._kernel(points) @ whitening - self.centre) @ self.rotation
+    def features(self, points: FloatArray) -> FloatArray:
+        """Their values, shape (points, features)."""
+        varying = (self._values(points) - self.centre) @ self.projection
         return np.column_stack([np.ones(len(points)), varying])
 
-    def predict(self, points: FloatArray, shares: FloatArray) -> FloatArray:
-        """The log of the expected variance, summed with `shares` of shape (amplitudes, columns)."""
-        features = self._features(points, self.whitening)
-        mean = features @ (self.weights * shares).sum(axis=1)
-        return mean + features**2 @ self.variances @ shares / 2
+
+def _average(squares: FloatArray, kernels: list[_Kernel]) -> tuple[FloatArray, FloatArray, bool]:
+    """The log variance at the runs and at the points, and whether a constant explains most."""
+    weights, evidence = zip(*(_posterior(kernel, squares) for kernel in kernels), strict=True)
+    odds = np.array(evidence)
+    odds[0] += np.log(len(kernels) - 1)  # a constant is as likely as all the others together
+    shares = special.softmax(odds, axis=(0, 1))
+    shares[shares < 0.1 * shares.max(axis=(0, 1))] = 0.0  # too light to be worth predicting with
+    shares /= shares.sum(axis=(0, 1))
+    fitted, predicted = (
+        np.zeros(squares.shape),
+        np.zeros((len(kernels[0].points), squares.shape[1])),
+    )
+    for kernel, own, share in zip(kernels, weights, shares, strict=True):
+        if share.any():
+            mean = (own * share).sum(axis=1)
+            fitted += kernel.at_runs @ mean
+            predicted += kernel.features(kernel.points) @ mean
+    return fitted, predicted, bool(shares[0].sum(axis=0).mean() > 0.5)
+
+
+def _posterior(kernel: _Kernel, squares: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The features' likeliest weights, shape (features, amplitudes, columns), and the evidence."""
+    features, width = kernel.at_runs, squares.shape[1]
+    prior = np.tile(AMPLITUDES, (len(kernel.sizes), 1))
+    prior[0] = LEVEL_VARIANCE
+    variances = 1 / (1 / prior + kernel.sizes[:, None] / 2)  # each run's Fisher information is 1/2
+    precision, spread = (np.repeat(a, width, axis=1) for a in (1 / prior, variances))
+    squares = np.tile(squares, len(AMPLITUDES))
+    # The start is a regression on the logarithms, less the mean of log χ².
+    weights = spread * (features.T @ (np.log(squares) + np.log(2) + np.euler_gamma)) / 2
+    logs = features @ weights
+    for _ in range(STEPS):
+        step = spread * (features.T @ (squares * np.exp(-logs) - 1) / 2 - precision * weights)
+        change = features @ step
+        largest = np.abs(change).max(axis=0)
+        weights += step / (1.25 + largest / 2)
+        logs += change / (1.25 + largest / 2)
+        if largest.max() < SETTLED:
+            break
+    misfit = (logs + squares * np.exp(-logs)).sum(axis=0) + (precision * weights**2).sum(axis=0)
+    occam = np.log(variances / prior).sum(axis=0)
+    return weights.reshape(len(weights), -1, width), (
+        occam[:, None] - misfit.reshape(-1, width)
+    ) / 2
