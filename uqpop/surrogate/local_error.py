@@ -25,6 +25,8 @@ BETWEEN_RUNS, FAR_POINTS = 768, 128
 LEAST_BUMPS, MOST_BUMPS = 16, 96
 # Each round offers this many new bumps, where the fit is worst, until its logarithm is this close.
 ROUNDS, OFFERED, CLOSE = 4, 160, 0.12
+# The weight of a point that the bumps already overshoot.
+DIPS = 0.6
 # No bump is narrower than this in standardised coordinates: its squares would cancel.
 NARROWEST = 1e-4
 # Numbers in the table of one block of points, which then stays in a core's cache.
@@ -147,13 +149,13 @@ def _fit_bumps(
     ball = np.r_[lengths.min() / lengths, np.zeros(count - inputs)]
     shapes = np.vstack([ball, np.eye(count)]) / (u.std(axis=0) + NARROWEST)
     odds = np.r_[2.0, np.full(inputs, 1 / inputs), np.full(count - inputs, 1 / 3)]
-    # Too small an error is worse than too large a one, so the peaks are fitted most closely.
-    weights = np.exp((logs - np.quantile(logs, 0.75, axis=0)).max(axis=1).clip(0, 2) / 2)
-    targets = logs * weights[:, None]
+    peaks = np.exp((logs - np.quantile(logs, 0.75, axis=0)).max(axis=1).clip(0, 2) / 2)
     forms, heights = np.eye(1, len(features)), logs.mean(axis=0, keepdims=True)
-    left = (logs - heights) * weights[:, None]
+    left = logs - heights
     for _ in range(ROUNDS):
-        misfit = (left**2).mean(axis=1)
+        # Too small an error is worse than too large a one, so peaks count for more than dips.
+        weights = peaks * np.where(left.mean(axis=1) < 0, DIPS, 1.0)
+        targets, misfit = logs * weights[:, None], (left**2).mean(axis=1) * weights**2
         if misfit.mean() < CLOSE**2:
             break
         centres = u[rng.choice(len(u), OFFERED, p=misfit / misfit.sum())]
@@ -173,5 +175,5 @@ def _fit_bumps(
         sizes = root_mean_square(matrix.T)[:, None]
         solution = solvers.matching_pursuit(matrix / sizes, targets, np.zeros(len(forms)), most)
         forms, heights = forms[solution.terms], solution.coefficients / sizes[solution.terms]
-        left = targets - matrix[solution.terms].T @ heights
+        left = logs - _bumps(forms, features).T @ heights
     return forms, heights
