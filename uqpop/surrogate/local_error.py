@@ -26,7 +26,7 @@ LEAST_BUMPS, MOST_BUMPS = 16, 96
 # Each round offers this many new bumps, where the fit is worst, until its logarithm is this close.
 ROUNDS, OFFERED, CLOSE = 4, 160, 0.12
 # The weight of a point that the bumps already overshoot.
-DIPS = 0.6
+DIPS = 0.75
 # No bump is narrower than this in standardised coordinates: its squares would cancel.
 NARROWEST = 1e-4
 # Numbers in the table of one block of points, which then stays in a core's cache.

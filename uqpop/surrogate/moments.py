@@ -17,7 +17,7 @@ LEAST_SAMPLES, MOST_SAMPLED_VALUES = 2**11, 2**27
 DOMINANT_SAMPLE = 0.1
 # Moments are refused if the untrusted region moves them by this many standard deviations.
 SWAYED = 0.15
-HEAVY_TAILS = "its tails are so heavy that it seems to have no variance."
+HEAVY_TAILS = "its tails are so heavy that it may have no variance at all."
 
 
 @dataclass(frozen=True)

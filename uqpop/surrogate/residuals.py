@@ -32,7 +32,7 @@ SINGLE_INPUTS = 3
 # smoother, and gains more from a narrower gap: there the variance is scaled by `SMOOTH` times the
 # gain to the power `FASTER`. Where the roughness gathers it is a kink or an edge, which gains less:
 # that adds `PEAK` times the ratio to the mean. The three were set on `benchmarks/local_error.py`.
-SMOOTH, FASTER, PEAK = 1.2, 0.7, 0.7
+SMOOTH, FASTER, PEAK = 1.3, 0.8, 0.65
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,8 @@ class Surrogate(Printable, Model):
     """A fitted stand-in for a model, made by `train` or `fit`.
 
     `error[output]` is the RMSE on held-out runs over the output's standard deviation. Moments and
-    Sobol indices are under the initial distribution of the parameters and conditions.
+    Sobol indices are under the initial distribution of the parameters and conditions, and
+    `error_at` gives the error from place to place.
     """
 
     def __init__(
