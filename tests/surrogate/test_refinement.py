@@ -112,3 +112,11 @@ def test_a_table_may_lack_some_gradients_of_a_curve_with_mapped_inputs():
 def test_a_bad_aim_is_refused(options, message):
     with pytest.raises(uq.UqpopError, match=message):
         uq.train(model_of(lambda a, b: a + b, SQUARE), **options)
+
+
+def test_a_focus_that_never_comes_about_is_reported_with_its_cause():
+    def prior(surrogate):
+        return uq.population_prior(surrogate, {"y": stats.norm(50, 1)})
+
+    with pytest.warns(UserWarning, match='No run went to the focus.*"y"'):
+        uq.train(model_of(lambda a: a, {"a": UNIT}), 24, focus=prior)

@@ -36,6 +36,7 @@ class Focus:
                 f'limit must map outputs to numbers, as {{"y": 2}}, not {limit!r:.80}.'
             )
         self.wanted = belief is not None or bool(self.limit)
+        self.obstacle = "There were too few runs for a second batch."
         self.derive = belief if callable(belief) and not hasattr(belief, "sample") else None
         self.fixed = None if belief is None or self.derive else self._draw(belief)
 
@@ -47,7 +48,8 @@ class Focus:
         if self.derive:
             try:
                 belief = self.derive(surrogate)
-            except UqpopError:  # a surrogate of a few runs may be too poor to give a prior
+            except UqpopError as error:  # a surrogate of a few runs may be too poor for a prior
+                self.obstacle = str(error)
                 return None
             draws = self._draw(belief)
         if not self.limit:

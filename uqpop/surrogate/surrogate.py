@@ -414,6 +414,8 @@ class Surrogate(Printable, Model):
         """The failed runs: their inputs, and the `error` text of each."""
         rows = list(self.history.errors)
         table = pd.DataFrame(self.history.points[rows], rows, list(self.inputs.names))
+        for name in self.inputs.categories:
+            table[name] = self.inputs.decode(name, table[name].to_numpy())
         table.insert(table.shape[1], "error", list(self.history.errors.values()), True)
         return table
 

@@ -130,6 +130,8 @@ def train(
     elif runs is None or aim.wanted:
         growing = GrowingDesign(model.inputs, design, aim)
         surrogate = _in_batches(builder, runner, growing, most, unit, None if runs else tolerance)
+        if aim.wanted and not growing.focused.any():
+            warnings.warn(f"No run went to the focus or limit. {aim.obstacle}", stacklevel=2)
     else:
         points, sampling = design.first(most)
         made = runner(points)
