@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from uqpop.analysis.evidence import bayes_factors
     from uqpop.analysis.forecasting import backtest, forecast
     from uqpop.analysis.reliability import reliability
+    from uqpop.analysis.shapley import shapley
     from uqpop.analysis.validation import validate
     from uqpop.data import read_table
     from uqpop.inference import Posterior, Prior, Unknown, load, population_prior, standard_prior
@@ -45,6 +46,7 @@ _HOMES = {
     "forecast": "uqpop.analysis.forecasting",
     "backtest": "uqpop.analysis.forecasting",
     "reliability": "uqpop.analysis.reliability",
+    "shapley": "uqpop.analysis.shapley",
     "read_table": "uqpop.data",
 }
 _MODULES = {
@@ -75,6 +77,7 @@ __all__ = [
     "rank_measurements",
     "read_table",
     "reliability",
+    "shapley",
     "standard_prior",
     "train",
     "validate",

@@ -68,7 +68,7 @@ def _model(study: Study, stages: dict[str, bool], trial: bool) -> tuple[Model, V
             return model, Vocabulary.of(model, spec.units)
     if spec.model.runs:
         model = Model(dict, study.initial, conditions=study.conditions)
-        table = read_runs(study, model.inputs.names)
+        table = read_runs(study, model.inputs)
         outputs = list(dict.fromkeys(map(curve_of, table.columns.drop(list(model.inputs.names)))))
         return model, Vocabulary(model.conditions.names, spec.units, outputs).with_units_of(table)
     model = models.full_model(study)
@@ -175,7 +175,7 @@ def _bad_rows(fleet: Fleet, model: Model) -> list[str]:
 def _most_runs(study: Study, model: Model) -> int:
     options = study.spec.train
     settings = building.read_settings(
-        options.method, options.transform, options.order, model.inputs
+        options.method, options.transform, options.order, model.inputs, options.gradients
     )
     tolerance = options.tolerance or training.TOLERANCE
     most = training.most_runs(options.runs, options.budget, tolerance, len(model.inputs))
@@ -188,7 +188,7 @@ def _runs_ahead(study: Study, model: Model, stages: dict[str, bool]) -> tuple[in
     ahead = stored = 0
     if not stages.get("train", True) and not study.spec.model.runs:
         most = _most_runs(study, model)
-        points, _ = training.seeded_design(model, None, generator(study.spec.seed)).first(most)
+        points, _ = training.seeded_design(model, generator(study.spec.seed)).first(most)
         stored = count_stored(model, points, study.store)
         if study.spec.train.retry and (earlier := models.current_surrogate(study)):
             stored = max(0, stored - len(earlier.history.errors))

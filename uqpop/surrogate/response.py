@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from uqpop.arrays import FloatArray, IntArray
+from uqpop.arrays import FloatArray, IntArray, generator
 from uqpop.distributions import Initial
 from uqpop.files import Record
 from uqpop.surrogate.axes import Coordinates
@@ -15,6 +15,8 @@ from uqpop.surrogate.indices import graded
 from uqpop.surrogate.regression import Search, fit_expansion
 
 MOST_MODES = 200
+# What is pooled over a field's columns is known well enough from this many.
+SAMPLED_COLUMNS = 256
 # Modes smaller than this share of the first are lost in the rounding of the runs' Gram matrix.
 SMALLEST_MODE = 1e-7
 # Modes are dropped while together they stay under this share of the fit's own residual.
@@ -39,6 +41,7 @@ class Recipe:
     transform: str
     coordinates: Coordinates
     order: int
+    gradients: bool = False  # whether an expansion is fitted to them too
     smoothness: float = 2.5  # of a Gaussian process
 
 
@@ -117,6 +120,18 @@ class Response:
             return np.abs(self(points))
         return np.abs(self.coarse(points)) if self.coarse and self.transform == "ratio" else 1.0
 
+    @property
+    def spectral(self) -> Expansion | None:
+        """The core, if its coefficients give the output's moments: plain and orthonormal."""
+        plain = self.transform == "none" and self.core.coordinates.orthonormal
+        return self.core if plain and isinstance(self.core, Expansion) else None
+
+    def sampled(self) -> "Response":
+        """The response of few enough columns to be sampled many times."""
+        return self.restricted(
+            np.sort(generator(0).permutation(len(self.offset))[:SAMPLED_COLUMNS])
+        )
+
     def restricted(self, columns: Columns) -> "Response":
         """The response of these columns alone."""
         coarse = self.coarse and self.coarse.restricted(columns)
@@ -148,10 +163,12 @@ def learn(
     values: FloatArray,
     coarse: Response | None = None,
     searches: list[Search] | None = None,
+    gradients: FloatArray | None = None,
 ) -> Response:
     """The response that `recipe` makes of these runs; `values` has shape (runs, columns).
 
     Recipes that differ only in method may share one list of `searches` on the same runs.
+    `gradients` has shape (runs, columns, inputs).
     """
     factor, z = 1.0, values
     if recipe.transform == "log":
@@ -172,8 +189,19 @@ def learn(
         core = fit_process(recipe.coordinates, points, amplitudes, recipe.smoothness)
     else:
         shared = [] if searches is None else searches
+        slopes = None
+        if recipe.gradients and gradients is not None:
+            if recipe.transform == "log":
+                gradients = gradients / values[..., None]
+            elif coarse is not None and recipe.transform == "ratio":
+                gradients = gradients - z[..., None] * coarse.gradient(points)
+                gradients /= coarse(points)[..., None]
+            elif coarse is not None:
+                gradients = gradients - factor * coarse.gradient(points)
+            scales = column_scales(z)
+            slopes = np.linalg.pinv(modes / scales).T @ (gradients / scales[:, None])
         core = fit_expansion(
-            recipe.method, recipe.coordinates, points, amplitudes, recipe.order, shared
+            recipe.method, recipe.coordinates, points, amplitudes, recipe.order, shared, slopes
         )
     if len(modes) > 1:
         tails = np.cumsum((amplitudes**2).sum(axis=0)[::-1])[::-1]
