@@ -98,13 +98,13 @@ def _by_importance(problem: Problem, request: Request) -> tuple[IntArray, Soluti
     likely &= (proposal.weights > 1e-3).sum(axis=1) < RUGGED
     if len(likelihood.levels):
         likely &= likelihood.count >= READINGS_PER_UNKNOWN * peaks.points.shape[2]
-    rows, parts = [np.zeros(0, np.intp)], []
+    rows, parts, ease = [np.zeros(0, np.intp)], [], min(1, 2 * request.effort)
     for number in np.unique(peaks_found[likely]):
         mine = np.flatnonzero(likely & (peaks_found == number))
-        drawn = posteriors[mine].sample(proposal[mine, :number], count, request.seed)
+        drawn = posteriors[mine].sample(proposal[mine, :number], count, request.seed, ease)
         size = drawn.effective_size
-        served = size >= LEAST_SHARE * min(1, 2 * request.effort) * count
-        served &= drawn.weights.max(axis=1) * size < HEAVIEST
+        served = size >= LEAST_SHARE * ease * count
+        served &= drawn.weights.max(axis=1) * size * ease < HEAVIEST
         rows.append(mine[served])
         parts.append(drawn if served.all() else drawn[served])
     if not len(served := np.concatenate(rows)):

@@ -1,6 +1,6 @@
 """What priors, posteriors and predictions all offer: moments, intervals and samples by name."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -142,11 +142,20 @@ class Summary(Printable):
         """A column as a function of normal scores; None if the samples are the whole of it."""
         return None
 
-    def plot(self, **options: Any) -> "Figure":
-        """A picture of this distribution. `uqpop.plots.plot` lists the options."""
+    def plot(
+        self,
+        *,
+        outputs: Sequence[str] | str | None = None,
+        parameters: Sequence[str] | str | None = None,
+        data: Mapping[str, Any] | None = None,
+        x: Any = None,
+        xlabel: str | None = None,
+        level: float | None = None,
+    ) -> "Figure":
+        """A picture of this distribution. `uqpop.plots.plot` says which options apply."""
         from uqpop.plots import plot
 
-        return plot(self, **options)
+        return plot(self, outputs=outputs, parameters=parameters, data=data, x=x, xlabel=xlabel, level=level)  # type: ignore[arg-type]
 
     def sample(self, n: int = 1000, seed: Seed = None) -> "pd.DataFrame":
         """`n` equally weighted samples, one per row."""

@@ -108,7 +108,8 @@ class LearnedError:
         # Past the table the error's size is still known, but not its sign.
         if (beyond := np.maximum(beyond, self.beyond[columns]) * self.size[columns] ** 2).any():
             loadings.append(np.sqrt(beyond)[..., None])
-        variance = self.variance[columns] + np.fmax(self.unstated[columns] - stated, 0)
+        # A level of noise that is inferred takes up all the scatter.
+        variance = self.variance[columns] * ~np.isposinf(stated) + np.fmax(self.unstated[columns] - stated, 0)
         slopes = functions @ self.slopes
         return SiteError(mean, slopes, np.concatenate(loadings, axis=-1), variance, self.trend)
 

@@ -192,13 +192,17 @@ class Posteriors:
             peaks = climb(own._evaluate, peaks.points, held, peaks.step)
         return own, peaks
 
-    def sample(self, proposal: Mixture, count: int, seed: int) -> WeightedSample:
-        """`count` weighted draws for each individual, from a `proposal` that then adapts."""
+    def sample(self, proposal: Mixture, count: int, seed: int, ease: float = 1) -> WeightedSample:
+        """`count` weighted draws for each individual, from a `proposal` that then adapts.
+
+        Below 1, `ease` is content with that share of the usual effective size.
+        """
         prior, spare = self.whole(self.priors.normal), self.likelihood.loadings.shape[-1]
+        good = ease * GOOD_SHARE
         if proposal.weights.shape[1] > 1 or self.likelihood.error.model.initial.discrete.any():
-            return adaptive_sample(self._weigh, proposal, prior, count, spare, seed)
-        drawn = adaptive_sample(self._weigh, proposal, prior, count, spare, seed, rounds=1)
-        if len(poor := np.flatnonzero(drawn.effective_size < GOOD_SHARE * count)):
+            return adaptive_sample(self._weigh, proposal, prior, count, spare, seed, good)
+        drawn = adaptive_sample(self._weigh, proposal, prior, count, spare, seed, 0)
+        if len(poor := np.flatnonzero(drawn.effective_size < good * count)):
             own, prior = self[poor], prior[poor]
             shear = Shear.of(own._residuals, proposal.means[poor], prior.factors[:, 0])
 
@@ -208,7 +212,7 @@ class Posteriors:
                     np.vstack([shear(points[p], rows[p]) for p in parts]), spare, rows
                 )
 
-            bent = adaptive_sample(weigh, proposal[poor], prior, count, spare, seed)
+            bent = adaptive_sample(weigh, proposal[poor], prior, count, spare, seed, good)
             take_better(drawn, bent, poor)
         return drawn
 

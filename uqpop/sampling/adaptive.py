@@ -35,11 +35,12 @@ def adaptive_sample(
     count: int,
     spare: int,
     seed: int,
-    rounds: int = ROUNDS,
+    good: float,
 ) -> WeightedSample:
     """`count` weighted draws for each target, starting from its `proposal`.
 
-    `prior` is one normal for each. The draws have `spare` more scores than the mixtures.
+    `prior` is one normal for each. The draws have `spare` more scores than the mixtures. A proposal
+    adapts until the share `good` of its draws is effective.
     """
     left, size = np.arange(len(proposal.weights)), proposal.means.shape[-1]
     expected = proposal.moments[1]
@@ -49,7 +50,7 @@ def adaptive_sample(
         flatter / flatter.sum(1, keepdims=True), proposal.means, proposal.covariances
     )
     best = None
-    for turn in range(rounds):
+    for turn in range(ROUNDS):
         choice, radial, normals = _base(count, size, spare, seed + turn)
         mixture = proposal.beside(prior[left], DEFENSIVE)
         points = mixture.placed(choice, radial)
@@ -59,8 +60,8 @@ def adaptive_sample(
             best, missed = found, np.flatnonzero(found.effective_size < GOOD_SHARE / 2 * count)
         else:
             take_better(best, found, left)
-        poor = (best.effective_size[left] < GOOD_SHARE * count) & (found.effective_size > 0)
-        if turn == rounds - 1 or not poor.any():
+        poor = (best.effective_size[left] < good * count) & (found.effective_size > 0)
+        if turn == ROUNDS - 1 or not poor.any():
             break
         left = left[poor]
         proposal = _refitted(proposal[poor], points[poor], found.weights[poor])

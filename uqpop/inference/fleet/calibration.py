@@ -87,7 +87,7 @@ class Calibration:
         """`passed`, a `verdict` in words, and Kolmogorov's test for each of the `outputs`."""
         labels = list(self.density.model.layout.columns)
         outputs = {
-            labels[c]: _uniformity(kept[:, 1])
+            labels[c]: _uniformity(kept[:, 1], self.density.findings.count)
             for c, kept in self.kept.items()
             if len(kept) >= LEAST_READINGS
         }
@@ -145,12 +145,14 @@ class Calibration:
         return low + (high - low) * self.rng.random(len(part))
 
 
-def _uniformity(quantiles: FloatArray) -> dict[str, Any]:
-    test = stats.kstest(quantiles.clip(0, 1), "uniform")
+def _uniformity(quantiles: FloatArray, population: int) -> dict[str, Any]:
+    """A prior from a table is itself off by the chance of that `population` of individuals."""
+    test, count = stats.kstest(quantiles.clip(0, 1), "uniform"), len(quantiles)
+    worth = max(1, round(count * population / (count + population))) if population else count
     return {
         "readings": len(quantiles),
         "distance": float(test.statistic),
-        "p_value": float(test.pvalue),
+        "p_value": float(stats.kstwo.sf(test.statistic, worth)),
         "mean_quantile": float(quantiles.mean()),
         "histogram": np.histogram(quantiles.clip(0, 1), BINS, (0, 1))[0].tolist(),
     }

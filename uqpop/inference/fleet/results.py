@@ -1,6 +1,6 @@
 """A fleet's results as tables."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -34,11 +34,11 @@ class FleetResult(pd.DataFrame):
     def _constructor(self) -> type["FleetResult"]:
         return FleetResult
 
-    def plot(self, **options: Any) -> "Figure":
+    def plot(self, *, quantities: Sequence[str] | str | None = None, units: Mapping[str, str] | None = None) -> "Figure":
         """Each individual's estimates, and the check of the prior."""
         from uqpop.plots import plot
 
-        return plot(self, **options)
+        return plot(self, quantities=quantities, units=units)
 
     @property
     def _warning(self) -> str:
