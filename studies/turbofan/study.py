@@ -3,6 +3,7 @@
 Usage: study.py FOLDER, where FOLDER holds turbofan-failed.csv and turbofan-running.csv.
 """
 
+import runpy
 import sys
 from pathlib import Path
 
@@ -13,15 +14,7 @@ from scipy import stats
 import uqpop as uq
 
 TIMES, CAP = {"cycle": np.arange(0, 801, 2)}, 125
-
-
-def engine(start, log_bend, log_scale, cycle):
-    """The index grows exponentially from `start`, and is 1 after exp(`log_scale`) cycles."""
-    bend = np.exp(log_bend)
-    grown = np.expm1(bend * cycle / np.exp(log_scale)) / np.expm1(bend)
-    return {"health": start + (1 - start) * grown}
-
-
+engine = runpy.run_path(str(Path(__file__).with_name("degradation.py")))["engine"]
 INITIAL = {
     "start": stats.norm(0, 0.3),
     "log_bend": stats.norm(1.3, 0.7),
