@@ -131,7 +131,7 @@ def test_the_models_error_is_carried_along_and_the_doubt_about_its_mean_is_commo
     table = table_of({part: [(4, 4.0)] for part in range(100)})
     forecast = uq.forecast(prior, table, "depth", LIMIT, TIMES, {"depth": noise})
     # The depth at t = 4 and at t = 10, over the standard scores of start, rate and both amounts.
-    # That is the median life, at which a part's one slope on what is common is exact.
+    # That is the median life, at which a part's one slope on what is common fits best.
     read, later = (np.array([0.3, 0.15 * t, t * t / 100, 0.3]) for t in (4, 10))
     covariance = np.eye(4) - np.outer(read, read) / (read @ read + 0.2**2)
     sd = np.sqrt(later @ covariance @ later)
