@@ -15,9 +15,9 @@ from uqpop.sampling.target import WeightedSample
 
 def mixed(log_population: FloatArray, log_initial: FloatArray | float, odds: float) -> FloatArray:
     """The log of (1 − ε) × one + ε × the other, where ε has these log `odds`."""
-    return np.logaddexp(
-        special.log_expit(-odds) + log_population, special.log_expit(odds) + log_initial
-    )
+    one, other = special.log_expit(-odds) + log_population, special.log_expit(odds) + log_initial
+    with np.errstate(invalid="ignore"):  # np.logaddexp is several times slower
+        return np.maximum(one, other) + np.log1p(np.exp(np.fmin(-np.abs(one - other), 0).clip(-50)))
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,7 @@ class Answer:
     atypical: Any
     odds: float = -np.inf  # the log odds of the initial distribution in the prior that was used
     untrusted: float = 0.0  # the share left out because the model is unknown there
+    standard_kl: float | None = None  # that of ordinary Bayes, if it was found on the way
 
     def singly(self) -> Iterator["Answer"]:
         """An answer for each individual."""
@@ -226,7 +227,10 @@ def _weighed(
     weighted, untrusted = trusted_part(
         solution.samples, solution.weighted, likelihood.sites.table, "posterior"
     )
-    return Answer(0, likelihood, replace(solution, weighted=weighted), p, False, odds, untrusted)
+    kl = ordinary.weighted.kl if isinstance(ordinary, Solution) else None
+    return Answer(
+        0, likelihood, replace(solution, weighted=weighted), p, False, odds, untrusted, kl
+    )
 
 
 def _is_unreachable(likelihood: Likelihood, population: Any, judged: bool) -> bool:

@@ -1,6 +1,7 @@
 """The distribution of one reading under a prior, for any level of normal noise."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -53,6 +54,14 @@ class Predictive:
         with np.errstate(over="ignore"):
             return sds[:, None] * np.sqrt(1 + (self.sds / sds[:, None]).clip(max=1e100) ** 2)
 
+    @cached_property
+    def _reach(self) -> float:
+        """A small share of the distribution's width."""
+        ends = (
+            quantiles(self.means, self.masses, np.array([0.1, 0.9])) if len(self.means) else [0, 0]
+        )
+        return float(np.ptp(ends)) / 50
+
     def below(self, readings: FloatArray, sds: FloatArray) -> FloatArray:
         """The probability of a lower reading, for each reading and its noise."""
         result = np.empty(len(readings))
@@ -66,11 +75,7 @@ class Predictive:
         """The two-sided tail; between two peaks, twice the mass where the density is lower."""
         below = self.below(readings, sds).clip(0, 1)
         p = 2 * np.minimum(below, 1 - below)
-        reach = (
-            np.diff(quantiles(self.means, self.masses, np.array([0.1, 0.9])))[0] / 50
-            if len(self.means)
-            else 0
-        )
+        reach = self._reach
         inner = np.flatnonzero((p > LONELY) & (sds < 25 * reach))
         near = self.below(readings[inner] + reach, sds[inner]) - below[inner]
         for row in inner[near < LONELY / 10]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from uqpop.arrays import BoolArray, IntArray, generator
+from uqpop.arrays import BoolArray, FloatArray, IntArray, generator
 from uqpop.data.measurements import Measurements
 from uqpop.inference.density import PriorDensity
 from uqpop.likelihood.likelihood import Likelihood
@@ -34,6 +34,7 @@ class Problem:
     who: IntArray
     _priors: Callable[[], Priors]
     _climbed: list[tuple[Posteriors, Peaks]] = field(default_factory=list)
+    starts: FloatArray | None = None  # of the climbs, if the posteriors are roughly known
 
     @classmethod
     def of(cls, density: PriorDensity, measurements: Measurements, who: IntArray) -> "Problem":
@@ -108,7 +109,7 @@ class Problem:
     def climbed(self) -> tuple[Posteriors, Peaks]:
         """The posterior densities and their peaks."""
         if not self._climbed:
-            self._climbed.append(Posteriors(self.priors, self.likelihood).climbed())
+            self._climbed.append(Posteriors(self.priors, self.likelihood).climbed(self.starts))
         return self._climbed[0]
 
     def _around(self) -> Any:

@@ -164,8 +164,10 @@ def _least_misfit(likelihood: Likelihood, solution: Solution) -> float:
 
 def at_limit(weighted: WeightedSample) -> FloatArray:
     """The share of each score's posterior that lies at its very end, shape (..., scores)."""
-    far = np.abs(weighted.scores) > SCORE_LIMIT - 0.5
-    return np.vecdot(far.mT, weighted.weights[..., None, :]) if far.any() else 0.0 * far[..., 0, :]
+    scores, edge = weighted.scores, SCORE_LIMIT - 0.5
+    if max(scores.max(), -scores.min()) <= edge:
+        return 0 * scores[..., 0, :]
+    return np.vecdot(np.abs(scores.mT) > edge, weighted.weights[..., None, :])
 
 
 def require_fit(likelihood: Likelihood, solution: Solution) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from uqpop.arrays import IntArray, generator
 from uqpop.errors import UqpopError
-from uqpop.inference.methods import Solution, chosen, reweighted, solve
+from uqpop.inference.methods import ENOUGH, Solution, chosen, reweighted, solve
 from uqpop.inference.problem import Problem
 from uqpop.inference.refusals import IMPOSSIBLE, fit_probability, require_in_range
 from uqpop.likelihood.samples import Samples
@@ -17,9 +17,11 @@ from uqpop.sampling.target import WeightedSample
 # Up to this many readings in all get this many times the draws, and the prior's own samples are
 # weighted for each individual before any peak is sought.
 SMALL, MOST_EFFORT = 256, 4
+# That is also quicker than a search for up to this many individuals.
+FEW = 8
 # Draws for each individual of a fleet, by the most readings that they suit. Many readings make a
 # posterior nearly normal, and Sobol points then do several times better than their number says.
-DRAWS = {16: 4096, 64: 2048, np.inf: 1280}
+DRAWS = {4: 8192, 16: 4096, 64: 2048, np.inf: 1280}
 # A function that is not vectorised is run at no more draws than this.
 MOST_UNVECTORISED = 2048
 # Draws are kept if this share of them is effective, and no weight is this many times the usual one.
@@ -56,7 +58,7 @@ class Request:
 def solutions(problem: Problem, request: Request) -> Iterator[Found]:
     """Each row's posterior: by reweighting, by importance sampling, or else by tempering."""
     left, method = np.arange(len(problem)), chosen(problem.likelihood, request.method)
-    afforded = request.effort == MOST_EFFORT or not problem.can_climb
+    afforded = request.effort == MOST_EFFORT or len(left) <= FEW or not problem.can_climb
     if method == "auto" and problem.shares_samples and afforded:
         found = [reweighted(*problem.alone(row)) for row in left]
         yield from ((row, solution) for row, solution in enumerate(found) if solution)
@@ -103,8 +105,8 @@ def _by_importance(problem: Problem, request: Request) -> tuple[IntArray, Soluti
         mine = np.flatnonzero(likely & (peaks_found == number))
         drawn = posteriors[mine].sample(proposal[mine, :number], count, request.seed, ease)
         size = drawn.effective_size
-        served = size >= LEAST_SHARE * ease * count
-        served &= drawn.weights.max(axis=1) * size * ease < HEAVIEST
+        served = size >= min(LEAST_SHARE * ease * count, ENOUGH)
+        served &= drawn.weights.max(axis=1) * size.clip(max=ENOUGH) * ease < HEAVIEST
         rows.append(mine[served])
         parts.append(drawn if served.all() else drawn[served])
     if not len(served := np.concatenate(rows)):

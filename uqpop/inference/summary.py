@@ -155,7 +155,9 @@ class Summary(Printable):
         """A picture of this distribution. `uqpop.plots.plot` says which options apply."""
         from uqpop.plots import plot
 
-        return plot(self, outputs=outputs, parameters=parameters, data=data, x=x, xlabel=xlabel, level=level)  # type: ignore[arg-type]
+        return plot(
+            self, outputs=outputs, parameters=parameters, data=data, x=x, xlabel=xlabel, level=level
+        )  # type: ignore[arg-type]
 
     def sample(self, n: int = 1000, seed: Seed = None) -> "pd.DataFrame":
         """`n` equally weighted samples, one per row."""

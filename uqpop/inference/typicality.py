@@ -14,7 +14,7 @@ from uqpop.sampling.mixture import Mixture, shares
 from uqpop.sampling.mixture_fit import fit_mixture
 from uqpop.sampling.weights import resample
 
-# Between these p-values an answer moves from the population's to that of ordinary Bayes, evenly in
+# Between these p-values an answer moves from the population's to that of ordinary Bayes, smoothly in
 # log p. Below the second the individual is called atypical.
 USUAL, ATYPICAL = 0.005, 0.001
 # A direction counts if the initial distribution moves it by this share of its noise's variance.
@@ -26,7 +26,8 @@ ROUNDING = 1e-11
 
 def ordinary_share(p: FloatArray) -> FloatArray:
     """The share of an answer that is made under the initial distribution."""
-    return np.nan_to_num(np.log(USUAL / p.clip(ATYPICAL, USUAL)) / np.log(USUAL / ATYPICAL))
+    way = np.nan_to_num(np.log(USUAL / p.clip(ATYPICAL, USUAL)) / np.log(USUAL / ATYPICAL))
+    return way**2 * (3 - 2 * way)
 
 
 def p_values(problem: Problem) -> FloatArray:

@@ -109,7 +109,9 @@ class LearnedError:
         if (beyond := np.maximum(beyond, self.beyond[columns]) * self.size[columns] ** 2).any():
             loadings.append(np.sqrt(beyond)[..., None])
         # A level of noise that is inferred takes up all the scatter.
-        variance = self.variance[columns] * ~np.isposinf(stated) + np.fmax(self.unstated[columns] - stated, 0)
+        variance = self.variance[columns] * ~np.isposinf(stated) + np.fmax(
+            self.unstated[columns] - stated, 0
+        )
         slopes = functions @ self.slopes
         return SiteError(mean, slopes, np.concatenate(loadings, axis=-1), variance, self.trend)
 

@@ -64,6 +64,9 @@ def statistics(values: FloatArray, weights: FloatArray, levels: FloatArray) -> F
 
     Undefined values are left out. NumPy's weighted quantiles would loop over the leading axes.
     """
+    if weights.ndim == 1:  # many of a prior's samples count for nothing in a posterior
+        kept = np.flatnonzero(weights > 1e-6 / len(weights))
+        values, weights = values.take(kept, axis=0), weights[kept] / weights[kept].sum()
     values = np.ascontiguousarray(values.mT)
     order, weights = np.argsort(values), weights[..., None, :]
     if (missing := np.isnan(values)).any():

@@ -177,6 +177,8 @@ def _standard_kl(question: Question, found: Answer) -> FloatArray:
     density, weighted = question.density, found.solution.weighted
     if not density.ratio or found.odds == np.inf:
         return weighted.kl
+    if found.standard_kl is not None:
+        return np.array(found.standard_kl)
     standard, measurements = density.standard, found.likelihood.measurements
     problem = Problem.of(standard, measurements, np.arange(len(measurements)))
     request, kl = (

@@ -68,7 +68,9 @@ def _is_straight(
     (left, middle, right), verdicts = known.numbers[triples.T], known.verdicts[triples]
     with np.errstate(invalid="ignore", over="ignore"):
         share = ((at[:, 1] - at[:, 0]) / (at[:, 2] - at[:, 0]))[:, None]
-        close = np.abs(left + share * (right - left) - middle) <= TOLERANCE * scales(middle)
+        # Over a small share of the reach, what is left is the samples' own roughness.
+        allowed = TOLERANCE * np.where(at[:, 2:] - at[:, :1] < reach / 8, 2.5, 1) * scales(middle)
+        close = np.abs(left + share * (right - left) - middle) <= allowed
         level = np.isclose([left, right], middle, 1e-12, 0, equal_nan=True).all(axis=0)
         narrow = at[:, 2] - at[:, 0] <= reach
     return (close | level).all(axis=1) & (verdicts == verdicts[:, :1]).all(axis=1) & narrow

@@ -34,7 +34,12 @@ class FleetResult(pd.DataFrame):
     def _constructor(self) -> type["FleetResult"]:
         return FleetResult
 
-    def plot(self, *, quantities: Sequence[str] | str | None = None, units: Mapping[str, str] | None = None) -> "Figure":
+    def plot(
+        self,
+        *,
+        quantities: Sequence[str] | str | None = None,
+        units: Mapping[str, str] | None = None,
+    ) -> "Figure":
         """Each individual's estimates, and the check of the prior."""
         from uqpop.plots import plot
 

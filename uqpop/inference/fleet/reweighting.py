@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from uqpop.arrays import BoolArray, FloatArray, IntArray, generator
+from uqpop.arrays import BoolArray, FloatArray, IntArray, generator, sobol_normal
 from uqpop.data.measurements import Measurements
 from uqpop.distributions import SCORE_LIMIT
 from uqpop.inference.density import PriorDensity
@@ -23,6 +23,8 @@ from uqpop.inference.sources import Draws
 from uqpop.inference.state import State
 from uqpop.inference.typicality import USUAL, p_values
 from uqpop.likelihood.likelihood import Likelihood
+from uqpop.likelihood.samples import Samples
+from uqpop.population.ratio import Ratio, Updated
 from uqpop.sampling.mixture import LOG_ROOT_2PI
 
 BATCH = 2048
@@ -35,6 +37,8 @@ ENOUGH_FOR_KL, FIRST_SAMPLES = 300, 2**14
 ENOUGH_WITH_NOISE = 24_000
 # Interpolation solves about this many individuals of a fleet that differs in one reading.
 KNOTS = 500
+# If this many individuals keep too few samples, so many times as many are drawn, up to a limit.
+WORTH_MORE, DENSER, MOST_SAMPLES = 64, 8, 2**19
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,25 @@ class Reweighting:
         starts = range(0, len(rows), BATCH)
         found = [self._batch(rows[start : start + BATCH]) for start in starts]
         served = np.concatenate([served for served, _ in found])
-        return np.flatnonzero(served), np.vstack([numbers for _, numbers in found])[served]
+        numbers = np.vstack([numbers for _, numbers in found])
+        left = np.flatnonzero(~served & (numbers[:, -1] >= USUAL))
+        if len(left) >= WORTH_MORE and self._denser:
+            more, numbers[left[more]] = self._denser.answers(rows[left])
+            served[left[more]] = True
+        return np.flatnonzero(served), numbers[served]
+
+    @cached_property
+    def _denser(self) -> "Reweighting | None":
+        """The same with more samples, for individuals whose readings are too precise for these."""
+        density, model = self.question.density, self.question.density.model
+        count = DENSER * len(density.initial)
+        if count > MOST_SAMPLES or not (model.runnable and model.vectorized):
+            return None
+        initial = Samples(model, sobol_normal(count, len(model.initial), generator(None)))
+        ratio = density.ratio
+        drawn = Updated.by_weighting(ratio, initial) if isinstance(ratio, Ratio) else None
+        question = replace(self.question, density=replace(density, initial=initial, drawn=drawn))
+        return replace(self, question=question)
 
     def _batch(self, rows: IntArray) -> tuple[BoolArray, FloatArray]:
         question, density = self.question, self.question.density
@@ -82,8 +104,12 @@ class Reweighting:
             self._pools,
             len(density.model.initial),
         )
-        gauges, p = _gauges(likelihood), p_values(problem)
+        gauges = _gauges(likelihood)
         totals, statistics = pool.summarise(gauges, question.levels, self._compiled)
+        if len(likelihood.sites) > 1:
+            means = np.nan_to_num(density.model.initial.to_scores(statistics[:, :size, 0]))
+            problem = replace(problem, starts=means[:, None])
+        p = p_values(problem)
         if len(question.predicted):
             shifts = (gauges.readings - self.first.normal.means) @ self._gain
             statistics[:, size:] += shifts[:, :, None] * (np.arange(statistics.shape[2]) != 1)
