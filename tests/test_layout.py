@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import uqpop
@@ -32,8 +33,26 @@ def test_every_sub_package_imports_only_earlier_ones():
     assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} < set(ORDER)
     for path in PACKAGE.rglob("*.py"):
         own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        allowed = ORDER[: ORDER.index(own) + 1] if own in ORDER else []
+        # The top level names everything, for editors; at run time it loads each on first use.
+        allowed = ORDER[: ORDER.index(own) + 1] if own in ORDER else ORDER * (own == "__init__")
         assert imported(ast.parse(path.read_text("utf-8"))) <= set(allowed), path
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    needs = {}
+    for path in PACKAGE.rglob("*.py"):
+        name = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+        lines = ast.parse(path.read_text("utf-8")).body
+        modules = {node.module for node in lines if isinstance(node, ast.ImportFrom)}
+        needs[name.removesuffix(".__init__")] = modules
+    order = list(TopologicalSorter(needs).static_order())
+    assert order.index("uqpop.inference.engine") < order.index("uqpop.inference.prior")
+
+
+def test_an_editor_sees_every_top_level_name():
+    lines = ast.walk(ast.parse((PACKAGE / "__init__.py").read_text("utf-8")))
+    seen = {each.name for node in lines if isinstance(node, ast.ImportFrom) for each in node.names}
+    assert set(uqpop.__all__) <= seen
 
 
 def test_the_online_stage_imports_nothing_heavy():

@@ -91,7 +91,7 @@ class Measurements:
     def then(self, later: "Measurements") -> "Measurements":
         """The same individuals with more rows. `later` has the noise groups of both."""
         order = np.argsort(np.r_[self.owner, later.owner], kind="stable")
-        parts = {
+        parts: dict[str, Any] = {
             name: np.concatenate([getattr(self, name), getattr(later, name)])
             for name in (*ROW_FIELDS, *READING_FIELDS)
         }

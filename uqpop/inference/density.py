@@ -85,7 +85,7 @@ class PriorDensity:
             return self
         known = {**self.covariates, **known}
         mixture, codes = self.law.at({name: np.array([v], object) for name, v in known.items()}, 1)
-        ratio = self.ratio and replace(self.ratio, mixture=mixture[0])  # type: ignore[call-arg]
+        ratio = MixtureRatio(mixture[0], self.ratio.setting) if self.ratio else None
         error = replace(self.error, covariates=codes[0])
         return replace(self, ratio=ratio, drawn=None, error=error, covariates=known)
 

@@ -1,6 +1,7 @@
 """An unusual individual's prior: the population's, with some of the initial distribution in it."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -13,7 +14,7 @@ from uqpop.population.ratio import Updated
 from uqpop.sampling.target import WeightedSample
 
 
-def mixed(log_population: FloatArray, log_initial: FloatArray | float, odds: float) -> FloatArray:
+def mixed(log_population: Any, log_initial: Any, odds: float) -> FloatArray:
     """The log of (1 − ε) × one + ε × the other, where ε has these log `odds`."""
     one, other = special.log_expit(-odds) + log_population, special.log_expit(odds) + log_initial
     with np.errstate(invalid="ignore"):  # np.logaddexp is several times slower
@@ -60,7 +61,7 @@ def diluted(density: PriorDensity, odds: float) -> PriorDensity:
 def blended(
     density: PriorDensity, population: Solution, ordinary: Solution, share: float
 ) -> tuple[Solution, float]:
-    """The posterior of which ordinary Bayes has this `share`, and the odds that make it Bayes' own."""
+    """The posterior of which ordinary Bayes has this `share`, and the prior odds that give it."""
     one, other = population.weighted, ordinary.weighted
     odds = float(special.logit(share) + one.log_evidence - other.log_evidence)
     log_evidence = float(mixed(one.log_evidence, other.log_evidence, odds))

@@ -63,8 +63,11 @@ class Answer:
         if not np.ndim(self.who):
             yield self
         for row in range(np.size(self.who) * np.ndim(self.who)):
-            parts = self.who, self.likelihood, self.solution, self.p_value, self.atypical
-            yield Answer(*(part[row] for part in parts), self.odds)
+            yield self[row]
+
+    def __getitem__(self, rows: Any) -> "Answer":
+        likelihood, solution = self.likelihood[rows], self.solution[rows]
+        return Answer(self.who[rows], likelihood, solution, self.p_value[rows], self.atypical[rows])
 
 
 @dataclass(frozen=True)
@@ -150,8 +153,7 @@ def _batch(
         if np.all(sound):
             batch.answers.append(result)
         elif np.ndim(rows):
-            parts = result.who, likelihood, found, result.p_value, result.atypical
-            batch.answers.extend([Answer(*(part[sound] for part in parts))] * bool(sound.any()))
+            batch.answers.extend([result[sound]] if sound.any() else [])
             doubtful |= {int(rows[i]): found[i] for i in np.flatnonzero(~sound)}
         else:
             doubtful[int(rows)] = found
@@ -237,7 +239,7 @@ def _is_unreachable(likelihood: Likelihood, population: Any, judged: bool) -> bo
     """Whether nothing in the population produces the data."""
     if isinstance(population, UqpopError):
         return judged and isinstance(population, UnreachableError)
-    return judged and at_limit(population.weighted).max() > MOST_AT_LIMIT
+    return judged and bool(at_limit(population.weighted).max() > MOST_AT_LIMIT)
 
 
 def unmeasured(

@@ -86,8 +86,8 @@ class Linear:
             weighted = weighted.reweighted(ratio(Samples(self.density.model, scores)))
         if weighted.effective_size < LEAST_EFFECTIVE:
             raise UqpopError(
-                f"The population leaves {weighted.effective_size:.0f} effective samples of the closed "
-                'form, too few for an answer. Use method="auto".'
+                f"The population leaves {weighted.effective_size:.0f} effective samples of the "
+                'closed form, too few for an answer. Use method="auto".'
             )
         return weighted
 

@@ -30,7 +30,9 @@ def log_density(
     except ValueError:
         raise UqpopError("The values in points must all have one length, or be numbers.") from None
     values = np.column_stack([column.ravel() for column in columns])
-    total = sum(block.law.log_density(values[:, block.columns]) for block in named.blocks)
+    total = np.sum(
+        [block.law.log_density(values[:, block.columns]) for block in named.blocks], axis=0
+    )
     if len(inside := np.flatnonzero(np.isfinite(total))):
         scores = named.to_scores(values[inside])
         samples = Samples(model, scores)

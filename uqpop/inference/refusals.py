@@ -91,13 +91,14 @@ def require_agreeing(likelihood: Likelihood) -> None:
     repeats, scatter = likelihood.repeats, likelihood.scatter
     if (wild := (repeats > 0) & (special.chdtrc(repeats, scatter) < IMPOSSIBLE)).any():
         raise UqpopError(
-            f"Repeats of {_names(likelihood)} scatter {np.sqrt(scatter / repeats.clip(1))[wild][0]:.3g} "
+            f"Repeats of {_names(likelihood)} scatter "
+            f"{np.sqrt(scatter / repeats.clip(1))[wild][0]:.3g} "
             "times as much as their noise allows. Raise the noise, or infer it with uq.Unknown."
         )
 
 
 def require_in_range(density: PriorDensity, likelihood: Likelihood) -> None:
-    """Refuse, before any costly sampling, one individual's readings far outside an output's range."""
+    """Refuse, before any costly sampling, an individual's reading far outside the model's range."""
     sites, error, normal = likelihood.sites, likelihood.at_sites, likelihood.normal
     if error.trend or density.model.has_history:
         return  # then the range moves, so only the fit can tell
@@ -113,8 +114,9 @@ def require_in_range(density: PriorDensity, likelihood: Likelihood) -> None:
         if not low - slack <= value <= high + slack:
             first, last = range_text(low, high)
             raise UqpopError(
-                f'The model cannot produce "{probe.labels[0]}" = {normal.means[site]:.4g}: it gives '
-                f"{first} to {last}, and the noise is {sds[site]:.3g}. {widen(probe, initial.samples)}"
+                f'The model cannot produce "{probe.labels[0]}" = {normal.means[site]:.4g}: it '
+                f"gives {first} to {last}, and the noise is {sds[site]:.3g}. "
+                + widen(probe, initial.samples)
             )
 
 
@@ -177,9 +179,9 @@ def require_fit(likelihood: Likelihood, solution: Solution) -> None:
         misfit = _least_misfit(likelihood, solution.subset(rows[:: 1 + len(rows) // SEARCHED]))
         if fit_probability(likelihood, misfit) < IMPOSSIBLE:
             raise UqpopError(
-                f"The model cannot produce these data for {_names(likelihood)}: the best fit misses "
-                f"them by {np.sqrt(misfit / likelihood.count):.3g} times their noise. Check the "
-                "units, raise the noise, or widen the initial ranges."
+                f"The model cannot produce these data for {_names(likelihood)}: the best fit "
+                f"misses them by {np.sqrt(misfit / likelihood.count):.3g} times their noise. "
+                "Check the units, raise the noise, or widen the initial ranges."
             )
     if (shares := at_limit(solution.weighted)).max() > MOST_AT_LIMIT:
         names = (*solution.samples.model.initial.names, *likelihood.unknowns.names)

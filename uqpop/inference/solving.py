@@ -37,7 +37,7 @@ Found: TypeAlias = tuple[Any, Solution | UqpopError]
 
 @dataclass(frozen=True)
 class Request:
-    """How to sample. `effort` multiplies the draws, and 0 leaves it open; `check` is that of `infer`."""
+    """How to sample. `effort` multiplies the draws, or is 0 to leave that open."""
 
     method: str = "auto"
     check: bool = True
@@ -60,7 +60,7 @@ def solutions(problem: Problem, request: Request) -> Iterator[Found]:
     left, method = np.arange(len(problem)), chosen(problem.likelihood, request.method)
     afforded = request.effort == MOST_EFFORT or len(left) <= FEW or not problem.can_climb
     if method == "auto" and problem.shares_samples and afforded:
-        found = [reweighted(*problem.alone(row)) for row in left]
+        found = [reweighted(*problem.alone(row)) for row in left.tolist()]
         yield from ((row, solution) for row, solution in enumerate(found) if solution)
         left = left[[solution is None for solution in found]]
     if method in ("auto", "importance") and len(left) and problem.can_climb:

@@ -1,4 +1,4 @@
-"""What a prediction starts from: samples of the parameters, and any readings that they have seen."""
+"""What a prediction starts from: samples of the parameters, and any readings they have seen."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -83,8 +83,8 @@ class State:
         }
         middles = {name: law.from_scores(np.zeros((1, 1)))[0, 0] for name, law in laws.items()}
         sites = Sites.grid(
-            columns, settings_of(model, {**conditions, **middles} if laws else conditions)
-        )  # type: ignore[dict-item]
+            columns, settings_of(model, dict(items) | middles if laws else conditions)
+        )
         count = len(sites.table)
         if model.has_history and self.likelihood:
             sites = sites.after(self.likelihood.sites)

@@ -157,7 +157,7 @@ class Summary(Printable):
 
         return plot(
             self, outputs=outputs, parameters=parameters, data=data, x=x, xlabel=xlabel, level=level
-        )  # type: ignore[arg-type]
+        )
 
     def sample(self, n: int = 1000, seed: Seed = None) -> "pd.DataFrame":
         """`n` equally weighted samples, one per row."""

@@ -14,7 +14,7 @@ from uqpop.sampling.mixture import Mixture, shares
 from uqpop.sampling.mixture_fit import fit_mixture
 from uqpop.sampling.weights import resample
 
-# Between these p-values an answer moves from the population's to that of ordinary Bayes, smoothly in
+# Between these p-values an answer moves from the population's to ordinary Bayes', smoothly in
 # log p. Below the second the individual is called atypical.
 USUAL, ATYPICAL = 0.005, 0.001
 # A direction counts if the initial distribution moves it by this share of its noise's variance.
@@ -169,7 +169,7 @@ def _gaussian(simulated: FloatArray, seen: float) -> FloatArray:
 
 
 def _site_means(likelihood: Likelihood, means: FloatArray, others: list[FloatArray]) -> FloatArray:
-    """The mean at each site that is read; of the middle half, unless the noise is plainly normal."""
+    """The mean at each site that is read; of the middle half, unless the noise is normal."""
     counts = 1.0 * np.isfinite(likelihood.normal.widths)
     totals = np.zeros((len(counts), len(means)))
     totals[counts > 0] = means.T

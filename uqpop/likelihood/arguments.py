@@ -42,7 +42,8 @@ def read(
     rows = np.arange(len(settings))
     return Measurements(
         *(np.array([""], object), 0 * rows, settings, rows),
-        *(repeat * (len(rows) > 1), column, low, high, group, sd, repeat, tuple(groups)),
+        *(repeat * (len(rows) > 1), column, low, high, group, sd, repeat),
+        noises=tuple(groups),
     )
 
 
@@ -119,11 +120,11 @@ def _entry(
     if shape not in (low.shape, low.shape[1:]):
         wanted = f"an array of shape {shape}" if shape else "a number"
         raise UqpopError(
-            f'The data for "{name}" must be {wanted} or a list of repeats, not of shape {low.shape}.'
+            f'The data for "{name}" must be {wanted} or a list of repeats, not of shape '
+            f"{low.shape}."
         )
-    low, high, masked = (
-        a.reshape(-1, len(columns)) for a in (low, high, np.ma.getmaskarray(cells))
-    )
+    low, high = (end.reshape(-1, len(columns)) for end in (low, high))
+    masked = np.ma.getmaskarray(cells).reshape(low.shape)
     # Along a curve or a history NaN marks a point that was not measured; elsewhere it is a mistake.
     measured = ~masked & ~(np.isnan(low) & bool(shape or model.has_history))
     sound = (np.isfinite(low) | np.isfinite(high)) & (low <= high)

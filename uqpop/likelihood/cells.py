@@ -59,7 +59,7 @@ class Cells:
             special = column.map(_is_special).to_numpy(bool)
             parts = [
                 self._unpacked(row, name, shape, column.iloc[row])
-                for row in np.flatnonzero(special)
+                for row in np.flatnonzero(special).tolist()
             ]
             column = column.mask(special)
         values = self.numbers(column, f'"{name}"')

@@ -174,8 +174,8 @@ def groups_of(measurements: Measurements, site: IntArray, model: Model) -> Itera
                 entry.name, model, entry.own, positions, measurements.repeat[own], settings
             )
             noise = noise.placed(places)
-        parts = site, measurements.low, measurements.high, measurements.sd
-        yield Group(entry.name, noise, places, reading, *(part[reading] for part in parts), taken)
+        low, high, sd = (a[reading] for a in (measurements.low, measurements.high, measurements.sd))
+        yield Group(entry.name, noise, places, reading, site[reading], low, high, sd, taken)
 
 
 def continued(earlier: Measurements, later: Measurements) -> Measurements:
@@ -237,12 +237,15 @@ def embedding_of(noises: Sequence[Noise]) -> Embedded | None:
 def require_one_discrepancy(groups: Sequence[Group], measurements: Measurements) -> None:
     """Refuse readings of an output whose discrepancy they would not share."""
     for group in groups:
-        if isinstance(group.kind, KennedyOHagan) and group.places:
-            if np.isin(measurements.column, group.places.own).sum() > group.taken.size:
-                raise UqpopError(
-                    f'"{group.name}" has one discrepancy, so give all its readings the same '
-                    "KennedyOHagan, with the same noise."
-                )
+        if (
+            isinstance(group.kind, KennedyOHagan)
+            and group.places
+            and np.isin(measurements.column, group.places.own).sum() > group.taken.size
+        ):
+            raise UqpopError(
+                f'"{group.name}" has one discrepancy, so give all its readings the same '
+                "KennedyOHagan, with the same noise."
+            )
 
 
 _NONE = Initial({})

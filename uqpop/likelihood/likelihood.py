@@ -221,7 +221,7 @@ class Likelihood:
         return np.where(np.isfinite(total), total, -np.inf)
 
     def residuals(self, outputs: FloatArray, extra: FloatArray, scores: bool = False) -> FloatArray:
-        """The readings' smooth departures in units of their noise, or else their normal `scores`."""
+        """The readings' smooth departures in units of their noise, or their normal `scores`."""
         with np.errstate(all="ignore"):
             truth = self.truth(outputs, extra)
             parts = [self._whitened(truth)]
@@ -305,9 +305,7 @@ def _merged(measurements: Measurements, site: IntArray, width: int) -> tuple[np.
     and for each individual the spare repeats, their chi-squared and their log density.
     """
     plain, count = ~(np.isnan(measurements.sd) | measurements.ranged), len(measurements)
-    who, value, sd = (
-        part[plain] for part in (measurements.individual, measurements.low, measurements.sd)
-    )
+    who, value, sd = measurements.individual[plain], measurements.low[plain], measurements.sd[plain]
     place, unit = who * width + site[plain], np.full(count * width, np.inf)
     # Each site's least noise is the unit, so that no square can overflow.
     np.minimum.at(unit, place, sd)

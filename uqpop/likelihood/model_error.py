@@ -34,8 +34,10 @@ class SiteError:
     trend: Trend | None = None
 
     def __getitem__(self, individuals: Any) -> "SiteError":
-        parts = self.mean, self.slopes, self.loadings, self.variance
-        return SiteError(*(part[individuals] for part in parts), self.trend)  # type: ignore[call-arg, arg-type]
+        mean, slopes, loadings, variance = (
+            part[individuals] for part in (self.mean, self.slopes, self.loadings, self.variance)
+        )
+        return SiteError(mean, slopes, loadings, variance, self.trend)
 
     def subset(self, sites: slice) -> "SiteError":
         """The error at some of the sites."""

@@ -79,6 +79,13 @@ class Sites:
         columns, rows = self.columns[..., positions], self.rows[..., positions]
         return Sites(columns, rows, self.table, self.lengths)
 
+    def picked(self, positions: IntArray) -> "Sites":
+        """Each individual's sites at its own positions."""
+        columns, rows = (
+            np.take_along_axis(a, positions, axis=1) for a in (self.columns, self.rows)
+        )
+        return Sites(columns, rows, self.table, self.lengths)
+
     def after(self, past: "Sites") -> "Sites":
         """One individual's sites, as the continuation of the history in `past`."""
         table = np.vstack([past.table[: past.lengths], self.table])

@@ -115,7 +115,7 @@ def _require_unlike(name: str, model: Model, table: pd.DataFrame) -> None:
     for near in get_close_matches(stem.strip().casefold(), absent, 1, ALIKE):
         if stem.strip().casefold() == near or not (stem[-1:].isdigit() or near[-1].isdigit()):
             raise UqpopError(
-                f'The column "{name}" is not one of the model\'s, but is much like "{absent[near]}". '
+                f'The column "{name}" is not the model\'s, but is much like "{absent[near]}". '
                 f'Did you mean "{absent[near]}"? Rename it, or drop it if it is something else.'
             )
 
@@ -152,7 +152,7 @@ def _settings(model: Model, cells: Cells, shared: Mapping[str, Any], needed: Any
 
 
 def _covariate(cells: Cells, name: str, who: IntArray, count: int) -> np.ndarray:
-    """Each individual's one value: floats with NaN, or else objects with None, where it is empty."""
+    """Each individual's one value. An empty one is NaN among floats, and None among objects."""
     column = cells.column(name).infer_objects()
     if pd.api.types.is_any_real_numeric_dtype(column):
         values, own = cells.numbers(column, f'The covariate "{name}"'), np.full(count, np.nan)

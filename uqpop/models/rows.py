@@ -104,7 +104,7 @@ def _broadcasts(model: Model) -> bool:
             wanted = _flat(model, values, table, np.arange(model.layout.width))
             with suppress(Exception):
                 found = _called(model, values, table)
-                _BROADCASTS[model] = np.isfinite(wanted).any() and all(
+                _BROADCASTS[model] = bool(np.isfinite(wanted).any()) and all(
                     np.allclose(found[name], wanted[..., place], 1e-12, 0, equal_nan=True)
                     and not np.ma.isMaskedArray(found[name])
                     for place, name in enumerate(model.layout.shapes)

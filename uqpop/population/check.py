@@ -20,7 +20,7 @@ def misplaced_mass(
     count: float,
     margin: float = 0,
 ) -> float:
-    """The share of a weighted sample's mass that lies in the wrong cell, beyond what chance explains.
+    """The share of a weighted sample's mass that lies in the wrong cell, beyond chance.
 
     Cells hold equal shares of `reference`, which is worth `count` independent points. They cut
     across all coordinates at once, so matching marginals and moments does not make this small.
@@ -73,7 +73,8 @@ class Check(Printable):
     def verdict(self) -> str:
         """The result in one line."""
         return (
-            f"Check of the {self.estimator} estimate: {self.misplaced:.1%} of the mass misplaced, {self.unreachable:.1%} out of the "
+            f"Check of the {self.estimator} estimate: {self.misplaced:.1%} of the mass misplaced, "
+            f"{self.unreachable:.1%} out of the "
             f"model's reach; {self.effective_size:,.0f} effective samples."
         )
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from uqpop.arrays import FloatArray
+from uqpop.arrays import BoolArray
 from uqpop.errors import UqpopError, quoted
 from uqpop.likelihood.samples import Samples
 from uqpop.likelihood.sites import ranks
@@ -158,7 +158,7 @@ def share_outside(fits: FirstFits) -> float:
     return count / len(scores)
 
 
-def _many_wild(fits: FirstFits) -> FloatArray:
+def _many_wild(fits: FirstFits) -> BoolArray:
     """For each reading, whether its individual has several wild ones, and so no single slip."""
     who = fits.table.measurements.individual
     return (np.bincount(who, ~_usual(fits) & ~fits.table.measurements.ranged) > 1)[who]

@@ -52,7 +52,7 @@ def _are_alike(one: str, other: str) -> bool:
 
 @dataclass(frozen=True)
 class Covariate:
-    """A number, coded in standard deviations; or a category, with a code for each of its `levels`."""
+    """A number, coded in standard deviations; or a category, with a code for each level."""
 
     name: str
     levels: tuple[str, ...]
@@ -95,7 +95,7 @@ class Covariate:
         )
 
     def coded(self, values: np.ndarray) -> FloatArray:
-        """Shape (individuals, codes). A row is NaN if its value is empty, and 0 for a new category."""
+        """Shape (individuals, codes). A row is NaN for an empty value, and 0 for a new category."""
         if not self.levels:
             numbers = (
                 values if values.dtype == float else np.array([_number(v) for v in values], float)
@@ -191,7 +191,7 @@ class Coding:
         """One individual's covariates that are not empty, or a refusal of one that is wrong."""
         known = {}
         for covariate in self.covariates:
-            if np.ndim(value := given.get(covariate.name)):
+            if np.ndim(value := given.get(covariate.name, "")):
                 raise UqpopError(
                     f'The covariate "{covariate.name}" takes one value, not {value!r:.60}.'
                 )

@@ -40,10 +40,12 @@ def deconvolve(fit: Fit, normal: bool, rng: np.random.Generator) -> tuple[Popula
     mixed = Mixed(
         _as_readings(fits), terms.effects, variances, fit.mixed.theta[: variances.spread_size]
     )
-    for turn in range(MOST_ROUNDS * bool(axes.size)):
+    for _ in range(MOST_ROUNDS * bool(axes.size)):
         before, spread = mixed, variances.spread(mixed.theta)
         new, excess = corrected(fit, fits, mixed.centres, spread)
-        if turn:  # whole steps would swing to and fro where the readings say little
+        if (
+            variances.excess is not None
+        ):  # whole steps would swing to and fro where the readings say little
             new, excess = new.halfway_to(fits), (excess + variances.excess) / 2
         fits = new
         terms = replace(terms, variances=terms.learned(mixed))
@@ -131,14 +133,12 @@ def _normal_law(fit: Fit, terms: Terms, mixed: Mixed, rng: np.random.Generator) 
     table, size, unseen = fit.table, fit.size, fit.directions.unseen
     coding, (draws, weights) = table.coding, _draws(mixed, rng)
     # From the fixed effects to the mean, and then to the effect of each code.
-    unit, to_means = (
-        np.eye(len(mixed.effects.variances)),
-        np.zeros((len(mixed.effects.variances), size, 1 + coding.width)),
-    )
+    unit = np.eye(len(mixed.effects.variances))
+    moves = np.zeros((len(unit), size, 1 + coding.width))
     for key in terms.terms:
-        columns = 1 + np.flatnonzero(coding.owners == key[2]) if key[0] == "effect" else [0]  # type: ignore[index]
-        to_means[:, :, columns] += terms.coefficients(key, unit) if terms.terms[key].size else 0
-    to_means = to_means.reshape(len(unit), -1)
+        columns = 1 + np.flatnonzero(coding.owners == key[2]) if key[0] == "effect" else [0]
+        moves[:, :, columns] += terms.coefficients(key, unit) if terms.terms[key].size else 0
+    to_means = moves.reshape(len(unit), -1)
     means = np.array([draw.estimates[0] @ to_means for draw in draws])
     roots = np.array([to_means.T @ draw.estimates[1] for draw in draws])
     spreads = (
@@ -157,14 +157,17 @@ def _normal_law(fit: Fit, terms: Terms, mixed: Mixed, rng: np.random.Generator) 
     mean_draws[:, :, 0] += fit.directions.offset
     estimates, between = _estimates(fit, terms, mixed)
     return PopulationLaw(
-        *(
-            coding,
-            mixture,
-            np.tile(np.eye(size), (len(mixture.weights), 1, 1)),
-            centre.reshape(shape)[:, 1:],
-        ),
-        *(covariance.reshape(shape + shape)[:, 1:, :, 1:], estimates, between),
-        *(table.codes[:: 1 + len(table) // KEPT_CODES], table.shared, mean_draws, spreads[picks]),
+        coding,
+        mixture,
+        maps=np.tile(np.eye(size), (len(mixture.weights), 1, 1)),
+        effects=centre.reshape(shape)[:, 1:],
+        covariance=covariance.reshape(shape + shape)[:, 1:, :, 1:],
+        estimates=estimates,
+        between=between,
+        codes=table.codes[:: 1 + len(table) // KEPT_CODES],
+        shared=table.shared,
+        mean_draws=mean_draws,
+        spread_draws=spreads[picks],
     )
 
 
@@ -174,9 +177,9 @@ def _estimates(fit: Fit, terms: Terms, mixed: Mixed) -> tuple[FloatArray, FloatA
     means, variances = np.zeros((2, fit.size, coding.width))
     between = np.zeros((len(coding.names), fit.size, fit.size))
     for key, term in terms.terms.items():
-        if key[0] != "effect":  # type: ignore[index]
+        if key[0] != "effect":
             continue
-        _, axis, place = key  # type: ignore[misc]
+        _, axis, place = key
         covariate, own = coding.covariates[place], coding.owners == place
         precisions, slopes, turns = terms.evidence(key, mixed)
         # A level is told against the whole population, whose share of each is its centre.

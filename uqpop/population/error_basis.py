@@ -1,4 +1,4 @@
-"""The functions in which a table's model error is expanded, and what is believed of it beforehand."""
+"""The functions in which a table's model error is expanded, and their prior correlations."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -51,7 +51,9 @@ class ErrorBasis:
         for output in outputs:
             (name, span), mine = list(layout.spans.items())[output], table.output == output
             places = (
-                np.indices(layout.shapes[name] or (1,)).reshape(-1, span.stop - span.start).T * 1.0
+                np.indices(layout.shapes[name] or (1,))
+                .reshape(-1, span.stop - span.start)
+                .T.astype(float)
             )
             read = measurements.column[mine] - span.start
             over = _interpolation(places[read], room)

@@ -32,7 +32,7 @@ EDGE = 3.5
 
 
 def slopes_of(table: Table, scores: FloatArray, step: float) -> tuple[FloatArray, FloatArray]:
-    """The model at each individual's readings, and its slopes, (individuals, readings, parameters)."""
+    """The model at each individual's readings; and its slopes, with the parameters last."""
     size = scores.shape[1]
     steps = step * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
     outputs = table.sites.at(Samples(table.model, scores[:, None] + steps))

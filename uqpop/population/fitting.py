@@ -128,7 +128,7 @@ class Fit:
             match key:
                 case ("error", int(place)) | ("effect", _, int(place)):
                     effects[:, table.coding.owners == place] += moves
-                case ("drift", place):
+                case ("drift", int(place)):
                     drifts[:, [place]] = moves / _steady(table)[:, place].std()
                 case ("trend", degree):
                     slopes[:, slice(linear) if degree == 1 else slice(linear, None)] = moves
@@ -241,7 +241,9 @@ def _error_terms(fit: Fit, error: ErrorBasis, trend: Trend | None) -> dict[Hasha
         terms["error", place] = Term(
             smooth, table.codes[:, table.coding.owners == place], 0.5, "error"
         )
-    for place in np.flatnonzero(~varying_conditions(table) & (np.ptp(table.settings, axis=0) > 0)):
+    for place in np.flatnonzero(
+        ~varying_conditions(table) & (np.ptp(table.settings, axis=0) > 0)
+    ).tolist():
         own = _steady(table)[:, [place]]
         terms["drift", place] = Term(smooth, (own - own.mean()) / own.std(), 0.5, "error")
     if trend:
@@ -340,7 +342,7 @@ def _peaks(fit: Fit, search: bool) -> FloatArray:
 
 
 def _with_noise_updated(fit: Fit) -> Fit:
-    """With the readings' weights, the ranges' stand-ins and the gross errors that the fit implies."""
+    """With the noise's tails, the ranges' stand-ins and the gross errors that the fit implies."""
     mixed, noise, size = fit.mixed, fit.noise, fit.size
     fitted = noise.values - fit.flat(mixed.residuals)
     # A reading is judged by its individual's other readings, and not by how unusual that one is.
@@ -427,11 +429,11 @@ def _without_slight_sizes(fit: Fit) -> Fit:
 def _freed(fit: Fit) -> Fit:
     """With the covariance moved from that of the error's processes towards the table's own."""
     size, axes, mixed = fit.size, fit.directions.axes, fit.mixed
-    if fit.trend:
+    if trend := fit.trend:
         slopes = fit.terms.coefficients(("trend", 1), mixed.estimates[0])[size:]
         others = {key: term for key, term in fit.terms.terms.items() if key != ("trend", 1)}
         fit = replace(fit, terms=replace(fit.terms, terms=others))
-        fit = _following(fit, slopes @ fit.trend.whitener.T)
+        fit = _following(fit, slopes @ trend.whitener.T)
         fit = replace(fit, mixed=fit.mixed.maximised(STEPS_EACH))
     covariance, mixed = freed_covariance(fit.mixed, bool(fit.trend)), fit.mixed
     spread, cross = axes.T @ covariance[:size, :size] @ axes, covariance[size:, :size] @ axes
@@ -455,7 +457,7 @@ def _with_most_noise(fit: Fit) -> Fit:
     ratios, axes = np.linalg.eigh(root.T @ mixed.sums[0][:, size:, size:].mean(axis=0) @ root)
     least = mixed.log_likelihood - SIZE_MARGIN - ERROR_MARGIN_EACH * len(fit.table)
     for floor in ratios[ratios > 0.1]:
-        left = root @ axes * np.sqrt((1 - floor / ratios.clip(floor)))
+        left = root @ axes * np.sqrt(1 - floor / ratios.clip(floor))
         theta = mixed.theta + np.log1p(floor) / 2 * (np.arange(len(mixed.theta))[::-1] < count)
         variances = replace(mixed.variances, kernels=(left @ left.T)[None])
         if (trial := replace(mixed, variances=variances, theta=theta)).log_likelihood < least:

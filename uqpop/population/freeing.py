@@ -20,7 +20,7 @@ WIDENINGS = (1.0, 1.25, 1.6, 2.0, 3.0)
 # Each pull must beat the one before it by this many nats.
 DOUBT = 3.0
 FOLDS, MOST_TRIED = 5, 150
-# Only so many shapes of the error are freed, of those whose variance the readings see this share of.
+# So many shapes of the error are freed, of those whose variance the readings see this share of.
 MOST_SHAPES, LEAST_SEEN = 20, 0.01
 MOST_STEPS, LEAST_GAIN = 12, 0.002
 

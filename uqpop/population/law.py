@@ -77,7 +77,7 @@ class PopulationLaw:
         return mixture, np.stack([codes, variances], axis=1)
 
     def _reached(self, codes: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
-        """Codes held near the table's; the scores' added covariance; and the codes' own variance."""
+        """Codes held near the table's; the scores' added covariance; and the codes' variance."""
         codes, variances, size = codes.copy(), np.zeros(codes.shape), len(self.effects)
         extra = np.zeros((len(codes), size, size))
         within = self.spread_draws.mean(axis=0)

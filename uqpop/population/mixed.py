@@ -24,7 +24,7 @@ LEAST_CURVATURE = 0.3
 
 @dataclass(frozen=True)
 class Linear:
-    """Readings of shape (individuals, readings). Those that only fill a row have infinite variance."""
+    """Readings of shape (individuals, readings). Those that fill a row have infinite variance."""
 
     values: FloatArray
     design: FloatArray  # (individuals, readings, latent)
@@ -322,7 +322,7 @@ class Mixed:
                 if trial.level > best.level:
                     best, damping = trial, damping / 4
                     break
-                damping = 4 * damping + move @ gradient / ((move / reach) @ (move / reach))
+                damping = 4 * damping + float(move @ gradient / ((move / reach) @ (move / reach)))
             else:
                 break
         return best

@@ -83,7 +83,7 @@ def _within(mixture: Mixture, white: Map, rng: np.random.Generator) -> Mixture:
     for _ in range(3):
         points = mixture.means[:, None] + normals @ mixture.factors.mT
         with np.errstate(all="ignore"):
-            outputs = white(np.vstack(points)).reshape(points.shape)
+            outputs = white(points.reshape(-1, points.shape[2])).reshape(points.shape)
             widths = np.nan_to_num(outputs.var(axis=1).sum(axis=1) / points.shape[2])
         shrunk = mixture.covariances / np.sqrt((widths / WIDEST).clip(1, 100))[:, None, None]
         mixture = Mixture(mixture.weights, mixture.means, shrunk)

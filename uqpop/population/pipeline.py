@@ -62,7 +62,7 @@ def of_distributions(
 def automatic(
     table: Table, initial: Samples, model_error: str, rng: np.random.Generator
 ) -> Estimate:
-    """The table inverted as it stands if its rows need no fitting, and else its fits deconvolved."""
+    """The table inverted as it stands if its rows need no fitting; else its fits, deconvolved."""
     if (description := described(table)) and _needs_no_fits(description, table, initial):
         with suppress(SpillError):
             return _inverted(table, description, initial, "auto", rng)
@@ -98,7 +98,7 @@ def _needs_no_fits(description: Description, table: Table, initial: Samples) -> 
     width = description.rows.shape[1]
     if width > min(len(table.model.initial), MOST_DIRECTIONS) + MOST_REDUNDANT:
         return False
-    with suppress(UqpopError if width > MOST_DIRECTIONS else ()):
+    with suppress(*[UqpopError] * (width > MOST_DIRECTIONS)):
         if (spare := width - len(independent_outputs(description, initial))) > MOST_REDUNDANT:
             return False
         if not spare:

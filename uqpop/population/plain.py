@@ -66,7 +66,7 @@ def _moments(noise: Additive) -> tuple[float, float]:
 
 
 def slips(description: Description, initial: Samples) -> BoolArray:
-    """Which cells are gross errors: far from the rest, and either alone or out of the model's reach."""
+    """Which cells are gross errors: far from the rest, and alone or out of the model's reach."""
     rows, found = description.rows, np.zeros(description.rows.shape, bool)
     for position, values in enumerate(rows.T):
         if len(ordered := np.sort(values[np.isfinite(values)])) < LEAST_ROWS:

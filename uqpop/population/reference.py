@@ -57,7 +57,7 @@ class ReferenceSites:
         mine = np.isin(who, few)
         return np.pad(
             outputs[np.searchsorted(few, who[mine]), :, places[mine]].T,
-            ((0, 0), (0, (~mine).sum())),
+            ((0, 0), (0, int((~mine).sum()))),
         )
 
     def pivots(self, rank: int) -> IntArray:

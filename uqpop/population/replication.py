@@ -5,7 +5,7 @@ import numpy as np
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.errors import UqpopError, quoted
 from uqpop.likelihood.samples import Samples
-from uqpop.likelihood.sites import Sites, ranks
+from uqpop.likelihood.sites import ranks
 from uqpop.population.check import Check, misplaced_mass
 from uqpop.population.fitting import Fit
 from uqpop.population.inversion import MOST_MISPLACED, SHOWN_DRAWS
@@ -71,12 +71,7 @@ def checked(
     table, noise, (places, labels) = fit.table, fit.noise, _places(fit.table, rng)
     measurements, missing = table.measurements, (places < 0) | noise.gross[places]
     own = (places - measurements.offsets[:-1, None]).clip(0)
-    whole = table.sites
-    sites = Sites(
-        *(np.take_along_axis(part, own, axis=1) for part in (whole.columns, whole.rows)),
-        whole.table,
-        whole.lengths,
-    )  # type: ignore[call-arg, arg-type]
+    sites = table.sites.picked(own)
     error, sds = (
         fit.model_error.at(sites),
         np.sqrt(noise.known + noise.parts @ fit.squares)[places],

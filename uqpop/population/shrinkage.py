@@ -5,6 +5,7 @@ Each group has a spike-and-slab prior. It is replaced by the normal prior that s
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -39,7 +40,7 @@ class Terms:
     """The terms of a latent mean, each with its prior variance in its own unit."""
 
     offset: FloatArray
-    terms: Mapping[Hashable, Term]
+    terms: Mapping[Any, Term]
     variances: Mapping[Hashable, float]
 
     def span(self, key: Hashable) -> slice:
@@ -71,7 +72,7 @@ class Terms:
         return term.directions @ own.mT
 
     def evidence(self, key: Hashable, mixed: Mixed) -> tuple[FloatArray, FloatArray, FloatArray]:
-        """What the table says of a term, without its own prior: precisions, slopes and their axes."""
+        """What the table says of a term, without its prior: precisions, slopes and their axes."""
         (mean, root), span, variance = mixed.estimates, self.span(key), self.variance(key)
         sizes, axes = np.linalg.eigh(root[span] @ root[span].T / variance)
         sizes = sizes.clip(1e-14, 1)

@@ -102,11 +102,7 @@ class Table:
     def sites(self) -> Sites:
         """A site for each of those positions."""
         sites, site = Sites.of_readings(self.measurements, self.model.has_history)
-        own = site[self.rows[0]]
-        columns, rows = (
-            np.take_along_axis(part, own, axis=1) for part in (sites.columns, sites.rows)
-        )
-        return Sites(columns, rows, sites.table, sites.lengths)
+        return sites.picked(site[self.rows[0]])
 
     @property
     def typical_setting(self) -> FloatArray:
@@ -206,8 +202,9 @@ def _require_enough(model: Model, measurements: Measurements) -> None:
     for column in np.flatnonzero((counts > 0) & (counts < LEAST_ROWS)):
         if names[column] in model.layout.shapes or along <= len(model.initial):
             raise UqpopError(
-                f'The population has {counts[column]} values of "{names[column]}", and needs at least '
-                f"{LEAST_ROWS}. Add individuals, leave the column out, or state the population as a distribution."
+                f'The population has {counts[column]} values of "{names[column]}", and needs at '
+                f"least {LEAST_ROWS}. Add individuals, leave the column out, or state the "
+                "population as a distribution."
             )
     if (count := np.count_nonzero(np.diff(measurements.offsets))) < LEAST_ROWS:
         raise UqpopError(

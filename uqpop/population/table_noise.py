@@ -11,7 +11,7 @@ from scipy import special
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray
 from uqpop.data.measurements import Measurements, NoiseGroup
-from uqpop.likelihood.noise import Lognormal, Normal, Relative, Student, Unknown
+from uqpop.likelihood.noise import Lognormal, Noise, Normal, Relative, Student, Unknown
 from uqpop.likelihood.ranges import moments_between
 from uqpop.population.table import Table
 
@@ -59,9 +59,17 @@ class WorkingNoise:
         open_level = np.array([_is_a_level(entry) for entry in measurements.noises] + [True])
         ones, none, values = np.ones(len(spare)), np.zeros(0, np.intp), measurements.values
         return cls(
-            *(table, values, ones, table.spread**2 * measurements.ranged, ones < 0),
-            *(open_level[measurements.group] & can_learn, values),
-            *(none, none > 0, 1.0 * none, np.tile([np.inf, 1.0], (count, 1))),
+            table,
+            values,
+            known=ones,
+            slack=table.spread**2 * measurements.ranged,
+            gross=ones < 0,
+            unstated=open_level[measurements.group] & can_learn,
+            truth=values,
+            outputs=none,
+            grows=none > 0,
+            units=np.zeros(0),
+            tails=np.tile([np.inf, 1.0], (count, 1)),
         ).at(values)
 
     def at(self, truth: FloatArray) -> "WorkingNoise":
@@ -153,12 +161,12 @@ class WorkingNoise:
     @property
     def student(self) -> tuple[FloatArray, FloatArray]:
         """Each reading's degrees of freedom, and its scale as a share of its sd."""
-        freedom, scale = np.where(self.unstated, self.tails[self.table.output].T, [[np.inf], [1]])
+        freedom, scale = np.where(self.unstated, self.tails[self.table.output].T, [[np.inf], [1.0]])
         return freedom.clip(max=1e6), scale
 
     def screened(self, sizes: FloatArray) -> "WorkingNoise":
-        """With the gross errors that these standardised misses show: one more of each individual."""
-        table, measurements = self.table, self.table.measurements
+        """With the gross errors that these standardised misses show: one more for anyone."""
+        measurements = self.table.measurements
         freedom, scale = self.student
         wild = (
             2 * special.stdtr(freedom, -np.abs(sizes) / scale) * len(sizes) < CHANCE
@@ -199,14 +207,14 @@ class WorkingNoise:
         for output, (name, span) in enumerate(table.model.layout.spans.items()):
             if (mine := (table.output == output) & (self.unstated | (group < 0))).any():
                 noise = learned.get(name, FLOOR * table.spread[mine][0])
-                group[mine], sd[mine] = len(noises), noise if np.isscalar(noise) else np.nan
-                kind = Normal(np.ones(1)) if np.isscalar(noise) else noise
+                group[mine], sd[mine] = len(noises), np.nan if isinstance(noise, Noise) else noise
+                kind = noise if isinstance(noise, Noise) else Normal(np.ones(1))
                 noises.append(NoiseGroup(name, kind, np.arange(span.start, span.stop)))
         return replace(measurements, noises=tuple(noises), group=group, sd=sd).only(~self.gross)
 
 
 def _is_a_level(entry: NoiseGroup) -> bool:
-    """Whether all that this noise leaves unknown is its size, which a table shows for all at once."""
+    """Whether this noise leaves only its size unknown, which a table shows for all at once."""
     names = entry.noise.unknowns("")
     return bool(names) and isinstance(entry.noise, Unknown | Relative | Lognormal)
 
@@ -214,7 +222,7 @@ def _is_a_level(entry: NoiseGroup) -> bool:
 def _as_normal(
     entry: NoiseGroup, values: FloatArray, truth: FloatArray, spread: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
-    """Values and variances of normal readings that say about what these do. Exactness comes later."""
+    """Values and variances of normal readings that say about what these do."""
     noise, step = entry.noise, 1e-4 * spread
     if not noise.elementwise:
         # Only their exact likelihood can tell what such readings say, so they start as rough ones.

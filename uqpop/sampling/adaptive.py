@@ -23,7 +23,7 @@ Weigh: TypeAlias = Callable[[FloatArray, FloatArray, IntArray], tuple[FloatArray
 DEFENSIVE = 1 / 16
 # Draws are kept if this share of them is effective; if not, the proposal is fitted to them.
 GOOD_SHARE = 0.5
-# Draws that began poorly are given up if they keep under this share of a variance that was expected.
+# Draws that began poorly are given up if they keep under this share of an expected variance.
 LEAST_KEPT = 0.5
 ROUNDS, FITTING_STEPS, MOST_COMPONENTS = 4, 4, 8
 

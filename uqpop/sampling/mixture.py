@@ -107,7 +107,7 @@ class Mixture:
         return self.means.take(components, axis=0) + self.colour(components, scores[:, 1:].copy())
 
     def draw_each(self, count: int, seed: int = 0) -> FloatArray:
-        """`count` quasi-random points for each individual, shape (individuals, count, dimension)."""
+        """`count` quasi-random points for each individual, (individuals, count, dimension)."""
         scores = sobol_normal(count, self.means.shape[-1] + 1, generator(seed))
         return self.placed(special.ndtr(scores[:, -1]), scores[:, :-1])
 

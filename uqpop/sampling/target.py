@@ -72,7 +72,8 @@ class WeightedSample:
         """The samples of all the parts' targets."""
         if len(parts) == 1:
             return parts[0]
-        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in EACH))
+        each: list[Any] = [np.concatenate([getattr(p, name) for p in parts]) for name in EACH]
+        return cls(*each)
 
     def __getitem__(self, targets: Any) -> "WeightedSample":
         return WeightedSample(*(getattr(self, name)[targets] for name in EACH))

@@ -60,7 +60,7 @@ def comb(weights: FloatArray, order: IntArray, count: int, rng: np.random.Genera
 
 
 def statistics(values: FloatArray, weights: FloatArray, levels: FloatArray) -> FloatArray:
-    """The mean, sd and quantiles of `values`, shape (..., samples, some), as (..., some, 2 + levels).
+    """The mean, sd and quantiles of `values`, (..., samples, some), as (..., some, 2 + levels).
 
     Undefined values are left out. NumPy's weighted quantiles would loop over the leading axes.
     """

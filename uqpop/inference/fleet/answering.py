@@ -107,7 +107,7 @@ def _some(
     advance: Advance,
     rows: IntArray,
 ) -> Solved:
-    """The results of these `rows`. Their gross errors are noted in the `whole`, at their `places`."""
+    """The results of these `rows`. Gross errors are noted in the `whole`, at their `places`."""
     results, left = Results.blank(len(rows), whole.numbers.shape[1]), np.arange(len(rows))
     if shortcut:
         # Whatever stops the shortcut is some individual's refusal, which the engine will give.

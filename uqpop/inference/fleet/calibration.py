@@ -96,7 +96,7 @@ class Calibration:
         return {"passed": passed, "verdict": _verdict(outputs, failed), "outputs": outputs}
 
     def _quantiles(self, part: Measurements, column: int, alike: bool) -> FloatArray:
-        """Each individual's one reading in its predictive distribution; a range, at random in it."""
+        """The quantile of each individual's one reading; for a range, one at random within it."""
         entry, normal = part.noises[part.group[0]], not np.isnan(part.sd[0])
         who, ends = np.arange(1 if alike else len(part)), np.array([part.low, part.high])
         nobody = part[who].only(who[:0])
@@ -130,10 +130,8 @@ class Calibration:
         elif alike:
             order = np.argsort(values)[: np.isfinite(values).sum()]
             mass = np.r_[0, np.cumsum(weights[order])] / weights[order].sum().clip(1e-300)
-            low, high = (
-                mass[np.searchsorted(values[order], end, side)]
-                for end, side in zip(ends, ("left", "right"), strict=True)
-            )
+            low = mass[np.searchsorted(values[order], part.low, "left")]
+            high = mass[np.searchsorted(values[order], part.high, "right")]
         else:
             gaps = ends[..., None] - values
             below = (

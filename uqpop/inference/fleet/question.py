@@ -83,12 +83,11 @@ class Question:
         given = {} if options.predict_conditions is None else options.predict_conditions
         if not predicted and (given or options.predict_noise):
             raise UqpopError("Name the outputs to predict in predict=.")
-        if options.predict_noise is not None:
-            if not noise_by_name(model, options.predict_noise):
-                raise UqpopError(
-                    "predict_noise is empty, as prior.noise is if the table could not show any. "
-                    "State it, or leave it out to predict the true outputs."
-                )
+        if options.predict_noise is not None and not noise_by_name(model, options.predict_noise):
+            raise UqpopError(
+                "predict_noise is empty, as prior.noise is if the table could not show any. "
+                "State it, or leave it out to predict the true outputs."
+            )
         future = np.where(
             [name in given for name in model.conditions.names], completed(model, given), np.nan
         )
@@ -124,7 +123,7 @@ class Question:
         differs = (seen.table != first).any(axis=tuple(range(first.ndim - 1)))
         if (varying := differs & np.isnan(self.future)).any():
             raise UqpopError(
-                f"{quoted(np.array(model.conditions.names)[varying])} differs between its readings. "
+                f"{quoted(np.array(model.conditions.names)[varying])} differs between readings. "
                 "Give it in predict_conditions, or use predict_fleet."
             )
         sites = Sites.grid(self.columns, np.where(np.isnan(self.future), first, self.future))

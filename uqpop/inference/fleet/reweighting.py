@@ -162,7 +162,7 @@ class Reweighting:
 
     @cached_property
     def _pools(self) -> tuple[Pool, Pool | None]:
-        """The usable samples; and the suspect ones, weighted to outweigh those where they matter."""
+        """The usable samples; and the suspect ones, weighted to outweigh them if they matter."""
         density = self.question.density
         samples, weights = density.samples, density.weighted.weights
         sound = trusted(samples, self.first.sites.table) & (

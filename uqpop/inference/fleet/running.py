@@ -82,7 +82,7 @@ class Spread:
     ) -> Iterator[tuple[Part, Result]]:
         """Each piece of these parts, in order, with what `work` makes of it.
 
-        The fleet has `total` individuals, if that is known, and each row of results `width` numbers.
+        The fleet has `total` individuals, if that is known, and a row of results `width` numbers.
         """
         sent, workers, done = deque[Part](), worker_count(self.workers), 0
         count = max(

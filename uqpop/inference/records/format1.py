@@ -42,7 +42,8 @@ def _readings(
     return Measurements(
         *(np.array([""], object), 0 * rows, sites.settings, rows),
         *(rows, sites.columns, values, values, 0 * rows, sd),
-        *(0 * rows if repeats is None else repeats, (NoiseGroup(name, noise, own),)),
+        repeat=0 * rows if repeats is None else repeats,
+        noises=(NoiseGroup(name, noise, own),),
     )
 
 

@@ -33,7 +33,7 @@ class Noise(ABC):
     """The noise of a group of readings.
 
     `values` has shape (readings,). `truth`, the outputs that they measure, has shape (samples,
-    readings), and `unknowns` holds the noise's own parameters, shape (samples, unknowns). Noise that
+    readings), and `unknowns` holds the noise's own parameters, (samples, unknowns). Noise that
     is `elementwise` also takes one more axis in front, over individuals.
     """
 
