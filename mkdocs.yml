@@ -10,32 +10,51 @@ validation:
   unrecognized_links: warn
   anchors: warn
 
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_style: numpy
+            docstring_section_style: list
+            # One entry may describe several parameters, whose types are in the signature.
+            docstring_options: { warn_missing_types: false }
+            heading_level: 3
+            members_order: source
+            show_root_heading: true
+            show_source: false
+
 nav:
-  - Start:
-      - index.md
-      - tutorial.md
-      - migrating.md
-  - Offline:
-      - own-model.md
-      - clusters.md
-      - surrogates.md
-      - dogbone.md
-  - Online:
-      - method.md
+  - index.md
+  - Tutorials:
+      - One part: tutorial.md
+      - A fleet: fleet-tutorial.md
+  - How to:
+      - Connect your own model: own-model.md
+      - Train a surrogate: surrogates.md
+      - Run on a cluster: clusters.md
+      - real-fleets.md
       - whole-curves.md
-      - cross-validation.md
-      - what-to-measure.md
-      - noise.md
-      - choosing-a-method.md
-      - model-error.md
+      - Describe the noise: noise.md
+      - Calibrate a wrong model: model-error.md
       - fleets.md
-      - decisions.md
-      - tables.md
-      - pictures.md
+      - Forecast and decide: decisions.md
+      - Cross-validate: cross-validation.md
+      - Choose what to measure: what-to-measure.md
+  - Explanation:
+      - method.md
+      - migrating.md
+      - architecture.md
   - Reference:
       - api.md
+      - reference.md
       - study-file.md
       - commands.md
+      - tables.md
+      - pictures.md
+      - Samplers: choosing-a-method.md
+      - dogbone.md
       - performance.md
       - formats.md
-      - architecture.md

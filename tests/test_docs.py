@@ -39,6 +39,11 @@ def run_examples(page):
     return namespace
 
 
+def run_command(line):
+    with pytest.raises(SystemExit, match="0"):
+        app(shlex.split(line, comments=True)[1:])
+
+
 def quoted_words(name):
     spans = re.findall(r"`([^`\n]+)`", (DOCS / name).read_text("utf-8"))
     return {word for span in spans for word in re.findall(r"\w+", span)}
@@ -57,6 +62,9 @@ def empty_folder(tmp_path, monkeypatch):
 def test_the_examples_run(page, request):
     if "uq.dogbone.model(" in "".join(blocks(page, "python")):
         request.getfixturevalue("finite_elements")
+    for line in "".join(blocks(page, "sh")).splitlines():
+        if line.startswith("uqpop init --forecast"):  # it writes the tables that the page reads
+            run_command(line)
     run_examples(page)
 
 
@@ -67,8 +75,7 @@ def test_the_tutorial_finds_the_truth_in_python_and_by_its_commands():
     standard = names["posterior"].standard.predict()
     assert standard.sd["capacity[9]"] > 1.5 * names["future"].sd["capacity[9]"]
     for line in "".join(blocks(page, "sh")).strip().splitlines():
-        with pytest.raises(SystemExit, match="0"):
-            app(shlex.split(line, comments=True)[1:])
+        run_command(line)
     table = uq.read_table("results/study/individuals.csv", identifier="battery")
     assert table.loc["B-07", "capacity[9]_low"] == pytest.approx(low, abs=0.1)
     assert "B-07" in Path("results/study/report.html").read_text("utf-8")
