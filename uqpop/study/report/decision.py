@@ -51,7 +51,7 @@ def content(results: Results) -> dict[str, Any] | None:
         "counts": [
             [
                 amount(row["within"]),
-                f"{row['mean']:,.1f}",
+                f"{row['mean']:,.{int(row['mean'] < 100)}f}",
                 f"{row['low']:,.0f} to {row['high']:,.0f}",
             ]
             for place, row in enumerate(found["failures"][::-1])
