@@ -79,7 +79,9 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         raise UqpopError(f"Cannot write {path}: {error.strerror or error}.{remedy}") from error
 
 
-def write_archive(path: PathLike, kind: str, record: Record) -> None:
+def write_archive(
+    path: PathLike, kind: str, record: Record, version: int = ARCHIVE_VERSION
+) -> None:
     """Save `record` as an archive of this `kind`, such as "surrogate"."""
     arrays: dict[str, Any] = {}
 
@@ -92,7 +94,7 @@ def write_archive(path: PathLike, kind: str, record: Record) -> None:
         arrays[key] = value
         return {_ARRAY: key}
 
-    header = {"format": ARCHIVE_VERSION, "uqpop": __version__, "kind": kind, "record": record}
+    header = {"format": version, "uqpop": __version__, "kind": kind, "record": record}
     text = json.dumps(header, default=set_aside)
     with atomic_path(path) as scratch, scratch.open("wb") as file:
         np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)

@@ -52,3 +52,14 @@ def test_a_wide_field_is_predicted_from_fewer_samples():
     prediction = uq.standard_prior(model).predict()
     assert prediction.values.nbytes < 100e6
     np.testing.assert_allclose(prediction.mean["u"], 2 * shape, atol=0.06)
+
+
+def test_a_standard_deviation_that_does_not_exist_is_not_given():
+    model = uq.Model(
+        lambda a: {"q": 1 / a, "skewed": np.exp(3 * a)}, {"a": stats.norm(1, 0.5)}, True
+    )
+    prediction = uq.standard_prior(model).predict()
+    with pytest.raises(uq.UqpopError, match="no standard deviation"):
+        prediction.sd["q"]
+    assert "none" in str(prediction)
+    assert prediction.sd["skewed"] == pytest.approx(stats.lognorm(1.5, 0, np.e**3).std(), rel=0.1)

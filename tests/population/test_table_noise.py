@@ -83,3 +83,9 @@ def test_a_slip_in_a_table_of_single_readings_is_named():
     clean, prior = (prior_of(model, pd.DataFrame({"y": y})) for y in (values, [*values, 10.2]))
     assert prior.outliers["value"].tolist() == [10.2]
     assert_same(clean, prior, 0.01)
+
+
+def test_wild_readings_side_by_side_are_not_taken_for_slips():
+    t = np.linspace(0, 2, 12)
+    with pytest.raises(uq.UqpopError, match="cannot produce"):
+        prior_of(LINE, lines(60)[0]).infer({"y": 1 + t / 2 + 2 * (t > 1.7)}, conditions={"t": t})

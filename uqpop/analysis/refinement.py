@@ -17,7 +17,7 @@ from scipy import optimize, special
 from uqpop.arrays import FloatArray, IntArray, sobol_normal
 from uqpop.distributions import SCORE_LIMIT
 from uqpop.errors import UqpopError, quoted
-from uqpop.inference.prediction import Quantity
+from uqpop.inference.quantities import Quantity
 from uqpop.models import Model
 from uqpop.models.runner import run_points
 from uqpop.sampling.rare_events import FLOOR, Event, estimate

@@ -15,7 +15,7 @@ from uqpop.errors import UqpopError, require_count
 from uqpop.files import PathLike
 from uqpop.inference import Prior
 from uqpop.inference.construction import require_model
-from uqpop.inference.prediction import Quantity, output_quantity
+from uqpop.inference.quantities import Quantity, output_quantity
 from uqpop.inference.refusals import trusted
 from uqpop.inference.summary import Summary, limits_of, require_probability
 from uqpop.likelihood.samples import Samples

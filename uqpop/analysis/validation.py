@@ -215,5 +215,5 @@ def _shifts(before: Prior | None, after: Prior | None) -> ByName[float]:
     if before is None or after is None:
         return ByName({})
     return ByName(
-        {n: (after.mean[n] - before.mean[n]) / (before.sd[n] or np.inf) for n in before.names}
+        {n: (after.mean[n] - before.mean[n]) / (before.sd.get(n) or np.inf) for n in before.names}
     )

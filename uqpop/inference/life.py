@@ -9,7 +9,8 @@ import numpy as np
 from uqpop.arrays import BoolArray, FloatArray, Seed, generator
 from uqpop.display import ByName, number
 from uqpop.errors import UqpopError, require_known
-from uqpop.inference.prediction import ROOM, Origin, Quantity, output_quantity
+from uqpop.inference.prediction import ROOM
+from uqpop.inference.quantities import Origin, Quantity, output_quantity
 from uqpop.inference.sources import Draws
 from uqpop.inference.state import State
 from uqpop.inference.summary import LEAST_HITS, MOST_UNDEFINED, Summary, limits_of

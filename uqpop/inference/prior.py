@@ -21,7 +21,8 @@ from uqpop.inference.life import Life, remaining_life
 from uqpop.inference.log_density import log_density
 from uqpop.inference.methods import UNGUIDED, Solution
 from uqpop.inference.peak import most_probable
-from uqpop.inference.prediction import Origin, Prediction, Quantity, inferred_quantity, predict
+from uqpop.inference.prediction import Prediction, predict
+from uqpop.inference.quantities import Origin, Quantity, inferred_quantity
 from uqpop.inference.records import save
 from uqpop.inference.solving import Request
 from uqpop.inference.state import State
@@ -488,7 +489,9 @@ class Posterior(Prior):
 
     def _display(self) -> tuple[str, Sequence[Sequence[str]], Sequence[str]]:
         gain = f"; information gain {self.information_gain:.1%}" if self.basis.ratio else ""
-        errors = [self.monte_carlo_error[name] / (self.sd[name] or 1) for name in self.names]
+        errors = [
+            self.monte_carlo_error[name] / (self.sd.get(name) or np.inf) for name in self.names
+        ]
         evidence = f"{self.log_evidence:.3f}".replace("nan", "undefined")
         p = f"{self.p_value:.2g}".replace("nan", "undefined")
         notes = [

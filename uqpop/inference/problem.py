@@ -150,6 +150,11 @@ def without_gross_errors(problem: Problem) -> tuple[Problem, BoolArray]:
         gross[kept[measurements.only(kept).offsets[rows] + worst[~spent]]] = True
         allowed[rows] -= 1
         part = Problem.of(problem.density, measurements.only(~gross)[rows], rows)
+    # Wild readings side by side are an event, such as a crack that has begun to run.
+    who, site = measurements.individual[gross], problem.likelihood.site[gross]
+    order = np.lexsort((site, who))
+    beside = (np.diff(who[order]) == 0) & (np.diff(site[order]) == 1)
+    gross[np.isin(measurements.individual, who[order][1:][beside])] = False
     if gross.any():
         problem = Problem.of(problem.density, measurements.only(~gross), problem.who)
     return problem, gross

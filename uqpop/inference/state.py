@@ -79,7 +79,7 @@ class State:
         conditions, model = self.with_shared(conditions), self.model
         items = conditions.items() if conditions is not None and hasattr(conditions, "keys") else ()
         laws = {
-            n: as_law(v, f'the condition "{n}"') for n, v in dict(items).items() if _is_random(v)
+            n: as_law(v, f'the condition "{n}"') for n, v in dict(items).items() if is_random(v)
         }
         middles = {name: law.from_scores(np.zeros((1, 1)))[0, 0] for name, law in laws.items()}
         sites = Sites.grid(
@@ -128,5 +128,5 @@ class State:
         return replace(self, solution=solution)
 
 
-def _is_random(value: Any) -> bool:
+def is_random(value: Any) -> bool:
     return any(hasattr(value, method) for method in ("ppf", "icdf", "inv"))

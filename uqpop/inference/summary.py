@@ -13,6 +13,7 @@ from uqpop.errors import UqpopError, require_count
 from uqpop.likelihood.noise.base import as_number
 from uqpop.models import Layout
 from uqpop.sampling.weights import quantiles, resample
+from uqpop.surrogate.tails import lacks_variance
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 MOST_SAMPLED_NUMBERS = 200_000_000
 # A summary leaves out undefined values while they hold no more than this share of the weight.
 MOST_UNDEFINED = 0.001
+# One sample that holds this share of a variance suggests a heavy tail.
+HEAVY = 0.1
 # So many effective samples in an event give its probability to 3%; the fewer, to 10%.
 ENOUGH_HITS, LEAST_HITS = 1000, 100
 # Each search takes a good part of a second.
@@ -52,20 +55,26 @@ class Summary(Printable):
         missing = np.isnan(self.values)
         return self.weights @ missing if missing.any() else np.zeros(self.layout.width)
 
-    def _by_name(self, compute: Callable[[FloatArray, FloatArray], Any]) -> ByName[Any]:
+    def _by_name(
+        self,
+        compute: Callable[[FloatArray, FloatArray], Any],
+        refused: Mapping[str, str] | None = None,
+    ) -> ByName[Any]:
         """`compute(values, weights)` for each column, and as arrays for each whole curve."""
         results, refusals = {}, {}
         for name, column, share in zip(self.names, self.values.T, self._undefined, strict=True):
             if share > MOST_UNDEFINED:
                 refusals[name] = undefined(name, share)
+            elif refused and name in refused:
+                refusals[name] = refused[name]
             elif (missing := np.isnan(column)).any():
                 results[name] = compute(column[~missing], self.weights[~missing] / (1 - share))
             else:
                 results[name] = compute(column, self.weights)
         for name, shape in self.layout.shapes.items():
             points = self.names[self.layout.spans[name]] if shape else ()
-            if refused := [point for point in points if point in refusals]:
-                refusals[name] = refusals[refused[0]]
+            if lacking := [point for point in points if point in refusals]:
+                refusals[name] = refusals[lacking[0]]
             elif points:
                 parts = np.array([results[point] for point in points]).T
                 whole = parts.reshape(parts.shape[:-1] + shape)
@@ -85,7 +94,22 @@ class Summary(Printable):
             deviations = values - values[weights.argmax()]
             return float(np.sqrt(weights @ (deviations - weights @ deviations) ** 2))
 
-        return self._by_name(sd)
+        return self._by_name(sd, self._without_variance)
+
+    @cached_property
+    def _without_variance(self) -> dict[str, str]:
+        """The quantities whose tails are so heavy that a standard deviation would be chance."""
+        found, weights = {}, self.weights
+        for name, column in zip(self.names, self.values.T, strict=True):
+            with np.errstate(all="ignore"):
+                squares = weights * (column - weights @ column) ** 2
+            # Only where a few samples hold much of the variance is the tail worth a closer look.
+            if squares.max() > HEAVY * squares.sum() and lacks_variance(column, weights, 5):
+                found[name] = (
+                    f'"{name}" has such heavy tails that it has no standard deviation. Use '
+                    "interval() or quantile()."
+                )
+        return found
 
     def interval(self, level: float = 0.9) -> ByName[Any]:
         """Each quantity's central interval of this probability, as (low, high)."""
@@ -172,6 +196,9 @@ class Summary(Printable):
         for position, name in enumerate(self.names):
             if name not in intervals or position > MOST_ROWS_SHOWN:
                 rows.append([name, "undefined", "", "", ""])
+                continue
+            if name not in self.sd:
+                rows.append([name, "", "none", *map(number, intervals[name])])
                 continue
             sd = self.sd[name]
             low, high = (number(end, sd) for end in intervals[name])

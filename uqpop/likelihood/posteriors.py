@@ -16,7 +16,13 @@ from uqpop.distributions import SCORE_LIMIT
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.normal import NormalReadings
 from uqpop.likelihood.samples import Samples
-from uqpop.sampling.adaptive import GOOD_SHARE, adaptive_sample, take_better
+from uqpop.sampling.adaptive import (
+    GOOD_SHARE,
+    Weigh,
+    adaptive_sample,
+    importance_sample,
+    take_better,
+)
 from uqpop.sampling.gauss_newton import Peaks, climb
 from uqpop.sampling.mixture import Mixture, log_standard_normal
 from uqpop.sampling.shear import Shear
@@ -24,6 +30,8 @@ from uqpop.sampling.target import WeightedSample
 
 # The prior is cut into this many cells, and a climb starts from the best of so many draws in each.
 CELLS, CANDIDATES_EACH = 8, 16
+# So many effective draws need no better proposal.
+PLENTY = 8000
 # Arrays of this many numbers stay in the cache.
 CACHED = 2**17
 # The error given the parameters is nearly normal, so this many draws integrate it out.
@@ -198,23 +206,26 @@ class Posteriors:
         Below 1, `ease` is content with that share of the usual effective size.
         """
         prior, spare = self.whole(self.priors.normal), self.likelihood.loadings.shape[-1]
+        drawn = importance_sample(self._weigh, proposal, prior, count, spare, seed)[0]
         good = ease * GOOD_SHARE
-        if proposal.weights.shape[1] > 1 or self.likelihood.error.model.initial.discrete.any():
-            return adaptive_sample(self._weigh, proposal, prior, count, spare, seed, good)
-        drawn = adaptive_sample(self._weigh, proposal, prior, count, spare, seed, 0)
-        if len(poor := np.flatnonzero(drawn.effective_size < good * count)):
-            own, prior = self[poor], prior[poor]
-            shear = Shear.of(own._residuals, proposal.means[poor], prior.factors[:, 0])
-
-            def weigh(points: FloatArray, spare: FloatArray, rows: IntArray) -> Any:
-                parts = _pieces(len(rows), count * self.likelihood.width)
-                return own._weigh(
-                    np.vstack([shear(points[p], rows[p]) for p in parts]), spare, rows
-                )
-
-            bent = adaptive_sample(weigh, proposal[poor], prior, count, spare, seed, good)
-            take_better(drawn, bent, poor)
+        if len(poor := np.flatnonzero(drawn.effective_size < min(good * count, PLENTY))):
+            proposal, prior = proposal[poor], prior[poor]
+            weigh = self[poor]._along_ridges(proposal, prior)
+            found = adaptive_sample(weigh, proposal, prior, count, spare, seed, good)
+            take_better(drawn, found, poor)
         return drawn
+
+    def _along_ridges(self, proposal: Mixture, prior: Mixture) -> Weigh:
+        """`_weigh`, for draws that are first bent onto the ridge through each single peak."""
+        if proposal.weights.shape[1] > 1 or self.likelihood.error.model.initial.discrete.any():
+            return self._weigh
+        shear = Shear.of(self._residuals, proposal.means, prior.factors[:, 0])
+
+        def weigh(points: FloatArray, spare: FloatArray, rows: IntArray) -> tuple[FloatArray, ...]:
+            parts = _pieces(len(rows), points.shape[1] * self.likelihood.width)
+            return self._weigh(np.vstack([shear(points[p], rows[p]) for p in parts]), spare, rows)
+
+        return weigh
 
 
 def _pieces(count: int, width: int) -> list[slice]:

@@ -169,7 +169,7 @@ class Store:
             "outputs": [[name, value.shape] for name, value in result.items()],
             "values": np.concatenate([value.ravel() for value in result.values()]),
         }
-        write_archive(self.folder / (key + _RUN), "run", record)
+        write_archive(self.folder / (key + _RUN), "run", record, STORE_VERSION)
 
     @property
     def was_killed(self) -> bool:

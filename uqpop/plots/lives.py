@@ -19,7 +19,7 @@ def plot_life(life: Life, xlabel: str = "Time") -> "Figure":
     figure, (axes,) = style.grid(1, size=(6.0, 3.0))
     ends = np.minimum(life.interval(0.9)["life"], life.horizon)
     axes.axvspan(*ends, color=style.PALE, label="90% interval")
-    axes.plot(times, [life.probability("life", below=time) for time in times], color=style.BLUE)
+    axes.plot(times, life.weights @ (life.values < times), color=style.BLUE)
     axes.set(xlabel=style.plain(xlabel), ylabel="Probability of having reached the limit")
     axes.set_ylim(0, 1.02)
     if life.beyond > TAIL:

@@ -18,6 +18,7 @@ from uqpop.likelihood.learned_error import Basis, Interpolation, LearnedError
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.model_error import ModelError
 from uqpop.likelihood.posteriors import Posteriors, Priors
+from uqpop.likelihood.samples import Samples
 from uqpop.likelihood.trend import Trend
 from uqpop.population.error_basis import ErrorBasis, varying_conditions
 from uqpop.population.first_fits import FirstFits, integer_starts, slopes_of
@@ -37,6 +38,8 @@ SETTLED = 0.02
 ERROR_MARGIN, ERROR_MARGIN_EACH = 4.0, 0.05
 # A growth of the noise, or an excess over the stated one, must gain this many.
 SIZE_MARGIN = 2.0
+# An individual is well fitted if no reading misses by this many standard deviations.
+WELL_FITTED = 3.0
 # Covariates and parameters move the error in its smoothest shapes only.
 SHAPES = 5
 # The trend gets terms of the second degree with this many individuals for each coefficient.
@@ -168,6 +171,7 @@ def fit_population(first: FirstFits, directions: Directions) -> Fit:
         first.spare.clip(0.02) * (scales[table.output] ** 2 + noise.known)
     )
     fit = _settled(_start(noise.screened(misses / 2), directions, first), search=True)
+    fit = _with_rescues(fit)
     if with_error:
         rough = _with_error(fit, scales)
         fit = _without_slight_sizes(fit)
@@ -379,6 +383,22 @@ def _settled(fit: Fit, search: bool) -> Fit:
         ):
             break
     return fit
+
+
+def _with_rescues(fit: Fit) -> Fit:
+    """Without the gross errors that were only a wrong local fit, which set a reading aside."""
+    if not fit.noise.gross.any():
+        return fit
+    table, noise = fit.table, replace(fit.noise, gross=np.zeros_like(fit.noise.gross))
+    scores, who = _peaks(replace(fit, noise=noise), search=True), table.measurements.individual
+    fitted = table.sites.at(Samples(table.model, scores[:, None]))[:, 0][table.rows[1]]
+    missed = ~(np.abs(noise.values - fitted) < WELL_FITTED * noise.as_normal(fit.squares).sd)
+    rescued = np.setdiff1d(who[fit.noise.gross], who[missed])
+    if not len(rescued):
+        return fit
+    scores = np.where(np.isin(np.arange(len(table)), rescued)[:, None], scores, fit.scores)
+    noise = replace(noise, gross=fit.noise.gross & ~np.isin(who, rescued))
+    return _settled(_refitted(replace(fit, noise=noise, scores=scores)), search=False)
 
 
 def _with_error(fit: Fit, scales: FloatArray) -> Fit:

@@ -25,54 +25,44 @@ DEFENSIVE = 1 / 16
 GOOD_SHARE = 0.5
 # Draws that began poorly are given up if they keep under this share of an expected variance.
 LEAST_KEPT = 0.5
-ROUNDS, FITTING_STEPS, MOST_COMPONENTS = 4, 4, 8
+ROUNDS, TRIAL_DRAWS, FITTING_STEPS, MOST_COMPONENTS = 3, 2048, 4, 8
+FLATTENING = 0.5
+
+
+def importance_sample(
+    weigh: Weigh, proposal: Mixture, prior: Mixture, count: int, spare: int, seed: int
+) -> tuple[WeightedSample, FloatArray]:
+    """`count` weighted draws for each target, and the points of its `proposal` that gave them.
+
+    `prior` is one normal for each. The draws have `spare` more scores than the mixtures.
+    """
+    choice, radial, normals = _base(count, proposal.means.shape[-1], spare, seed)
+    # Far peaks get more than their share, so that a slight one is still well drawn.
+    flatter = proposal.weights**FLATTENING
+    flatter /= flatter.sum(axis=1, keepdims=True)
+    mixture = Mixture(flatter, proposal.means, proposal.covariances).beside(prior, DEFENSIVE)
+    points = mixture.placed(choice, radial)
+    scores, log_tilt, log_density = weigh(points, normals, np.arange(len(points)))
+    return _weighted(scores, log_tilt, log_density - _log_density(mixture, points)), points
 
 
 def adaptive_sample(
-    weigh: Weigh,
-    proposal: Mixture,
-    prior: Mixture,
-    count: int,
-    spare: int,
-    seed: int,
-    good: float,
+    weigh: Weigh, proposal: Mixture, prior: Mixture, count: int, spare: int, seed: int, good: float
 ) -> WeightedSample:
-    """`count` weighted draws for each target, starting from its `proposal`.
-
-    `prior` is one normal for each. The draws have `spare` more scores than the mixtures. A proposal
-    adapts until the share `good` of its draws is effective.
-    """
-    left, size = np.arange(len(proposal.weights)), proposal.means.shape[-1]
-    expected = proposal.moments[1]
-    # Far peaks get more than their share, so that a slight one is still well drawn.
-    flatter = np.sqrt(proposal.weights)
-    proposal = Mixture(
-        flatter / flatter.sum(1, keepdims=True), proposal.means, proposal.covariances
-    )
-    best = None
+    """The same, from proposals that adapt until the share `good` of their draws is effective."""
+    expected, trials, missed = proposal.moments[1], min(count, TRIAL_DRAWS), None
     for turn in range(ROUNDS):
-        choice, radial, normals = _base(count, size, spare, seed + turn)
-        mixture = proposal.beside(prior[left], DEFENSIVE)
-        points = mixture.placed(choice, radial)
-        scores, log_tilt, log_density = weigh(points, normals, left)
-        found = _weighted(scores, log_tilt, log_density - _log_density(mixture, points))
-        if best is None:
-            best, missed = found, np.flatnonzero(found.effective_size < GOOD_SHARE / 2 * count)
-        else:
-            take_better(best, found, left)
-        poor = (best.effective_size[left] < good * count) & (found.effective_size > 0)
-        if turn == ROUNDS - 1 or not poor.any():
+        found, points = importance_sample(weigh, proposal, prior, trials, spare, seed + turn + 1)
+        missed = found.effective_size < GOOD_SHARE / 2 * trials if missed is None else missed
+        if not ((found.effective_size < good * trials) & (found.effective_size > 0)).any():
             break
-        left = left[poor]
-        proposal = _refitted(proposal[poor], points[poor], found.weights[poor])
-    assert best
-    if len(missed):
-        # Straight proposals find only the middle of a thin bent ridge, and then shrink to that.
-        points, weights = best.scores[missed, :, :size], best.weights[missed, None]
-        gaps = points - weights @ points
-        ratios = np.linalg.eigvals(np.linalg.solve(expected[missed], (gaps.mT * weights) @ gaps))
-        best.weights[missed[ratios.real.min(axis=1) < LEAST_KEPT]] = 0
-    return best
+        proposal = _refitted(proposal, points, found.weights + 1e-100)
+    found, points = importance_sample(weigh, proposal, prior, count, spare, seed)
+    # Straight proposals find only the middle of a thin bent ridge, and then shrink to that.
+    gaps = points - found.weights[:, None] @ points
+    ratios = np.linalg.eigvals(np.linalg.solve(expected, (gaps.mT * found.weights[:, None]) @ gaps))
+    found.weights[missed & (ratios.real.min(axis=1) < LEAST_KEPT)] = 0
+    return found
 
 
 def take_better(best: WeightedSample, found: WeightedSample, targets: IntArray) -> None:
@@ -122,7 +112,6 @@ def _refitted(proposal: Mixture, points: FloatArray, weights: FloatArray) -> Mix
     enough = count - int(np.sqrt(count))
     weights = np.minimum(weights, np.partition(weights, enough, axis=1)[:, enough, None] + 1e-200)
     weights /= weights.sum(axis=1, keepdims=True)
-    points, weights = points[:, : count // 2], weights[:, : count // 2]
     worth = effective_size(weights)[:, None, None]
     for step in range(FITTING_STEPS):
         parts = shares(proposal.log_parts(points))[0] * weights[:, None]

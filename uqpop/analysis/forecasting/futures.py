@@ -17,7 +17,7 @@ from uqpop.analysis.forecasting.paths import Paths, Track
 from uqpop.arrays import FloatArray, generator, sobol_normal
 from uqpop.distributions import SCORE_LIMIT
 from uqpop.inference.methods import Solution
-from uqpop.inference.prediction import GivenScores
+from uqpop.inference.quantities import GivenScores
 from uqpop.inference.state import State
 from uqpop.likelihood.samples import Samples
 from uqpop.sampling.mixture import LOG_ROOT_2PI, log_standard_normal

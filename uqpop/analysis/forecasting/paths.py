@@ -13,7 +13,7 @@ from uqpop.analysis.forecasting.course import Course
 from uqpop.arrays import BoolArray, FloatArray, IntArray, generator
 from uqpop.distributions import SCORE_LIMIT, Law
 from uqpop.inference.life import crossing_share
-from uqpop.inference.prediction import GivenScores, ReplayedDraws
+from uqpop.inference.quantities import GivenScores, ReplayedDraws
 from uqpop.inference.state import RandomSites, State
 from uqpop.likelihood.samples import Samples
 from uqpop.likelihood.sites import Sites

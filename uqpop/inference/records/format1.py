@@ -40,8 +40,16 @@ def _readings(
     rows, own = np.arange(len(values)), np.unique(sites.columns) if own is None else own
     sd = np.zeros(len(rows)) + (noise.sd if isinstance(noise, Normal) else np.nan)
     return Measurements(
-        *(np.array([""], object), 0 * rows, sites.settings, rows),
-        *(rows, sites.columns, values, values, 0 * rows, sd),
+        np.array([""], object),
+        owner=0 * rows,
+        settings=sites.settings,
+        origin=rows,
+        row=rows,
+        column=sites.columns,
+        low=values,
+        high=values,
+        group=0 * rows,
+        sd=sd,
         repeat=0 * rows if repeats is None else repeats,
         noises=(NoiseGroup(name, noise, own),),
     )

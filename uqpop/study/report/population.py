@@ -55,7 +55,7 @@ def _parameters(results: Results, prior: Prior, shared: list[str]) -> Iterator[l
     ends = prior.interval(0.9)
     for name in prior.names[:MOST_ROWS]:
         heading, factor = _heading(results, name, max(map(abs, ends[name])))
-        sd = prior.sd[name] / factor
+        sd = prior.sd.get(name, np.nan) / factor
         mean, low, high = (number(value / factor, sd) for value in (prior.mean[name], *ends[name]))
         yield [Cell(heading, "shared" * (name in shared)), mean, f"{sd:.2g}", f"{low} to {high}"]
 

@@ -167,7 +167,7 @@ def _prior(results: Results) -> Iterator[Finding]:
 
 def _sampling(results: Results) -> Iterator[Finding]:
     errors = {
-        name: max(each.monte_carlo_error[n] / (each.sd[n] or np.inf) for n in each.names)
+        name: max(each.monte_carlo_error[n] / (each.sd.get(n) or np.inf) for n in each.names)
         for name, each in results.examples.items()
     }
     if not errors:
