@@ -2,6 +2,9 @@ site_name: uqpop
 site_description: Bayesian inference for one individual, with a prior learned from its population
 theme: readthedocs
 use_directory_urls: false
+exclude_docs: |
+  *.py
+  __pycache__/
 
 # With --strict, a page left out of the nav or a link to a missing heading fails the build.
 validation:
@@ -21,6 +24,7 @@ plugins:
             docstring_section_style: list
             # One entry may describe several parameters, whose types are in the signature.
             docstring_options: { warn_missing_types: false }
+            extensions: [docs/grouped_parameters.py]
             heading_level: 3
             members_order: source
             show_root_heading: true
@@ -32,8 +36,8 @@ nav:
       - One part: tutorial.md
       - A fleet: fleet-tutorial.md
   - How to:
-      - Connect your own model: own-model.md
-      - Train a surrogate: surrogates.md
+      - own-model.md
+      - surrogates.md
       - Run on a cluster: clusters.md
       - real-fleets.md
       - whole-curves.md
@@ -52,8 +56,10 @@ nav:
       - reference.md
       - study-file.md
       - commands.md
+      - programs.md
       - tables.md
       - pictures.md
+      - surrogate-methods.md
       - Samplers: choosing-a-method.md
       - dogbone.md
       - performance.md
