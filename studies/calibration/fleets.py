@@ -171,7 +171,11 @@ FLEETS = {
 
 
 def trial(fleet: Fleet, individuals: int, seed: int) -> dict[str, float]:
-    """For one table, the share of 90% intervals that hold. A refused individual is a miss."""
+    """What one table's 90% intervals hold.
+
+    That is the share of new individuals' later readings, where a refusal is a miss; of the
+    population, for each parameter; and of the effects and shared parameters.
+    """
     rng = np.random.default_rng(seed)
     table, new = fleet.observed(rng), fleet.draw(individuals, rng)
     prior = uq.population_prior(
@@ -183,16 +187,17 @@ def trial(fleet: Fleet, individuals: int, seed: int) -> dict[str, float]:
     held = {"predictions": new["y"].between(rows["y_low"], rows["y_high"])[~early].mean()}
 
     if not fleet.error:  # a wrong model's parameters have no true values
-        found, truth = prior.infer_fleet(given[early], seed=seed), new.groupby("part").first()
-        for name in (name for name, (_, sd) in fleet.truth.items() if sd):
-            held[name] = truth[name].between(found[f"{name}_low"], found[f"{name}_high"]).mean()
+        intervals = prior.given(**dict.fromkeys(fleet.covariates, 0)).interval(0.9)
+        for name, (mean, sd) in fleet.truth.items():
+            low, high = intervals[name]
+            if sd:
+                held[name] = stats.norm.cdf(high, mean, sd) - stats.norm.cdf(low, mean, sd)
+            elif name in fleet.shared:
+                held["shared"] = float(low <= mean <= high)
     if fleet.effects:
         effects = prior.effects.set_index(["parameter", "covariate"]).loc[list(fleet.effects)]
         slopes = pd.Series(fleet.effects)
         held["effects"] = slopes.between(effects["low"], effects["high"]).mean()
-    for name in fleet.shared:
-        low, high = prior.interval(0.9)[name]
-        held[name] = float(low <= fleet.truth[name][0] <= high)
     return held
 
 
