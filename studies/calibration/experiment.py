@@ -19,16 +19,17 @@ def trial(case: Case, individuals: int, seed: int) -> pd.DataFrame:
     truths = pd.DataFrame(case.draw(individuals, rng))
     for name, value in case.shift.items():
         truths[name] = value
-    held: dict[str, list] = {"textbook": [], "uqpop": []}
-    for _, truth in truths.iterrows():
-        outputs = case.function(**truth)
-        data = {name: rng.normal(outputs[name], sd) for name, sd in case.measured.items()}
-        intervals = {
-            "textbook": textbook.intervals(data, case.measured),
-            "uqpop": np.array(list(prior.infer(data, case.measured).interval(0.9).values())),
-        }
-        for method, (low, high) in ((method, ends.T) for method, ends in intervals.items()):
-            held[method].append(((low <= truth) & (truth <= high)).mean())
+    exact = pd.DataFrame(case.function(**truths))[list(case.measured)]
+    readings = exact + rng.normal(0, list(case.measured.values()), exact.shape)
+    fleet = prior.infer_fleet(readings, case.measured, seed=seed)
+    intervals = {
+        "textbook": [textbook.intervals(row, case.measured) for row in readings.to_dict("records")],
+        "uqpop": np.stack([fleet[[f"{name}_low", f"{name}_high"]] for name in truths], axis=1),
+    }
+    held = {}
+    for method, ends in intervals.items():
+        low, high = np.moveaxis(ends, -1, 0)
+        held[method] = (low <= truths.to_numpy()) & (truths.to_numpy() <= high)
 
     mean, sd = case.moments().to_numpy()
     found = {"textbook": textbook.moments(), "uqpop": (pd.Series(prior.mean), pd.Series(prior.sd))}

@@ -26,6 +26,7 @@ class Fleet:
     early: tuple
     noise: float
     individuals: int  # in the table
+    tested: int = 12  # new individuals for each table
     levels: dict = field(default_factory=dict)  # conditions with one value for each individual
     effects: dict = field(default_factory=dict)  # slopes, by (parameter, covariate)
     shared: tuple = ()  # the parameters that uqpop is told are shared
@@ -160,6 +161,7 @@ FLEETS = {
         early=(0,),
         noise=0.02,
         individuals=60,
+        tested=3,  # one reading leaves a thin curved ridge, which is slow to sample
     ),
     "Wandering model error": Fleet(**WEAR, individuals=60, error=wander),
     "Model error from 25": Fleet(**WEAR, individuals=25, error=bend),
@@ -170,14 +172,14 @@ FLEETS = {
 }
 
 
-def trial(fleet: Fleet, individuals: int, seed: int) -> dict[str, float]:
+def trial(fleet: Fleet, seed: int) -> dict[str, float]:
     """What one table's 90% intervals hold.
 
     That is the share of new individuals' later readings, where a refusal is a miss; of the
     population, for each parameter; and of the effects and shared parameters.
     """
     rng = np.random.default_rng(seed)
-    table, new = fleet.observed(rng), fleet.draw(individuals, rng)
+    table, new = fleet.observed(rng), fleet.draw(fleet.tested, rng)
     prior = uq.population_prior(
         fleet.model, table, None, fleet.covariates, fleet.shared, samples=SAMPLES, seed=seed
     )
@@ -201,7 +203,7 @@ def trial(fleet: Fleet, individuals: int, seed: int) -> dict[str, float]:
     return held
 
 
-def coverage(fleet: Fleet, tables: int, individuals: int) -> pd.DataFrame:
+def coverage(fleet: Fleet, tables: int) -> pd.DataFrame:
     """The mean of `trial` over seeded tables, and its standard error."""
-    trials = pd.DataFrame([trial(fleet, individuals, seed) for seed in range(tables)])
+    trials = pd.DataFrame([trial(fleet, seed) for seed in range(tables)])
     return trials.agg(["mean", "sem"]).T

@@ -5,7 +5,7 @@ import pandas as pd
 
 import uqpop as uq
 from uqpop.population.kde import binned_kde
-from uqpop.sampling.weights import normalise, quantiles
+from uqpop.sampling.weights import normalise
 
 SAMPLES = 40_000
 
@@ -15,6 +15,7 @@ class Textbook:
 
     def __init__(self, model: uq.Model, population: dict | pd.DataFrame, rng: np.random.Generator):
         self.values = model.initial.from_scores(rng.standard_normal((SAMPLES, len(model.initial))))
+        self.orders = np.argsort(self.values.T)
         self.outputs = pd.DataFrame(model.layout.split(model.evaluate(self.values)))
         predicted = self.outputs[list(population)].to_numpy()
         if isinstance(population, dict):
@@ -33,4 +34,5 @@ class Textbook:
         """The posterior's 90% intervals, shape (parameters, 2)."""
         misfit = sum(((self.outputs[n].to_numpy() - data[n]) / noise[n]) ** 2 for n in data)
         weights = normalise(self.log_ratio - misfit / 2)[0]
-        return np.array([quantiles(x, weights, np.array([0.05, 0.95])) for x in self.values.T])
+        ends = [order[weights[order].cumsum().searchsorted([0.05, 0.95])] for order in self.orders]
+        return np.take_along_axis(self.values.T, np.array(ends), axis=1)
