@@ -1,0 +1,107 @@
+"""Predict late readings of public populations from early ones, beside a statistician's methods.
+
+Usage: python studies/arena/study.py FOLDER [CASE ...]
+"""
+
+import runpy
+import sys
+from pathlib import Path
+from time import process_time
+
+import pandas as pd
+from scipy import stats
+
+import uqpop as uq
+
+PEERS = ["nuts", "ridge"]
+MEAN_TARGET, WORST_TARGET = 0.95, 1.15  # of the better peer's CRPS
+
+
+def model_of(case, table: pd.DataFrame) -> uq.Model:
+    """The case's function, with uniform parameters, over the conditions that the table spans."""
+    initial = {name: stats.uniform(low, high - low) for name, (low, high) in case.ranges.items()}
+    conditions = {
+        name: stats.uniform(column.min(), column.max() - column.min())
+        for name, column in table[list(case.conditions)].items()
+    }
+    return uq.Model(case.function, initial, True, conditions, history=case.history)
+
+
+def forecast(case, levels: list[float]) -> tuple[pd.DataFrame, dict[str, float]]:
+    """Each target's reading `y`, status and quantiles, from the other folds; and the CPU times."""
+    table = case.table().set_index("individual")
+    model, columns = model_of(case, table), ["y", *case.conditions, *case.covariates]
+    targets, learning, predicting = [], 0.0, 0.0
+    for fold, own in table.groupby("fold"):
+        others = table.loc[table["fold"] != fold, columns]
+        early = own[columns].assign(y=own["y"].where(own["role"] == "given"))
+        start = process_time()
+        prior = uq.population_prior(model, others, covariates=case.covariates)
+        learned = process_time()
+        rows = prior.predict_fleet(early, outputs="y", predict_noise=prior.noise, quantiles=levels)
+        learning, predicting = learning + learned - start, predicting + process_time() - learned
+        targets.append(rows.assign(y=own["y"])[own["role"] == "target"])
+    return pd.concat(targets), {
+        "s/prior": learning / len(targets),
+        "ms/individual": 1000 * predicting / table.index.nunique(),
+    }
+
+
+def compare(arena: dict, case, peers: pd.Series) -> dict[str, float]:
+    """One case's CRPS, its ratio to each peer's, its coverage, refusals and times."""
+    levels = arena["QUANTILES"]
+    targets, times = forecast(case, levels)
+    quantiles = targets[[f"y_q{level}" for level in levels]]
+    crps, held = arena["score"](targets["y"].to_numpy(), quantiles.to_numpy())
+    refused = targets.index[~targets["status"].isin(["ok", "atypical"])].nunique()
+    ratios = crps / peers[PEERS]
+    return {
+        "CRPS": crps,
+        **ratios,
+        "better": ratios.max(),
+        "held": held,
+        "refused": refused,
+    } | times
+
+
+def verdict(scores: pd.DataFrame) -> str:
+    """The figures that have targets. A refusal leaves its case, and so the whole, with no score."""
+    ratios = scores["better"]
+    return (
+        f"CRPS against the better peer: geometric mean {stats.gmean(ratios):.3f} "
+        f"(target {MEAN_TARGET}), worst {ratios.max(skipna=False):.3f} (target {WORST_TARGET}).\n"
+        f"90% intervals that hold: {scores['held'].mean():.1%} (target 87 to 93%)."
+    )
+
+
+def activation_energy(device) -> tuple[float, float]:
+    """The mean and sd in eV of one activation energy for all of Device-B's units."""
+    table = device.table().set_index("individual")[["y", *device.conditions]]
+    prior = uq.population_prior(model_of(device, table), table, shared=["energy"])
+    return prior.mean["energy"], prior.sd["energy"]
+
+
+def load(folder: Path) -> tuple[dict, dict]:
+    """What the folder's `cases.py` defines, and its cases by name."""
+    arena = runpy.run_path(str(folder / "cases.py"))
+    return arena, {case.function.__name__: case for case in arena["CASES"]}
+
+
+def main(folder: Path, names: list[str]) -> None:
+    arena, cases = load(folder)
+    if unknown := set(names) - set(cases):
+        sys.exit(f"There is no case {', '.join(sorted(unknown))}. Choose from {', '.join(cases)}.")
+    peers, rows = pd.read_csv(folder / "peers.csv", index_col=["case", "method"])["crps"], {}
+    for name in names or cases:
+        rows[name] = compare(arena, cases[name], peers[name])
+        print(f"{name:13}", *(f"{key} {x:<7.4g}" for key, x in rows[name].items()), flush=True)
+    print(verdict(pd.DataFrame(rows).T))
+    if "device" in rows:
+        mean, sd = activation_energy(cases["device"])
+        print(f"Device-B's activation energy: {mean:.3f} ± {sd:.3f} eV (published: 0.66 ± 0.04).")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2 or not Path(sys.argv[1], "cases.py").is_file():
+        sys.exit(__doc__)
+    main(Path(sys.argv[1]), sys.argv[2:])
