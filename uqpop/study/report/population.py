@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from uqpop.display import number
 from uqpop.inference import Prior
 from uqpop.likelihood.noise import Relative, Student
