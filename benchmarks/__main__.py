@@ -15,7 +15,7 @@ from functools import partial
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks import commands, fleets, growth, posteriors, priors, sensitivity, surrogates
+from benchmarks import commands, fleets, growth, posteriors, priors, ragged, sensitivity, surrogates
 from benchmarks.timing import Ratio
 
 
@@ -66,6 +66,7 @@ def main() -> int:
         "prior": priors.measure,
         "posterior": posteriors.measure,
         "fleet": fleets.measure,
+        "ragged": ragged.measure,
         "expansion": surrogates.measure_expansions,
         "sobol": sensitivity.measure,
         "fit": surrogates.measure_fit,

@@ -23,7 +23,7 @@ class Ratio(NamedTuple):
 
     @property
     def verdict(self) -> str:
-        if np.isnan(self.peer_seconds):
+        if self.peer and np.isnan(self.peer_seconds):
             return "not installed"
         return "" if self.target is None else "met" if self.ratio >= self.target else "MISSED"
 

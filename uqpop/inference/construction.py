@@ -19,6 +19,7 @@ from uqpop.population.description import describe_distributions
 from uqpop.population.pipeline import ESTIMATORS, MODEL_ERRORS, of_distributions
 from uqpop.population.table import read_population
 from uqpop.surrogate import Surrogate
+from uqpop.threads import one_thread
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -81,7 +82,8 @@ def population_prior(
         population = population.to_frame()
     if hasattr(population, "columns"):
         table = read_population(model, population, noise, conditions, covariates, shared)
-        found = ESTIMATORS[estimator](table, initial, model_error, rng)
+        with one_thread():
+            found = ESTIMATORS[estimator](table, initial, model_error, rng)
     else:
         _require_distributions(model, population, noise, [*covariates, *shared], estimator)
         description = describe_distributions(model, population, conditions, rng)
@@ -127,7 +129,13 @@ def _require_distributions(
 
 
 def standard_prior(model: Model, *, samples: int = SAMPLES, seed: Seed = None) -> Prior:
-    """The initial distribution as a prior: ordinary Bayes."""
+    """The initial distribution as a prior: ordinary Bayes.
+
+    Parameters
+    ----------
+    model, samples, seed
+        As for `population_prior`.
+    """
     initial = _initial_samples(model, samples, seed, generator(seed))
     return Prior(PriorDensity(initial, ModelError(model)), None)
 

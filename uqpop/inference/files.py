@@ -54,9 +54,10 @@ def infer_file(
         each row is an individual, named by its place in the table, from 1.
     dialect : mapping, optional
         `read_table`'s options on how the file was saved, and `censored`.
-    noise, quantiles, level, conditions, predict, predict_conditions, predict_noise, method
-    progress, workers, scheduler, seed
+    noise, quantiles, level, conditions, predict, predict_conditions, predict_noise
         As for `infer_fleet`, but a noise for each row must be a column of the file.
+    method, progress, workers, scheduler, seed
+        As for `infer_fleet`.
 
     Returns
     -------

@@ -317,8 +317,16 @@ class Prior(Summary):
     ) -> Prediction:
         """The distribution of the outputs; with `noise`, of a new measurement of them.
 
-        A condition may be a distribution, or a list, which makes each output a curve over its
-        values. For a history these are the rows that come next.
+        Parameters
+        ----------
+        noise : mapping, optional
+            As for `infer`, such as `prior.noise`.
+        outputs : str or list of str, optional
+            By default, all.
+        conditions : mapping, optional
+            Each is a value, a distribution, or a list, which makes each output a curve over its
+            values. For a history these are the rows that come next.
+        seed : int or Generator, optional
         """
         return predict(self._origin, outputs, noise, conditions, generator(seed))
 
@@ -335,9 +343,18 @@ class Prior(Summary):
     ) -> Life:
         """When `output` first reaches `limit`, with the model's error carried along the curve.
 
-        `times` gives the time of each point of a curve, or is `{condition: times}` if time is one
-        of the model's conditions. With `now`, life is counted from then, given survival until then.
-        `direction` is "rising" or "falling"; by default it is the curve's overall trend.
+        Parameters
+        ----------
+        output : str
+        limit : float
+        times : list or mapping
+            The time of each point of a curve, or `{condition: times}` if time is a condition.
+        now : float, optional
+            Life is counted from then, given survival until then.
+        direction : str
+            "rising" or "falling"; by default, the curve's overall trend.
+        conditions, seed
+            As for `predict`.
         """
         return remaining_life(self._origin, output, limit, times, now, direction, conditions, seed)
 

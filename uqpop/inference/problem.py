@@ -53,7 +53,8 @@ class Problem:
             return self
         climbed = [(posteriors[rows], peaks[rows]) for posteriors, peaks in self._climbed]
         likelihood = self.likelihood[rows]
-        return Problem(self.density, likelihood, self.who[rows], lambda: self.priors[rows], climbed)
+        who, starts = self.who[rows], None if self.starts is None else self.starts[rows]
+        return Problem(self.density, likelihood, who, lambda: self.priors[rows], climbed, starts)
 
     @cached_property
     def priors(self) -> Priors:

@@ -134,6 +134,13 @@ class Summary(Printable):
 
         For a curve it is that of each point. Where too few samples lie, the event is searched for,
         so that the figure is within 10% down to 1e-9. `uq.reliability` gives the workings.
+
+        Parameters
+        ----------
+        name : str
+            One of `names`, or a curve.
+        above, below : float, optional
+            At least one is needed.
         """
         (low, high), columns = limits_of(above, below), self.layout.locate([name])
         if (shares := self._undefined[columns]).max() > MOST_UNDEFINED:

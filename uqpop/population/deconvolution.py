@@ -19,7 +19,7 @@ from uqpop.sampling.weights import moments, normalise, resample
 
 # The fits are made exact under the population, and the population fitted to them, until its mean
 # and spread move by less than this share of that spread.
-MOST_ROUNDS, SETTLED = 10, 0.04
+MOST_ROUNDS, SETTLED = 10, 0.02
 # The covariance is drawn as often as keeps the work to so many individuals, within these bounds.
 ROOM, LEAST_DRAWS, MOST_DRAWS = 2**13, 16, 128
 # Those draws are this much wider than the curvature says, and none may outweigh this many others.

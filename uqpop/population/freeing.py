@@ -14,11 +14,11 @@ from uqpop.population.mixed import Mixed
 
 # What is tried: the weight of the processes, as a number of individuals, and their error's variance
 # as a share of the fitted one. A small share suits an error with a few strong patterns.
-PULLS = ((40, 1.0), (10, 1.0), (10, 0.25), (3, 0.25), (3, 0.04))
+PULLS = ((15, 1.0), (8, 0.25), (3, 0.04))
 # An estimated covariance is too narrow for a new individual. These factors on the error are tried.
-WIDENINGS = (1.0, 1.25, 1.6, 2.0, 3.0)
+WIDENINGS = (1.2, 1.6, 2.0, 3.0)
 # Each pull must beat the one before it by this many nats.
-DOUBT = 3.0
+DOUBT = 6.0
 FOLDS, MOST_TRIED = 5, 150
 # So many shapes of the error are freed, of those whose variance the readings see this share of.
 MOST_SHAPES, LEAST_SEEN = 20, 0.01

@@ -181,6 +181,12 @@ def _standard_kl(question: Question, found: Answer) -> FloatArray:
         return np.array(found.standard_kl)
     standard, measurements = density.standard, found.likelihood.measurements
     problem = Problem.of(standard, measurements, np.arange(len(measurements)))
+    if found.solution.method == "importance":  # whose peaks lie near those of ordinary Bayes
+        size = len(density.model.initial) + len(found.likelihood.unknowns)
+        scores = weighted.scores.reshape(len(problem), -1, weighted.scores.shape[-1])
+        best = np.atleast_2d(weighted.log_tilt).argmax(axis=1)
+        starts = scores[np.arange(len(problem)), best, None, :size]
+        problem = replace(problem, starts=np.hstack([starts, scores[:, :1, :size]]))
     request, kl = (
         replace(question.request, check=False, effort=EFFORT_FOR_KL),
         np.full(len(problem), np.nan),

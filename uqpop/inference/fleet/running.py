@@ -20,6 +20,7 @@ from uqpop.likelihood.noise.entries import with_defaults
 from uqpop.likelihood.table import from_table
 from uqpop.models import parallel_map
 from uqpop.models.parallel import worker_count
+from uqpop.threads import one_thread
 
 # A piece has at most this many individuals, and this many numbers in its readings and results.
 PIECE_ROWS, PIECE_NUMBERS = 2**17, 2**22
@@ -128,7 +129,8 @@ class Spread:
 
 
 def _work(work: Work[Result], advance: Callable[[int], None], piece: Measurements) -> Result:
-    return work(piece, advance)
+    with one_thread():
+        return work(piece, advance)
 
 
 def _ignore(count: int) -> None:
