@@ -11,7 +11,7 @@ from studies.calibration.fleets import FLEETS, coverage
 
 # Each group's cases, with the number of populations and of individuals in each.
 PLAN = (SHAPES, 1, 1000), (TABLES, 40, 25), (INDIVIDUALS, 5, 100)
-FLEET_TABLES = 50
+FLEET_TABLES = 40
 STYLES = {"textbook": ("#D55E00", "x"), "uqpop": ("#0072B2", "o")}
 
 
