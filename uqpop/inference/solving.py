@@ -16,7 +16,7 @@ from uqpop.sampling.target import WeightedSample
 
 # Up to this many readings in all get this many times the draws, and the prior's own samples are
 # weighted for each individual before any peak is sought.
-SMALL, MOST_EFFORT = 256, 4
+SMALL, MOST_EFFORT = 100, 4
 # That is also quicker than a search for up to this many individuals.
 FEW = 8
 # Draws for each individual of a fleet, by the most readings that they suit. Many readings make a

@@ -86,7 +86,7 @@ def _broadcast(
 
 
 def _called(model: Model, values: FloatArray, table: FloatArray) -> Any:
-    inputs = [*np.moveaxis(values, 2, 0)[:, :, :, None], *np.moveaxis(table, 2, 0)[:, :, None]]
+    inputs = [*values.transpose(2, 0, 1)[:, :, :, None], *table.transpose(2, 0, 1)[:, :, None]]
     with np.errstate(all="ignore"):
         return model.function(**model.named([np.array(part) for part in inputs]))
 
