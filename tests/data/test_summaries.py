@@ -2,10 +2,12 @@ import itertools
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from uqpop import UqpopError
 from uqpop.data import cells, read_chunks, read_table
+from uqpop.data.summaries import find_summaries
 
 PARTS = pd.DataFrame(
     np.random.default_rng(0).normal([10, 250], [1, 30], (12, 2)).round(2),
@@ -98,3 +100,17 @@ def test_random_tables_have_no_summary(saved):
         index = pd.Index([PARTS.index, NAMES][trial % 2][: len(values)], name="id")
         path = saved(pd.DataFrame(values, index).add_prefix("y").to_csv())
         assert len(read_table(path, identifier="id")) == len(values)
+
+
+def test_a_new_part_that_reads_zero_is_data(saved):
+    for wear in np.random.default_rng(2).uniform(0.1, 0.9, (20, 12)).round(2):
+        text = PARTS.assign(a=wear).to_csv() + "NEW,0,\n"
+        assert faulty(saved(text)) == []
+
+
+def test_a_last_part_with_an_unlike_name_is_seldom_taken_for_a_summary():
+    rng, labels = np.random.default_rng(3), pa.array([*PARTS.index, "spare"])
+    tables = rng.normal(1, 0.3, (400, 1, 13)).round(2)
+    assert sum(bool(find_summaries(labels, list(table))) for table in tables) < 0.05 * 400
+    tables[..., -1] = tables[..., :-1].mean(axis=-1).round(2)
+    assert all(find_summaries(labels, list(table)) for table in tables)

@@ -22,7 +22,9 @@ def test_what_is_written_reads_back_the_same(tmp_path_factory, suffix, rows):
     index = pd.Index(list(rows), dtype=str, name="id")
     table = pd.DataFrame(list(rows.values()), index, ["u[0,1]", "=b"], dtype=float)
     write_table(table, path := tmp_path_factory.mktemp("t") / f"table.{suffix}")
-    assert_frame_equal(read_table(path, identifier="id"), table, check_exact=True)
+    # Among all tables are those whose last row is the others' mean or maximum.
+    back = read_table(path, identifier="id", keep_summaries=True)
+    assert_frame_equal(back, table, check_exact=True)
 
 
 def test_no_text_becomes_a_formula_or_a_number(tmp_path):

@@ -24,9 +24,19 @@ _LIKELY = (
     r"|mittel(wert)?|stabw|summe|gesamt|moyenne|m[eé]dia(na|ne)?|promedio|平均值?)\.?:?"
 )
 
-# The greatest chance of coincidence that marks rows as summaries: for an unlike label at the
-# table's end, for one elsewhere, and for an ordinary label or none at the end.
-UNLIKE_AT_END, UNLIKE_ELSEWHERE, ORDINARY = 0.5, 0.02, 1e-3
+# Roughly, the share of summary rows that hold each statistic. With so many to try, a row often
+# equals one of them, so a match counts for only as much as its statistic is common.
+SHARES = {
+    "mean": 0.4,
+    **dict.fromkeys(("standard deviation", "minimum", "maximum", "sum"), 0.12),
+    "median": 0.04,
+}
+RARE_SHARE = 0.01
+# The greatest odds of coincidence that mark a row whose label is unlike the others: at the table's
+# end, and elsewhere.
+UNLIKE_AT_END, UNLIKE_ELSEWHERE = 1.0, 0.05
+# The greatest chance of coincidence that marks the last rows, whatever their labels.
+ORDINARY = 1e-3
 # A cell or a row that does not match undoes this much evidence.
 MISMATCH = 100.0
 # A row that is this likely to match by coincidence is no evidence.
@@ -66,7 +76,8 @@ def find_summaries(labels: pa.Array, columns: Sequence[FloatArray]) -> dict[int,
         alone = labels[max(0, row - 1) : row + 2].to_pylist().count(labels[row].as_py()) == 1
         at_end = len(above) == len(ordinary) and forms[row] != _EMPTY and alone
         limit = UNLIKE_AT_END if at_end else UNLIKE_ELSEWHERE
-        if chance <= 1 if likely[row] else chance < limit and len(others) >= LEAST_ROWS:
+        odds = chance / SHARES.get(statistic, RARE_SHARE)
+        if chance <= 1 if likely[row] else odds < limit and len(others) >= LEAST_ROWS:
             found[row] = f"is the {statistic} of the rows {side}"
     if found:  # a table with one summary has others, of groups or statistics not tried here
         beside = unlike[(unlike > min(found)) | (unlike > ordinary[-1])].tolist()
@@ -106,29 +117,39 @@ def _match(
         low, high = float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
         if not low < high:
             continue
-        tolerance = _rounding(value, values)
-        # Where values crowd, as at a floor, a match is likelier. An extreme always has one equal.
-        equal = int(((value - tolerance <= values) & (values <= value + tolerance)).sum())
-        share = 2 * tolerance / (max(high, value) - min(low, value))
-        chance = min(1.0, max(share, (equal - labelled) / len(values)))
-        # The centre of a symmetric design of runs is their mean, and yet a run.
-        if not labelled and abs(value - (low / 2 + high / 2)) <= tolerance:
-            chance = 1.0
+        by_chance = {
+            tolerance: _coincidence(value, tolerance, values, labelled)
+            for tolerance in _roundings(value, values)
+        }
         for name, figure in _statistics(values, low, high, labelled).items():
-            factor = chance if abs(value - figure) <= tolerance else MISMATCH
-            chances[name] = chances.get(name, 1.0) * factor
+            met = (chance for reach, chance in by_chance.items() if abs(value - figure) <= reach)
+            chances[name] = chances.get(name, 1.0) * min(met, default=MISMATCH)
         if (tried := tried + 1) == MOST_COLUMNS or min(chances.values()) >= MISMATCH:
             break
-    best = min(chances, key=chances.__getitem__, default="")
+    matched = [name for name, chance in chances.items() if chance <= 1] or chances
+    best = min(matched, key=lambda name: chances[name] / SHARES.get(name, RARE_SHARE), default="")
     return chances.get(best, MISMATCH), best
 
 
+def _coincidence(value: float, tolerance: float, others: FloatArray, labelled: bool) -> float:
+    """The chance that an individual would lie within `tolerance` of a figure near `value`."""
+    low, high = float(others.min()), float(others.max())
+    # Any small statistic rounds to 0, which is also what a new part reads. And the centre of a
+    # symmetric design of runs is their mean, and yet a run.
+    if not value or (not labelled and abs(value - (low / 2 + high / 2)) <= tolerance):
+        return 1.0
+    # Where values crowd, as at a floor, a match is likelier. An extreme always has one equal.
+    equal = int(((value - tolerance <= others) & (others <= value + tolerance)).sum())
+    share = 2 * tolerance / (max(high, value) - min(low, value))
+    return min(1.0, max(share, (equal - labelled) / len(others)))
+
+
+@np.errstate(all="ignore")
 def _statistics(values: FloatArray, low: float, high: float, labelled: bool) -> dict[str, float]:
     count = len(values)
-    with np.errstate(all="ignore"):
-        total = float(values.sum())
-        deviations = values - (mean := total / count)
-        squares = float(deviations @ deviations)
+    total = float(values.sum())
+    deviations = values - (mean := total / count)
+    squares = float(deviations @ deviations)
     sd = sqrt(squares / (count - 1))
     figures = {
         "mean": mean,
@@ -153,14 +174,13 @@ def _statistics(values: FloatArray, low: float, high: float, labelled: bool) -> 
     }
 
 
-def _rounding(value: float, others: FloatArray) -> float:
-    """How far a statistic may be from `value`, which is rounded, as the others may be too."""
+def _roundings(value: float, others: FloatArray) -> set[float]:
+    """How far a statistic may be from `value`, if that has the others' digits, or only its own."""
 
     def last_digit(number: float) -> float:
         return 10.0 ** int(Decimal(repr(number)).normalize().as_tuple().exponent)
 
-    step = last_digit(value)
+    step, finest = last_digit(value), min(map(last_digit, others[:MOST_ROWS].tolist()))
     if step >= 1:  # the zeros of 1200, and 0 itself, may or may not be rounding
-        finest = min(last_digit(other) for other in others[:MOST_ROWS].tolist())
         step = min(step, max(1.0, finest) if value else 100 * finest)
-    return 0.75 * step + 1e-12 * abs(value)
+    return {0.75 * each + 1e-12 * abs(value) for each in (step, min(step, finest))}
