@@ -38,13 +38,23 @@ def test_every_sub_package_imports_only_earlier_ones():
         assert imported(ast.parse(path.read_text("utf-8"))) <= set(allowed), path
 
 
+def source(module, name):
+    """The module that `from module import name` needs, which may be the one called `name`."""
+    path = PACKAGE.parent.joinpath(*module.split("."), name)
+    return f"{module}.{name}" if path.is_dir() or path.with_suffix(".py").exists() else module
+
+
 def test_no_modules_import_each_other_in_a_circle():
     needs = {}
     for path in PACKAGE.rglob("*.py"):
         name = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
         lines = ast.parse(path.read_text("utf-8")).body
-        modules = {node.module for node in lines if isinstance(node, ast.ImportFrom)}
-        needs[name.removesuffix(".__init__")] = modules
+        needs[name.removesuffix(".__init__")] = {
+            source(node.module, alias.name)
+            for node in lines
+            if isinstance(node, ast.ImportFrom)
+            for alias in node.names
+        }
     order = list(TopologicalSorter(needs).static_order())
     assert order.index("uqpop.inference.engine") < order.index("uqpop.inference.prior")
 

@@ -186,4 +186,6 @@ def read_runs(study: Study, inputs: Initial) -> pd.DataFrame:
     section = study.spec.model.runs or Table()
     names, text = [*inputs.names, *(section.outputs or ())], list(inputs.categories)
     with study.about("model.runs"):
-        return read_section(study, section, names, (), study.spec.units, text, row_numbers=True)
+        return read_section(
+            study, section, names, (), study.spec.units, words=text, row_numbers=True
+        )
