@@ -1,6 +1,33 @@
 """Bayesian inference for one individual, with a prior learned from its population.
 
 There are four nouns: a `Model`, its `Surrogate`, a `Prior` and a `Posterior`.
+
+Examples
+--------
+The examples in all other docstrings continue this one, and those of a method continue that of its
+class. Twelve made-up parts from two suppliers were each measured five times:
+
+>>> import numpy as np
+>>> import pandas as pd
+>>> from scipy import stats
+>>> import uqpop as uq
+>>> def wear(start, rate, years):
+...     return {"depth": start + rate * years}
+>>> initial = {"start": stats.norm(0, 0.2), "rate": stats.norm(0.1, 0.1)}
+>>> conditions = {"years": stats.uniform(0, 30)}
+>>> model = uq.Model(wear, initial, vectorized=True, conditions=conditions)
+>>> rng, part = np.random.default_rng(0), np.arange(12).repeat(5)
+>>> table = pd.DataFrame({"years": np.tile([1, 2, 4, 7, 10], 12)}, pd.Index(part, name="serial"))
+>>> table["supplier"] = np.where(part % 2, "North", "South")
+>>> start, rate = rng.normal([0, 0.1], [0.03, 0.01], (12, 2))[part].T
+>>> table["depth"] = rng.normal(start + (rate + 0.02 * (part % 2)) * table["years"], 0.02)
+
+They give the prior, and two readings of a new part give its posterior:
+
+>>> prior = uq.population_prior(model, table, covariates=["supplier"])
+>>> posterior = prior.infer({"depth": [0.11, 0.21]}, conditions={"years": [1, 2]})
+>>> round(posterior.mean["rate"], 1)
+0.1
 """
 
 from importlib import import_module

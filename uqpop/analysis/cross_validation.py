@@ -39,7 +39,20 @@ Transform = Callable[[FloatArray], FloatArray]
 
 @dataclass(frozen=True, repr=False)
 class CrossValidation(Printable):
-    """`predictions` has a row for each method and reading, with a `refusal` if it has no answer."""
+    """How each method predicted the individuals that were left out.
+
+    A target that is a range has no `truth` and is left out of `rmse`. Its `crps` charges only for
+    the probability outside the range, and an interval holds it by reaching into it.
+
+    Attributes
+    ----------
+    predictions : DataFrame
+        A row for each method and reading, with the `individual`, the `output`, its `row` in the
+        table, `truth`, `mean`, `low`, `high`, `crps`, `held`, and a `refusal` if it has no answer.
+    target : str
+    level : float
+        The probability of the intervals.
+    """
 
     predictions: pd.DataFrame
     target: str
@@ -138,6 +151,27 @@ def cross_validate(
     Returns
     -------
     CrossValidation
+
+    Notes
+    -----
+    The target's noise is added to predictions, since the truth is itself a reading. Ordinary Bayes
+    borrows the first prior's noise if none is given. The regression also uses conditions that are
+    constant within each individual, matches a long table's rows by their order, and takes a range
+    at its middle or its one finite end. A history keeps the inputs of the rows that do not count.
+
+    With over 100 individuals, up to 500 are tested, a tenth of them left out at a time.
+
+    Examples
+    --------
+    >>> few = table.loc[:5]
+    >>> result = uq.cross_validate(
+    ...     model, few, {"depth": 0.02}, given="depth", target="depth", priors={"fleet": {}},
+    ...     given_rows=few["years"] == 1, target_rows=few["years"] == 10, samples=4096,
+    ...     population_noise={"depth": 0.02},
+    ... )
+    >>> crps = result.scores["crps"]
+    >>> print(crps["fleet"] < crps["ordinary Bayes"])
+    True
     """
     require_model(model)
     if not isinstance(table, pd.DataFrame) or not isinstance(target, str):

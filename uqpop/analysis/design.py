@@ -36,14 +36,44 @@ def rank_measurements(
     target_conditions: Mapping[str, Any] | None = None,
     seed: Seed = None,
 ) -> pd.Series:
-    """The expected information gain in nats of measuring each output in `noise`, best first.
+    """The expected information gain of each candidate measurement, best first.
 
-    Each point of a curve is a candidate, as is each value of a condition that has several. The
-    gain is about all the parameters, or about `target`: parameters, or outputs at
-    `target_conditions`. `size` ranks sets of that many candidates.
+    Parameters
+    ----------
+    prior : Prior or Posterior
+    noise : mapping
+        The candidate outputs, each with its continuous noise: counts and censored readings are
+        refused. Each point of a curve is a candidate, up to 1,000 in all.
+    target : str or list of str, optional
+        Up to 4 parameters or outputs, about which to learn; by default, all the parameters.
+    size : int
+        Ranks sets of this many candidates, up to 8. Sets grow from the best smaller ones, so among
+        many candidates the very best can be missed, and only those tried are listed.
+    population : mapping, optional
+        Outputs, each with its expected standard deviation across the population. These are then
+        ranked instead, by what knowing that distribution would add to the measurements in `noise`.
+    conditions : mapping, optional
+        Each value of a condition that has several is a candidate.
+    target_conditions : mapping, optional
+        Those of a target that is an output, if they differ.
+    seed : int or Generator, optional
 
-    `population` maps outputs to their expected standard deviation across the population, and ranks
-    them instead: by what knowing that distribution would add to the measurements in `noise`.
+    Returns
+    -------
+    Series
+        Gains in nats, by candidate or by tuple of candidates.
+
+    Notes
+    -----
+    The gain is the entropy of simulated readings less their entropy given the target. Each is that
+    of the best of a few densities fitted to the prior's samples, so a precise gauge costs no more
+    than a rough one. A surrogate's error and a learned error count as noise does.
+
+    Examples
+    --------
+    >>> gains = uq.rank_measurements(posterior, {"depth": 0.02}, conditions={"years": [3, 10]})
+    >>> len(gains), gains.is_monotonic_decreasing
+    (2, True)
     """
     if not isinstance(prior, Prior):
         raise UqpopError(f"prior must be a prior or a posterior, not {type(prior).__name__}.")

@@ -15,10 +15,25 @@ if TYPE_CHECKING:
 
 
 def bayes_factors(posteriors: Mapping[Any, Posterior]) -> "pd.DataFrame":
-    """One row for each of `{name: posterior}`, which have all seen the same readings.
+    """Compare models, priors or noises by their evidence for the same readings.
 
-    `log_evidence` = `fit` − `complexity` is that of all the readings, with Monte Carlo `error`.
-    `log_bayes_factor` is against the best. `probability` takes all as equally likely beforehand.
+    Parameters
+    ----------
+    posteriors : mapping
+        `{name: posterior}`, for two or more.
+
+    Returns
+    -------
+    DataFrame
+        A row for each name. `log_evidence` = `fit` − `complexity` is that of all the readings, with
+        Monte Carlo `error`. `log_bayes_factor` is against the best. `probability` takes all as
+        equally likely beforehand.
+
+    Examples
+    --------
+    >>> both = {"population": posterior, "initial": posterior.standard}
+    >>> uq.bayes_factors(both)["probability"].idxmax()
+    'population'
     """
     import pandas as pd
 

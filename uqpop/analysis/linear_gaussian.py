@@ -31,7 +31,19 @@ __all__ = [
 
 
 class Gaussian(Printable):
-    """A normal density. `covariance` is a matrix, its diagonal, or one variance for all."""
+    """A normal density.
+
+    Parameters
+    ----------
+    mean : array of shape (n,)
+    covariance : array
+        A matrix of shape (n, n), its diagonal, or one variance for all.
+
+    Examples
+    --------
+    >>> uq.linear_gaussian.Gaussian([0, 0], [4, 9]).sd.tolist()
+    [2.0, 3.0]
+    """
 
     def __init__(self, mean: ArrayLike, covariance: ArrayLike) -> None:
         self.mean = np.atleast_1d(_finite(mean, "mean"))
@@ -58,7 +70,24 @@ class Gaussian(Printable):
 
 
 def predicted(density: Gaussian, model: ArrayLike) -> Gaussian:
-    """`density` pushed through `model`."""
+    """`density` pushed through `model`.
+
+    Parameters
+    ----------
+    density : Gaussian
+    model : array of shape (outputs, parameters)
+
+    Returns
+    -------
+    Gaussian
+        Of the outputs.
+
+    Examples
+    --------
+    >>> lg = uq.linear_gaussian
+    >>> lg.predicted(lg.Gaussian([0, 0], 1), [3, 4]).sd.tolist()
+    [5.0]
+    """
     matrix = _matrix(model, density)
     covariance = matrix @ density.covariance @ matrix.T
     sd = np.sqrt(np.diag(covariance))
@@ -74,6 +103,24 @@ def predictability(initial: Gaussian, model: ArrayLike, observed: Gaussian) -> F
     """The singular values of the paper's Q, smallest first. The method needs all to be at least 1.
 
     Each is the predicted over the observed standard deviation along one direction of the outputs.
+
+    Parameters
+    ----------
+    initial : Gaussian
+        Of the parameters, before any data.
+    model : array of shape (outputs, parameters)
+    observed : Gaussian
+        Of the population's outputs.
+
+    Returns
+    -------
+    array of shape (outputs,)
+
+    Examples
+    --------
+    >>> lg = uq.linear_gaussian
+    >>> lg.predictability(lg.Gaussian([0, 0], 1), [3, 4], lg.Gaussian(0, 1)).tolist()
+    [5.0]
     """
     prediction = predicted(initial, model)
     if len(observed.mean) != len(prediction.mean):
@@ -84,7 +131,27 @@ def predictability(initial: Gaussian, model: ArrayLike, observed: Gaussian) -> F
 
 
 def updated(initial: Gaussian, model: ArrayLike, observed: Gaussian) -> Gaussian:
-    """The population-informed prior: the update of `initial` that predicts `observed` (12, 13)."""
+    """The population-informed prior: the update of `initial` that predicts `observed` (12, 13).
+
+    Parameters
+    ----------
+    initial : Gaussian
+        Of the parameters, before any data.
+    model : array of shape (outputs, parameters)
+    observed : Gaussian
+        Of the population's outputs.
+
+    Returns
+    -------
+    Gaussian
+        Of the parameters.
+
+    Examples
+    --------
+    >>> lg = uq.linear_gaussian
+    >>> lg.updated(lg.Gaussian([0, 0], 1), [1, 0], lg.Gaussian(1, 0.25)).sd.tolist()
+    [0.5, 1.0]
+    """
     least = predictability(initial, model, observed)[0]
     if least < 1 - ROUNDING:
         raise UqpopError(
@@ -104,6 +171,26 @@ def posterior(
 
     The initial density as `prior` gives the standard posterior (14, 15), and the updated density
     gives the population-informed one (16, 18).
+
+    Parameters
+    ----------
+    prior : Gaussian
+        Of the parameters.
+    model : array of shape (outputs, parameters)
+    data : array of shape (outputs,)
+    noise_covariance : array
+        A matrix of shape (outputs, outputs), its diagonal, or one variance for all.
+
+    Returns
+    -------
+    Gaussian
+        Of the parameters.
+
+    Examples
+    --------
+    >>> lg = uq.linear_gaussian
+    >>> lg.posterior(lg.Gaussian(0, 1), [1], [2], noise_covariance=3).mean.tolist()
+    [0.5]
     """
     means, covariance = _posteriors(prior, model, data, noise_covariance)
     if means.ndim > 1:
@@ -114,14 +201,50 @@ def posterior(
 def log_evidence(
     prior: Gaussian, model: ArrayLike, data: ArrayLike, *, noise_covariance: ArrayLike
 ) -> float | FloatArray:
-    """The log density of `data` under `prior` (11). Many data have shape (individuals, outputs)."""
+    """The log density of `data` under `prior` (11). Many data have shape (individuals, outputs).
+
+    Parameters
+    ----------
+    prior : Gaussian
+        Of the parameters.
+    model : array of shape (outputs, parameters)
+    data : array of shape (outputs,) or (individuals, outputs)
+    noise_covariance : array
+        A matrix of shape (outputs, outputs), its diagonal, or one variance for all.
+
+    Returns
+    -------
+    float or array of shape (individuals,)
+
+    Examples
+    --------
+    >>> lg = uq.linear_gaussian
+    >>> lg.log_evidence(lg.Gaussian(0, 1), [1], [[0], [2]], noise_covariance=1).round(2).tolist()
+    [-1.27, -2.27]
+    """
     matrix, _, total = _measurement(prior, model, noise_covariance)
     distance = _squared_distance(_data(data, matrix) - matrix @ prior.mean, total)
     return -0.5 * (distance + _log_det(total) + len(matrix) * np.log(2 * np.pi))
 
 
 def kl(density: Gaussian, reference: Gaussian) -> float:
-    """The Kullback-Leibler divergence of `density` from `reference`, in nats (30)."""
+    """The Kullback-Leibler divergence of `density` from `reference`, in nats (30).
+
+    Parameters
+    ----------
+    density : Gaussian
+    reference : Gaussian
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> lg = uq.linear_gaussian
+    >>> lg.kl(lg.Gaussian(1, 1), lg.Gaussian(0, 1))
+    0.5
+    """
     return float(_kl(density.mean, density.covariance, reference))
 
 
@@ -136,6 +259,28 @@ def information_gain(
     """The relative gain in KL from `initial` that `prior` brings over ordinary Bayes (29).
 
     0.9 is 90%. Many data have shape (individuals, outputs).
+
+    Parameters
+    ----------
+    initial : Gaussian
+        Of the parameters, before any data.
+    prior : Gaussian
+        Of the parameters.
+    model : array of shape (outputs, parameters)
+    data : array of shape (outputs,) or (individuals, outputs)
+    noise_covariance : array
+        A matrix of shape (outputs, outputs), its diagonal, or one variance for all.
+
+    Returns
+    -------
+    float or array of shape (individuals,)
+
+    Examples
+    --------
+    >>> lg = uq.linear_gaussian
+    >>> wide, narrow = lg.Gaussian(0, 1), lg.Gaussian(0, 0.1)
+    >>> bool(lg.information_gain(wide, narrow, [1], [0.2], noise_covariance=1) > 0)
+    True
     """
     standard, informed = (
         _kl(*_posteriors(density, model, data, noise_covariance), initial)
@@ -149,7 +294,26 @@ def information_gain(
 def expected_information_gain(
     prior: Gaussian, model: ArrayLike, *, noise_covariance: ArrayLike
 ) -> float:
-    """The mean KL of the posterior from `prior`, in nats, over the data that `prior` predicts."""
+    """The mean KL of the posterior from `prior`, in nats, over the data that `prior` predicts.
+
+    Parameters
+    ----------
+    prior : Gaussian
+        Of the parameters.
+    model : array of shape (outputs, parameters)
+    noise_covariance : array
+        A matrix of shape (outputs, outputs), its diagonal, or one variance for all.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> lg = uq.linear_gaussian
+    >>> round(lg.expected_information_gain(lg.Gaussian(0, 3), [1], noise_covariance=1), 3)
+    0.693
+    """
     _, noise, total = _measurement(prior, model, noise_covariance)
     return 0.5 * (_log_det(total) - _log_det(noise))
 

@@ -117,6 +117,28 @@ def reliability(
     Returns
     -------
     Reliability
+
+    Notes
+    -----
+    The search is subset simulation and a set of very wide draws, followed by importance sampling
+    around every region that they found. It aims at a standard error of 2.5%, and evaluates the
+    model about 100,000 times. An event that it does not find gets 6e-16, as a bound; only a value
+    outside a parameter's range or a gauge's scale gets 0. A small island of failure to which no
+    slope leads can be missed.
+
+    With `model`, a Gaussian process follows the runs, and the probability that it could still
+    misclassify is added to `error`. The posterior itself is not corrected; `validate` does that.
+
+    A rare event is refused if the model is undefined next to it, if the posterior has no density
+    ("abc", `Conjugate` noise), or if the result was loaded without its model.
+
+    Examples
+    --------
+    At 10 years the initial depth is normal, with mean 1 and variance 1.04:
+
+    >>> found = uq.reliability(uq.standard_prior(model), "depth", above=6, conditions={"years": 10})
+    >>> round(float(found.index), 1), found.importance.idxmax()
+    (4.9, 'rate')
     """
     low, high, rng = *limits_of(above, below), generator(seed)
     quantity, runs, notes = _quantity(result, name, conditions), 0, []

@@ -65,6 +65,18 @@ def shapley(
     Series
         A share for each input; they sum to 1. It prints with its `error`, half the width of a 90%
         interval, which covers the sampling and a surrogate's own error.
+
+    Notes
+    -----
+    Dependence is modelled by a mixture of up to 16 Gaussians on normal scores, whose misfit counts
+    only by its square and is not in `error`. An input that the model ignores gets a share if it
+    tells of one that matters.
+
+    Examples
+    --------
+    >>> shares = uq.shapley(model, "depth", conditions={"years": 2}, samples=4096)
+    >>> shares.round(1).tolist()
+    [0.5, 0.5]
     """
     model = source if isinstance(source, Model) else getattr(source, "model", None)
     if not isinstance(model, Model):

@@ -103,12 +103,37 @@ def validate(
     scheduler: Any = None,
     progress: bool | None = None,
 ) -> Validation:
-    """Compare a surrogate with `runs` fresh runs of `model` across the initial distribution.
+    """Compare a surrogate with fresh runs of its model, and correct a prior and a posterior.
 
-    With a `population`, as many more runs are made where the prior lies, and with `data`,
-    as many where the posterior lies; both are then corrected by all the runs.
-    `population_options` go to `population_prior`. `store`, `workers`, `scheduler` and `progress`
-    are as for `train`.
+    Parameters
+    ----------
+    surrogate : Surrogate
+    model : Model
+        The full model.
+    population, population_noise : optional
+        As `population` and `noise` of `population_prior`. Runs are then also made where the prior
+        lies.
+    data, noise, conditions : mapping, optional
+        As for `infer`. Runs are then also made where the posterior lies.
+    population_options : mapping, optional
+        Further options of `population_prior`.
+    runs : int
+        The number of runs across the initial distribution, and in each of those places.
+    seed, store, workers, scheduler, progress
+        As for `train`.
+
+    Returns
+    -------
+    Validation
+        A Gaussian process through the surrogate's misses corrects its `prior` and `posterior`.
+        `passed` is False if an error is over four times the claimed one, or a mean moved by over
+        2.5 standard deviations.
+
+    Examples
+    --------
+    >>> smooth = uq.Model(lambda a: {"q": np.exp(a)}, {"a": stats.uniform(0, 1)})
+    >>> uq.validate(uq.train(smooth, runs=12), smooth, runs=8).error["q"] < 0.001
+    True
     """
     _require_pair(surrogate, model)
     run_options = {"store": store, "workers": workers, "scheduler": scheduler, "progress": progress}

@@ -93,6 +93,12 @@ def read_table(
         `pandas.Interval`, in a column of objects. `.attrs` holds the file's `units`, the `unread`
         columns, `notes` on percentages and hidden cells, and for a long table the number of values
         left `unplaced`.
+
+    Examples
+    --------
+    >>> pd.DataFrame({"serial": ["A", "B"], "life": [4200, ">5000"]}).to_csv("lives.csv")
+    >>> uq.read_table("lives.csv", ["life"], identifier="serial").loc["B", "life"].left
+    5000.0
     """
     if (position is None) != (not at) or (position and identifier is None):
         raise UqpopError(f"{path}: a long table needs the options identifier, position and at.")
@@ -160,6 +166,13 @@ def read_chunks(
     -------
     Iterator[pandas.DataFrame]
         The pieces in order, each as `read_table` would give those rows. There is at least one.
+
+    Examples
+    --------
+    >>> from uqpop.tables import read_chunks
+    >>> table.to_csv("parts.csv")
+    >>> sum(len(piece) for piece in read_chunks("parts.csv", ["depth"]))
+    60
     """
     if not columns and not optional:
         raise UqpopError(f"{path}: name the columns to read in pieces.")

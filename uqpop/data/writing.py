@@ -33,12 +33,30 @@ def write_table(table: pd.DataFrame, path: PathLike) -> None:
         A named index becomes the first column.
     path
         A name that ends in `.csv`, `.tsv`, `.xlsx` or `.parquet`.
+
+    Examples
+    --------
+    >>> from uqpop.tables import write_table
+    >>> write_table(table, "parts.xlsx")
     """
     write_chunks([table], path)
 
 
 def write_chunks(chunks: Iterable[pd.DataFrame], path: PathLike) -> None:
-    """`write_table` for pieces with the same columns. `path` changes only after the last one."""
+    """Save a table that comes in pieces.
+
+    Parameters
+    ----------
+    chunks
+        DataFrames with the same columns, each as for `write_table`.
+    path
+        As for `write_table`. It changes only after the last piece.
+
+    Examples
+    --------
+    >>> from uqpop.tables import write_chunks
+    >>> write_chunks([table[:30], table[30:]], "parts.csv")
+    """
     suffix = suffix_of(path)
     if suffix not in (".csv", ".tsv", ".xlsx", *PARQUET):
         raise UqpopError(f"Cannot write {path}: end its name in .csv, .tsv, .xlsx or .parquet.")

@@ -39,7 +39,24 @@ class Mesh:
 
 
 def mesh(resolution: int = FULL_RESOLUTION) -> Mesh:
-    """The dog-bone's mesh, with `resolution` cells across its width and through its thickness."""
+    """The dog-bone's mesh.
+
+    Parameters
+    ----------
+    resolution : int
+        The number of cells across its width and through its thickness.
+
+    Returns
+    -------
+    Mesh
+        With `points`, shape (nodes, 3), in metres, and `cells`, shape (cells, 8). Both are sorted
+        by y, then x, then z, so a field reshapes to a grid.
+
+    Examples
+    --------
+    >>> uq.dogbone.mesh(2).points.reshape(-1, 3, 3, 3).shape[1:]
+    (3, 3, 3)
+    """
     require_count(resolution, "resolution", 1, MOST_RESOLUTION)
     require_finite_elements()
     return mesh_geometry(GEOMETRY, resolution)

@@ -131,10 +131,20 @@ class VonMises(Output):
 
 
 class Gauge(NamedTuple):
-    """A strain gauge on the front face, centred at (`x`, `y`), in metres.
+    """A strain gauge on the front face, which reads the mean strain over its length.
 
-    It lies `angle` degrees from the x axis, so 90 is along the load, and reads the mean strain over
-    its `length`.
+    Attributes
+    ----------
+    x, y : float
+        Its centre, in metres from that of the face.
+    angle : float
+        In degrees from the x axis, so 90 is along the load.
+    length : float
+        In metres.
+
+    Examples
+    --------
+    >>> gauges = uq.dogbone.GAUGES | {"diagonal": uq.dogbone.Gauge(0.0, 0.02, angle=45)}
     """
 
     x: float

@@ -15,7 +15,18 @@ SURROGATE = _ROOT / "surrogates" / "dogbone.npz"
 
 
 def surrogate() -> "Surrogate":
-    """The surrogate of `model()` at full resolution. It needs neither dolfinx nor gmsh."""
+    """The surrogate of `model()` at full resolution. It needs neither dolfinx nor gmsh.
+
+    Returns
+    -------
+    Surrogate
+        Of "axial" and "lateral" (m), for `E` and `nu` within `INITIAL`.
+
+    Examples
+    --------
+    >>> print(round(uq.dogbone.surrogate()(E=195e9, nu=0.3)["axial"], 5))
+    0.00028
+    """
     from uqpop.files import read_archive
     from uqpop.surrogate import Surrogate
 

@@ -59,10 +59,29 @@ def model(
 ) -> "DogBone":
     """The finite-element dog-bone, a model of `E` (Pa) and `nu`. Nothing is solved until it is run.
 
-    `resolution` is the number of cells across the specimen. `outputs` chooses among `"axial"` and
-    `"lateral"` (m), the `"displacement"` of each node of `mesh(resolution)` (m) and the
-    `"von_mises"` stress in each cell (Pa). `gauges` adds strain readings, each a name and a
-    `Gauge`; `GAUGES` is a ready set. `solver="direct"` factorises afresh for every sample.
+    Parameters
+    ----------
+    resolution : int
+        The number of cells across the width and through the thickness, from 1 to 30.
+    outputs : list of str
+        Any of "axial", the mean of u_y over the gauge section (m); "lateral", that of |u_x| + |u_z|
+        (m); "displacement", shape (nodes, 3), at the points of `mesh(resolution)` (m); and
+        "von_mises", shape (cells,), at its cells' centres (Pa).
+    gauges : mapping, optional
+        `{name: Gauge}`. Each adds an output, a strain. `GAUGES` is a ready set.
+    solver : str
+        "reduced", or "direct" to factorise afresh for every sample.
+
+    Returns
+    -------
+    Model
+        Its first run meshes, assembles and factorises. It holds the factor for as long as it lives,
+        and runs in the calling process. One call returns at most 250 million numbers.
+
+    Examples
+    --------
+    >>> uq.dogbone.model(resolution=2)(E=195e9, nu=[0.25, 0.35])["axial"].shape
+    (2,)
     """
     resolution = require_count(resolution, "resolution", 1, meshing.MOST_RESOLUTION)
     names = (outputs,) if isinstance(outputs, str) else tuple(outputs)

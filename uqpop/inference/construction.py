@@ -72,6 +72,30 @@ def population_prior(
     -------
     Prior
         With its `check`, and for a table its `noise`, `outliers` and `effects`.
+
+    Notes
+    -----
+    "hierarchical" suits thin data, such as one reading of each individual. It cannot show two
+    peaks, and its misfit is reported in `check` and not refused.
+
+    A gross model error is a steady miss of over 15% of an output's size, or 30% along a curve,
+    which looks like a wrong unit. Between a table's points the learned error is interpolated. Past
+    them it keeps the nearest known size, and its mean fades into its variance. Other points of a
+    field get mean zero and the field's typical size, and other outputs get none.
+
+    A long table is thinned at random to about 250,000 readings, keeping 200 to 4,000 individuals,
+    and gross errors are sought only among those. Covariates may hold 300 numbers and categories.
+
+    Examples
+    --------
+    From a table, and from a distribution:
+
+    >>> learned = uq.population_prior(model, table)
+    >>> round(learned.mean["rate"], 2), list(learned.noise)
+    (0.11, ['depth'])
+    >>> stated = uq.population_prior(model, {"depth": stats.norm(1, 0.1)}, conditions={"years": 10})
+    >>> round(stated.predict(conditions={"years": 10}).sd["depth"], 2)
+    0.1
     """
     require_known([estimator], ESTIMATORS, "estimator")
     require_known([model_error], MODEL_ERRORS, "model_error setting")
@@ -135,6 +159,15 @@ def standard_prior(model: Model, *, samples: int = SAMPLES, seed: Seed = None) -
     ----------
     model, samples, seed
         As for `population_prior`.
+
+    Returns
+    -------
+    Prior
+
+    Examples
+    --------
+    >>> round(uq.standard_prior(model).sd["start"], 2)
+    0.2
     """
     initial = _initial_samples(model, samples, seed, generator(seed))
     return Prior(PriorDensity(initial, ModelError(model)), None)
@@ -143,8 +176,23 @@ def standard_prior(model: Model, *, samples: int = SAMPLES, seed: Seed = None) -
 def load(path: PathLike, model: Model | None = None) -> Any:
     """The surrogate, prior or posterior in a file. Loading runs no code.
 
-    A prior made on a function holds only its outputs at the prior's samples. Pass that function's
-    `model` to allow the methods that need new runs.
+    Parameters
+    ----------
+    path : path
+        A file that `save` wrote, in this release or an earlier one.
+    model : Model, optional
+        A prior made on a function holds only its outputs at the prior's samples. Pass that
+        function's model to allow whatever needs new runs.
+
+    Returns
+    -------
+    Surrogate, Prior or Posterior
+
+    Examples
+    --------
+    >>> posterior.save("part.npz")
+    >>> uq.load("part.npz", model).status
+    'ok'
     """
 
     def prior(record: Record) -> Prior:

@@ -63,6 +63,13 @@ def infer_file(
     -------
     dict
         The `attrs` of `infer_fleet`'s result.
+
+    Examples
+    --------
+    >>> table.to_csv("parts.csv")
+    >>> attrs = uq.infer_file(prior, "parts.csv", "answers.csv", identifier="serial")
+    >>> attrs["counts"]["ok"]
+    12
     """
     if not isinstance(prior, Prior):
         raise UqpopError(f"prior must be a prior or a posterior, not {type(prior).__name__}.")

@@ -28,7 +28,19 @@ LEAST_SURVIVORS = 100
 class Life(Summary):
     """The distribution of a time to a limit, under the name "life".
 
-    It is infinite for the share `beyond` that has not crossed by the last time, `horizon`.
+    Attributes
+    ----------
+    horizon : float
+        The last of the times.
+    beyond : float
+        The share that has not crossed by then, whose life is infinite. If it is over 0.1%, life has
+        quantiles and probabilities but no mean.
+
+    Examples
+    --------
+    >>> life = posterior.remaining_life("depth", 1.0, {"years": np.arange(31)})
+    >>> life.beyond < 0.001
+    True
     """
 
     # A search follows whole curves, so it waits until the samples are too few for 10%.
@@ -67,7 +79,24 @@ class Life(Summary):
     def probability(
         self, name: str, *, above: float | None = None, below: float | None = None
     ) -> Any:
-        """The probability that "life" lies between these times, which the curve must reach."""
+        """The probability that life lies between two times, which the curve must reach.
+
+        Parameters
+        ----------
+        name : str
+            "life".
+        above, below : float, optional
+            At least one is needed.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> life.probability("life", below=10) > 0.5
+        True
+        """
         latest = max(time for time in limits_of(above, below) if time < np.inf)
         if self.beyond and latest > self.horizon + 1e-9 * abs(self.horizon):
             raise UqpopError(f"The curve ends at {self.horizon:.4g}, before {latest:g}. Extend it.")

@@ -27,6 +27,14 @@ class Prediction(Summary):
     """The distribution of a model's outputs, or of new measurements of them.
 
     `setting` holds the conditions of its last row, and `readings` the data that went before.
+
+    Examples
+    --------
+    >>> future = posterior.predict(prior.noise, conditions={"years": 10})
+    >>> round(future.mean["depth"])
+    1
+    >>> future.variance_by_source.loc["depth"].idxmax()
+    'parameters'
     """
 
     def __init__(

@@ -44,7 +44,19 @@ if TYPE_CHECKING:
 class Prior(Summary):
     """A distribution of a model's parameters, made by `population_prior` or `standard_prior`.
 
-    `check` shows how well a population prior reproduces its population; otherwise it is None.
+    Attributes
+    ----------
+    check : Check or None
+        How well a population prior reproduces its population. It prints as a table, and has the
+        `estimator` that made the prior, a `verdict`, the share of mass that is `misplaced` beyond
+        chance, and the share of the population that is `unreachable` by the model.
+
+    Examples
+    --------
+    >>> prior.names
+    ('start', 'rate')
+    >>> prior.check.estimator
+    'hierarchical'
     """
 
     measurements: Measurements | None = None
@@ -71,11 +83,12 @@ class Prior(Summary):
 
     @cached_property
     def weights(self) -> FloatArray:  # type: ignore[override]
-        """The samples' weights."""
+        """The samples' weights, shape (samples,). They sum to 1."""
         return self.solution.weighted.weights
 
     @property
     def values(self) -> FloatArray:
+        """The samples in the user's units, shape (samples, len(names))."""
         return self.solution.samples.values
 
     @property
@@ -137,15 +150,44 @@ class Prior(Summary):
         return effects(self.model, self.density.law)
 
     def given(self, /, **covariates: Any) -> "Prior":
-        """The prior of individuals with these covariates.
+        """The prior of individuals with these covariates; of a posterior, the posterior under it.
 
-        One that is left out or empty is averaged over, and a category that the table lacked gets
-        the spread between categories.
+        Parameters
+        ----------
+        **covariates : float or str
+            One that is left out or empty is averaged over. A category that the table lacked gets
+            the spread between categories, and a number far outside the table's widens the prior.
+            Another spelling of a known category, such as "north" or "Nroth", is refused.
+
+        Returns
+        -------
+        Prior
+
+        Examples
+        --------
+        >>> prior.given(supplier="North").mean["rate"] > prior.given(supplier="South").mean["rate"]
+        True
         """
         return Prior(self.density.given(covariates), self.check)
 
     def logpdf(self, points: "Mapping[str, Any] | pd.DataFrame") -> Any:
-        """The log density in the user's units, at a value or an array for each of `names`."""
+        """The log density, in the user's units.
+
+        Parameters
+        ----------
+        points : mapping or DataFrame
+            A value or an array for each of `names`. Arrays are broadcast together.
+
+        Returns
+        -------
+        float or array
+            In the shape of the points.
+
+        Examples
+        --------
+        >>> prior.logpdf({"start": 0, "rate": [0.08, 0.1, 0.12]}).shape
+        (3,)
+        """
         return log_density(self.density, None, 0.0, points)
 
     def infer(
@@ -183,6 +225,19 @@ class Prior(Summary):
         -------
         Posterior
             Given these readings and any earlier ones.
+
+        Notes
+        -----
+        A posterior's `infer` solves again from the first prior, so no error builds up over updates.
+        Updates with the same noise share its unknowns and its correlation. One that adds only new
+        points of a curve, under the same conditions, continues the last measurement of that curve.
+
+        Examples
+        --------
+        >>> first = prior.infer({"depth": 0.21}, {"depth": 0.02}, conditions={"years": 2})
+        >>> later = first.infer({"depth": 0.5}, {"depth": 0.02}, conditions={"years": 5})
+        >>> later.status, later.sd["rate"] < first.sd["rate"]
+        ('ok', True)
         """
         density, earlier = self.density.given(covariates), self.measurements
         if noise is None and method == "abc":
@@ -253,6 +308,26 @@ class Prior(Summary):
             A row for each individual, with `<name>_mean`, `_sd`, `_low` and `_high`,
             `log_evidence`, `information_gain`, `p_value`, and `status`: "ok", "atypical" or why
             there is no answer. `attrs` has the fleet's check of the prior, and its outliers.
+
+        Notes
+        -----
+        A cell may also hold a `pd.Interval`, a list of repeats or a whole curve. Other columns are
+        ignored, but a name that differs from an output's only in case or spaces is refused. A table
+        has up to ten million rows.
+
+        A curve's noise may be a list by point, an array of shape (rows, points), or the columns
+        `gauge[0]`, `gauge[1]`, ... Each individual infers any unknown noise for itself.
+
+        `attrs` has `level`, `units`, `counts` by status, `outliers` and `check`. The last holds
+        `passed`, which is False for at most 1% of right priors and None if no output has 5
+        readings; a `verdict`; and by column in `outputs`, the number of `readings`, Kolmogorov's
+        `distance`, its `p_value`, the `mean_quantile` and a `histogram` of 10 bins.
+
+        Examples
+        --------
+        >>> fleet = prior.infer_fleet(table, quantiles=[0.01])
+        >>> fleet[["rate_mean", "rate_q0.01", "status"]].shape
+        (12, 3)
         """
         from uqpop.inference.fleet import Options, Spread, infer_fleet
 
@@ -298,6 +373,13 @@ class Prior(Summary):
         DataFrame
             A row for each row of the table, in its order, with `<output>_mean`, `_sd`, `_low`,
             `_high`, any quantiles, and the individual's `status`.
+
+        Examples
+        --------
+        >>> rows = {"years": [2, 20], "depth": [0.21, np.nan]}
+        >>> asked = pd.DataFrame(rows, pd.Index(["A", "A"], name="serial"))
+        >>> prior.predict_fleet(asked, outputs="depth")["depth_mean"].round().tolist()
+        [0.0, 2.0]
         """
         from uqpop.inference.fleet import Options, Spread, predict_fleet
 
@@ -327,6 +409,17 @@ class Prior(Summary):
             Each is a value, a distribution, or a list, which makes each output a curve over its
             values. For a history these are the rows that come next.
         seed : int or Generator, optional
+
+        Returns
+        -------
+        Prediction
+            With the model's and the surrogate's errors in it. Unknowns of the noise keep what was
+            learned of them, if `noise` gives them the same priors.
+
+        Examples
+        --------
+        >>> posterior.predict(conditions={"years": [5, 10, 20]}).mean["depth"].shape
+        (3,)
         """
         return predict(self._origin, outputs, noise, conditions, generator(seed))
 
@@ -346,20 +439,45 @@ class Prior(Summary):
         Parameters
         ----------
         output : str
+            A curve, or an output that depends on time. It is interpolated between the times, and
+            counts as crossing where it becomes infinite or undefined.
         limit : float
+            In the output's units.
         times : list or mapping
-            The time of each point of a curve, or `{condition: times}` if time is a condition.
+            The time of each point of a curve, or `{condition: times}` if time is a condition; up
+            to 2,000.
         now : float, optional
             Life is counted from then, given survival until then.
         direction : str
             "rising" or "falling"; by default, the curve's overall trend.
         conditions, seed
             As for `predict`.
+
+        Returns
+        -------
+        Life
+            A summary with the one name "life", in the units of the times.
+
+        Examples
+        --------
+        >>> life = posterior.remaining_life("depth", 1.0, {"years": np.arange(31)}, now=2)
+        >>> 6 < life.quantile(0.5)["life"] < 9
+        True
         """
         return remaining_life(self._origin, output, limit, times, now, direction, conditions, seed)
 
     def save(self, path: PathLike) -> None:
-        """Write one versioned file for `uq.load`."""
+        """Write one versioned file for `uq.load`.
+
+        Parameters
+        ----------
+        path : path
+            The file, by custom `.npz`.
+
+        Examples
+        --------
+        >>> prior.save("prior.npz")
+        """
         save(path, self.density, self.check)
 
     def _display(self) -> tuple[str, Sequence[Sequence[str]], Sequence[str]]:
@@ -373,11 +491,28 @@ class Prior(Summary):
 
 
 class Posterior(Prior):
-    """An individual's parameters, given its data.
+    """An individual's parameters, given its data. It is a prior, so it takes further readings.
 
-    `p_value` says how usual all its data are under the first prior. Below 0.001 `status` is
-    "atypical". Every figure is then that of ordinary Bayes, to which it moves from 0.005 down.
-    `approximation` says how good an approximate method was; otherwise it is None.
+    Attributes
+    ----------
+    p_value : float
+        How usual all its data are under the first prior: the two-sided tail for one reading, and
+        for more, the chance of lying further out.
+    status : str
+        "ok", or "atypical" if `p_value` is below 0.001. Every figure is then that of ordinary
+        Bayes, to which it moves evenly in log p from 0.005 down, so that no answer jumps.
+    method : str
+        The sampler that was used.
+    approximation : Approximation or None
+        How far off an approximate method was before weights corrected it: `mean_error` in standard
+        deviations, `sd_error` as a share, `divergence` in nats, and its own `log_evidence`.
+
+    Examples
+    --------
+    >>> posterior.status
+    'ok'
+    >>> posterior.sd["rate"] < posterior.standard.sd["rate"]
+    True
     """
 
     measurements: Measurements
@@ -488,11 +623,44 @@ class Posterior(Prior):
         return ByName(dict(zip(self.names, peak.tolist(), strict=True)))
 
     def predictive_check(self, seed: Seed = None) -> PredictiveCheck:
-        """Whether the readings are like those that this posterior would produce."""
+        """Whether the readings are like those that this posterior would produce.
+
+        Parameters
+        ----------
+        seed : int or Generator, optional
+
+        Returns
+        -------
+        PredictiveCheck
+            It prints three p-values for each noise: of the residuals' `scatter`, their largest
+            `outlier`, and a `pattern` of runs along the curve or the conditions. `passed` is False
+            if any is below 0.01. `readings` has each reading's quantile among its replicates.
+
+        Examples
+        --------
+        >>> posterior.predictive_check().passed
+        True
+        """
         return predictive_check(self.solution, self.likelihood, generator(seed))
 
     def to_arviz(self, seed: Seed = None) -> Any:
-        """ArviZ's tree of the chains. Other methods give one chain of equally weighted samples."""
+        """The chains, for ArviZ, which the `arviz` extra installs.
+
+        Parameters
+        ----------
+        seed : int or Generator, optional
+            A method without chains gives one chain of samples, drawn by their weights.
+
+        Returns
+        -------
+        xarray.DataTree
+            Its "posterior" has each of `names`, with shape (chains, draws).
+
+        Examples
+        --------
+        >>> posterior.to_arviz()["posterior"]["rate"].dims
+        ('chain', 'draw')
+        """
         return to_arviz(self.names, self.values, self.solution.weighted, generator(seed))
 
     @property

@@ -83,12 +83,12 @@ class Summary(Printable):
 
     @cached_property
     def mean(self) -> ByName[Any]:
-        """Each quantity's mean."""
+        """Each quantity's mean, by name; an array for a curve."""
         return self._by_name(lambda values, weights: float(weights @ values))
 
     @cached_property
     def sd(self) -> ByName[Any]:
-        """Each quantity's standard deviation."""
+        """Each quantity's standard deviation, by name; an array for a curve."""
 
         def sd(values: FloatArray, weights: FloatArray) -> float:
             deviations = values - values[weights.argmax()]
@@ -112,12 +112,45 @@ class Summary(Printable):
         return found
 
     def interval(self, level: float = 0.9) -> ByName[Any]:
-        """Each quantity's central interval of this probability, as (low, high)."""
+        """Each quantity's central interval.
+
+        Parameters
+        ----------
+        level : float
+            The interval's probability.
+
+        Returns
+        -------
+        dict
+            `(low, high)` by name. For a curve, both are arrays in its shape.
+
+        Examples
+        --------
+        >>> low, high = posterior.interval(0.9)["rate"]
+        >>> low < posterior.mean["rate"] < high
+        True
+        """
         levels = np.array([1 - require_probability(level, "level"), 1 + level]) / 2
         return self._by_name(lambda values, w: tuple(quantiles(values, w, levels).tolist()))
 
     def quantile(self, q: float | Sequence[float]) -> ByName[Any]:
-        """Each quantity's value at this probability, or an array of those at several."""
+        """Each quantity's quantiles.
+
+        Parameters
+        ----------
+        q : float or list of float
+            Probabilities between 0 and 1.
+
+        Returns
+        -------
+        dict
+            By name, a value in the quantity's shape. A list of probabilities adds a first axis.
+
+        Examples
+        --------
+        >>> posterior.quantile([0.05, 0.5, 0.95])["rate"].shape
+        (3,)
+        """
         levels = np.array(
             [require_probability(level, "q") for level in np.ravel(np.array(q, object))]
         )
@@ -141,6 +174,16 @@ class Summary(Printable):
             One of `names`, or a curve.
         above, below : float, optional
             At least one is needed.
+
+        Returns
+        -------
+        float or array
+            In the quantity's shape. Up to 256 rare points of a curve are searched.
+
+        Examples
+        --------
+        >>> posterior.probability("rate", above=0.1, below=0.12) > 0.3
+        True
         """
         (low, high), columns = limits_of(above, below), self.layout.locate([name])
         if (shares := self._undefined[columns]).max() > MOST_UNDEFINED:
@@ -183,7 +226,21 @@ class Summary(Printable):
         xlabel: str | None = None,
         level: float | None = None,
     ) -> "Figure":
-        """A picture of this distribution. `uqpop.plots.plot` says which options apply."""
+        """A picture of this distribution.
+
+        Parameters
+        ----------
+        outputs, parameters, data, x, xlabel, level
+            As for `uqpop.report.plot`. One that does not apply is refused.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> figure = posterior.plot(parameters=["rate"])
+        """
         from uqpop.plots import plot
 
         return plot(
@@ -191,7 +248,24 @@ class Summary(Printable):
         )
 
     def sample(self, n: int = 1000, seed: Seed = None) -> "pd.DataFrame":
-        """`n` equally weighted samples, one per row."""
+        """Equally weighted samples.
+
+        Parameters
+        ----------
+        n : int
+            Their number. They are drawn from `values` by weight, so some may repeat.
+        seed : int or Generator, optional
+
+        Returns
+        -------
+        DataFrame
+            Shape (n, len(names)).
+
+        Examples
+        --------
+        >>> posterior.sample(100).shape
+        (100, 2)
+        """
         import pandas as pd
 
         count = require_count(n, "n", 1, MOST_SAMPLED_NUMBERS // self.layout.width)

@@ -49,6 +49,38 @@ class Model:
     timeout : float, optional
         Seconds after which a run in `train`, `validate` or `run_points` is ended, and fails.
         Such runs are made in worker processes.
+
+    Notes
+    -----
+    An output is a real number, or an array that has the same shape in every run. Where a model that
+    is used without a surrogate raises `ArithmeticError`, `ValueError` or `RuntimeError`, it has no
+    answer at that point; any other error is reported as a mistake in the function.
+
+    A distribution is one of these:
+
+    - Continuous: a frozen SciPy distribution; `stats.Normal`, `stats.truncate`, `stats.Mixture` and
+      their kin; an `rv_histogram`; an `rv_continuous` with `_pdf` or `_cdf`; one from chaospy.
+    - Integer: a discrete SciPy or chaospy distribution. The function receives an `int`.
+    - Categories: a list of equally likely names, or a mapping of names to shares.
+    - Dependent, for a tuple of names: SciPy's `multivariate_normal`, `multivariate_t` or
+      `gaussian_kde`, or a chaospy joint distribution or copula. They go through the Rosenblatt
+      transform. A kernel estimate costs time in proportion to its data points.
+
+    Copulas follow their textbook definitions. chaospy's own samples from its t, Gumbel and Joe
+    copulas differ, because they do not keep the stated marginals. Refused are a Dirichlet (give its
+    stick-breaking fractions as betas), a singular covariance, an integer that depends on other
+    inputs, and a hierarchy that holds a chaospy distribution of your own.
+
+    Distributions are saved without pickle: one that has no quick formula becomes a table. Only
+    chaospy's hierarchies and `MvStudentT` need chaospy to load.
+
+    Examples
+    --------
+    >>> def decay(k):
+    ...     return {"u": np.exp(-k * np.arange(3))}
+    >>> curve = uq.Model(decay, {"k": stats.uniform(1, 2)})
+    >>> list(curve.layout.columns)
+    ['u[0]', 'u[1]', 'u[2]']
     """
 
     def __init__(
@@ -141,6 +173,11 @@ class Model:
         -------
         dict
             Each output, with the inputs' shape followed by its own.
+
+        Examples
+        --------
+        >>> curve(k=[1.5, 2.5])["u"].shape
+        (2, 3)
         """
         points = self._points(inputs)
         if self.has_history:

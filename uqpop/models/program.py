@@ -71,6 +71,22 @@ class Program(Model):
         Where relative paths start.
     units, parallel, version
         As for `Model`.
+
+    Notes
+    -----
+    What the commands print goes to `stdout.txt` and `stderr.txt`. A run fails if a command ends
+    with an exit code other than 0, runs out of time or leaves no readable output, and the error
+    quotes the end of its log. On Windows, backslashes and apostrophes in a line are literal, and
+    only double quotes group words.
+
+    Examples
+    --------
+    >>> import sys
+    >>> from uqpop.models import Program
+    >>> command = [sys.executable, "-c", "print('area =', {{r}} ** 2)"]
+    >>> program = Program(command, None, {"r": stats.uniform(1, 3)}, {"area": {"marker": "area"}})
+    >>> print(program(r=3)["area"])
+    9.0
     """
 
     def __init__(

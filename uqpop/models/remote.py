@@ -55,6 +55,20 @@ class UMBridge(Model):
         Seconds after which a run fails, not counting its wait behind this model's other runs.
     units, parallel, version
         As for `Model`.
+
+    Notes
+    -----
+    An error from the server's model fails that run. A wait behind other clients, or for a batch
+    job, counts towards `timeout`. With a `timeout`, requests come from the calling process even if
+    there is a `scheduler`. A server cannot be told to drop a late run: if one blocks it for ten
+    time limits, and at least a minute, training stops.
+
+    Examples
+    --------
+    This needs the `umbridge` package, and a server:
+
+    >>> from uqpop.models import UMBridge
+    >>> remote = UMBridge("http://localhost:4242", "forward", initial, ["depth"])  # doctest: +SKIP
     """
 
     def __init__(

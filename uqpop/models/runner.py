@@ -101,6 +101,12 @@ def run_points(
     ------
     UqpopError
         If every run fails, or a fault of the machine does not pass.
+
+    Examples
+    --------
+    >>> from uqpop.models import run_points
+    >>> run_points(model, np.array([[0, 0.1, 10], [0, 0.2, 10]])).values.tolist()
+    [[1.0], [2.0]]
     """
     points = np.array(points, float)
     if points.ndim != 2 or points.shape[1] != len(model.inputs) or not np.isfinite(points).all():

@@ -21,7 +21,20 @@ _MEAN: dict[str, Any] = {"marker": "o", "ls": "", "mfc": "white", "mec": "black"
 def three_panels(posterior: Posterior, parameters: Sequence[str] | None = None) -> "Figure":
     """The population prior, the standard posterior and the population posterior, side by side.
 
-    `parameters` names the two to show; the default is the first two.
+    Parameters
+    ----------
+    posterior : Posterior
+    parameters : list of str, optional
+        The two to show; by default, the first two.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> from uqpop.report import three_panels
+    >>> figure = three_panels(posterior)
     """
     from matplotlib.patches import Patch
 

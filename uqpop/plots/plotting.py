@@ -82,6 +82,26 @@ def plot(
     -------
     matplotlib.figure.Figure
         A figure that pyplot does not know of, so there is nothing to close.
+
+    Notes
+    -----
+    Names are drawn as typed, with units and a prefix where that helps. The colours are Okabe and
+    Ito's, and each difference in colour is also one of line, marker or lightness. A picture that
+    leaves something out says so in its title.
+
+    - A corner plot is full for up to six parameters. More get every density and the five most
+      correlated pairs. A parameter that spans several decades is shown by its logarithm.
+    - A prediction shows the readings taken under the same conditions, and an inner band of 50%.
+      Three or more outputs with one unit and numbered names, such as `a10`, `a20` and `a50`, make
+      one curve, as do those that `x={output: position}` joins. A field is drawn along its index.
+    - An effect's mark is filled if its 90% interval leaves out zero. The clearest 40 are drawn.
+    - A fleet names up to 40 individuals, and gives up to 300 a line each. Past that, a band gives
+      the typical interval at each rank. A failed check of the prior adds a panel.
+
+    Examples
+    --------
+    >>> from uqpop.report import plot
+    >>> figure = plot(prior.effects, units={"rate": "mm/year"})
     """
     options = {
         "outputs": outputs,

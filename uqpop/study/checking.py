@@ -32,7 +32,23 @@ MOST_FAULTS_SHOWN = 5
 def check(study: Study, trial: bool = False) -> Outcome:
     """What `run` would do, or a refusal that lists every mistake found.
 
-    The model's file is loaded, but only a cheap model is run, and any other once with `trial`.
+    Parameters
+    ----------
+    study : Study
+    trial : bool
+        The model's file is loaded, and a cheap model is run. With True, any other is run once.
+
+    Returns
+    -------
+    Outcome
+        As for `run_stage`.
+
+    Examples
+    --------
+    >>> from uqpop.study import check, read_study, start
+    >>> files = start("demo")
+    >>> check(read_study("demo")).failed
+    False
     """
     require_safe(study)
     stages = up_to_date(study)

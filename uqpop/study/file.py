@@ -81,7 +81,24 @@ class Study:
 
 
 def read_study(path: PathLike) -> Study:
-    """The study in a TOML file, or in a folder's `study.toml`. No code of the model is run."""
+    """Read and validate a study file. No code of the model is run.
+
+    Parameters
+    ----------
+    path : path
+        A TOML file, or a folder with a `study.toml`.
+
+    Returns
+    -------
+    Study
+
+    Examples
+    --------
+    >>> from uqpop.study import read_study, start
+    >>> files = start("demo")
+    >>> read_study("demo").folder.name
+    'demo'
+    """
     file = Path(path, DEFAULT_NAME) if Path(path).is_dir() else Path(path)
     content = _content(file)
     try:

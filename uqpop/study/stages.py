@@ -75,14 +75,56 @@ STAGES: dict[str, Stage] = {
 
 
 def run(study: Study, force: bool = False) -> Iterator[tuple[str, Outcome]]:
-    """Each of the study's stages by name, as it finishes. Those up to date are not made again."""
+    """Run a study's stages in order.
+
+    Parameters
+    ----------
+    study : Study
+    force : bool
+        Whether stages that are up to date are made again.
+
+    Yields
+    ------
+    tuple of str and Outcome
+        Each stage's name and outcome, as it finishes. Nothing runs until it is asked for.
+
+    Examples
+    --------
+    >>> from uqpop.study import read_study, run, start
+    >>> files = start("demo")
+    >>> name, outcome = next(run(read_study("demo")))
+    >>> outcome.failed
+    False
+    """
     for name, stage in STAGES.items():
         if stage.wanted(study):
             yield name, run_stage(study, name, force)
 
 
 def run_stage(study: Study, name: str, force: bool = False) -> Outcome:
-    """One stage's outcome. It is made if it is out of date, or with `force`."""
+    """Bring one stage of a study up to date.
+
+    Parameters
+    ----------
+    study : Study
+    name : str
+        One of `STAGES`, which are named as the commands are.
+    force : bool
+        Whether it is made even if it is up to date.
+
+    Returns
+    -------
+    Outcome
+        With a `summary` for programs, a `text` for people, whether it was `reused`, and whether it
+        `failed`, which means that its result must not be used.
+
+    Examples
+    --------
+    >>> from uqpop.study import read_study, run_stage, start
+    >>> files = start("demo", forecast=True)
+    >>> run_stage(read_study("demo"), "prior").reused
+    False
+    """
     require_known([name], STAGES, "stage")
     stage = STAGES[name]
     if name == "train" and not needs_training(study):
@@ -115,7 +157,24 @@ def _shown(study: Study) -> dict[str, Outcome]:
 
 
 def up_to_date(study: Study) -> dict[str, bool]:
-    """For each of the study's stages, whether it is up to date."""
+    """Which of a study's stages need not be made again.
+
+    Parameters
+    ----------
+    study : Study
+
+    Returns
+    -------
+    dict
+        True or False, by stage.
+
+    Examples
+    --------
+    >>> from uqpop.study import read_study, start, up_to_date
+    >>> files = start("demo")
+    >>> up_to_date(read_study("demo"))["prior"]
+    False
+    """
     wanted = [name for name, stage in STAGES.items() if stage.wanted(study)]
     return {name: current(study, name) is not None for name in wanted}
 

@@ -14,7 +14,22 @@ FORECAST_FILES = ("study.toml", "model.py", "retired.csv", "in-service.csv")
 def start(folder: PathLike, forecast: bool = False) -> list[Path]:
     """Write a commented study, its model and two tables. If any of them exists, write nothing.
 
-    With `forecast`, it is a study of when a fleet's parts will reach a limit.
+    Parameters
+    ----------
+    folder : path
+    forecast : bool
+        With True, it is a study of when a fleet's parts will reach a limit.
+
+    Returns
+    -------
+    list of Path
+        The files.
+
+    Examples
+    --------
+    >>> from uqpop.study import start
+    >>> len(start("demo"))
+    4
     """
     source, names = (STARTER / "forecast", FORECAST_FILES) if forecast else (STARTER, FILES)
     files = [Path(folder, name) for name in names]

@@ -73,6 +73,38 @@ def fit(
     Returns
     -------
     Surrogate
+
+    Notes
+    -----
+    By default each output starts with matching pursuit, or least squares for under 20 runs. The
+    logarithm, other coordinates for the inputs and then the other methods are compared with that on
+    held-out runs, the costlier ones only while the error is large.
+
+    - "omp" is orthogonal matching pursuit. Its candidates grow around the terms kept, fastest in
+      the inputs that matter, and unlikely terms pay a higher price.
+    - "least_squares" takes every term up to the total order with the least leave-one-out error.
+    - "ridge" learns how fast coefficients decay in each input. It suits smooth, dense outputs.
+    - "bcs" is Bayesian compressive sensing, with weighted Laplace priors.
+    - "lars" orders the terms by least angle regression, and fits them by least squares.
+    - "gaussian_process" has a Matérn kernel with a length for each input. It suits fronts and
+      kinks, uses no gradients, and is tried by default up to 12 inputs.
+
+    Gradients are dropped if held-out runs are predicted better without them.
+
+    Held-out runs say nothing of a region that no run visits. So a table is refused if it leaves
+    over 10% of the initial distribution empty, lacks a category, or has a row outside an input's
+    range. A smaller empty end is cut from the trained range. A hole that involves several of many
+    inputs can pass unseen. Runs that crowd together, as an optimiser's do, count for less.
+
+    A fit takes up to 100 inputs, degree 30, 100 million numbers, and 4 to 100,000 runs, or 4,000
+    for "ridge" and "gaussian_process". It keeps up to 200 modes of a field and 500 terms (1,500 for
+    "ridge"), chosen on at most 2,048 equations; what that loses shows in its error.
+
+    Examples
+    --------
+    >>> runs = pd.DataFrame({"a": np.linspace(0, 1, 12)}).eval("q = a ** 2")
+    >>> print(round(uq.fit(runs, {"a": stats.uniform(0, 1)})(a=0.5)["q"], 6))
+    0.25
     """
     model = Model(lambda **_: {}, initial, conditions=conditions, units=units)
     settings = read_settings(method, transform, order, model.inputs, gradients)

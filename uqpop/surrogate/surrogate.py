@@ -55,9 +55,32 @@ class History:
 class Surrogate(Printable, Model):
     """A fitted stand-in for a model, made by `train` or `fit`.
 
-    `error[output]` is the RMSE on held-out runs over the output's standard deviation. Moments and
-    Sobol indices are under the initial distribution of the parameters and conditions, and
-    `error_at` gives the error from place to place.
+    Moments and Sobol indices are under the initial distribution of the parameters and conditions.
+    They come from the coefficients of a plain orthonormal expansion, and otherwise from quasi-Monte
+    Carlo samples. They are refused for an output whose tails are too heavy for a variance, or where
+    an untrusted region would clearly move them.
+
+    Attributes
+    ----------
+    error : dict
+        By output, the RMSE on held-out runs over its standard deviation, both pooled over a curve's
+        columns. `error_at` gives the error from place to place.
+    focus_error : dict or None
+        The same where the `focus` or the `limit` of `train` lies.
+    runs : int
+        The number of runs, with those that failed.
+    converged : bool or None
+        Whether training met its tolerance.
+    provenance : dict
+        The options, the model's name and version, and the libraries' versions.
+
+    Examples
+    --------
+    >>> def beam(a, b):
+    ...     return {"y": a + a * b, "u": a * np.arange(1, 4) + b}
+    >>> surrogate = uq.train(uq.Model(beam, {"a": stats.norm(), "b": stats.norm()}), runs=16)
+    >>> print(round(surrogate.sd["y"] ** 2, 6))
+    2.0
     """
 
     def __init__(
@@ -88,7 +111,25 @@ class Surrogate(Printable, Model):
         return self(**inputs)
 
     def __call__(self, /, **inputs: Any) -> dict[str, Any]:
-        """`{output: value}` at these inputs, which must lie where the surrogate was trained."""
+        """Evaluate the surrogate.
+
+        Parameters
+        ----------
+        **inputs : float, str or array
+            A value for each parameter and condition. Arrays are broadcast together. A point where
+            runs failed, or outside the trained range, is refused; an unbounded input's range ends
+            at a normal score of 6.
+
+        Returns
+        -------
+        dict
+            Each output, with the inputs' shape followed by its own.
+
+        Examples
+        --------
+        >>> surrogate(a=[0, 1], b=0.5)["u"].shape
+        (2, 3)
+        """
         return self._by_output(self.evaluate, inputs)
 
     def error_at(self, /, **inputs: Any) -> ByName[Any]:
@@ -103,6 +144,18 @@ class Surrogate(Printable, Model):
         -------
         dict
             For each output, a standard deviation in its units and in the shape of its value.
+
+        Notes
+        -----
+        Each held-out residual is divided by the kriging deviation of its gap. A Gaussian process
+        smooths the logarithm of those ratios, along the directions that explain them best, and a
+        kink is allowed for where the slope turns abruptly between two runs. A curve has up to 32
+        such functions. Without `has_local_error`, one figure serves the whole range.
+
+        Examples
+        --------
+        >>> surrogate.error_at(a=[0, 1], b=0.5)["y"].shape
+        (2,)
         """
         columns = np.arange(self.layout.width)
         sd = self.error_sd(columns)
@@ -239,6 +292,11 @@ class Surrogate(Printable, Model):
         -------
         dict
             For each output, an array of shape (*q's shape, *its own shape).
+
+        Examples
+        --------
+        >>> surrogate.quantile([0.05, 0.95])["u"].shape
+        (2, 3)
         """
         levels = np.asarray(q)
         if levels.dtype.kind != "f" or not ((levels > 0) & (levels < 1)).all():
@@ -310,6 +368,16 @@ class Surrogate(Printable, Model):
         DataFrame
             The columns `first` and `total`, and `first_error` and `total_error`: half the width
             of an interval that holds the model's own index 90% of the time.
+
+        Notes
+        -----
+        The errors follow from the surrogate's, whose variance may belong to any input. So they are
+        wide for an input that does little.
+
+        Examples
+        --------
+        >>> surrogate.sobol("y")["total"].round(3).to_dict()
+        {'a': 1.0, 'b': 0.5}
         """
         factors = sensitivity.read_factors(self.inputs, groups, conditions)
         index = pd.Index(factors.labels, name="parameter")
@@ -332,6 +400,11 @@ class Surrogate(Printable, Model):
         -------
         DataFrame
             The columns of `sobol`, with a row for each `column` of the output and `parameter`.
+
+        Examples
+        --------
+        >>> surrogate.sobol_along("u")["first"].xs("a", level="parameter").round(3).tolist()
+        [0.5, 0.8, 0.9]
         """
         factors = sensitivity.read_factors(self.inputs, groups, conditions)
         if self._response(output)[1].spectral is None:
@@ -353,6 +426,11 @@ class Surrogate(Printable, Model):
         -------
         Series
             The largest first. It prints with its `error`, which is as for `sobol`.
+
+        Examples
+        --------
+        >>> surrogate.interactions("y").round(3).to_dict()
+        {('a', 'b'): 0.5}
         """
         factors = sensitivity.read_factors(self.inputs)
         found, errors = self._indices(output, factors)
@@ -374,6 +452,11 @@ class Surrogate(Printable, Model):
         -------
         list of str
             The least important first.
+
+        Examples
+        --------
+        >>> surrogate.screen()
+        []
         """
         if not isinstance(threshold, float | int) or not 0 < threshold < 1:
             raise UqpopError(f"threshold must be a share between 0 and 1, not {threshold!r}.")
@@ -403,6 +486,16 @@ class Surrogate(Printable, Model):
         -------
         numpoly.ndpoly
             In the output's shape, and in the variables q0, q1, ...: the inputs, in order.
+
+        Notes
+        -----
+        The polynomial is checked against the surrogate. Powers of an input whose range is narrow
+        beside its size cancel, and then need `centre` and `scale`.
+
+        Examples
+        --------
+        >>> round(float(surrogate.to_chaospy("y")(2, 1)), 6)
+        4.0
         """
         name, response = self._response(output)
         polynomial = polynomials.to_chaospy(response, self.inputs, self.error[name], centre, scale)
@@ -431,6 +524,11 @@ class Surrogate(Printable, Model):
         -------
         DataFrame
             `actual` and `predicted` by `run` and `column`, for at most 1,000 runs and 64 columns.
+
+        Examples
+        --------
+        >>> list(surrogate.held_out("y").columns)
+        ['actual', 'predicted']
         """
         kept, wanted = self.accuracy, self.layout.locate([output])
         places = np.flatnonzero(np.isin(kept.columns, wanted))
@@ -484,6 +582,10 @@ class Surrogate(Printable, Model):
         Returns
         -------
         matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> figure = surrogate.plot("u", kind="along")
         """
         from uqpop.plots import plot
 
@@ -496,6 +598,20 @@ class Surrogate(Printable, Model):
         ----------
         path
             A `.c` or `.py` file. Its first comment gives the inputs' ranges and the error.
+
+        Notes
+        -----
+        The code is C99 with the maths library, or Python with its standard library. It refuses the
+        points that the surrogate does, and has no local error. In C, a category is its position.
+
+        Values agree to 1e-12 of the output's size, except far in a distribution's tail, and for a
+        Gaussian process of a smooth output, whose large terms cancel to about 1e-9. Dependent
+        inputs that enter by their Rosenblatt transform need a normal law or a Gaussian copula.
+
+        Examples
+        --------
+        >>> surrogate.export("beam.c")  # int uqpop_beam(const double *inputs, double *outputs)
+        >>> surrogate.export("beam.py")  # evaluate(a=2, b=1)
         """
         outputs = export.Outputs(self.layout, self.responses, self.error, self.accuracy.sd)
         export.write_source(path, self.domain, outputs, self.units, self.runs)
@@ -507,6 +623,12 @@ class Surrogate(Printable, Model):
         ----------
         path
             The file, by custom `.npz`.
+
+        Examples
+        --------
+        >>> surrogate.save("beam.npz")
+        >>> uq.load("beam.npz").runs
+        16
         """
         write_archive(path, "surrogate", self.to_record())
 

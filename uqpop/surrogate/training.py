@@ -98,6 +98,29 @@ def train(
     -------
     Surrogate
         Its `converged` says whether the tolerance was met.
+
+    Notes
+    -----
+    Training starts with a Sobol design of at least 32 runs. Before it stops it makes a few runs at
+    the extremes, to find a yield point or a rare case that the design missed, and after a failure
+    it makes at least 128, within the budget, to see the pattern. Designs are nested, so a larger
+    budget repeats no stored run. One, two, four and eight workers get the same design.
+
+    With `focus` or `limit` it starts with 16 runs, and three quarters of each later batch go there.
+    The tolerance then applies to `focus_error`, while `error` covers the whole initial range. If a
+    `focus` function raises `UqpopError`, that batch has no focus.
+
+    With `coarse`, the fine model is ρ × coarse + an expansion, or coarse × an expansion, or the
+    coarse one is ignored, whichever predicts held-out runs best. Both need the same inputs and
+    output shapes. A coarse `Model` is first trained in the store's `coarse` folder.
+
+    "projection" takes tensor or Smolyak Gauss nodes, up to 2,000 terms, and 24 more runs to measure
+    the error. It needs continuous inputs and a model that never fails.
+
+    Examples
+    --------
+    >>> uq.train(model, runs=16).error["depth"] < 1e-6
+    True
     """
     if not isinstance(model, Model):
         raise UqpopError(f"train needs a uqpop.Model, not {model!r}. For a table of runs, use fit.")

@@ -192,6 +192,12 @@ def backtest(
     Returns
     -------
     Backtest
+
+    Examples
+    --------
+    >>> test = uq.backtest(prior, table, "depth", 0.7, {"years": np.arange(0, 30, 0.25)}, cuts=3)
+    >>> test.held_out, test.rmse < 2
+    (False, True)
     """
     require_known([direction], DIRECTIONS, "direction")
     cuts, alpha = require_count(cuts, "cuts", 2, 1000), require_probability(alpha, "alpha")

@@ -81,6 +81,23 @@ def forecast(
     Returns
     -------
     Forecast
+
+    Notes
+    -----
+    A learned limit is a normal population, from at least 5 parts, without their readings' noise.
+
+    A random condition is drawn afresh for each row of a history, and otherwise once for each part.
+    A history's rows after its last reading are its planned use, and `times` follow them.
+
+    Each part has 2,048 samples, half of them aimed at its earliest failure, so that a risk down to
+    1e-7 is met to about 10%.
+
+    Examples
+    --------
+    >>> running = table[table["years"] <= 4]
+    >>> forecast = uq.forecast(prior, running, "depth", 1.0, {"years": np.arange(0, 30, 0.25)})
+    >>> forecast.lives[["median", "low", "high"]].shape
+    (12, 3)
     """
     if not isinstance(prior, Prior):
         raise UqpopError(f"prior must be a prior, not {type(prior).__name__}.")
@@ -154,6 +171,13 @@ class Forecast(Printable):
         "rising" or "falling".
     level : float
         The probability of the intervals.
+
+    Examples
+    --------
+    >>> running = table[table["years"] <= 4]
+    >>> forecast = uq.forecast(prior, running, "depth", 1.0, {"years": np.arange(0, 30, 0.25)})
+    >>> forecast.direction, set(forecast.lives["age"])
+    ('rising', {4.0})
     """
 
     def __init__(
@@ -233,14 +257,44 @@ class Forecast(Printable):
         return period
 
     def probability(self, within: float) -> pd.Series:
-        """Each part's chance of failing within this time, in the table's order."""
+        """Each part's chance of failing within a time.
+
+        Parameters
+        ----------
+        within : float
+            In the units of the times, and at most `horizon`.
+
+        Returns
+        -------
+        Series
+            By part, in the table's order.
+
+        Examples
+        --------
+        >>> forecast.probability(within=5).shape
+        (12,)
+        """
         chances = self._lifetimes.probability(self._period(within))
         return pd.Series(chances, self._labels, name="probability")
 
     def inspect_by(self, risk: float) -> pd.Series:
-        """The time by which each part's chance of failure reaches `risk`, in the table's order.
+        """The time by which each part's chance of failure reaches a risk.
 
-        A part whose chance stays lower gets the end of the times, as nothing is known past them.
+        Parameters
+        ----------
+        risk : float
+            A probability, such as 1e-4.
+
+        Returns
+        -------
+        Series
+            By part, in the table's order. A part whose chance stays lower gets the end of the
+            times, as nothing is known past them.
+
+        Examples
+        --------
+        >>> all(forecast.inspect_by(risk=1e-4) < forecast.inspect_by(risk=0.01))
+        True
         """
         times = self._lifetimes.quantile(require_probability(risk, "risk"))
         return pd.Series(
@@ -248,10 +302,27 @@ class Forecast(Printable):
         )
 
     def failures(self, within: float) -> Failures:
-        """The number of parts that fail within this time, as a summary with the name "failures".
+        """The number of parts that fail within a time. Parts past their limit are counted.
 
         What is unknown about the population, shared parameters, the model's error and a learned
-        limit is common to all parts, and does not average out. Parts past their limit are counted.
+        limit is common to all parts, and does not average out. Each part's life follows what is
+        common by one slope, which suits its median best. A surrogate's error is in each part's own
+        chance, but is not treated as common.
+
+        Parameters
+        ----------
+        within : float
+            As for `probability`.
+
+        Returns
+        -------
+        Failures
+            A summary with the one name "failures". Its mean is the sum of `probability`.
+
+        Examples
+        --------
+        >>> round(forecast.failures(within=20).mean["failures"])
+        12
         """
         chances, known = self.probability(within).to_numpy(), self._answered
         counts = count_chances(chances[known], self._slopes[known], self._common)
@@ -260,7 +331,23 @@ class Forecast(Printable):
         )
 
     def failures_over(self, times: Sequence[float]) -> pd.DataFrame:
-        """`failures` within each of these times: its `mean`, `median`, `low` and `high`."""
+        """The number of failures within each of several times.
+
+        Parameters
+        ----------
+        times : list of float
+            Each as `within`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each time, with `mean`, `median`, `low` and `high`.
+
+        Examples
+        --------
+        >>> forecast.failures_over([4, 6]).shape
+        (2, 4)
+        """
         rows, levels = [], [0.5, (1 - self.level) / 2, (1 + self.level) / 2]
         for failures in map(self.failures, within := np.ravel(times).tolist()):
             rows.append([failures.mean["failures"], *failures.quantile(levels)["failures"]])
@@ -294,6 +381,12 @@ class Forecast(Printable):
             A row for each part, dearest first. `action` is "run", "inspect" or "replace", and
             `cost` the least of `run_cost`, `inspect_cost` and `replace_cost`. The best inspection
             is at `inspect_at`, and leads to a replacement if its reading is past `replace_past`.
+
+        Examples
+        --------
+        >>> plan = forecast.actions(within=1, inspection=1, replacement=10, failure=200)
+        >>> set(plan["action"])
+        {'run'}
         """
         costs = Costs(
             self._period(within),

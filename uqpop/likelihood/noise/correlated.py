@@ -19,6 +19,18 @@ class Correlated(Noise):
     """Normal noise with this covariance over a curve's points, or over a tuple of outputs.
 
     Repeats are independent of each other.
+
+    Parameters
+    ----------
+    covariance : array of shape (points, points)
+        In the outputs' units, squared. Its rows follow the curve or the tuple.
+
+    Examples
+    --------
+    >>> bar = uq.standard_prior(uq.dogbone.surrogate())
+    >>> noise = {("axial", "lateral"): uq.noise.Correlated([[4e-12, 2e-13], [2e-13, 2e-13]])}
+    >>> bar.infer({"axial": 2.8e-4, "lateral": 1.3e-5}, noise).status
+    'ok'
     """
 
     covariance: Any
@@ -113,8 +125,24 @@ class ProcessNoise(Noise):
 class Autocorrelated(ProcessNoise):
     """Normal noise whose correlation falls as exp(−distance / `length`).
 
-    `along` names the condition along which distance is measured, or gives the coordinates of a
-    curve's points. If unknown, `sd` and `length` are `noise_<output>` and `noise_length_<output>`.
+    Along conditions, different columns are independent; along a curve, different repeats are. It
+    takes up to 2,000 readings, or 500 if the length is unknown. A predicted measurement gets fresh
+    noise, unrelated to that of the readings.
+
+    Parameters
+    ----------
+    sd, length : float or distribution
+        If unknown, they are inferred as `noise_<output>` and `noise_length_<output>`.
+    along : str, list of str or array, optional
+        The conditions along which distance is measured, or the coordinates of a curve's points.
+        By default, the model's one condition, or else the curve's index. With neither, repeats
+        are one unit apart.
+
+    Examples
+    --------
+    >>> noise = {"depth": uq.noise.Autocorrelated(0.02, length=3, along="years")}
+    >>> prior.infer({"depth": [0.11, 0.21]}, noise, conditions={"years": [1, 2]}).status
+    'ok'
     """
 
     sd: Any

@@ -21,11 +21,29 @@ PEAK_STEP = 0.1
 class Custom(Noise):
     """A user's own likelihood. It is code, so a posterior that used it cannot be saved.
 
-    `log_density(values, truth, **parameters)` gives the log density of each reading, shape
-    (samples, readings), or of all of them, shape (samples,). `values` has shape (readings,) and
-    `truth` (samples, readings). `parameters` maps further unknowns to their priors; each arrives
-    with shape (samples, 1). `simulate(truth, rng, **parameters)` draws readings. Without it there
-    is no p-value, and no measurement can be predicted.
+    Data are refused only if their density is zero, or they need a parameter at the end of its
+    range. For an unknown gain write `Biased(Custom(...), gain=...)`: when the scale is unknown too
+    and may be tiny, the sampler follows only a plain offset inside a density that is not normal.
+
+    Parameters
+    ----------
+    log_density : callable
+        `log_density(values, truth, **parameters)` gives the log density of each reading, shape
+        (samples, readings), or of all of them, shape (samples,). `values` has shape (readings,) and
+        `truth` (samples, readings). Include its constants if you will compare evidences.
+    parameters : mapping, optional
+        Further unknowns, each with its prior. Each arrives with shape (samples, 1).
+    simulate : callable, optional
+        `simulate(truth, rng, **parameters)` draws readings. Without it there is no p-value, no
+        individual is atypical, and no measurement can be predicted or checked.
+
+    Examples
+    --------
+    >>> def logistic(values, truth):
+    ...     return stats.logistic.logpdf(values, truth, 0.02)
+    >>> noise = {"depth": uq.noise.Custom(logistic)}
+    >>> prior.infer({"depth": [0.11, 0.21]}, noise, conditions={"years": [1, 2]}).p_value
+    nan
     """
 
     log_density: Callable[..., Any]
@@ -148,7 +166,15 @@ class Custom(Noise):
 
 @dataclass(frozen=True)
 class Simulated(Noise):
-    """The output of a random simulator, which is itself a reading and has no likelihood."""
+    """The output of a random simulator, which is itself a reading and has no likelihood.
+
+    With `method="abc"` and no `noise`, every output is taken to be one. Name it only to mix such
+    outputs with noisy ones.
+
+    Examples
+    --------
+    >>> noise = {"count": uq.noise.Simulated(), "depth": 0.02}
+    """
 
     @property
     def has_slopes(self) -> bool:

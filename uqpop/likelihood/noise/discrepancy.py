@@ -26,11 +26,28 @@ PREDICTION_SPACING = 0.05
 
 @dataclass(frozen=True)
 class KennedyOHagan(Wrapping, ProcessNoise):
-    """Readings of the model plus a smooth unknown function, with measurement `noise`.
+    """Readings of the model plus a smooth unknown function (Kennedy and O'Hagan, 2001).
 
-    The function has standard deviation `sd` and stays alike over `length`. `along` names the
-    condition on which it depends, or gives the coordinates of a curve's points. If unknown, `sd`
-    and `length` are inferred as `discrepancy_<output>` and `discrepancy_length_<output>`.
+    The function is a Gaussian process with a Matérn 5/2 correlation. It is integrated out, and
+    predictions condition it on the readings. All the readings of an output must have the same one:
+    up to 2,000, or 500 if the length is unknown.
+
+    Parameters
+    ----------
+    noise : float or Unknown
+        That of the measurement.
+    sd, length : float or distribution
+        The function's size, in the output's units, and the distance over which it stays alike. If
+        unknown, they are inferred as `discrepancy_<output>` and `discrepancy_length_<output>`.
+    along : str, list of str or array, optional
+        The conditions along which distance is measured, or the coordinates of a curve's points.
+        By default, the model's one condition, or else the curve's index.
+
+    Examples
+    --------
+    >>> noise = {"depth": uq.noise.KennedyOHagan(0.02, sd=0.05, length=5)}
+    >>> prior.infer({"depth": [0.11, 0.21]}, noise, conditions={"years": [1, 2]}).status
+    'ok'
     """
 
     noise: Any

@@ -23,13 +23,26 @@ POINTS = {1: 5, 2: 3, 3: 3, 4: 3}
 
 @dataclass(frozen=True)
 class Embedded(Wrapping, Scaled):
-    """Readings of the model at parameters that themselves scatter, with measurement `noise`.
+    """Readings of the model at parameters that themselves scatter (Sargsyan, Huan and Najm, 2019).
 
-    The normal score z of each of `parameters` becomes the first-order Hermite chaos z + spread × ξ,
-    so it never leaves its initial range. A spread of 1 is as wide as the initial distribution.
-    Each is inferred as `spread_<parameter>`, uniform on (0, 1) unless `parameters` maps names to
-    spreads or their priors. Each reading is taken as normal and independent, with the mean and
-    variance that ξ gives it.
+    The normal score z of each parameter becomes the first-order Hermite chaos z + spread × ξ, so it
+    never leaves its initial range. Each reading is taken as normal and independent, with the mean
+    and variance that Gauss-Hermite quadrature over ξ gives it. That takes 5, 9, 27 or 81 runs for
+    each sample, for 1 to 4 parameters.
+
+    Parameters
+    ----------
+    noise : float or Unknown
+        That of the measurement.
+    parameters : list of str or mapping
+        Those that scatter. Each spread is inferred as `spread_<parameter>`, uniform on (0, 1)
+        unless a mapping gives it or its prior. A spread of 1 is as wide as the initial one.
+
+    Examples
+    --------
+    >>> noise = {"depth": uq.noise.Embedded(0.02, ["rate"])}
+    >>> prior.infer({"depth": [0.11, 0.21]}, noise, conditions={"years": [1, 2]}).names[-1]
+    'spread_rate'
     """
 
     noise: Any

@@ -61,7 +61,19 @@ class Scaled(Independent):
 
 @dataclass(frozen=True)
 class Normal(Scaled):
-    """Normal noise with a known standard deviation: one for all readings, or one each."""
+    """Normal noise with a known standard deviation: what a plain number stands for.
+
+    Parameters
+    ----------
+    sd : float or array
+        In the output's units: one for all readings, or one for each point of a curve.
+
+    Examples
+    --------
+    >>> noise = {"depth": uq.noise.Normal(0.02)}
+    >>> prior.infer({"depth": [0.11, 0.21]}, noise, conditions={"years": [1, 2]}).status
+    'ok'
+    """
 
     sd: FloatArray
 
@@ -81,7 +93,20 @@ class Normal(Scaled):
 
 @dataclass(frozen=True)
 class Unknown(Scaled):
-    """Normal noise whose standard deviation has this prior. It is inferred as `noise_<output>`."""
+    """Normal noise whose standard deviation is inferred, as `noise_<output>`.
+
+    Parameters
+    ----------
+    distribution : distribution
+        Its prior, which may span many decades. With no more readings than parameters, the answer
+        rests on it. Identical repeats drive the level to its lower end, so keep that above 0.
+
+    Examples
+    --------
+    >>> noise = {"depth": uq.Unknown(stats.loguniform(0.005, 0.1))}
+    >>> prior.infer({"depth": [0.11, 0.21]}, noise, conditions={"years": [1, 2]}).names[-1]
+    'noise_depth'
+    """
 
     distribution: Any
 
@@ -102,6 +127,20 @@ class Conjugate(Unknown):
 
     σ² is inverse-gamma with shape `freedom` / 2 and scale `freedom` × `sd`² / 2, as if `freedom`
     earlier readings had scattered by `sd`. Given σ, the initial distribution widens by σ / `sd`.
+
+    It needs a standard prior. For a level that is independent of the parameters, use `Unknown`.
+
+    Parameters
+    ----------
+    sd : float
+        In the output's units.
+    freedom : float
+
+    Examples
+    --------
+    >>> noise, where = {"depth": uq.noise.Conjugate(0.02)}, {"years": [1, 2, 3]}
+    >>> uq.standard_prior(model).infer({"depth": [0.1, 0.2, 0.33]}, noise, conditions=where).method
+    'linear'
     """
 
     distribution: Any = field(init=False, repr=False)
@@ -129,6 +168,19 @@ class Relative(Scaled):
     """Normal noise with standard deviation √((`share` × true output)² + `floor`²).
 
     If unknown, they are inferred as `relative_<output>` and `noise_<output>`.
+
+    Parameters
+    ----------
+    share : float or distribution
+        0.05 is 5%.
+    floor : float or distribution
+        In the output's units.
+
+    Examples
+    --------
+    >>> noise = {"depth": uq.noise.Relative(0.05, floor=0.01)}
+    >>> prior.infer({"depth": [0.11, 0.21]}, noise, conditions={"years": [1, 2]}).status
+    'ok'
     """
 
     share: Any
@@ -157,6 +209,20 @@ class Student(Independent):
     """Student's t with the scale √(`sd`² + (`share` × true output)²): what a table's noise can be.
 
     The fewer its degrees of `freedom`, the heavier its tails.
+
+    Parameters
+    ----------
+    sd : float
+        In the output's units.
+    freedom : float
+    share : float
+        0.05 is 5%.
+
+    Examples
+    --------
+    >>> noise = {"depth": uq.noise.Student(0.02, freedom=4)}
+    >>> prior.infer({"depth": [0.11, 0.21]}, noise, conditions={"years": [1, 2]}).status
+    'ok'
     """
 
     sd: float
@@ -202,6 +268,17 @@ class Lognormal(Independent):
     """The true output times exp(normal noise with this `sd`), which if unknown is `noise_<output>`.
 
     The true output is the readings' median.
+
+    Parameters
+    ----------
+    sd : float or distribution
+        Of the reading's natural logarithm.
+
+    Examples
+    --------
+    >>> noise = {"depth": uq.noise.Lognormal(0.1)}
+    >>> prior.infer({"depth": [0.11, 0.21]}, noise, conditions={"years": [1, 2]}).status
+    'ok'
     """
 
     sd: Any
@@ -236,7 +313,19 @@ class Lognormal(Independent):
 
 @dataclass(frozen=True)
 class Additive(Independent):
-    """Noise with any continuous law, added to the output."""
+    """Noise with any continuous law, added to the output: what a plain distribution stands for.
+
+    Parameters
+    ----------
+    law : distribution
+        In the output's units.
+
+    Examples
+    --------
+    >>> noise = {"depth": uq.noise.Additive(stats.laplace(0, 0.02))}
+    >>> prior.infer({"depth": [0.11, 0.21]}, noise, conditions={"years": [1, 2]}).status
+    'ok'
+    """
 
     law: Law
 

@@ -27,8 +27,19 @@ from uqpop.likelihood.noise.independent import Conjugate, as_noise, inner
 class Biased(Wrapping):
     """A sensor that sees `gain` × true output + `bias`, and then adds `noise`.
 
-    If unknown, they are inferred as `bias_<output>` and `gain_<output>`. Outputs that name the same
-    `sensor` share them, as `bias_<sensor>` and `gain_<sensor>`.
+    Parameters
+    ----------
+    noise : float or noise model
+    bias, gain : float or distribution
+        If unknown, they are inferred as `bias_<output>` and `gain_<output>`.
+    sensor : str, optional
+        Outputs that name the same one share them, as `bias_<sensor>` and `gain_<sensor>`.
+
+    Examples
+    --------
+    >>> noise = {"depth": uq.noise.Biased(0.02, bias=stats.norm(0, 0.05))}
+    >>> prior.infer({"depth": [0.11, 0.21]}, noise, conditions={"years": [1, 2]}).names[-1]
+    'bias_depth'
     """
 
     noise: Any
@@ -100,7 +111,21 @@ class Biased(Wrapping):
 
 @dataclass(frozen=True)
 class Censored(Wrapping):
-    """`noise` on a scale that stops. A reading at or past `low` or `high` says only that."""
+    """`noise` on a scale that stops. A reading at or past `low` or `high` says only that.
+
+    Parameters
+    ----------
+    noise : float or noise model
+        Any whose readings are independent. For a bias too, write `Biased(Censored(...), ...)`.
+    low, high : float, optional
+        The scale's ends, in the output's units.
+
+    Examples
+    --------
+    >>> noise = {"depth": uq.noise.Censored(0.02, low=0.15)}
+    >>> prior.infer({"depth": [0.15, 0.21]}, noise, conditions={"years": [1, 2]}).status
+    'ok'
+    """
 
     noise: Any
     low: float | None = None
