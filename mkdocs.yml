@@ -38,18 +38,23 @@ nav:
   - How to:
       - own-model.md
       - surrogates.md
-      - Run on a cluster: clusters.md
+      - clusters.md
       - real-fleets.md
       - whole-curves.md
-      - Describe the noise: noise.md
-      - Calibrate a wrong model: model-error.md
+      - noise.md
+      - model-error.md
+      - choosing-a-method.md
       - fleets.md
-      - Forecast and decide: decisions.md
-      - Cross-validate: cross-validation.md
-      - Choose what to measure: what-to-measure.md
+      - decisions.md
+      - cross-validation.md
+      - what-to-measure.md
+      - pictures.md
+      - dogbone.md
   - Explanation:
       - method.md
       - migrating.md
+      - accuracy.md
+      - performance.md
       - architecture.md
   - Reference:
       - api.md
@@ -58,9 +63,4 @@ nav:
       - commands.md
       - programs.md
       - tables.md
-      - pictures.md
-      - surrogate-methods.md
-      - Samplers: choosing-a-method.md
-      - dogbone.md
-      - performance.md
       - formats.md

@@ -232,6 +232,19 @@ class Prior(Summary):
         Updates with the same noise share its unknowns and its correlation. One that adds only new
         points of a curve, under the same conditions, continues the last measurement of that curve.
 
+        Each `method` refuses an answer that fails its own check:
+
+        - "reweight", "importance" and "smc" are the steps of "auto", and "rejection" the paper's.
+        - "linear" is the closed form, reweighted by the ratio under a population prior.
+        - "metropolis", "langevin", "hamiltonian" and "emcee" run at least 64 chains from the
+          samples of "auto", whose evidence they keep. Of these only "emcee" jumps between peaks.
+          Gradients are exact on a surrogate, and take two runs for each parameter on a function.
+        - "laplace" is the normal at the peak, "variational" the normal with the highest evidence
+          lower bound, and "transport" a monotone triangular map of one, all in normal scores.
+          Weights cannot reveal a peak that they never visit, so they must agree with "auto".
+        - "subspace" keeps the initial distribution along directions that the data do not inform.
+        - "abc" compares near and far matches for a noisy estimate of its own error.
+
         Examples
         --------
         >>> first = prior.infer({"depth": 0.21}, {"depth": 0.02}, conditions={"years": 2})

@@ -102,6 +102,15 @@ def run_points(
     UqpopError
         If every run fails, or a fault of the machine does not pass.
 
+    Notes
+    -----
+    A `Program` or a server gets one run for each core from the start. With a store, a function that
+    crashed the calling process is run in workers the next time.
+
+    A cluster with no workers yet is waited for, but its scheduler must answer within ten seconds.
+    If one Dask worker after another is lost with the same run, as when compiled code keeps Python's
+    lock past `worker-ttl`, later runs are made in child processes of the workers.
+
     Examples
     --------
     >>> from uqpop.models import run_points
