@@ -135,6 +135,32 @@ def test_a_run_that_kills_its_worker_is_the_only_failure():
     assert np.nansum(runs.values) == pytest.approx(POINTS.sum() - 0.75)
 
 
+def test_by_default_a_crash_in_compiled_code_fails_one_run_and_a_changed_model_is_sent_anew():
+    factor = [1]
+
+    def deadly(a):
+        if a == 0.5:
+            sys.modules["faulthandler"].disable()
+            ctypes.string_at(0)
+        return {"y": factor[0] * a}
+
+    model = Model(deadly, UNIT)
+    assert list(run_points(model, POINTS).errors) == [20]
+    factor[0] = 3
+    assert run_points(model, POINTS[:8]).values.tolist() == (3 * POINTS[:8]).tolist()
+
+
+def test_a_model_that_needs_what_the_script_set_in_a_library_stays_in_this_process(monkeypatch):
+    monkeypatch.setattr(dispatch, "WORTH_PROCESSES", 0.0)
+    monkeypatch.setattr(ctypes, "stiffness", 7, raising=False)
+
+    def solver(a):
+        time.sleep(0.003)
+        return {"y": getattr(ctypes, "stiffness", 1) * a}
+
+    assert run_points(Model(solver, UNIT), POINTS).values.tolist() == (7 * POINTS).tolist()
+
+
 def test_a_batch_that_kills_its_worker_loses_only_the_culprit():
     model = Model(lambda a: os._exit(1) if 0.5 in a else {"y": a}, UNIT, True)
     assert list(run_points(model, POINTS, workers=2).errors) == [20]

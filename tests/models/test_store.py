@@ -29,7 +29,7 @@ def solve(a):
         Path(f"waiting-{os.getpid()}").touch()
         time.sleep(0.02)
     if a == 0.5 and os.path.exists("crash"):
-        os._exit(9)
+        vars(os)["_exit"](9)  # in a way that cannot be foreseen
     with open("log", "a") as log:
         print(a, file=log)
     return {"y": 2 * a}

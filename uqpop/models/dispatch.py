@@ -1,10 +1,10 @@
 """Decide where a model's runs go, and in what batches."""
 
 import itertools
-import weakref
 from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import closing, nullcontext
+from functools import partial
 from typing import Any, TypeAlias
 
 from uqpop.arrays import FloatArray
@@ -13,12 +13,11 @@ from uqpop.models.cluster import on_cluster
 from uqpop.models.evaluation import BATCH_CELLS
 from uqpop.models.external import External
 from uqpop.models.faults import Failure
+from uqpop.models.isolation import Guard, is_isolated
 from uqpop.models.model import Model
 from uqpop.models.outputs import ShippingError
 from uqpop.models.parallel import on_processes, on_threads, worker_count
-from uqpop.models.pickling import PickledFunction
 from uqpop.models.store import Store
-from uqpop.models.workers import WorkerPool
 
 # The rows of each batch, what became of them, and the address of their Dask worker.
 Batches: TypeAlias = Generator[tuple[list[int], Batch, str | None], None, None]
@@ -29,13 +28,6 @@ WORTH_PROCESSES = 5.0
 WORTH_SENDING = 0.002
 # A vectorised model's batches grow to about this many seconds, the most that a kill can lose.
 BATCH_SECONDS = 10.0
-# The worker of each isolated function lasts as long as its model, through all rounds of training.
-_lasting: "weakref.WeakKeyDictionary[Model, WorkerPool]" = weakref.WeakKeyDictionary()
-
-
-def is_isolated(model: Model) -> bool:
-    """Whether the model's function asks never to run in the calling process, as a study's does."""
-    return getattr(type(model.function), "isolated", False) is True
 
 
 class Dispatcher:
@@ -49,7 +41,9 @@ class Dispatcher:
         store: Store | None,
         workers: int | None,
         scheduler: Any,
+        guard: Guard | None,
     ) -> None:
+        self._guard = guard
         self._model, self._points, self._call, self._store = model, points, call, store
         self._workers = workers if model.parallel else 1
         self._scheduler = scheduler if model.parallel else None
@@ -89,26 +83,20 @@ class Dispatcher:
                 yield from self._in_turn()
 
     def _on_processes(self) -> Batches:
-        if self._has_work():
-            if is_isolated(self._model) and (pool := _lasting.get(self._model)):
-                pool.close()
+        if self._guard and self._guard.stays_here:
+            yield from self._in_turn()
+        elif self._has_work():
+            if self._guard:
+                self._guard.close()
             count, timeout = worker_count(self._workers), self._model.timeout
             yield from self._send(lambda b: on_processes(self._call, b, count, timeout))
 
     def _in_turn(self, while_quick: bool = False) -> Batches:
-        """One batch at a time: in a worker if a run may have to be ended or is isolated."""
-        model = self._model
-        if is_isolated(model):
-            if model not in _lasting:
-                _lasting[model] = WorkerPool(PickledFunction(self._call), model.timeout)
-                weakref.finalize(model, _lasting[model].close)
-            yield from self._one_after_another(_lasting[model], while_quick)
-        elif model.timeout is not None and not isinstance(model.function, External):
-            with closing(WorkerPool(PickledFunction(self._call), model.timeout)) as pool:
-                yield from self._one_after_another(pool, while_quick)
-        else:
-            with self._store.at_risk() if self._store and while_quick else nullcontext():
-                yield from self._one_after_another(self._call, while_quick)
+        """One batch at a time: here, or in the guard's worker."""
+        call = partial(self._guard.run, self._call) if self._guard else self._call
+        at_risk = while_quick and not is_isolated(self._model)
+        with self._store.at_risk() if self._store and at_risk else nullcontext():
+            yield from self._one_after_another(call, while_quick)
 
     def _one_after_another(self, call: Callable[[FloatArray], Any], while_quick: bool) -> Batches:
         for count in itertools.count():

@@ -10,7 +10,7 @@ import os
 import sys
 import threading
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -37,7 +37,7 @@ _INERT = (
 # Every frozen SciPy distribution holds NumPy's global generator, whose state is no part of it.
 _GLOBAL_RANDOM_STATE = stats.norm.random_state
 # An upgrade of these changes no result beyond rounding, and must not cost the stored runs.
-_STEADY = {"numpy", "pandas", "scipy", "uqpop", *sys.stdlib_module_names}
+STEADY = {"numpy", "pandas", "scipy", "uqpop", *sys.stdlib_module_names}
 
 
 def fingerprint(model: Model) -> str:
@@ -98,6 +98,9 @@ class Digests:
     def origin(self, module: str | None, name: str = "") -> tuple[str, str | None]:
         """What stands for the library that defines `name`. uqpop's inner layout does not count."""
         return library("uqpop" if (module or "").startswith("uqpop.") else module)
+
+    def note_own(self, names: set[str], file: str | None = None) -> None:
+        """Called with the names that the user's own code uses, and the file of each own module."""
 
     def stated_parts(self, value: Any) -> list[Any] | None:
         """What counts of an object whose attributes do not, if this is one."""
@@ -174,13 +177,14 @@ class Digests:
                 return
             # A library made this one at run time, perhaps around the user's function or data.
         else:
+            self.note_own(used)
             yield from _code_parts(code)
             steps = [step for inner in codes for step in dis.get_instructions(inner)]
             loaded = {s.argval for s in steps if s.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
             values += [space[name] for name in sorted(loaded) if name in space]
             if self._strict and used & {"environ", "getenv"}:
                 values.append(_settings(codes))
-            values += [*_imports(steps, space.get("__package__")), vars(function)]
+            values += [*_imports(steps, space.get("__package__"), self.origin), vars(function)]
         for value in values:
             yield self._module_parts(value, used) if isinstance(value, types.ModuleType) else value
 
@@ -223,7 +227,7 @@ class Digests:
         """Of the user's own module, the members whose names a function uses, or else its file."""
         if not is_own_module(module.__name__, module):
             return self.origin(module.__name__)
-        file = getattr(module, "__file__", None)
+        self.note_own(set(), file := getattr(module, "__file__", None))
         if used is None or "getattr" in used or (file and not file.endswith(".py")):
             return file and file_digest(Path(file))
         members = {name: vars(module)[name] for name in sorted(used) if name in vars(module)}
@@ -294,7 +298,9 @@ def _closure(function: types.FunctionType) -> Iterator[Any]:
             yield None
 
 
-def _imports(steps: list[dis.Instruction], package: str | None) -> Iterator[Any]:
+def _imports(
+    steps: list[dis.Instruction], package: str | None, origin: Callable[[str], Any]
+) -> Iterator[Any]:
     """The modules that a function imports as it runs. Only the user's own are imported here."""
     for index, step in enumerate(steps):
         if step.opname != "IMPORT_NAME":
@@ -302,12 +308,12 @@ def _imports(steps: list[dis.Instruction], package: str | None) -> Iterator[Any]
         level, members = [s.argval for s in steps[:index] if s.opname != "EXTENDED_ARG"][-2:]
         name = importlib.util.resolve_name("." * level + step.argval, package)
         top = name.partition(".")[0]
-        if top in _STEADY:
+        if top in STEADY:
             continue
         spec = None if top in sys.modules else importlib.util.find_spec(top)
         place = spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), None))
         if not (is_own_module(top) or (place and not is_library_file(place))):
-            yield library(top)
+            yield origin(top)
             continue
         try:
             __import__(name, fromlist=members or ())
@@ -322,7 +328,7 @@ def library(module: str | None) -> tuple[str, str | None]:
     from importlib import metadata
 
     top = (module or "").partition(".")[0]
-    if top in _STEADY:
+    if top in STEADY:
         return module or "", None
     try:
         return top, metadata.version(top)

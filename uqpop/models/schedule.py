@@ -11,9 +11,10 @@ from uqpop.arrays import FloatArray
 from uqpop.errors import UqpopError
 from uqpop.models.batch import Batch, run_batch
 from uqpop.models.data_files import DataFiles, Reads, current_digest
-from uqpop.models.dispatch import Dispatcher, is_isolated
+from uqpop.models.dispatch import Dispatcher
 from uqpop.models.external import External
 from uqpop.models.faults import Cause, Failure
+from uqpop.models.isolation import guard_of
 from uqpop.models.model import Model
 from uqpop.models.outputs import Outputs, UnavailableError, point_text
 from uqpop.models.store import Store
@@ -41,14 +42,15 @@ class Schedule:
         scheduler: Any,
     ) -> None:
         self._model, self._points, self._store = model, points, store
-        function = model.function
-        record = store is not None or scheduler is not None or is_isolated(model)
+        function, guard = model.function, guard_of(model, workers)
+        # A guard's worker outlasts this schedule, and the next may have a store.
+        record = store is not None or scheduler is not None or guard is not None
         sources: list[str] = function.sources() if record and isinstance(function, External) else []
         self._sources = {path: digest for path in sources if (digest := current_digest(path))}
         self._data = DataFiles((store.data_digests() if store else {}) | self._sources)
         record &= not isinstance(function, External) or function.runs_user_code
         call = partial(run_batch, model, self._data.began if record else None, sources)
-        self._dispatcher = Dispatcher(model, points, call, store, workers, scheduler)
+        self._dispatcher = Dispatcher(model, points, call, store, workers, scheduler, guard)
         self._postponed: dict[int, tuple[Failure, str | None]] = {}  # by row, with its worker
         self._proven: set[str] = set()  # the Dask workers on which a run has worked
         self._refusal: UqpopError | None = None
