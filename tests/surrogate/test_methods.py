@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 import uqpop as uq
 from tests.surrogate.cases import (
@@ -13,6 +14,7 @@ from tests.surrogate.cases import (
     table_of,
     true_error,
 )
+from uqpop.surrogate import gaussian_process
 
 EXPANSIONS = ["least_squares", "ridge", "omp", "lars", "bcs", "projection"]
 
@@ -132,3 +134,14 @@ def test_a_useless_coarse_model_does_no_harm_and_a_mismatched_one_is_refused():
     assert true_error(uq.train(fine, 8, coarse=useless), fine) < 1e-9
     with pytest.raises(uq.UqpopError, match="same distributions"):
         uq.train(model_of(forrester, {"x": CENTRED}), 8, coarse=useless)
+
+
+@pytest.mark.parametrize("smoothness", [1.5, 2.5])
+def test_a_process_is_tuned_by_the_likelihood_that_scikit_learn_gives(smoothness):
+    rng = np.random.default_rng(0)
+    t, targets, logs = rng.normal(size=(20, 3)), rng.normal(size=(20, 2)), rng.normal(size=5)
+    kernel = kernels.ConstantKernel() * kernels.Matern([1] * 3, nu=smoothness)
+    peer = GaussianProcessRegressor(kernel + kernels.WhiteKernel(), optimizer=None).fit(t, targets)
+    value, slopes = peer.log_marginal_likelihood(logs, eval_gradient=True)
+    found = gaussian_process._misfit(logs, (t[:, None] - t) ** 2, targets, smoothness)
+    assert np.r_[found] == pytest.approx(-np.r_[value, slopes] / 20)

@@ -1,11 +1,13 @@
-"""A Gaussian process: fitted by scikit-learn, then kept and evaluated as plain arrays."""
+"""A Gaussian process with a Matérn kernel.
 
-import warnings
+Choosing a method fits one for each fold. At these sizes scikit-learn's regressor spends most of its
+time on its kernels' bookkeeping, so the likelihood is written out here, and tested against it.
+"""
+
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from scipy import optimize
+from scipy import linalg, optimize
 from scipy.spatial.distance import cdist
 
 from uqpop.arrays import FloatArray, generator
@@ -16,6 +18,10 @@ from uqpop.surrogate.axes import Coordinates
 # Length scales are tuned on at most this many runs and this many leading modes.
 TUNING_RUNS, TUNING_MODES = 200, 4
 TUNING_STEPS = 40
+# The ranges that are searched, for standardised inputs and targets. An idle input's length is
+# the longest. The jitter keeps the smoothest kernel positive definite in spite of rounding.
+VARIANCES, LENGTHS, NOISES, JITTER = (1e-2, 1e4), (1e-2, 1e3), (1e-9, 1.0), 1e-10
+SQRT_2PI = np.sqrt(2 * np.pi)
 KERNEL_BLOCK = 2**17
 FORMS = {1.5: "matern32", 2.5: "matern52"}
 
@@ -43,8 +49,7 @@ class GaussianProcess:
 
     def correlation(self, one: FloatArray, other: FloatArray) -> FloatArray:
         """The kernel between two sets of coordinates over `lengths`, shape (one, other)."""
-        r = np.sqrt(2 * self.smoothness) * cdist(one, other)
-        return (1 + r + r * r / 3 if self.smoothness > 2 else 1 + r) * np.exp(-r)
+        return _matern(cdist(one, other), self.smoothness)
 
     def combined(self, points: FloatArray, mix: FloatArray) -> FloatArray:
         """`self(points) @ mix`."""
@@ -57,8 +62,7 @@ class GaussianProcess:
     def slopes(self, t: FloatArray) -> FloatArray:
         """The derivatives by the standardised coordinates, shape (points, modes, inputs)."""
         scaled = t / self.lengths
-        r = np.sqrt(2 * self.smoothness) * cdist(scaled, self.centres)
-        radial = (-5 / 3 * (1 + r) if self.smoothness > 2 else -3) * np.exp(-r)
+        radial = _radial(cdist(scaled, self.centres), self.smoothness)
         slopes = [
             (radial * (here[:, None] - there)) @ self.coefficients
             for here, there in zip(scaled.T, self.centres.T, strict=True)
@@ -88,32 +92,55 @@ def fit_process(
     coordinates: Coordinates, points: FloatArray, targets: FloatArray, smoothness: float
 ) -> GaussianProcess:
     """The process through centred `targets`, shape (runs, modes), tuned by marginal likelihood."""
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.gaussian_process import GaussianProcessRegressor, kernels
-
-    def search(objective: Any, start: FloatArray, bounds: FloatArray) -> tuple[FloatArray, float]:
-        def per_run(theta: FloatArray) -> tuple[float, FloatArray]:
-            # The first step has the gradient's length, and must not leap to a bound.
-            value, slope = objective(theta)
-            return value / len(rows), slope / len(rows)
-
-        options = {"maxfun": TUNING_STEPS, "ftol": 1e-4}
-        found = optimize.minimize(per_run, start, jac=True, bounds=bounds, options=options)
-        return found.x, found.fun
-
     t = coordinates(points)
-    rows = generator(0).permutation(len(t))[:TUNING_RUNS]
-    lengths = np.full(t.shape[1], 0.5 * np.sqrt(t.shape[1]))
-    kernel = kernels.ConstantKernel(1.0, (1e-2, 1e4)) * kernels.Matern(
-        lengths, (1e-2, 1e3), smoothness
+    inputs, rows = t.shape[1], generator(0).permutation(len(t))[:TUNING_RUNS]
+    tuned = optimize.minimize(
+        _misfit,
+        np.log([1.0, *[0.5 * np.sqrt(inputs)] * inputs, 1e-3]),
+        ((t[rows, None] - t[rows]) ** 2, targets[rows, :TUNING_MODES], smoothness),
+        jac=True,
+        bounds=np.log([VARIANCES, *[LENGTHS] * inputs, NOISES]),
+        options={"maxfun": TUNING_STEPS, "ftol": 1e-4},
     )
-    kernel += kernels.WhiteKernel(1e-3, (1e-9, 1.0))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # an idle input's length hits a bound
-        tuned = GaussianProcessRegressor(kernel, optimizer=search)
-        kernel = tuned.fit(t[rows], targets[rows, :TUNING_MODES]).kernel_
-    whole = GaussianProcessRegressor(kernel, optimizer=None).fit(t, targets)
-    lengths = np.atleast_1d(kernel.k1.k2.length_scale)
-    coefficients = kernel.k1.k1.constant_value * whole.alpha_.reshape(targets.shape)
-    nugget = (kernel.k2.noise_level + whole.alpha) / kernel.k1.k1.constant_value
-    return GaussianProcess(coordinates, lengths, t / lengths, coefficients, smoothness, nugget)
+    variance, *lengths, noise = np.exp(tuned.x)
+    centres, nugget = t / lengths, (noise + JITTER) / variance
+    matrix = _matern(cdist(centres, centres), smoothness) + nugget * np.eye(len(t))
+    coefficients = linalg.cho_solve(linalg.cho_factor(matrix), targets)
+    return GaussianProcess(
+        coordinates, np.array(lengths), centres, coefficients, smoothness, nugget
+    )
+
+
+def _misfit(
+    logs: FloatArray, squares: FloatArray, targets: FloatArray, smoothness: float
+) -> tuple[float, FloatArray]:
+    """Minus the log marginal likelihood, and its gradient (Rasmussen and Williams, 2006, eq. 5.9).
+
+    `logs` are those of the variance, each length and the noise's variance. `squares` are the runs'
+    squared differences, shape (runs, runs, inputs). Both results are per run, because a search's
+    first step has the gradient's length, and must not leap to a bound.
+    """
+    (runs, modes), (variance, noise) = targets.shape, np.exp(logs[[0, -1]])
+    scales = np.exp(-2 * logs[1:-1])
+    distances = np.sqrt(squares @ scales)
+    signal = variance * _matern(distances, smoothness)
+    root, failed = linalg.lapack.dpotrf(signal + (noise + JITTER) * np.eye(runs), lower=1)
+    if failed:
+        return np.inf, np.zeros(len(logs))
+    weights = linalg.lapack.dpotrs(root, targets, lower=1)[0]
+    misfit = np.vdot(targets, weights) / 2 + modes * np.log(SQRT_2PI * root.diagonal()).sum()
+    pull = modes * linalg.lapack.dpotrs(root, np.eye(runs), lower=1)[0] - weights @ weights.T
+    by_length = np.tensordot(pull * _radial(distances, smoothness), squares) * scales
+    slopes = np.r_[np.vdot(pull, signal), -variance * by_length, noise * pull.trace()]
+    return misfit / runs, slopes / (2 * runs)
+
+
+def _matern(distances: FloatArray, smoothness: float) -> FloatArray:
+    r = np.sqrt(2 * smoothness) * distances
+    return (1 + r + r * r / 3 if smoothness > 2 else 1 + r) * np.exp(-r)
+
+
+def _radial(distances: FloatArray, smoothness: float) -> FloatArray:
+    """The kernel's derivative by the distance, over the distance."""
+    r = np.sqrt(2 * smoothness) * distances
+    return (-5 / 3 * (1 + r) if smoothness > 2 else -3) * np.exp(-r)
