@@ -64,3 +64,17 @@ def test_the_prior_is_built_with_the_users_options():
     assert result.prior.check.estimator == "kde"
     with pytest.raises(uq.UqpopError, match='Did you mean "samples"'):
         uq.validate(surrogate, MODEL, CASE[0], population_options={"sample": 4096})
+
+
+def test_a_corrected_surrogate_keeps_out_of_failed_regions_and_doubts_itself_far_from_its_runs():
+    def kinked(a, b):
+        return np.where(b > 0.85, np.nan, a + np.abs(a - 0.75) + 0.01 * b)
+
+    model = uq.Model(lambda a, b: {"y": kinked(a, b), "x": a}, INITIAL, vectorized=True)
+    result = uq.validate(uq.train(model, runs=48), model, data={"x": 0.2}, noise={"x": 0.01})
+    assert result.posterior.quantile(0.99)["b"] < 0.95
+    corrected, first = result.posterior.model, np.array([0])
+    points = np.random.default_rng(0).uniform([0.7, 0], [0.8, 0.8], (500, 2))
+    misses = corrected.evaluate(points, first) - model.evaluate(points, first)
+    sd = corrected.error_sd(first) * corrected.error_scale(points, first)
+    assert np.mean(np.abs(misses) < 1.645 * sd) > 0.75
