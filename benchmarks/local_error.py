@@ -15,7 +15,7 @@ from scipy import stats
 
 import uqpop as uq
 
-DESIGNS, FRESH_POINTS = 5, 4000
+DESIGNS, FRESH_POINTS = 25, 4000
 LEAST_HELD, WIDEST = 0.75, 2.5
 
 

@@ -3,14 +3,14 @@ import pytest
 from scipy import stats
 
 import uqpop as uq
-from benchmarks.local_error import CASES, DESIGNS, LEAST_HELD, WIDEST, jitter
+from benchmarks.local_error import CASES, LEAST_HELD, WIDEST, jitter
 from tests.surrogate.cases import FIRST, SQUARE, UNIT, draws, model_of, reloaded, table_of
 
 
 @pytest.mark.parametrize("name", ["Kink, 2", "Front, 1", "Singular edge, 2", "Noisy solver, 1"])
 def test_intervals_hold_in_every_region_and_are_not_much_too_wide(name):
     case = CASES[name]
-    scores = [case.score(uq.train(case.model, case.runs, seed=seed)) for seed in range(DESIGNS)]
+    scores = [case.score(uq.train(case.model, case.runs, seed=seed)) for seed in range(5)]
     held, width = np.median(scores, axis=0)
     assert held.min() >= LEAST_HELD
     assert width.max() <= WIDEST
@@ -57,3 +57,12 @@ def test_a_model_an_exact_surrogate_and_one_of_format_1_have_no_local_error():
     for plain in model, uq.train(model, 8), uq.load("tests/surrogate/format-1.npz"):
         assert not plain.has_local_error
         assert plain.error_scale(draws(plain, 3), FIRST).tolist() == [[1], [1], [1]]
+
+
+@pytest.mark.parametrize("name", ["Curved kink, 1", "Singular edge, 2"])
+def test_a_projection_knows_where_it_is_wrong_too(name):
+    case = CASES[name]
+    fits = [uq.train(case.model, case.runs + 24, method="projection", seed=s) for s in range(3)]
+    held, width = np.median([*map(case.score, fits)], axis=0)
+    assert held.min() >= LEAST_HELD
+    assert width.max() <= WIDEST

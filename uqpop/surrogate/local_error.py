@@ -7,6 +7,7 @@ smooth bumps, so that a likelihood which carries it stays cheap and differentiab
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from uqpop.arrays import FloatArray, IntArray, generator, sobol_normal
@@ -29,6 +30,8 @@ ROUNDS, OFFERED, CLOSE = 4, 160, 0.12
 DIPS = 0.75
 # No bump is narrower than this in standardised coordinates: its squares would cancel.
 NARROWEST = 1e-4
+# The mean of fewer squares than this is too often small by chance.
+LEAST_AVERAGED = 8
 # Numbers in the table of one block of points, which then stays in a core's cache.
 BLOCK_NUMBERS = 2**15
 
@@ -86,15 +89,9 @@ def fit_local_error(
     mean square is at least its entry in `instability`. `unseen` is an error that single
     held-out runs cannot show, such as that between a grid's levels, and counts everywhere.
     """
-    core, width = response.core, runs.values.shape[1]
+    core = response.core
     misses = runs.predicted - runs.values[np.concatenate(runs.folds)]
-    rmse = root_mean_square(misses)
-    misses = misses / np.where(rmse > 0, rmse, 1.0)
-    varying = np.flatnonzero(rmse > 0) if rmse.any() else np.arange(width)
-    kept = np.unique(varying[np.linspace(0, len(varying) - 1, PATTERNS).round().astype(np.intp)])
-    patterns = (np.abs(misses).T @ np.abs(misses[:, kept])).argmax(axis=1)
-    patterns[kept] = np.arange(len(kept))
-
+    rmse, kept, patterns = _patterns(misses)
     pairs = _neighbours(runs.points, core.coordinates(runs.points) / core.lengths, domain)
     points = np.vstack([np.mean(pairs, axis=0), fresh[0], _far(domain)])
     directions = principal_directions(response, core.coordinates(runs.points))
@@ -105,12 +102,51 @@ def fit_local_error(
     relative = np.hypot(relative, np.sqrt(1 - (rmse / np.where(unit > 0, unit, 1.0))[kept] ** 2))
     relative = np.nan_to_num(relative, nan=np.inf).clip(1e-12, 1e12)  # of an overflowing tail
 
-    terms = len(core.coefficients) * (1 if isinstance(core, Expansion) else 4)
-    most = int(np.clip(terms, LEAST_BUMPS, MOST_BUMPS))
-    logs = np.log(relative)
-    forms, heights = _fit_bumps(core.coordinates(points), logs, directions, core.lengths, most)
     overall = np.sqrt(fresh[1] @ relative[len(pairs[0]) :][: len(fresh[1])] ** 2)
     unit = np.maximum(unit, instability / overall[patterns])
+    return _through(response, points, np.log(relative), directions, patterns, unit)
+
+
+def local_error_from(
+    response: Response, points: FloatArray, misses: FloatArray, runs: int
+) -> LocalError:
+    """The local error that follows the size of `misses`, shape (points, columns).
+
+    A fit to so many `runs` crosses the truth about once between two of them. Such luck is not to
+    be counted on, so the squares are averaged over that distance.
+    """
+    rmse, kept, patterns = _patterns(misses)
+    t = response.core.coordinates(points)
+    near = KDTree(t).query(t, max(LEAST_AVERAGED, len(t) // runs))[1]
+    squares = (misses[:, kept] / np.where(rmse > 0, rmse, 1.0)[kept]) ** 2
+    logs = np.log(squares[near].mean(axis=1).clip(1e-24)) / 2
+    return _through(response, points, logs, principal_directions(response, t), patterns, rmse)
+
+
+def _patterns(misses: FloatArray) -> tuple[FloatArray, IntArray, IntArray]:
+    """Each column's root mean square; the columns that serve as patterns; each one's pattern."""
+    rmse = root_mean_square(misses)
+    sizes = np.abs(misses) / np.where(rmse > 0, rmse, 1.0)
+    varying = np.flatnonzero(rmse > 0) if rmse.any() else np.arange(len(rmse))
+    kept = np.unique(varying[np.linspace(0, len(varying) - 1, PATTERNS).round().astype(np.intp)])
+    patterns = (sizes.T @ sizes[:, kept]).argmax(axis=1)
+    patterns[kept] = np.arange(len(kept))
+    return rmse, kept, patterns
+
+
+def _through(
+    response: Response,
+    points: FloatArray,
+    logs: FloatArray,
+    directions: FloatArray,
+    patterns: IntArray,
+    unit: FloatArray,
+) -> LocalError:
+    """The local error whose logarithm over `unit` is close to `logs` at `points`."""
+    core = response.core
+    terms = len(core.coefficients) * (1 if isinstance(core, Expansion) else 4)
+    most = int(np.clip(terms, LEAST_BUMPS, MOST_BUMPS))
+    forms, heights = _fit_bumps(core.coordinates(points), logs, directions, core.lengths, most)
     limits = np.array([logs.min(axis=0), logs.max(axis=0)])
     return LocalError(directions, forms, heights, limits, patterns, unit)
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ from uqpop.surrogate.building import (
 from uqpop.surrogate.design import Design
 from uqpop.surrogate.extremes import Extremes, find_extremes
 from uqpop.surrogate.focus import Focus
-from uqpop.surrogate.projection import projections
+from uqpop.surrogate.projection import project
 from uqpop.surrogate.surrogate import Surrogate
 
 TOLERANCE = 1e-4
@@ -147,9 +148,8 @@ def train(
     builder = Builder(model, settings, coarse, rng)
     runner = _Runner(model, store, options)
     if method == "projection":
-        for surrogate in projections(builder, runner, design, most, runs is None and order is None):
-            if _is_good(surrogate, tolerance):
-                break
+        is_good = partial(_is_good, tolerance=tolerance) if runs is None and order is None else None
+        surrogate = project(builder, runner, design, most, is_good)
     elif runs is None or aim.wanted:
         growing = GrowingDesign(model.inputs, design, aim)
         surrogate = _in_batches(builder, runner, growing, most, unit, None if runs else tolerance)
