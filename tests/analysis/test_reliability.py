@@ -111,6 +111,18 @@ def test_a_surrogates_error_counts_and_runs_of_the_model_remove_it():
     assert result.runs < 60
 
 
+@pytest.mark.parametrize("seed", [0, 2])
+def test_a_process_that_is_too_sure_of_a_surrogates_tail_is_not_believed(seed):
+    laws = {"e": stats.lognorm(0.04), "d": stats.norm(15, 0.2), "p": stats.gumbel_r(100, 6)}
+    model = uq.Model(lambda e, d, p: {"tip": 1000 * p / e / d**3}, laws, True)
+    prior = uq.standard_prior(uq.train(model, 16, seed=seed))
+    z, weights = np.polynomial.hermite_e.hermegauss(30)
+    chances = laws["p"].sf(0.057 * np.exp(0.04 * z[:, None]) * (15 + 0.2 * z) ** 3)
+    exact = weights @ chances @ weights / (2 * np.pi)
+    found = uq.reliability(prior, "tip", above=57, model=model, seed=seed).probability
+    assert found == pytest.approx(exact, rel=0.05)
+
+
 def test_an_expensive_model_is_run_only_as_often_as_reported():
     (function, initial, exact), calls = CASES["rare oscillator"], []
     model = uq.Model(lambda **inputs: calls.append(1) or function(**inputs), initial)

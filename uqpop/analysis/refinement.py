@@ -22,6 +22,7 @@ from uqpop.models import Model
 from uqpop.models.runner import run_points
 from uqpop.sampling.rare_events import FLOOR, Event, estimate
 from uqpop.sampling.weights import resample
+from uqpop.surrogate.accuracy import root_mean_square
 
 # The first runs are so many more than a plane needs, and spread this much wider than the inputs.
 FIRST_RUNS, WIDTH = 10, 2.0
@@ -31,7 +32,8 @@ GROWTH, CANDIDATES = 0.1, 256
 PARTICLES, AIM = 256, 0.1
 # Past this many inputs, a few runs cannot tell their length scales apart.
 MOST_SCALED, TUNING_STEPS = 20, 25
-# A process is often too sure of itself, so the doubt must be small after so many batches running.
+# A process is often too sure of itself. So its sd is raised by as much as it was surprised by the
+# latest runs, and the doubt must then be small after so many batches running.
 CONFIRMATIONS = 2
 
 
@@ -80,6 +82,11 @@ class _Process:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # rounding makes some variances negative
             return self.regressor.predict(points, return_std=True)[1].clip(1e-300)
+
+    def surprise(self, points: FloatArray, values: FloatArray) -> float:
+        """The root mean square of these new runs' misses over their sds, if that is above 1."""
+        scores = (values - self.regressor.predict(points)) / self.sd(points)
+        return max(1.0, float(root_mean_square(scores)))
 
     def most_telling(self, points: FloatArray, count: int) -> IntArray:
         """The points whose runs would remove the largest shares of all these points' variances."""
@@ -151,6 +158,8 @@ def refined(
                 f'The model gives no "{label}" at {where}, where the event is in doubt. Make it '
                 "run there, or return a value past the limit if that is a failure."
             )
+        surprise = process.surprise(whitened(new), outputs) if process else 1.0
+        tested = process is not None
         points, values, runs = (
             np.vstack([points, whitened(new[good])]),
             np.r_[values, outputs[good]],
@@ -161,9 +170,9 @@ def refined(
             quantity, site=replace(site, stand_in=(model, partial(stand_in, process)))
         )
         scores, doubts, share = _in_doubt(
-            current.event(low, high), lambda s, p=process: p.sd(whitened(s)), rng
+            current.event(low, high), lambda s, p=process, k=surprise: k * p.sd(whitened(s)), rng
         )
-        settled = (settled + 1) * (share <= tolerance)
+        settled = (settled + 1) * (tested and share <= tolerance)
         if settled == CONFIRMATIONS or runs >= budget or not doubts.any():
             return current, runs, share
         scores = scores[np.unique(resample(doubts, CANDIDATES, rng))]
