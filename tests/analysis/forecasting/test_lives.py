@@ -60,9 +60,14 @@ def test_a_limit_learned_from_failed_parts_leaves_out_the_noise_of_their_reading
     depth = start[:, None] + rate[:, None] * t + 0.2 * scores[:, 3:]
     index = pd.Index(np.arange(256).repeat(3), name="part")
     failed = pd.DataFrame({"t": t.ravel(), "depth": depth.ravel()}, index)
-    words = uq.forecast(PRIOR, TABLE, "depth", failed, TIMES, NOISE).limit.split()
-    # With the noise left in, the interval would be ±0.37.
-    assert [float(words[3]), float(words[5])] == pytest.approx([9.75, 10.25], abs=0.06)
+    # The fleet's own gauge is a finer one, unless the failed parts' is known from nowhere.
+    fine, old = {"depth": 0.02}, cases.simulated(100, np.arange(1, 9), np.random.default_rng(0))[0]
+    population = uq.population_prior(cases.wide_model(), old, NOISE, samples=4096)
+    for prior, noise, own in (PRIOR, NOISE, None), (PRIOR, fine, NOISE), (population, fine, None):
+        found = uq.forecast(prior, TABLE, "depth", failed, TIMES, noise, limit_noise=own)
+        words = found.limit.split()
+        # With the noise left in, the interval would be ±0.37.
+        assert [float(words[3]), float(words[5])] == pytest.approx([9.75, 10.25], abs=0.06)
 
 
 def test_parts_past_the_limit_and_parts_that_may_never_reach_it():

@@ -43,8 +43,6 @@ def read_limit(
     given: Any, prior: Prior, table: pd.DataFrame, course: Course, noise: Mapping[Any, Any] | None
 ) -> Limit:
     """The user's argument, checked."""
-    if isinstance(given, Limit):
-        return given
     if isinstance(given, pd.DataFrame):
         return _learned(*_at_failure(prior, given, course, noise))
     if isinstance(given, str | pd.Series):

@@ -23,7 +23,7 @@ from uqpop.inference import Prior
 from uqpop.inference.density import PriorDensity
 from uqpop.inference.engine import unmeasured
 from uqpop.inference.fleet.question import Results
-from uqpop.inference.fleet.running import Spread, read_fleet
+from uqpop.inference.fleet.running import Part, Spread, read_fleet
 from uqpop.inference.life import DIRECTIONS, trend
 from uqpop.inference.summary import MOST_UNDEFINED, require_probability
 from uqpop.likelihood.groups import continued
@@ -33,6 +33,8 @@ from uqpop.population.findings import Outlier, outlier_notes, outlier_table, out
 
 # So many draws of the prior show whether the output rises or falls.
 TREND_DRAWS = 64
+# A saving below this share of an inspection's cost is not worked out.
+SLIGHT = 0.01
 
 
 def forecast(
@@ -45,6 +47,7 @@ def forecast(
     *,
     conditions: Mapping[str, Any] | None = None,
     direction: str = "auto",
+    limit_noise: Mapping[Any, Any] | None = None,
     level: float = 0.9,
     progress: bool | None = None,
     workers: int | None = 1,
@@ -73,6 +76,8 @@ def forecast(
         part's own, or a distribution. By default a condition stays as it has been.
     direction : str
         "rising" or "falling" towards the limit; by default, the output's overall trend.
+    limit_noise : mapping, optional
+        That of a table of failed parts. By default `prior.noise`, or where that has none, `noise`.
     level : float
         The probability of the intervals.
     progress, workers, scheduler, seed
@@ -107,10 +112,12 @@ def forecast(
     course, measurements, labels = read_parts(density, table, output, times, noise, conditions)
     if earlier := prior.measurements:
         measurements = continued(replace(earlier, origin=0 * earlier.origin - 1), measurements)
-    threshold, measurements = (
-        read_limit(limit, prior, table, course, noise),
-        course.checked(measurements),
-    )
+    if limit_noise is None and noise:
+        # Parts that have failed were read as the population was, not with the fleet's gauge.
+        known = with_defaults(density.model, None, density.findings.noise)
+        limit_noise = with_defaults(density.model, known, noise)
+    threshold = read_limit(limit, prior, table, course, limit_noise)
+    measurements = course.checked(measurements)
     faults, rows = measurements.faults, measurements.origin[course.present(measurements)]
     faults[~np.isfinite(threshold.of_rows(rows)) & (faults == "")] = (
         "Its limit is not a number in the row of its last reading. Fill it in."
@@ -194,16 +201,16 @@ class Forecast(Printable):
         self._labels, self._common, self._noise, self.level = labels, common, noise, level
         self.output, self.limit = job.course.output, job.limit.description
         self.direction = "rising" if job.sign > 0 else "falling"
-        results, self._outliers = self._run(job)
+        results, self._outliers = self._run(job, (measurements, labels))
         self._past, rows, self._slopes = np.split(results.numbers, [1, 1 + lifetimes.WIDTH], axis=1)
         self._lifetimes, self._status = lifetimes.Lifetimes(rows), results.status
         self._answered = np.isfinite(self._lifetimes.horizon)
         if not self._answered.any():
             raise UqpopError(f"No part can be forecast. Part {labels[0]}: {self._status[0]}")
 
-    def _run(self, job: Job) -> tuple[Results, list[Outlier]]:
-        fleet, found, outliers = [(self._measurements, self._labels)], [], list[Outlier]()
-        for (_, labels), results in self._spread.map(job, fleet, len(self._labels), job.width):
+    def _run(self, job: Job, fleet: Part) -> tuple[Results, list[Outlier]]:
+        found, outliers = [], list[Outlier]()
+        for (_, labels), results in self._spread.map(job, [fleet], len(fleet[1]), job.width):
             found.append(results)
             for who, readings in results.discounted:
                 outliers += outliers_of(job.course.model, readings, labels[who])
@@ -400,13 +407,18 @@ class Forecast(Printable):
         job = replace(
             self._job, describe=costs.best_inspection, width=3, bulk=SAMPLES, inspection_noise=noise
         )
-        inspect, time, threshold = self._run(job)[0].numbers.T
+        past, chances = self._status == PAST, self.probability(within).to_numpy()
+        # An inspection saves at most the cost of running, so most parts need no simulation.
+        found = np.full((len(chances), 3), np.nan)
+        found[:, 0] = costs.inspection + costs.failure * chances
+        if len(who := np.flatnonzero(costs.failure * chances >= SLIGHT * costs.inspection)):
+            found[who] = self._run(job, (self._measurements[who], self._labels[who]))[0].numbers
+        inspect, time, threshold = found.T
         if (lost := self._answered & np.isnan(inspect)).any():
             raise UqpopError(
                 f"An inspection of part {self._labels[lost.argmax()]} cannot be simulated with "
                 "this noise. Give the standard deviation of one reading in noise=."
             )
-        past, chances = self._status == PAST, self.probability(within).to_numpy()
         inspect = np.where(past, costs.failure + costs.inspection, inspect)
         options = np.array([costs.failure * chances, inspect, costs.replacement + 0 * chances])
         # An inspection that could change nothing is never chosen, however cheap.
