@@ -80,6 +80,11 @@ def test_a_summary_is_found_across_the_pieces_of_a_table(saved, monkeypatch):
     assert table.index[table["fault"] != ""].tolist() == ["Ø"]
 
 
+@pytest.mark.parametrize("label", ["Avg", "avg.", "Mittelwert", "Gesamt"])
+def test_a_label_that_is_no_ones_name_marks_a_summary_that_is_out_of_date(saved, label):
+    assert faulty(saved(PARTS.to_csv() + line(label, PARTS[:5].mean()))) == [label]
+
+
 def test_individuals_called_max_and_min_are_kept(saved):
     assert faulty(saved(PARTS.to_csv() + "Max,10.31,244.1\nMin,9.52,270.8\n")) == []
 

@@ -56,7 +56,7 @@ def test_percentages_and_hidden_cells_are_read_and_stated(sheet, read):
     percent, rows, columns = (table := read()).attrs["notes"]
     assert table["depth"].tolist()[:4] == [0.11, 0.12, 0.17, 0.31]
     assert percent.endswith('5% is 0.05: "depth".')
-    assert "filtered rows were read too: 3, 5." in rows
+    assert "filtered rows were read too: rows 3, 5." in rows
     assert '"celsius"' in columns
     assert len(read(["depth"]).attrs["notes"]) == 2
     with pytest.raises(UqpopError, match='"depth" is expected in %'):

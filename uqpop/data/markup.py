@@ -31,7 +31,7 @@ class Markup:
             listed = ", ".join(map(str, hidden[:MOST_NAMES_LISTED]))
             more = len(hidden) - MOST_NAMES_LISTED
             notes.append(
-                f"Hidden or filtered rows were read too: {listed}"
+                f"Hidden or filtered rows were read too: row{'s' * (len(hidden) > 1)} {listed}"
                 + f" and {more:,} more" * (more > 0)
                 + ". To leave them out, delete them."
             )

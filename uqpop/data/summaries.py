@@ -17,11 +17,14 @@ from uqpop.arrays import BoolArray, FloatArray, IntArray
 from uqpop.data.numbers import is_missing, matches
 
 # Labels that mean a summary whatever its values, which may be stale or of only some rows.
-CERTAIN = r"((grand |sub)?totals?|sum|mean|average|median|std\.? ?dev\.?|st\.?dev\.?):?"
+CERTAIN = (
+    r"((grand |sub)?totals?|sum|mean|average|avg\.?|median|std\.? ?dev\.?|st\.?dev\.?"
+    r"|mittelwert|stabw|summe|gesamt|moyenne|promedio|平均值?):?"
+)
 # These mean one if the values agree at all. They may also be someone's name or initials.
 _LIKELY = (
-    r"(avg|ave|min(imum)?|max(imum)?|s\.?d|std|sem|var(iance)?|c\.?o?v|range|count|[øμσ]"
-    r"|mittel(wert)?|stabw|summe|gesamt|moyenne|m[eé]dia(na|ne)?|promedio|平均值?)\.?:?"
+    r"(ave|min(imum)?|max(imum)?|s\.?d|std|sem|var(iance)?|c\.?o?v|range|count|[øμσ]"
+    r"|mittel|m[eé]dia(na|ne)?)\.?:?"
 )
 
 # Roughly, the share of summary rows that hold each statistic. With so many to try, a row often
