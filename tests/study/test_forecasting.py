@@ -77,6 +77,52 @@ def test_a_limit_and_the_future_may_be_a_parts_own_or_uncertain(fleet, old, new,
     assert is_drawn(fleet)
 
 
+@pytest.mark.parametrize(
+    ("future", "load"),
+    [("", 1), ('conditions.duty = "hard"', 1.5), ('conditions.duty.column = "plan"', 1.5)],
+)
+def test_a_condition_may_be_a_category_in_every_table_and_in_the_future(fleet, future, load):
+    fleet.write(
+        "model.py", "def model(a, t, duty):\n    return {'y': a * t * (1 + (duty == 'hard') / 2)}"
+    )
+    fleet.edit("load = { low = 0, high = 3 }", 'duty.categories = ["easy", "hard"]')
+    fleet.edit("conditions.load = 1", 'conditions.duty = "easy", repeats = true')
+    fleet.edit("within = 4", f"within = 4\n{future}").edit("report = false", "")
+    fleet.edit(
+        "noise.y", 'predict = { outputs = "y", conditions = { t = 2, duty = "hard" } }\nnoise.y'
+    )
+    rows = "slow,1,0.8,,hard\nslow,0.5,,,\nfast,1,1.3,hard,easy\ntypo,1,1,esay,easy\n"
+    fleet.write("parts.csv", "id,t,y,duty,plan\n" + rows)
+    assert 'must be one of "easy", "hard"' in check(fleet.study).text
+    table = forecasts(fleet)
+    assert table.probability["slow"] == pytest.approx(SLOPES["slow"].sf(1 / load), abs=0.015)
+    assert "must be one of" in table.status["typo"]
+    assert fleet.results().y_mean["slow"] == pytest.approx(3 * 0.9, abs=0.01)
+    assert is_drawn(fleet)
+
+
+def test_a_population_and_a_written_individual_may_have_a_category_as_a_condition(folder):
+    folder.write("model.py", "def model(a, b, metal):\n    return {'y': a + 5 * (metal == 'iron')}")
+    folder.edit("[population]", '[conditions]\nmetal.categories = ["steel", "iron"]\n[population]')
+    folder.edit("observed.p = { mean = 0.1, sd = 0.5 }", 'table = "old.csv"')
+    folder.edit("y = 0.39 }", 'y = 5.6 }\nconditions.metal = "iron"')
+    a = stats.norm(0.2, 0.1**0.5).ppf((np.arange(60) + 0.5) / 60)
+    old = pd.DataFrame({"metal": ["steel", "iron"] * 30, "y": a + [0, 5] * 30})
+    folder.write("old.csv", old.to_csv(index=False))
+    assert folder.results("individual").a_mean["007"] == pytest.approx(0.4, abs=0.03)
+    folder.edit('"old.csv"', '"old.csv"\nconditions.metal = "iron"')
+    with pytest.raises(UqpopError, match="a column of other values"):
+        folder.made()
+    folder.write("old.csv", old[1::2].y.to_csv(index=False))
+    assert folder.results("individual").a_mean["007"] == pytest.approx(0.4, abs=0.03)
+
+
+def test_workers_give_the_same_forecast_and_make_nothing_out_of_date(fleet):
+    fleet.edit("noise.y", "infer.workers = 2\nnoise.y")
+    assert forecasts(fleet).probability["slow"] == pytest.approx(SLOPES["slow"].sf(1), abs=0.01)
+    assert fleet.edit("workers = 2", "workers = 1").made() == []
+
+
 def test_parts_that_are_past_the_limit_or_were_never_read_are_forecast_and_drawn(fleet):
     fleet.write("parts.csv", "id,t,y\nunread,1,\ngone,5,6.5\n").edit("report = false", "")
     table = forecasts(fleet)

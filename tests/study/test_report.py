@@ -157,4 +157,4 @@ def test_percentages_and_hidden_rows_of_every_table_are_stated(folder):
     page = reported(folder.with_table("").edit("parts.csv", "parts.xlsx")).read_text("utf-8")
     for name in "runs", "others", "parts":
         assert f"{name}.xlsx</th><td>Cells shown as percentages" in page
-        assert f"{name}.xlsx</th><td>Hidden or filtered rows were read too: 3." in page
+        assert f"{name}.xlsx</th><td>Hidden or filtered rows were read too: row 3." in page

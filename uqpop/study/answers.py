@@ -22,6 +22,17 @@ from uqpop.study.noises import noise_models
 from uqpop.study.outputs import covered
 from uqpop.study.schema import Prediction, StudyFile
 
+# An individual who is sampled on its own takes a millisecond or two, so this many repay the
+# seconds that it takes to start other processes.
+WORTH_WORKERS = 4000
+
+
+def workers_for(spec: StudyFile, individuals: int, slow: bool) -> int | None:
+    """The number of processes for a fleet; None for one on each core."""
+    if spec.infer.workers or not spec.model.parallel:
+        return spec.infer.workers if spec.model.parallel else 1
+    return None if slow and individuals >= WORTH_WORKERS else 1
+
 
 def require_room(model: Model, fleet: Fleet, predicted: Sequence[str], quantiles: int) -> None:
     """Refuse a table of results that `infer_fleet` would not hold in memory either."""
@@ -50,8 +61,12 @@ def answer_fleet(
         method=spec.infer.method,
         seed=spec.seed,
     )
-    table, noise = fleet.table, fleet.stated_noise
-    return infer_fleet(prior.density, None, table, noise, None, options, Spread(), fleet.faults)
+    # Individuals without conditions or covariates share their samples, and take microseconds.
+    slow = bool(len(prior.model.conditions) or prior.density.covariate_names)
+    table, spread = fleet.table, Spread(workers=workers_for(spec, len(fleet), slow))
+    return infer_fleet(
+        prior.density, None, table, fleet.stated_noise, None, options, spread, fleet.faults
+    )
 
 
 def _predicted_noise(

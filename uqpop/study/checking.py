@@ -9,7 +9,7 @@ import pandas as pd
 
 from uqpop.arrays import generator
 from uqpop.display import visible
-from uqpop.errors import UqpopError, require_known
+from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.inference.methods import METHODS
 from uqpop.likelihood.samples import completed
 from uqpop.models import Model, count_stored, run_points
@@ -20,7 +20,7 @@ from uqpop.study.faults import Origin, faults, require_sound_population
 from uqpop.study.file import Study
 from uqpop.study.individuals import Fleet, read_fleet
 from uqpop.study.outputs import Vocabulary, curve_of
-from uqpop.study.plan import Plan, planned_columns
+from uqpop.study.plan import Plan, planned_columns, require_in_range
 from uqpop.study.stages import require_safe, up_to_date
 from uqpop.study.state import Outcome
 from uqpop.study.tables import contents, read_runs
@@ -86,7 +86,7 @@ def _model(study: Study, stages: dict[str, bool], trial: bool) -> tuple[Model, V
         model = Model(dict, study.initial, conditions=study.conditions)
         table = read_runs(study, model.inputs)
         outputs = list(dict.fromkeys(map(curve_of, table.columns.drop(list(model.inputs.names)))))
-        return model, Vocabulary(model.conditions.names, spec.units, outputs).with_units_of(table)
+        return model, Vocabulary.before_a_run(model, spec.units, outputs).with_units_of(table)
     model = models.full_model(study)
     if trial:
         centre = model.inputs.from_scores(np.zeros((1, len(model.inputs))))
@@ -95,7 +95,7 @@ def _model(study: Study, stages: dict[str, bool], trial: bool) -> tuple[Model, V
     if trial or spec.model.builtin:
         return model, Vocabulary.of(model, spec.units)
     declared = None if spec.model.outputs is None else list(spec.model.outputs)
-    return model, Vocabulary(model.conditions.names, model.units, declared)
+    return model, Vocabulary.before_a_run(model, {}, declared)
 
 
 def _require_sound(study: Study, model: Model, vocabulary: Vocabulary) -> list[str]:
@@ -161,8 +161,7 @@ def _require_sound(study: Study, model: Model, vocabulary: Vocabulary) -> list[s
 def _require_within(model: Model, table: pd.DataFrame) -> None:
     """Refuse a table whose conditions leave their range, which would mean training again."""
     for name in table.columns.intersection(model.conditions.names):
-        for extreme in table[name].agg(["min", "max"]).dropna():
-            completed(model, {name: extreme})
+        require_in_range(model, name, table[name].dropna())
 
 
 def _faults(study: Study, fleet: Fleet, model: Model, vocabulary: Vocabulary) -> list[str]:
@@ -180,7 +179,11 @@ def _bad_rows(fleet: Fleet, model: Model) -> list[str]:
     """The first rows that could not be read, or whose conditions leave their range."""
     causes, known = fleet.faults.to_numpy(object, copy=True), model.conditions
     for name, low, high in zip(known.names, known.low, known.high, strict=True):
-        values = fleet.conditions[name].to_numpy()
+        values = fleet.conditions[name]
+        if names := known.categories.get(name):
+            unknown = values.notna() & ~values.isin(names)
+            causes[unknown] = f'The condition "{name}" must be one of {quoted(names)}.'
+            continue
         outside = (values < low) | (values > high)
         causes[outside] = f'The condition "{name}" is outside {low:g} to {high:g}.'
     rows = np.flatnonzero(causes != "")

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from uqpop.analysis.forecasting import Backtest, Forecast, backtest, forecast
-from uqpop.analysis.forecasting.course import Course, is_distribution
-from uqpop.analysis.forecasting.limits import Limit, read_limit
+from uqpop.analysis.forecasting.course import is_distribution
 from uqpop.data import write_table
 from uqpop.errors import UqpopError
 from uqpop.inference import Prior
 from uqpop.study import online
+from uqpop.study.answers import workers_for
 from uqpop.study.content import digest
 from uqpop.study.file import Study
 from uqpop.study.individuals import Fleet, read_fleet
@@ -99,12 +99,17 @@ def forecast_fleet(study: Study) -> Outcome:
 
 def _forecast(study: Study, plan: Plan, prior: Prior, fleet: Fleet) -> Forecast:
     fleet.require_noise(prior.noise)
-    limit = _learned_limit(study, plan, prior) if plan.limit is None else plan.limit
+    limit, limit_noise = plan.limit, None
+    if limit is None:
+        finished, limit_noise = _finished(study, plan, prior)
+        limit = _failed(plan, finished)
     result = forecast(
         *(prior, fleet.table, plan.output, limit, plan.times, fleet.stated_noise),
         conditions=plan.conditions,
         direction=plan.section.direction,
+        limit_noise=limit_noise,
         level=study.spec.infer.interval,
+        workers=workers_for(study.spec, len(fleet), slow=True),
         seed=study.spec.seed,
     )
     if (within := plan.section.within) > result.horizon * (1 + 1e-9):
@@ -155,13 +160,6 @@ def _finished(
     table, noise = read_population(study, section, vocabulary, extra)
     shared = {name: value for name, value in section.conditions.items() if name not in table}
     return table.assign(**shared).fillna(section.conditions), noise
-
-
-def _learned_limit(study: Study, plan: Plan, prior: Prior) -> Limit:
-    """The limit that the failed parts show, given their own noise and not the fleet's."""
-    table, noise = _finished(study, plan, prior)
-    course = Course.of(prior.model, table, plan.output, plan.times, None)
-    return read_limit(_failed(plan, table), prior, table, course, noise)
 
 
 def _failed(plan: Plan, table: pd.DataFrame) -> pd.DataFrame:

@@ -14,6 +14,7 @@ from uqpop.likelihood.noise import Noise
 from uqpop.study.file import Study
 from uqpop.study.noises import noise_models
 from uqpop.study.outputs import Vocabulary, covered, curve_of, level
+from uqpop.study.plan import planned_names
 from uqpop.study.schema import Individual, Individuals, NoiseColumn
 from uqpop.study.tables import (
     FAULT,
@@ -85,7 +86,7 @@ def read_fleet(study: Study, vocabulary: Vocabulary, extra: Sequence[str] = ()) 
             f"{study.path.name} has no one to infer. Add [individuals] with a table, or an "
             "[[individual]] with its data."
         )
-    rows: list[tuple[str, dict[str, Any], dict[str, Any], dict[str, float], dict[str, Any]]] = []
+    rows: list[tuple[str, dict[str, Any], dict[str, Any], dict[str, Any], dict[str, Any]]] = []
     for number, entry in enumerate(spec.individual, 1):
         with study.about(f"individual #{number}"):
             name = str(number if entry.id is None else entry.id)
@@ -96,9 +97,10 @@ def read_fleet(study: Study, vocabulary: Vocabulary, extra: Sequence[str] = ()) 
                 _require_noise([n for n in data[0] if not covered(n, [*noise, *spec.noise])])
             require_known(entry.covariates, covariates, "covariate")
             rows += [(name, repeat, noise, entry.conditions, entry.covariates) for repeat in data]
-    names, *parts, traits = zip(*rows, strict=True)
+    names, *parts, settings, traits = zip(*rows, strict=True)
     index = pd.Index(names, name="individual")
-    values, levels, conditions = (pd.DataFrame(list(part), index, dtype=float) for part in parts)
+    values, levels = (pd.DataFrame(list(part), index, dtype=float) for part in parts)
+    conditions = pd.DataFrame(list(settings), index)
     with study.about("noise"):  # a level that some state, the others need too
         _require_noise(
             [name for name in levels if (levels[name].isna() & values[name].notna()).any()]
@@ -115,7 +117,7 @@ def _laws(stated: Mapping[str, Any], data: pd.DataFrame) -> dict[str, Noise]:
     return {name: law for name, law in laws if name in used and isinstance(law, Noise)}
 
 
-def require_conditions(given: Mapping[str, float], vocabulary: Vocabulary) -> None:
+def require_conditions(given: Mapping[str, Any], vocabulary: Vocabulary) -> None:
     """Refuse unless there is a value for each of the model's conditions, and no other."""
     require_known(given, vocabulary.conditions, "condition")
     if missing := [name for name in vocabulary.conditions if name not in given]:
@@ -183,6 +185,7 @@ def _from_table(
         [*section.conditions, *optional],
         units | dict(vocabulary.units),
         covariates,
+        [*vocabulary.categories, *planned_names(study.spec, vocabulary)],
         repeats=section.repeats or history,
         faults=FAULT,
     )
@@ -199,7 +202,8 @@ def _from_table(
         for name, item in noise.items()
         if not (item is None or isinstance(item, dict))
     }
-    conditions = table.reindex(columns=vocabulary.conditions).fillna(section.conditions)
+    absent = {name: value for name, value in section.conditions.items() if name not in table}
+    conditions = table.assign(**absent)[list(vocabulary.conditions)].fillna(section.conditions)
     return Fleet(
         data,
         pd.DataFrame(levels, table.index),
@@ -216,8 +220,9 @@ def _spread(conditions: pd.DataFrame) -> pd.DataFrame:
     if conditions.index.is_unique or conditions.notna().all(axis=None):
         return conditions
     own = conditions.groupby(level=0)
-    least, most = own.transform("min").to_numpy(), own.transform("max").to_numpy()
-    return conditions.mask(least == most, least)
+    return conditions.mask(
+        own.transform("nunique").to_numpy() == 1, own.transform("first").to_numpy()
+    )
 
 
 def _per_row(column: str, stated: Any, table: pd.DataFrame) -> Any:

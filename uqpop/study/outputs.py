@@ -15,12 +15,21 @@ class Vocabulary:
     units: Mapping[str, str]
     outputs: Sequence[str] | None
     layout: Layout | None = None
+    categories: Collection[str] = ()  # the conditions whose values are names
 
     @classmethod
     def of(cls, model: Model, units: Mapping[str, str]) -> "Vocabulary":
         """Everything about a model that is trained or cheap to run."""
-        layout = model.layout
-        return cls(model.conditions.names, {**units, **model.units}, list(layout.shapes), layout)
+        known = cls.before_a_run(model, units, list(model.layout.shapes))
+        return replace(known, layout=model.layout)
+
+    @classmethod
+    def before_a_run(
+        cls, model: Model, units: Mapping[str, str], outputs: Sequence[str] | None
+    ) -> "Vocabulary":
+        """What a model's inputs show, and the `outputs` that the study declares."""
+        known = model.conditions
+        return cls(known.names, {**units, **model.units}, outputs, None, list(known.categories))
 
     def with_units_of(self, table: object) -> "Vocabulary":
         """The units that one table states hold for the next, where the study has none."""

@@ -22,7 +22,7 @@ STEPS = 400
 
 @dataclass(frozen=True)
 class Plan:
-    """In `limit` and `conditions`, text names a column of the table."""
+    """In `limit` and `conditions`, text names a category, or else a column of the table."""
 
     section: Forecast
     output: str
@@ -50,10 +50,9 @@ class Plan:
             others = [name for name in vocabulary.conditions if name != clock]
             require_known(section.conditions, others, "condition")
             conditions = {name: _value(each) for name, each in section.conditions.items()}
-            stated = {n: v for n, v in conditions.items() if isinstance(v, float | int | list)}
-            for key, values in (stated | ({clock: grid} if clock else {})).items():
-                for extreme in np.min(values), np.max(values):
-                    completed(model, {key: extreme})
+            for key, values in (section.conditions | ({clock: grid} if clock else {})).items():
+                if not isinstance(values, Column | dict):
+                    require_in_range(model, key, values)
         return cls(
             section, output, limit, clock, grid, conditions, vocabulary.units.get(name, name)
         )
@@ -64,9 +63,23 @@ class Plan:
         return {self.clock: self.grid} if self.clock else self.grid
 
 
+def require_in_range(model: Model, name: str, values: Any) -> None:
+    """Refuse values of one condition that the model does not take."""
+    if len(codes := np.ravel(model.conditions.encode(name, values))):
+        for extreme in codes.min(), codes.max():
+            completed(model, {name: model.conditions.decode(name, extreme)})
+
+
 def planned_columns(spec: StudyFile) -> list[str]:
     """The columns of the individuals' table that hold limits and future conditions."""
     entries = [*spec.limits.values(), *(spec.forecast.conditions.values() if spec.forecast else ())]
+    return [entry.column for entry in entries if isinstance(entry, Column)]
+
+
+def planned_names(spec: StudyFile, vocabulary: Vocabulary) -> list[str]:
+    """Those of them that hold the names of categories."""
+    futures = spec.forecast.conditions if spec.forecast else {}
+    entries = [futures.get(name) for name in vocabulary.categories]
     return [entry.column for entry in entries if isinstance(entry, Column)]
 
 

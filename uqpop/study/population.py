@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from uqpop.data.header import Names
 from uqpop.data.long import POSITION_TOLERANCE
 from uqpop.errors import UqpopError, quoted
 from uqpop.study.file import Study
 from uqpop.study.noises import noise_models
 from uqpop.study.outputs import Vocabulary, curve_of, level
+from uqpop.study.plan import planned_columns
 from uqpop.study.schema import Population
 from uqpop.study.tables import (
     FAULT,
@@ -45,10 +47,18 @@ def read_population(
         optional,
         vocabulary.units,
         covariates,
+        vocabulary.categories,
         repeats=section.repeats or history,
         faults=FAULT,
         row_numbers=True,
     )
+    if (plan := study.spec.forecast) and not extra:  # the back-test will read these
+        later = Names(
+            [section.columns.get(name, name) for name in [plan.ends, *planned_columns(study.spec)]]
+        )
+        table.attrs["unread"] = [
+            n for n in table.attrs.get("unread", ()) if not later.count_in([n])
+        ]
     if len(bad := np.flatnonzero(table[FAULT] != "")):
         who = f' This is {section.identifier} "{table.index[bad[0]]}".' * bool(section.identifier)
         raise UqpopError(f"{section.table}, {table[FAULT].iloc[bad[0]]}{who}")
@@ -56,9 +66,9 @@ def read_population(
         shared = section.conditions[name]
         if history:  # the value fills the empty cells, as between two doses
             varying.append(name)
-        elif not np.allclose(table[name].dropna(), shared, rtol=POSITION_TOLERANCE, atol=0):
+        elif not _agrees(table[name].dropna(), shared):
             raise UqpopError(
-                f'conditions gives everyone "{name}" = {shared:g}, but {section.table} has a '
+                f'conditions gives everyone "{name}" = {shared!r}, but {section.table} has a '
                 "column of other values for it. Take it out of conditions to use the column."
             )
     others = [*vocabulary.conditions, *covariates, *extra, FAULT]
@@ -74,3 +84,9 @@ def read_population(
         elif key in stated:
             noise[name] = level(name, stated, vocabulary)
     return table, noise or None
+
+
+def _agrees(column: pd.Series, value: float | str) -> bool:
+    if isinstance(value, str) or column.dtype == object:
+        return bool((column == value).all())
+    return np.allclose(column, value, rtol=POSITION_TOLERANCE, atol=0)

@@ -36,6 +36,7 @@ LEARNED = "learned"
 
 Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 Distributions = dict[str, dict[str, Any]]  # checked by `distributions.distribution`
+Conditions = dict[str, float | str]  # text names a category
 Levels = dict[str, PositiveFloat | list[PositiveFloat]]
 Noises = dict[str, PositiveFloat | list[PositiveFloat] | dict[str, Any]]
 Probability = Annotated[float, Field(gt=0, lt=1)]
@@ -164,7 +165,7 @@ class Population(Table):
     covariates: Names = []
     categories: Names = []
     shared: Names = []
-    conditions: dict[str, float] = {}
+    conditions: Conditions = {}
     repeats: bool = False
     leave_out: bool = True
     estimator: str | None = None
@@ -187,7 +188,7 @@ class Individuals(Table):
     """A table of individuals. `conditions` holds those that all of them share."""
 
     table: str
-    conditions: dict[str, float] = {}
+    conditions: Conditions = {}
     repeats: bool = False
 
 
@@ -197,7 +198,7 @@ class Individual(Section):
     id: str | int | None = None
     data: dict[str, float | list[float]]
     noise: Levels = {}
-    conditions: dict[str, float] = {}
+    conditions: Conditions = {}
     covariates: dict[str, float | str] = {}
 
 
@@ -239,6 +240,7 @@ class Inference(Section):
     method: str = "auto"
     interval: Probability = 0.9
     quantiles: list[Probability] = []
+    workers: PositiveInt | None = Field(default=None, exclude=True)  # it outdates nothing
     table: str = Field(default="individuals.csv", pattern=r"^[^/\\]+\.(csv|tsv|xlsx|parquet)$")
 
 
@@ -246,7 +248,7 @@ class Prediction(Section):
     """Outputs to predict for each individual; with `noise`, new measurements of them."""
 
     outputs: Names = Field(min_length=1)
-    conditions: dict[str, float] = {}
+    conditions: Conditions = {}
     noise: Noises = {}
     with_noise: bool = False
 
@@ -279,7 +281,8 @@ Limit = Annotated[
     BeforeValidator(_limit),
 ]
 Future = Annotated[
-    Annotated[float | Annotated[list[float], Field(min_length=1)], Tag("<value>")] | _Sources,
+    Annotated[float | str | Annotated[list[float | str], Field(min_length=1)], Tag("<value>")]
+    | _Sources,
     Discriminator(_source),
 ]
 

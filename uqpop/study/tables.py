@@ -33,10 +33,11 @@ def read_section(
     """The `required` and `optional` columns of a table and its `covariates`, by the model's names.
 
     `.attrs["units"]` has the units that the file states, by input or output. Those of the
-    required columns that are in `words` stay text.
+    columns that are in `words` stay text, with NaN for an empty cell.
     """
     wanted = [*required, *optional, *covariates]
     categories = study.spec.population.categories if study.spec.population else []
+    words = [name for name in words if name in wanted]
     named = [*words, *(name for name in covariates if name in categories)]
     wide = [name for item in section.at.items() for name in targets(*item)]
     valid = [*wanted, *map(curve_of, wanted), *section.at]
@@ -63,8 +64,8 @@ def read_section(
                 header.typed(name)
                 for name in [*split, *(n for n in required if n not in {*spread, *words})]
             ],
-            optional=[header.typed(name) for name in optional if name not in spread],
-            text=[*map(header.typed, named), *options.pop("text", ())],
+            optional=[header.typed(name) for name in optional if name not in {*spread, *words}],
+            text=[*map(header.typed, named)],
             covariates=[header.typed(name) for name in covariates if name not in categories],
             at={header.typed(name): positions for name, positions in section.at.items()} or None,
             censored={header.typed(name): flags for name, flags in section.censored.items()},
@@ -73,6 +74,11 @@ def read_section(
             **options,
         )
     except MissingColumnError as error:
+        if (absent_name := header.meant(error.name)) in {*optional} & {*words} - {*required}:
+            optional = [name for name in optional if name != absent_name]
+            return read_section(
+                study, section, required, optional, units, covariates, words, **options
+            )
         named = [*section.columns.values(), *section.censored.values()]
         if error.name in (section.identifier, section.position, *named):
             raise
@@ -82,6 +88,8 @@ def read_section(
     stated = {typed: unit_in(typed) for typed in section.columns.values()} | table.attrs["units"]
     stated = {curve_of(header.meant(typed)): unit for typed, unit in stated.items() if unit}
     table = table.rename(columns=header.meant)
+    for name in words:
+        table[name] = table[name].astype(object).mask(table[name] == "")
     kept = [name for name in table if covered(name, wanted) or name == options.get("faults")]
     found = {*kept, *map(curve_of, kept)}
     if absent := [name for name in required if name not in found]:

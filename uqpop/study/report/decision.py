@@ -9,7 +9,7 @@ from uqpop.study.plan import Plan
 from uqpop.study.report import decision_pictures
 from uqpop.study.report.page import Cell
 from uqpop.study.report.results import Results
-from uqpop.study.schema import Costs
+from uqpop.study.schema import Column, Costs
 
 MOST_PARTS, MOST_REFUSED = 25, 20
 _NOTES = {"past limit": "already past the limit", "atypical": "unlike the population"}
@@ -105,11 +105,13 @@ def _cost(value: float, costs: Costs) -> str:
 def _future(results: Results, plan: Plan) -> Iterator[str]:
     """What is assumed of each condition."""
     for name in results.model.conditions.names:
-        given = plan.conditions.get(name)
+        given = plan.section.conditions.get(name)
         if given is None:
             yield from [f"{name} stays as it has been"] * (name != plan.clock)
+        elif isinstance(given, Column):
+            yield f"{name} is as planned in the column {given.column}"
         elif isinstance(given, str):
-            yield f"{name} is as planned in the column {given}"
+            yield f"{name} is {given}"
         elif isinstance(given, list):
             yield f"{name} follows the study's schedule"
         elif isinstance(given, float | int):

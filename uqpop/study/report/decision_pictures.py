@@ -18,6 +18,7 @@ from uqpop.sampling.weights import statistics
 from uqpop.study.answers import posterior_of
 from uqpop.study.individuals import Fleet
 from uqpop.study.report.results import Results
+from uqpop.study.schema import Column
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -111,7 +112,9 @@ def _band(results: Results, one: Fleet, first: float, age: float, end: float) ->
     # The past was under other conditions than those planned, and so lies on another curve.
     start, grid = age if plan.conditions else first, plan.grid
     future = one.conditions.ffill().iloc[-1].to_dict() | {
-        name: one.table[given].dropna().iloc[-1] if isinstance(given, str) else given
+        name: one.table[given].dropna().iloc[-1]
+        if isinstance(plan.section.conditions[name], Column)
+        else given
         for name, given in plan.conditions.items()
     }
     if history or plan.clock:
