@@ -1,5 +1,7 @@
 import ctypes
 import os
+import shutil
+import subprocess
 import sys
 import threading
 import time
@@ -140,8 +142,7 @@ def test_by_default_a_crash_in_compiled_code_fails_one_run_and_a_changed_model_i
 
     def deadly(a):
         if a == 0.5:
-            sys.modules["faulthandler"].disable()
-            ctypes.string_at(0)
+            os.abort()
         return {"y": factor[0] * a}
 
     model = Model(deadly, UNIT)
@@ -159,6 +160,30 @@ def test_a_model_that_needs_what_the_script_set_in_a_library_stays_in_this_proce
         return {"y": getattr(ctypes, "stiffness", 1) * a}
 
     assert run_points(Model(solver, UNIT), POINTS).values.tolist() == (7 * POINTS).tolist()
+
+
+C_SOLVER = """
+static double *scale;
+void prepare(void) { static double three = 3; scale = &three; }
+double plain(double a, double *b, double *c) { return a == 0.5 ? *scale : a + *b + *c; }
+double scaled(double a) { return *scale * a; }
+"""
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_a_c_library_that_the_script_loaded_goes_to_the_worker_unless_it_needs_preparing(tmp_path):
+    (tmp_path / "solver.c").write_text(C_SOLVER)
+    subprocess.run(["cc", "-shared", "-fPIC", "solver.c", "-o", "s.so"], cwd=tmp_path, check=True)
+    library, number = ctypes.CDLL(str(tmp_path / "s.so")), ctypes.c_double
+    plain = library.plain
+    plain.argtypes = number, ctypes.POINTER(number), np.ctypeslib.ndpointer(float, flags="C")
+    plain.restype = library.scaled.restype = number
+    runs = run_points(Model(lambda a: {"y": plain(a, number(1), np.ones(1))}, UNIT), POINTS)
+    assert "SIGSEGV" in runs.errors[20]
+    assert np.delete(runs.values, 20).tolist() == np.delete(POINTS + 1 + 1, 20).tolist()
+    library.prepare()
+    runs = run_points(Model(lambda a: {"y": library.scaled(number(a))}, UNIT), POINTS)
+    assert runs.values.tolist() == (3 * POINTS).tolist()
 
 
 def test_a_batch_that_kills_its_worker_loses_only_the_culprit():

@@ -56,11 +56,13 @@ class Guard:
     """Makes a model's runs in one worker, for as long as the model stays as it is.
 
     A worker lacks whatever a script has set inside a library. So unless the model is isolated, its
-    first quick run is made here too, and if the two differ, or it cannot be sent, it `stays_here`.
+    first quick run is made here too, and it `stays_here` if the two differ, if it cannot be sent,
+    or if it crashes there wherever it is tried.
     """
 
     def __init__(self, model: Model) -> None:
-        self._model, self._tested, self.stays_here = weakref.ref(model), False, False
+        self._model = weakref.ref(model)
+        self._survived = self._tested = self.stays_here = False
         self._pool: WorkerPool | None = None
         self._state: object = None
         weakref.finalize(model, self.close)
@@ -75,7 +77,8 @@ class Guard:
         """Start afresh unless the worker was made in this state."""
         if state != self._state:
             self.close()
-            self._state, self._tested, self.stays_here = state, False, False
+            self._state = state
+            self._survived = self._tested = self.stays_here = False
 
     def run(self, call: Call, points: FloatArray) -> Batch | Failure:
         """`call(points)`, or the failure of the worker that made it."""
@@ -92,8 +95,17 @@ class Guard:
                 raise
             self.stays_here = True
             return call(points)
-        if isolated or self._tested or isinstance(there, Failure):
+        if isolated or self._tested:
             return there
+        if isinstance(there, Failure):
+            # One that crashes at the centre of the range too is taken to lack something.
+            centre = model.inputs.from_scores(np.zeros((1, len(model.inputs))))
+            if self._survived or not isinstance(self._pool(centre), Failure):
+                self._survived = True
+                return there
+            self.stays_here = True
+            return call(points)
+        self._survived = True
         if there.seconds > WORTH_REPEATING:
             return there
         here = call(points)

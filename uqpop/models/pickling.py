@@ -1,12 +1,16 @@
 """Carry a function to other processes and machines, which load it once each."""
 
+import ctypes
+import io
 import secrets
 import sys
+from _ctypes import CFuncPtr
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from uqpop.models.outputs import ShippingError, error_text
 from uqpop.models.own_code import is_own_module
@@ -27,7 +31,7 @@ class PickledFunction:
         with suppress(Exception):
             self._forms.append(_with_own_modules(function))
         try:
-            by_name = cloudpickle.dumps(function)
+            by_name = _dumps(function)
         except Exception as error:
             if not self._forms:
                 raise ShippingError(
@@ -72,7 +76,42 @@ def _with_own_modules(function: Callable[[Any], Any]) -> bytes:
     for module in own:
         cloudpickle.register_pickle_by_value(module)
     try:
-        return cloudpickle.dumps(function)
+        return _dumps(function)
     finally:
         for module in own:
             cloudpickle.unregister_pickle_by_value(module)
+
+
+def _dumps(function: Callable[[Any], Any]) -> bytes:
+    _Pickler(file := io.BytesIO()).dump(function)
+    return file.getvalue()
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Also sends a C library, as its path and the signatures that were declared for it."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, ctypes.CDLL):
+            used = {n: f for n, f in vars(value).items() if isinstance(f, value._FuncPtr)}
+            return _library, (type(value), value._name, {n: _declared(f) for n, f in used.items()})
+        if isinstance(value, CFuncPtr) and hasattr(value, "__name__"):
+            return getattr, (value._objects["0"], value.__name__)  # type: ignore[index]
+        if isinstance(value, type) and issubclass(value, ctypes._Pointer):
+            return ctypes.POINTER, (value._type_,)
+        if isinstance(value, type) and value.__name__.startswith("ndpointer_"):
+            parts = (getattr(value, f"_{name}_") for name in ("dtype", "ndim", "shape", "flags"))
+            return np.ctypeslib.ndpointer, tuple(parts)
+        return super().reducer_override(value)
+
+
+def _declared(function: Any) -> dict[str, Any]:
+    checked = {"errcheck": function.errcheck} if function.errcheck else {}
+    return {"argtypes": function.argtypes, "restype": function.restype, **checked}
+
+
+def _library(kind: type[ctypes.CDLL], path: str, declared: dict[str, dict[str, Any]]) -> Any:
+    library = kind(path)
+    for name, signature in declared.items():
+        for key, value in signature.items():
+            setattr(getattr(library, name), key, value)
+    return library
