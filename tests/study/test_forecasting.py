@@ -117,6 +117,17 @@ def test_a_population_and_a_written_individual_may_have_a_category_as_a_conditio
     assert folder.results("individual").a_mean["007"] == pytest.approx(0.4, abs=0.03)
 
 
+def test_a_part_fails_at_the_first_of_several_limits_and_each_is_drawn(fleet):
+    fleet.edit("a * load * t}", "a * load * t, 'gap': 10 - 2 * a * t}", "model.py")
+    fleet.edit("y = 5", 'y = 5\nlimits.gap.column = "own"').edit("report = false", "")
+    fleet.write("parts.csv", "id,t,y,own\nslow,1,0.8,2\nfast,1,1.3,-9\n")
+    exact = {"slow": SLOPES["slow"].sf(4 / 5), "fast": SLOPES["fast"].sf(1)}
+    assert forecasts(fleet).probability.to_dict() == pytest.approx(exact, abs=0.01)
+    page = (fleet.path / "results/study/report.html").read_text("utf-8")
+    assert "when the true y rises to 5, or when the true gap falls to its limit." in page
+    assert page.count("any of its limits.</figcaption>") == 2
+
+
 def test_workers_give_the_same_forecast_and_make_nothing_out_of_date(fleet):
     fleet.edit("noise.y", "infer.workers = 2\nnoise.y")
     assert forecasts(fleet).probability["slow"] == pytest.approx(SLOPES["slow"].sf(1), abs=0.01)
@@ -191,7 +202,7 @@ def test_the_report_says_when_parts_failed_sooner_than_forecast_or_it_cannot_tel
         ("y = 5", 'y = "5"', "limits.y: It must be a number"),
         ("y = 5", 'y = "learned"', "learned from failed parts"),
         ("y = 5", 'y = { column = "allowed" }', 'parts.csv.*"allowed"'),
-        ("y = 5", "y = 5\nlimits.z = 1", "follows one output"),
+        ("y = 5", 'y = 5\nlimits.z = "learned"', "the one way to fail"),
         ("limits.y = 5", "", "go together"),
         ("within = 4", "within = 4\nrisk = 5", "forecast.risk: It should be less than 1"),
         ("within = 4", "within = 4\nuntil = 30", 'forecast: The condition "t" is 30, outside'),

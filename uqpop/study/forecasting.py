@@ -39,7 +39,8 @@ def table_path(study: Study) -> Path:
 
 def forecast_digest(study: Study) -> str:
     """A digest of all that the forecasts depend on."""
-    return digest(online.infer_digest(study), study.spec.model_dump(include={"forecast", "limits"}))
+    options = study.spec.model_dump(include={"forecast", "limits"})
+    return digest(online.infer_digest(study), options, list(study.spec.limits))
 
 
 def wants_backtest(study: Study) -> bool:
@@ -88,6 +89,7 @@ def forecast_fleet(study: Study) -> Outcome:
         "actions": dict(answered["action"].value_counts()) if plan.section.costs else None,
         "limit": result.limit,
         "direction": result.direction,
+        "other_limits": {name: list(words) for name, words in result.other_limits.items()},
         "expected": failures.loc[within].to_dict(),
         "failures": failures.reset_index().to_dict("records"),
         "rows": [{"id": str(name), **row} for name, row in first.to_dict("index").items()],
@@ -105,6 +107,7 @@ def _forecast(study: Study, plan: Plan, prior: Prior, fleet: Fleet) -> Forecast:
         limit = _failed(plan, finished)
     result = forecast(
         *(prior, fleet.table, plan.output, limit, plan.times, fleet.stated_noise),
+        other_limits=plan.other_limits,
         conditions=plan.conditions,
         direction=plan.section.direction,
         limit_noise=limit_noise,
@@ -193,7 +196,9 @@ def try_forecasts(study: Study) -> Outcome:
 
 
 def _backtest(study: Study, plan: Plan, prior: Prior) -> Backtest:
-    table, noise = _finished(study, plan, prior, [plan.limit] * isinstance(plan.limit, str))
+    table, noise = _finished(
+        study, plan, prior, [n for n in plan.limits.values() if isinstance(n, str)]
+    )
     # A plan for the parts in service is not what the finished ones met. They keep their own
     # conditions, or where those vary, meet the same random use.
     conditions = {
@@ -206,6 +211,7 @@ def _backtest(study: Study, plan: Plan, prior: Prior) -> Backtest:
         *(table, plan.output, _failed(plan, table) if plan.limit is None else plan.limit),
         *(plan.times, noise),
         ends=plan.section.ends,
+        other_limits=plan.other_limits,
         conditions=conditions,
         direction=plan.section.direction,
         level=study.spec.infer.interval,

@@ -27,6 +27,7 @@ class Plan:
     section: Forecast
     output: str
     limit: Any  # None if it is to be learned
+    other_limits: dict[str, Any]
     clock: str | None  # the condition that is the time
     grid: FloatArray
     conditions: dict[str, Any]
@@ -41,10 +42,12 @@ class Plan:
                 f"{study.path.name} has no [forecast] and [limits]. `uqpop init --forecast` writes "
                 "a study that has them."
             )
-        ((output, given),) = spec.limits.items()
-        with study.about(f"limits.{output}"):
-            vocabulary.require_outputs([output])
-            limit = None if given == LEARNED else _value(given)
+        limits = {}
+        for name, given in spec.limits.items():
+            with study.about(f"limits.{name}"):
+                vocabulary.require_outputs([name])
+                limits[name] = None if given == LEARNED else _value(given)
+        limit = limits.pop(output := next(iter(limits)))
         with study.about("forecast"):
             clock, grid, name = _times(spec, section, model, vocabulary, output)
             others = [name for name in vocabulary.conditions if name != clock]
@@ -54,8 +57,20 @@ class Plan:
                 if not isinstance(values, Column | dict):
                     require_in_range(model, key, values)
         return cls(
-            section, output, limit, clock, grid, conditions, vocabulary.units.get(name, name)
+            section,
+            output,
+            limit,
+            limits,
+            clock,
+            grid,
+            conditions,
+            vocabulary.units.get(name, name),
         )
+
+    @property
+    def limits(self) -> dict[str, Any]:
+        """Every output's limit."""
+        return {self.output: self.limit} | self.other_limits
 
     @property
     def times(self) -> Any:

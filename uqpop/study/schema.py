@@ -381,11 +381,8 @@ class StudyFile(Section):
                 "[forecast] and [limits] go together: the period to plan for, as in within = 5000, "
                 "and the level at which an output fails, as in depth = 0.8."
             )
-        if len(self.limits) > 1:
-            raise ValueError(
-                f"A forecast follows one output, but [limits] has {quoted(self.limits)}. Have the "
-                "model return the worst of their margins as one output, and limit that."
-            )
+        if len(self.limits) > 1 and LEARNED in self.limits.values():
+            raise ValueError("A limit is learned only if it is the one way to fail. State it.")
         if self.forecast and not (self.individuals or self.individual):
             raise ValueError("[forecast] needs the parts in service. Add [individuals].")
         if LEARNED in self.limits.values() and not (self.population and self.population.table):

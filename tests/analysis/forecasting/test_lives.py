@@ -217,3 +217,42 @@ def test_a_senseless_forecast_is_refused_by_name(change, words):
     arguments = {"prior": PRIOR, "table": TABLE, "output": "depth", "limit": LIMIT, "times": TIMES}
     with pytest.raises(uq.UqpopError, match=words):
         uq.forecast(**arguments | change, noise=NOISE)
+
+
+def worn(a, b, t, load=1.0):
+    return {"depth": a * load * t, "wall": 10 - b * load * t}
+
+
+def test_a_life_ends_at_the_first_of_two_limits_and_both_count_in_the_tail():
+    model = uq.Model(worn, {"a": stats.norm(1, 0.1), "b": stats.norm(1, 0.1)}, True, cases.AGES)
+    prior, table = uq.standard_prior(model, samples=4096), pd.DataFrame({"t": [1.0, 2.0]})
+    table["depth"], others = np.nan, {"wall": stats.norm(0, 0.2)}
+    found = uq.forecast(prior, table, "depth", 10, TIMES, NOISE, other_limits=others)
+    for age in 6.7, 7.3, 10:
+        ways = stats.norm.sf(10, age, [0.1 * age, np.hypot(0.1 * age, 0.2)])
+        assert found.probability(age - 1)[0] == pytest.approx(1 - np.prod(1 - ways), rel=0.1)
+    assert 'or "wall" reaches' in repr(found)
+
+
+def test_two_outputs_meet_the_same_random_use():
+    conditions = cases.AGES | {"load": stats.uniform(0, 3)}
+    model = uq.Model(worn, dict.fromkeys("ab", stats.norm(1, 1e-3)), True, conditions)
+    table = pd.DataFrame({"t": [1.0], "load": 1.0, "depth": np.nan})
+    found = uq.forecast(
+        *(uq.standard_prior(model, samples=4096), table, "depth", 10, TIMES, NOISE),
+        other_limits={"wall": 0},
+        conditions={"load": stats.uniform(0.5, 1)},
+    )
+    assert found.probability(9)[0] == pytest.approx(0.5, abs=0.02)  # 0.75 if each had its own
+
+
+def test_a_back_test_ends_each_life_at_the_first_limit_that_its_readings_cross():
+    model = uq.Model(worn, dict.fromkeys("ab", stats.norm(1, 0.2)), True, cases.AGES)
+    t, rates = np.arange(1.0, 15), {"A": (1.25, 0.8), "B": (0.8, 1.25), "C": (0.5, 1.0)}
+    rows = {name: pd.DataFrame(worn(a, b, t) | {"t": t}) for name, (a, b) in rates.items()}
+    table, noise = pd.concat(rows, names=["part"]).droplevel(1), {"depth": 0.2, "wall": 0.2}
+    prior = uq.standard_prior(model, samples=4096)
+    test = uq.backtest(prior, table, "depth", 10, TIMES, noise, other_limits={"wall": 0}, cuts=2)
+    ends = (test.table["age"] + test.table["true"]).groupby(level=0).mean()
+    assert ends.to_dict() == pytest.approx({"A": 8, "B": 8, "C": 10})
+    assert test.coverage == 1

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import isotonic_regression
 
-from uqpop.analysis.forecasting.course import Course, by_row, is_distribution
-from uqpop.analysis.forecasting.limits import read_limit
+from uqpop.analysis.forecasting.course import Course, by_row
+from uqpop.analysis.forecasting.fleet import Criterion
+from uqpop.analysis.forecasting.limits import further_limits, read_limit
 from uqpop.analysis.forecasting.result import direction_of, forecast, read_parts
 from uqpop.arrays import FloatArray, IntArray, Seed, generator, seed_number
 from uqpop.data.measurements import Measurements
@@ -160,6 +161,7 @@ def backtest(
     folds: int = 5,
     alpha: float = 0.2,
     cap: float | None = None,
+    other_limits: Mapping[str, Any] | None = None,
     conditions: Mapping[str, Any] | None = None,
     direction: str = "auto",
     level: float = 0.9,
@@ -175,7 +177,7 @@ def backtest(
         of parts. A prior is used as it is, which flatters it if it was built from this table.
     table : DataFrame
         The finished histories. Of more than 500 parts, that many are sampled.
-    output, limit, times, noise, conditions, direction, level, workers, seed
+    output, limit, times, noise, other_limits, conditions, direction, level, workers, seed
         As for `forecast`. A limit that is learned is also learned without the parts in question.
     ends : str or Series
         When each part failed: "last", at its last reading; "limit", where a monotone fit to its
@@ -224,8 +226,15 @@ def backtest(
         own = build if isinstance(build, Prior) else build(table[~held[who]])
         course, measurements, _ = read_parts(own.density, table, output, times, noise, conditions)
         if ages is None:
-            sign = direction_of(own.density, course, measurements, direction)
-            lives = _ends(ends, limit, own, table, course, measurements, sign)
+            limits = further_limits(other_limits, own, table, course, times, conditions)
+            uncertain = isinstance(limit, pd.DataFrame)
+            limits += [] if uncertain else [(course, read_limit(limit, own, table, course, None))]
+            criteria = [
+                Criterion(ahead, given, direction_of(own.density, ahead, measurements, direction))
+                for ahead, given in limits
+            ]
+            uncertain |= any(criterion.limit.law for criterion in criteria)
+            lives = _ends(ends, [] if uncertain else criteria, table, course, measurements)
             unfinished, ages = int(np.isnan(lives).sum()), _ages(course, lives, cuts)
         chosen = np.flatnonzero(held & np.isfinite(lives) & (turns < max(MOST_PARTS, count)))
         short, rows, parts = _cut(table, course, measurements, chosen, lives, ages)
@@ -237,7 +246,8 @@ def backtest(
         result = forecast(
             *(own, short, output, own_limit, times, _each_for_rows(noise, table, rows, short)),
             conditions=_each_for_rows(conditions, table, rows, short),
-            direction=DIRECTIONS[1 if sign > 0 else 2],
+            other_limits=_each_for_rows(other_limits, table, rows, short),
+            direction=direction,
             level=level,
             workers=workers,
             seed=seed,
@@ -260,19 +270,17 @@ def _reading_times(course: Course, measurements: Measurements) -> FloatArray:
 
 def _ends(
     ends: Any,
-    limit: Any,
-    prior: Prior,
+    criteria: Sequence[Criterion],
     table: pd.DataFrame,
     course: Course,
     measurements: Measurements,
-    sign: int,
 ) -> FloatArray:
-    """The age at which each part failed, or NaN."""
+    """Each part's age at failure, or NaN. With an uncertain limit, `criteria` is empty."""
     if course.model.has_history and course.clock is None:
         raise UqpopError("A back-test needs each row's age. Give times={condition: ages}.")
     present = course.present(measurements)
     rule = ends if isinstance(ends, str) and ends in ("auto", "last", "limit") else "column"
-    uncertain = isinstance(limit, pd.DataFrame) or is_distribution(limit)
+    uncertain = not criteria
     if rule == "column":
         given = pd.to_numeric(by_row(table, ends, "ends"), errors="coerce")[measurements.origin]
         lives = pd.Series(given, dtype=float).groupby(measurements.owner).last().to_numpy(copy=True)
@@ -283,8 +291,13 @@ def _ends(
             'An uncertain limit cannot show when a part failed. Use ends="last" or a column.'
         )
     else:
-        limits = read_limit(limit, prior, table, course, None).of_rows(measurements.origin[present])
-        lives = _crossings(course, measurements, sign * limits, sign)
+        rows = measurements.origin[present]
+        lives = np.fmin.reduce(
+            [
+                _crossings(c.course, measurements, c.sign * c.limit.of_rows(rows), c.sign)
+                for c in criteria
+            ]
+        )
     lives[measurements.faults != ""] = np.nan
     if np.isnan(lives).all():
         raise UqpopError(

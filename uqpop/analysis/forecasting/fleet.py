@@ -44,18 +44,42 @@ class Parts:
 
 
 @dataclass(frozen=True)
+class Criterion:
+    """One way to fail: an output's course, its limit, and 1 if that is reached from below."""
+
+    course: Course
+    limit: Limit
+    sign: int
+
+    def track(self, measurements: Measurements, samples: Samples, alone: bool) -> Track:
+        """What lies ahead of these parts, or of the one part `alone`."""
+        course = self.course
+        sites, times = course.ahead(measurements)
+        track = Track(
+            *(course, sites, times, np.broadcast_to(np.arange(len(sites)), times.shape)),
+            self.limit.of_rows(measurements.origin[course.present(measurements)]),
+            *(self.limit.law, self.sign),
+            len(measurements.owner) if course.model.has_history else 1,
+        )
+        return (track[0] if alone else track).thinned(samples)
+
+
+@dataclass(frozen=True)
 class Job:
     """All that a worker needs. `describe` gives `width` numbers for each part."""
 
     density: PriorDensity
-    course: Course
-    limit: Limit
-    sign: int
+    criteria: tuple[Criterion, ...]
     seed: int
     describe: Callable[[Parts], FloatArray]
     width: int
     bulk: int = BULK  # the most samples to take from the engine
     inspection_noise: Any = None  # with it, the futures include readings
+
+    @property
+    def course(self) -> Course:
+        """That of the first output, which gives the times and is the one to be inspected."""
+        return self.criteria[0].course
 
     def __call__(self, measurements: Measurements, advance: Callable[[int], None]) -> Results:
         results = Results.blank(len(measurements), self.width)
@@ -87,19 +111,14 @@ class Job:
 
     def _followed(self, fleet: Measurements, found: Answer) -> Iterator[Parts]:
         measurements = fleet[np.atleast_1d(found.who)]
-        sites, times = self.course.ahead(measurements)
-        track = Track(
-            *(self.course, sites, times, np.broadcast_to(np.arange(len(sites)), times.shape)),
-            self.limit.of_rows(measurements.origin[self.course.present(measurements)]),
-            *(self.limit.law, self.sign),
-            len(measurements.owner) if self.course.model.has_history else 1,
-        )
-        if not np.ndim(found.who):
-            yield self._sampled(measurements, found, track[0].thinned(found.solution.samples))
+        samples, alone = found.solution.samples, not np.ndim(found.who)
+        tracks = [criterion.track(measurements, samples, alone) for criterion in self.criteria]
+        track = replace(tracks[0], others=tuple(tracks[1:]))
+        if alone:
+            yield self._sampled(measurements, found, track)
             return
-        track = track.thinned(found.solution.samples)
-        step = max(1, ROOM // (self.bulk * track.knots.shape[-1]))
-        for rows in np.array_split(np.arange(len(times)), -(-len(times) // step)):
+        step = max(1, ROOM // (self.bulk * sum(own.knots.shape[-1] for own in tracks)))
+        for rows in np.array_split(np.arange(len(measurements)), -(-len(measurements) // step)):
             each: Any = found.who, found.likelihood, found.solution, found.p_value, found.atypical
             own = Answer(*(part[rows] for part in each))
             yield self._sampled(measurements[rows], own, track[rows])

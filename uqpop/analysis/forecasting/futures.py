@@ -2,12 +2,13 @@
 
 The engine's samples describe the bulk of each posterior. A second set is spread along the direction
 of the earliest failure, and the two are joined by the balance heuristic (Veach and Guibas, 1995).
+With limits on several outputs, each has such a set.
 Arrays have an axis over parts in front, or none for a part that is taken alone.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -75,18 +76,19 @@ def sample_futures(
     spare = np.broadcast_to(draw.taken, (*weighted.weights.shape, draw.used))
     scores, weights = np.concatenate([weighted.scores, spare], axis=-1), weighted.weights
     if log_tilt:
-        proposal = _Proposal.of(scores, weights, size, paths.early)
-        more = proposal.draw(seed)
+        proposals = [_Proposal.of(scores, weights, size, early) for early in paths.early]
+        more = np.concatenate([proposal.draw(seed) for proposal in proposals], axis=-2)
         inner = more[..., :size].clip(-SCORE_LIMIT, SCORE_LIMIT)
         tilts = np.where((inner == more[..., :size]).all(axis=-1), log_tilt(inner), -np.inf)
-        even = WeightedSample(inner, np.full(tilts.shape, 1 / TAIL), tilts)
+        even = WeightedSample(inner, np.full(tilts.shape, 1 / tilts.shape[-1]), tilts)
         others = replace(state, solution=Solution(Samples(state.model, inner), even, "importance"))
         paths = _joined(paths, track.follow(others, GivenScores.of(more[..., size:]), noise))
         scores = np.concatenate([scores, more], axis=-2)
         tilts = np.concatenate([weighted.log_tilt, tilts], axis=-1)
         levels = tilts - np.asarray(weighted.log_evidence)[..., None] + log_standard_normal(scores)
+        proposed = reduce(np.logaddexp, (proposal.log_density(scores) for proposal in proposals))
         with np.errstate(invalid="ignore"):
-            odds = levels - proposal.log_density(scores) + np.log(count / TAIL)
+            odds = levels - proposed + np.log(count / TAIL)
         share = np.nan_to_num(special.expit(odds))
         weights = np.concatenate([weights, np.full(even.weights.shape, 1 / count)], -1) * share
     past = np.vecdot(weights, paths.past) / weights.sum(axis=-1)

@@ -56,6 +56,20 @@ def read_limit(
     return _uncertain(law, "", None)
 
 
+def further_limits(
+    given: Any, prior: Prior, table: pd.DataFrame, first: Course, times: Any, conditions: Any
+) -> list[tuple[Course, Limit]]:
+    """The argument `other_limits`, checked, with the course of each of its outputs."""
+    if not isinstance(given := {} if given is None else given, Mapping) or first.output in given:
+        raise UqpopError(f'other_limits must map outputs other than "{first.output}" to limits.')
+    if any(isinstance(limit, pd.DataFrame) for limit in given.values()):
+        raise UqpopError("A limit is learned only if it is the one way to fail. State it.")
+    if given and first.clock is None and not first.model.has_history:
+        raise UqpopError("Limits on several outputs need the time as a condition, or a history.")
+    courses = [Course.of(first.model, table, name, times, conditions) for name in given]
+    return [(own, read_limit(given[own.output], prior, table, own, None)) for own in courses]
+
+
 def _uncertain(law: Law, source: str, doubt: FloatArray | None) -> Limit:
     low, median, high = law.from_scores(stats.norm.ppf([[0.05], [0.5], [0.95]]))[:, 0]
     return Limit(np.array(median), f"a limit of {low:.4g} to {high:.4g} (90%{source})", law, doubt)

@@ -4,6 +4,7 @@ Arrays have an axis over parts in front, or none for a part that is taken alone.
 """
 
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,9 @@ class Paths:
     lives: FloatArray  # infinite if the limit is not reached by the last time
     order: FloatArray  # rises with the life, and also ranks those that are past it or never end
     past: BoolArray
-    early: FloatArray  # the margin at the knot where the worst sample fails, or comes closest
+    # For each limit, on one more axis in front: the margin at the knot where the worst sample
+    # fails, or comes closest.
+    early: FloatArray
     readings: FloatArray | None
 
 
@@ -50,10 +53,12 @@ class Track:
     limit_law: Law | None
     sign: int  # 1 if the limit is reached from below
     known_rows: int  # the leading rows of the sites' table, whose conditions are not random
+    others: tuple["Track", ...] = ()  # of further outputs, whose limits also end a life
 
     def __getitem__(self, parts: Any) -> "Track":
         each = ("sites", "times", "knots", "limits")
-        return replace(self, **{name: getattr(self, name)[parts] for name in each})
+        others = tuple(other[parts] for other in self.others)
+        return replace(self, others=others, **{name: getattr(self, name)[parts] for name in each})
 
     def thinned(self, samples: Samples) -> "Track":
         """With few knots, if that cannot hide a first crossing."""
@@ -86,7 +91,24 @@ class Track:
         """The state's samples, with all else that is random taken from `draw`.
 
         The limit takes the first score, any random conditions the next, and the error the rest.
+        Each other output then takes its own, but meets the same conditions.
         """
+
+        def shared(first: int, last: int) -> FloatArray:
+            of_conditions = first > 0 and last <= self.own_scores
+            return draw.taken[..., first:last] if of_conditions else draw(last - first)
+
+        own = self._crossings(state, draw, noise)
+        each = [own, *(o._crossings(state, GivenScores(shared, draw.count)) for o in self.others)]
+        return Paths(
+            reduce(np.minimum, (paths.lives for paths in each)),
+            reduce(np.minimum, (paths.order for paths in each)),
+            reduce(np.logical_or, (paths.past for paths in each)),
+            np.concatenate([paths.early for paths in each]),
+            own.readings,
+        )
+
+    def _crossings(self, state: State, draw: GivenScores, noise: Any = None) -> Paths:
         samples, sites, limits = state.solution.samples, self.knot_sites, self.limits[..., None]
         scores = draw(1).clip(-SCORE_LIMIT, SCORE_LIMIT)
         if self.limit_law:
@@ -115,7 +137,7 @@ class Track:
         early = np.nan_to_num(_picked(margins, knot), nan=-np.inf)
         if noise is not None:
             draws.add_noise()
-        return Paths(lives, order, past, early, None if noise is None else draws.values())
+        return Paths(lives, order, past, early[None], None if noise is None else draws.values())
 
     @property
     def own_scores(self) -> int:

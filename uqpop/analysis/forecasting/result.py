@@ -13,8 +13,8 @@ from uqpop.analysis.forecasting.common import Common
 from uqpop.analysis.forecasting.costs import SAMPLES, Costs
 from uqpop.analysis.forecasting.counts import Failures, count_chances
 from uqpop.analysis.forecasting.course import Course, fixed_conditions
-from uqpop.analysis.forecasting.fleet import PAST, Job, Parts
-from uqpop.analysis.forecasting.limits import read_limit
+from uqpop.analysis.forecasting.fleet import PAST, Criterion, Job, Parts
+from uqpop.analysis.forecasting.limits import further_limits, read_limit
 from uqpop.arrays import FloatArray, Seed, seed_number
 from uqpop.data.measurements import Measurements
 from uqpop.display import MOST_ROWS_SHOWN, Printable, number
@@ -45,6 +45,7 @@ def forecast(
     times: Any,
     noise: Mapping[Any, Any] | None = None,
     *,
+    other_limits: Mapping[str, Any] | None = None,
     conditions: Mapping[str, Any] | None = None,
     direction: str = "auto",
     limit_noise: Mapping[Any, Any] | None = None,
@@ -71,11 +72,15 @@ def forecast(
         history with no such condition, the times of its next rows, counted from the last.
     noise : mapping, optional
         As for `infer_fleet`; by default, `prior.noise`.
+    other_limits : mapping, optional
+        `{output: limit}`, for further ways to fail. A life ends at whichever limit comes first.
+        These are not learned, and their outputs' errors are drawn independently. `actions` takes
+        an inspection to read `output` alone.
     conditions : mapping, optional
         Future use. Each is a value, a list with one for each time, a column or Series with each
         part's own, or a distribution. By default a condition stays as it has been.
     direction : str
-        "rising" or "falling" towards the limit; by default, the output's overall trend.
+        "rising" or "falling" towards the limits; by default, each output's overall trend.
     limit_noise : mapping, optional
         That of a table of failed parts. By default `prior.noise`, or where that has none, `noise`.
     level : float
@@ -116,21 +121,27 @@ def forecast(
         # Parts that have failed were read as the population was, not with the fleet's gauge.
         known = with_defaults(density.model, None, density.findings.noise)
         limit_noise = with_defaults(density.model, known, noise)
-    threshold = read_limit(limit, prior, table, course, limit_noise)
+    if other_limits and isinstance(limit, pd.DataFrame):
+        raise UqpopError("A limit is learned only if it is the one way to fail. State it.")
+    limits = [
+        (course, read_limit(limit, prior, table, course, limit_noise)),
+        *further_limits(other_limits, prior, table, course, times, conditions),
+    ]
     measurements = course.checked(measurements)
     faults, rows = measurements.faults, measurements.origin[course.present(measurements)]
-    faults[~np.isfinite(threshold.of_rows(rows)) & (faults == "")] = (
-        "Its limit is not a number in the row of its last reading. Fill it in."
-    )
+    for _, own in limits:
+        faults[~np.isfinite(own.of_rows(rows)) & (faults == "")] = (
+            "Its limit is not a number in the row of its last reading. Fill it in."
+        )
     if (faults != "").all():
         raise UqpopError(f"No part can be forecast. Part {labels[0]}: {faults[0]}")
-    sign, common = (
-        direction_of(density, course, measurements, direction),
-        Common.of(density, threshold, seed),
+    criteria = tuple(
+        Criterion(ahead, own, direction_of(density, ahead, measurements, direction))
+        for ahead, own in limits
     )
+    common = Common.of(density, criteria[0].limit, seed)
     job = Job(
-        *(density, course, threshold, sign, seed),
-        *(partial(_describe, common), 1 + lifetimes.WIDTH + common.width),
+        density, criteria, seed, partial(_describe, common), 1 + lifetimes.WIDTH + common.width
     )
     return Forecast(job, spread, measurements, labels, common, noise, level)
 
@@ -176,6 +187,8 @@ class Forecast(Printable):
         The limit in words.
     direction : str
         "rising" or "falling".
+    other_limits : dict
+        Those two, for each further output.
     level : float
         The probability of the intervals.
 
@@ -199,8 +212,11 @@ class Forecast(Printable):
     ) -> None:
         self._job, self._spread, self._measurements = job, spread, measurements
         self._labels, self._common, self._noise, self.level = labels, common, noise, level
-        self.output, self.limit = job.course.output, job.limit.description
-        self.direction = "rising" if job.sign > 0 else "falling"
+        (self.output, (self.limit, self.direction)), *others = (
+            (own.course.output, (own.limit.description, "rising" if own.sign > 0 else "falling"))
+            for own in job.criteria
+        )
+        self.other_limits = dict(others)
         results, self._outliers = self._run(job, (measurements, labels))
         self._past, rows, self._slopes = np.split(results.numbers, [1, 1 + lifetimes.WIDTH], axis=1)
         self._lifetimes, self._status = lifetimes.Lifetimes(rows), results.status
@@ -234,7 +250,7 @@ class Forecast(Printable):
             "horizon": own.horizon,
             "beyond": 1 - own.reached,
             "past": self._past[:, 0],
-            "limit": self._job.limit.of_rows(measurements.origin[rows]),
+            "limit": self._job.criteria[0].limit.of_rows(measurements.origin[rows]),
         }
         table = pd.DataFrame(columns, self._labels).assign(status=pd.array(self._status, dtype=str))
         return table.iloc[np.lexsort((columns["beyond"], columns["median"], columns["low"]))]
@@ -474,5 +490,8 @@ class Forecast(Printable):
                 [str(label), *(cell.replace("nan", "") for cell in [number(part["age"]), *cells])]
             )
         more = len(self._labels) - MOST_ROWS_SHOWN
-        title = f'Time until "{self.output}" reaches {self.limit}, worst first'
+        ends = (
+            f'"{own.course.output}" reaches {own.limit.description}' for own in self._job.criteria
+        )
+        title = f"Time until {' or '.join(ends)}, worst first"
         return title, rows, [f"... and {more:,} more parts"] * (more > 0) + self._notes

@@ -21,6 +21,7 @@ def content(results: Results) -> dict[str, Any] | None:
         return None
     plan, found = results.plan, results.outcomes["forecast"].summary
     rows, unit = found["rows"][:MOST_PARTS], f"({plan.unit})"
+    limits = {plan.output: (found["limit"], found["direction"])} | found["other_limits"]
     header: list[Cell | str] = [
         str(results.table.index.name),
         Cell("Chance of reaching the limit", f"within {amount(plan.section.within)} {plan.unit}"),
@@ -31,10 +32,15 @@ def content(results: Results) -> dict[str, Any] | None:
     ]
     return {
         "headline": forecasting.expectation(results.study, plan, found),
-        "output": plan.output,
-        "output_unit": unit_of(plan.output, results.vocabulary.units),
-        "limit": found["limit"],
-        "verb": "rises" if found["direction"] == "rising" else "falls",
+        "limits": [
+            {
+                "output": name,
+                "unit": unit_of(name, results.vocabulary.units),
+                "limit": limit,
+                "verb": "rises" if direction == "rising" else "falls",
+            }
+            for name, (limit, direction) in limits.items()
+        ],
         "unit": plan.unit,
         "share": f"{100 * results.study.spec.infer.interval:.4g}",
         "risk": f"{100 * plan.section.risk:.3g}%",
@@ -57,7 +63,7 @@ def content(results: Results) -> dict[str, Any] | None:
             for place, row in enumerate(found["failures"][::-1])
             if row["within"] == plan.section.within or (place % 4 == 0 and row["within"])
         ][::-1],
-        "parts": decision_pictures.parts(results, rows),
+        "parts": [decision_pictures.parts(results, rows, name) for name in limits],
         "backtest": backtest(results),
     }
 

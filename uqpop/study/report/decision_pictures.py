@@ -10,6 +10,7 @@ import pandas as pd
 from uqpop.analysis.forecasting.course import is_distribution
 from uqpop.arrays import FloatArray
 from uqpop.data.measurements import middles
+from uqpop.distributions import as_law
 from uqpop.errors import UqpopError
 from uqpop.likelihood.arguments import ends
 from uqpop.plots import style
@@ -46,15 +47,19 @@ def failures(results: Results, rows: Sequence[Mapping[str, float]]) -> "Figure":
     return style.finish(figure, "Parts that have reached the limit")
 
 
-def parts(results: Results, rows: Sequence[Mapping[str, Any]]) -> "Figure":
-    """A panel for each of the first parts, with its readings, its forecast and its limit."""
+def parts(results: Results, rows: Sequence[Mapping[str, Any]], output: str) -> "Figure":
+    """A panel for each of the first parts, with one output's readings, forecast and limit."""
     rows, plan, fleet = rows[:MOST_PARTS], results.plan, results.fleet
     labels = fleet.data.index.astype(str)
     figure, panels = style.grid(len(rows), 4 if len(rows) > 9 else 3, (2.5, 1.9))
-    unit = style.unit_of(plan.output, results.vocabulary.units)
-    scale = Scale.of(plan.output, unit, [row["limit"] for row in rows])
-    for axes, row in zip(panels, rows, strict=True):
-        _part(axes, results, fleet.only(np.asarray(labels == row["id"])), row, scale)
+    ones = [fleet.only(np.asarray(labels == row["id"])) for row in rows]
+    if output != plan.output:
+        limits = [_typical(plan.other_limits[output], one) for one in ones]
+        rows = [{**row, "limit": limit} for row, limit in zip(rows, limits, strict=True)]
+    unit = style.unit_of(output, results.vocabulary.units)
+    scale = Scale.of(output, unit, [row["limit"] for row in rows])
+    for axes, one, row in zip(panels, ones, rows, strict=True):
+        _part(axes, results, output, one, row, scale)
     figure.supylabel(scale.label, fontsize=10)
     aged = plan.clock or not results.model.has_history
     for axes in panels[-figure.axes[0].get_gridspec().ncols :]:  # type: ignore[union-attr]
@@ -63,13 +68,22 @@ def parts(results: Results, rows: Sequence[Mapping[str, Any]]) -> "Figure":
     return style.finish(figure, "The parts most at risk", len(rows), answered)
 
 
-def _part(axes: "Axes", results: Results, one: Fleet, row: Mapping[str, Any], scale: Scale) -> None:
+def _typical(limit: Any, one: Fleet) -> float:
+    """One part's limit, from a number, a column or a distribution."""
+    if is_distribution(limit):
+        return float(as_law(limit, "the limit").from_scores(np.zeros((1, 1)))[0, 0])
+    return float(one.table[limit].dropna().iloc[-1] if isinstance(limit, str) else limit)
+
+
+def _part(
+    axes: "Axes", results: Results, output: str, one: Fleet, row: Mapping[str, Any], scale: Scale
+) -> None:
     age, share = row["age"], 100 * results.study.spec.infer.interval
-    times, values, ranged = _readings(results, one)
+    times, values, ranged = _readings(results, output, one)
     first, last = times.min(initial=age), row["horizon"] if row["high"] is None else row["high"]
     end = min(age + last + MARGIN * (age + last - first), age + row["horizon"])
     with suppress(UqpopError):  # the readings and the life are still worth seeing
-        along, *band = _band(results, one, first, age, end)
+        along, *band = _band(results, output, one, first, age, end)
         low, median, high = scale(np.array(band))
         axes.fill_between(along, low, high, color=style.PALE, label=f"{share:.4g}% interval")
         axes.plot(along, median, color=style.BLUE, linewidth=1.2, label="Forecast")
@@ -77,12 +91,13 @@ def _part(axes: "Axes", results: Results, one: Fleet, row: Mapping[str, Any], sc
         if own.any():
             size = 3 if len(times) < POINTS else 1.2
             axes.plot(times[own], scale(values[own]), marker, color="black", ms=size, label=label)
-    limit, uncertain = scale(row["limit"]), results.plan.limit is None
-    name = "Typical limit" if uncertain or is_distribution(results.plan.limit) else "Limit"
+    limit, given = scale(row["limit"]), results.plan.limits[output]
+    name = "Typical limit" if given is None or is_distribution(given) else "Limit"
     axes.axhline(float(limit), color=style.RED, linestyle="--", linewidth=1, label=name)
     if row["low"] is not None and last:
         life = [age + row["low"], age + last], [limit, limit]
-        axes.plot(*life, color=style.RED, lw=4, solid_capstyle="butt", label="When it is reached")
+        when = "When any limit is reached" if results.plan.other_limits else "When it is reached"
+        axes.plot(*life, color=style.RED, lw=4, solid_capstyle="butt", label=when)
     if span := np.ptp(shown := np.append(scale(values), limit)):
         axes.set_ylim(shown.min() - MARGIN * span, shown.max() + MARGIN * span)
     if end > first:
@@ -91,9 +106,11 @@ def _part(axes: "Axes", results: Results, one: Fleet, row: Mapping[str, Any], sc
     axes.locator_params(nbins=3, steps=[1, 2, 5, 10])
 
 
-def _readings(results: Results, one: Fleet) -> tuple[FloatArray, FloatArray, np.ndarray]:
+def _readings(
+    results: Results, output: str, one: Fleet
+) -> tuple[FloatArray, FloatArray, np.ndarray]:
     """The times and values of one part's readings of the output, and which are ranges."""
-    plan, columns = results.plan, results.vocabulary.columns(results.plan.output)
+    plan, columns = results.plan, results.vocabulary.columns(output)
     low, high = ends(one.data.reindex(columns=columns).to_numpy(object))
     if plan.clock:
         times = one.conditions[[plan.clock]].to_numpy()
@@ -106,7 +123,7 @@ def _readings(results: Results, one: Fleet) -> tuple[FloatArray, FloatArray, np.
     return times.flat[known], middles(low, high), low != high
 
 
-def _band(results: Results, one: Fleet, first: float, age: float, end: float) -> Band:
+def _band(results: Results, output: str, one: Fleet, first: float, age: float, end: float) -> Band:
     plan, spec, history = results.plan, results.study.spec, results.model.has_history
     assert results.prior
     # The past was under other conditions than those planned, and so lies on another curve.
@@ -131,7 +148,7 @@ def _band(results: Results, one: Fleet, first: float, age: float, end: float) ->
     if history and not len(posterior.measurements.row):
         raise UqpopError("A history is continued only from a reading.")
     source = posterior if len(posterior.measurements.row) else posterior.prior
-    found = source.predict(outputs=plan.output, conditions=future, seed=spec.seed)
+    found = source.predict(outputs=output, conditions=future, seed=spec.seed)
     if found.values.shape[1] != len(along):
         raise UqpopError("The conditions do not give one output for each time.")
     levels = np.array([1 - level, 1, 1 + level]) / 2
