@@ -11,6 +11,11 @@ from uqpop.sampling.target import Target, WeightedSample
 NORMAL, SHARP = stats.norm(0, 1), 1e-3
 
 
+@pytest.fixture(params=["smc", "auto"])
+def method(request):
+    return request.param
+
+
 def posterior_of(function, size, law, data, noise, method="auto", seed=None):
     names = [f"p{i}" for i in range(size)]
     model = uq.Model(
@@ -22,7 +27,6 @@ def posterior_of(function, size, law, data, noise, method="auto", seed=None):
 
 
 def assert_right(posterior, mean, sd, log_evidence):
-    assert posterior.method == "smc"
     misses = np.abs(np.array(list(posterior.mean.values())) - mean)
     assert (misses < 0.1 * sd).all()
     np.testing.assert_allclose(list(posterior.sd.values()), sd, rtol=0.06)
@@ -31,14 +35,14 @@ def assert_right(posterior, mean, sd, log_evidence):
 
 
 @pytest.mark.parametrize(("size", "count"), [(8, 6), (20, 20), (20, 5), (3, 30)])
-def test_a_linear_model_gives_the_closed_form(size, count):
+def test_a_linear_model_gives_the_closed_form(size, count, method):
     rng = np.random.default_rng(size)
     matrix = rng.normal(size=(count, size)) / np.sqrt(size)
     data = matrix @ rng.normal(size=size) + SHARP * rng.normal(size=count)
     covariance = np.linalg.inv(np.eye(size) + matrix.T @ matrix / SHARP**2)
     predictive = stats.multivariate_normal(cov=matrix @ matrix.T + SHARP**2 * np.eye(count))
     assert_right(
-        posterior_of(lambda x: matrix @ x, size, NORMAL, data, SHARP),
+        posterior_of(lambda x: matrix @ x, size, NORMAL, data, SHARP, method),
         covariance @ matrix.T @ data / SHARP**2,
         np.sqrt(np.diag(covariance)),
         predictive.logpdf(data),
@@ -48,7 +52,7 @@ def test_a_linear_model_gives_the_closed_form(size, count):
 @pytest.mark.parametrize(
     ("size", "count", "law"), [(2, 1, NORMAL), (20, 3, NORMAL), (6, 3, stats.uniform(-1, 2))]
 )
-def test_a_thin_curved_ridge_is_followed(size, count, law):
+def test_a_thin_curved_ridge_is_followed(size, count, law, method):
     rng = np.random.default_rng(size)
     slopes, bends = rng.normal(size=(2, count, size - count)) / np.sqrt(size - count)
 
@@ -61,15 +65,17 @@ def test_a_thin_curved_ridge_is_followed(size, count, law):
     weights, points = law.pdf(first).prod(axis=0), np.vstack([first, others])
     mean = np.average(points, 1, weights)
     sd = np.sqrt(np.average((points - mean[:, None]) ** 2, 1, weights))
-    posterior = posterior_of(lambda x: x[:count] + rest(x[count:]), size, law, data, SHARP)
+    posterior = posterior_of(lambda x: x[:count] + rest(x[count:]), size, law, data, SHARP, method)
     assert_right(posterior, mean, sd, np.log(weights.mean()))
 
 
 @pytest.mark.parametrize("size", [2, 20])
-def test_two_separated_modes_get_their_true_shares(size):
+def test_two_separated_modes_get_their_true_shares(size, method):
     roots = np.array([-1.3, 0.7])
     shares = NORMAL.pdf(roots) / NORMAL.pdf(roots).sum()
-    posterior = posterior_of(lambda x: [(x[0] + 0.3) ** 2, x[1]], size, NORMAL, [1, 0.4], SHARP)
+    posterior = posterior_of(
+        lambda x: [(x[0] + 0.3) ** 2, x[1]], size, NORMAL, [1, 0.4], SHARP, method
+    )
     assert_right(
         posterior,
         np.r_[shares @ roots, 0.4, np.zeros(size - 2)],
@@ -89,10 +95,10 @@ def test_bounded_noise_that_no_initial_sample_satisfies_is_reached():
     assert_right(posterior, data, np.full(3, noise.std()), NORMAL.logpdf(data).sum())
 
 
-def test_the_reported_error_is_no_smaller_than_the_scatter_over_seeds():
+def test_the_reported_error_is_no_smaller_than_the_scatter_over_seeds(method):
     model = uq.Model(lambda a, b: {"q": a + b * b}, {"a": NORMAL, "b": NORMAL}, vectorized=True)
     prior = uq.standard_prior(model, samples=4096)
-    runs = [prior.infer({"q": 1.0}, {"q": 0.05}, seed=seed) for seed in range(10)]
+    runs = [prior.infer({"q": 1.0}, {"q": 0.05}, method, seed=seed) for seed in range(10)]
     assert np.std([run.mean["b"] for run in runs]) < 1.5 * runs[0].monte_carlo_error["b"]
     assert np.std([run.log_evidence for run in runs]) < 1.5 * runs[0].log_evidence_error
 
@@ -179,12 +185,12 @@ def test_a_custom_likelihood_with_heavy_tails_may_have_an_offset():
 @pytest.mark.parametrize(
     ("data", "law"), [([0.5], stats.t(2, 0, SHARP)), ([-0.5, -0.5, 1.0], stats.cauchy(0, 0.01))]
 )
-def test_a_light_tail_that_holds_much_of_the_variance_is_found(data, law):
+def test_a_light_tail_that_holds_much_of_the_variance_is_found(data, law, method):
     x = np.linspace(-7, 7, 200_001)
     weights = NORMAL.pdf(x) * law.pdf(np.array(data)[:, None] - x).prod(axis=0)
     mean = np.average(x, weights=weights)
     sd = np.sqrt(np.average((x - mean) ** 2, weights=weights))
-    found = posterior_of(lambda p: [p[0]] * len(data), 1, NORMAL, data, law, seed=1)
+    found = posterior_of(lambda p: [p[0]] * len(data), 1, NORMAL, data, law, method, seed=1)
     assert_right(found, mean, sd, np.log(np.trapezoid(weights, x)))
 
 

@@ -50,6 +50,10 @@ class ScipyLaw(Law):
             return self._shift + self._scale * scores
         if self._family == "lognorm":
             return self._shift + self._scale * np.exp(self._shapes[0] * scores)
+        if self._family in ("loguniform", "reciprocal"):
+            low, high = np.log(self._shapes)
+            values = self._shift + self._scale * np.exp(low + (high - low) * special.ndtr(scores))
+            return values.clip(self.low, self.high)
         if self._table is not None:
             return self._table.from_scores(scores)
         tail, upper = special.ndtr(-np.abs(scores)), scores > 0

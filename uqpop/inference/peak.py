@@ -5,12 +5,13 @@ from operator import itemgetter
 
 import numpy as np
 
-from uqpop.arrays import FloatArray, generator
+from uqpop.arrays import FloatArray, IntArray, generator
 from uqpop.distributions import SCORE_LIMIT, Initial
 from uqpop.inference.density import PriorDensity
 from uqpop.inference.gradients import STEP, posterior_slope
 from uqpop.inference.linear import Linear, conjugate_noise
 from uqpop.likelihood.likelihood import Likelihood
+from uqpop.sampling import gauss_newton
 from uqpop.sampling.approximation import frame
 from uqpop.sampling.laplace import climb
 from uqpop.sampling.mixture import log_standard_normal
@@ -47,7 +48,20 @@ def most_probable(
         return level + change_of_units(scores), gradient
 
     examples, _, factor = frame(weighted, generator(None))
-    levels = density.target(likelihood).log_density(examples) + change_of_units(examples)
+    target = density.target(likelihood)
+    levels = target.log_density(examples) + change_of_units(examples)
+
+    def evaluate(points: FloatArray, _: IntArray) -> tuple[FloatArray, FloatArray]:
+        scores, shape = points.reshape(-1, points.shape[2]), (*points.shape[:2], -1)
+        residuals = np.hstack([target.residuals(scores), scores]).reshape(shape)
+        return (target.log_density(scores) + change_of_units(scores)).reshape(shape[:2]), residuals
+
+    if likelihood.has_slopes and not (named.discrete.any() or density.ratio):
+        first = examples[None, np.argsort(-levels)[:STARTS]]
+        none, step = np.zeros(0, np.intp), gauss_newton.smooth_step(evaluate, first)
+        surface = gauss_newton.Surface(evaluate, none, np.array(target.levels, np.intp), step)
+        peak = gauss_newton.climb(surface, first, LEAST_GAIN).points[0, :1]
+        return named.from_scores(peak[:, :size])[0]
     # A climb would stall at a discrete parameter's first step, so whole numbers are tried in turn.
     factor[np.flatnonzero(named.discrete)] = 0
     starts, best, height = list(examples[np.argsort(-levels)[:STARTS]]), examples[0], -np.inf

@@ -27,9 +27,7 @@ MOST_UNVECTORISED = 2048
 # Draws are kept if this share of them is effective, and no weight is this many times the usual one.
 LEAST_SHARE, HEAVIEST = 1 / 5, 25
 # A search that finds this many peaks has probably missed more.
-RUGGED = 3
-# An unknown noise level makes a funnel, unless there are this many readings for each unknown.
-READINGS_PER_UNKNOWN = 5
+RUGGED = 7
 
 # The rows of a problem with their solution, or one row with its solution or its refusal.
 Found: TypeAlias = tuple[Any, Solution | UqpopError]
@@ -97,15 +95,16 @@ def _by_importance(problem: Problem, request: Request) -> tuple[IntArray, Soluti
     fit = likelihood.misfit(*posteriors.at(peaks.points[:, :1])[1:])[:, 0]
     # A peak that does not fit may not be the highest, and only tempering can tell.
     likely = np.isfinite(peaks.levels[:, 0]) & (fit_probability(likelihood, fit) >= IMPOSSIBLE)
-    likely &= (proposal.weights > 1e-3).sum(axis=1) < RUGGED
+    likely &= peaks_found < RUGGED
     if len(likelihood.levels):
-        likely &= likelihood.count >= READINGS_PER_UNKNOWN * peaks.points.shape[2]
+        likely &= likelihood.count > peaks.points.shape[2]
     rows, parts, ease = [np.zeros(0, np.intp)], [], min(1, 2 * request.effort)
     for number in np.unique(peaks_found[likely]):
         mine = np.flatnonzero(likely & (peaks_found == number))
-        drawn = posteriors[mine].sample(proposal[mine, :number], count, request.seed, ease)
+        own = proposal[mine, :number]
+        drawn, shares = posteriors[mine].sample(own, peaks.step, count, request.seed, ease)
         size = drawn.effective_size
-        served = size >= min(LEAST_SHARE * ease * count, ENOUGH)
+        served = (shares >= LEAST_SHARE * ease) | (size >= ENOUGH)
         served &= drawn.weights.max(axis=1) * size.clip(max=ENOUGH) * ease < HEAVIEST
         rows.append(mine[served])
         parts.append(drawn if served.all() else drawn[served])

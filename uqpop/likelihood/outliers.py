@@ -9,6 +9,8 @@ from uqpop.sampling.gauss_newton import Peaks
 
 # A reading is wild if chance would give one as far out, among all its individual's, this seldom.
 CHANCE = 1e-6
+# Noise of unknown size has tails that nobody has checked, so there it must be this seldom.
+CHANCE_IF_UNKNOWN = 1e-12
 # It takes this many more readings than parameters to tell which one is wrong.
 LEAST_SPARE = 4
 # If more than this share of the readings is wild, the fault is not in single ones.
@@ -33,5 +35,15 @@ def wildest(posteriors: Posteriors, peaks: Peaks) -> IntArray:
             )
     sizes = np.nan_to_num(sizes, posinf=np.inf)
     worst = np.lexsort((sizes, measurements.individual))[measurements.offsets[1:] - 1]
-    wild = 2 * special.ndtr(-sizes[worst]) * likelihood.count < CHANCE
+    size, count = sizes[worst], likelihood.count
+    tail, least = special.ndtr(-size), CHANCE
+    if len(likelihood.unknowns):
+        # A level that is inferred grows to hide a wild reading, which the others' scatter shows.
+        sizes[worst] = 0
+        others = np.bincount(measurements.individual, sizes.clip(max=1e100) ** 2)
+        freedom = (count - 1 - peaks.points.shape[2]).clip(1)
+        with np.errstate(all="ignore"):
+            tail = np.fmin(tail, special.stdtr(freedom, -size * np.sqrt(freedom / others)))
+        least = CHANCE_IF_UNKNOWN
+    wild = 2 * tail * count < least
     return np.where(wild & np.isfinite(peaks.levels[:, 0]), worst - measurements.offsets[:-1], -1)

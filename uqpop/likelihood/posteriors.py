@@ -18,20 +18,27 @@ from uqpop.likelihood.normal import NormalReadings
 from uqpop.likelihood.samples import Samples
 from uqpop.sampling.adaptive import (
     GOOD_SHARE,
-    Weigh,
     adaptive_sample,
     importance_sample,
-    take_better,
+    joined,
 )
-from uqpop.sampling.gauss_newton import Peaks, climb
+from uqpop.sampling.gauss_newton import Peaks, Surface, climb, smooth_step
 from uqpop.sampling.mixture import Mixture, log_standard_normal
-from uqpop.sampling.shear import Shear
-from uqpop.sampling.target import WeightedSample
+from uqpop.sampling.target import EACH, WeightedSample
+from uqpop.sampling.triangular import Triangular
 
 # The prior is cut into this many cells, and a climb starts from the best of so many draws in each.
 CELLS, CANDIDATES_EACH = 8, 16
+# A search takes this many cells if it has found so many peaks, and so has probably missed some; or
+# if its climbs disagree under unknown noise, where no misfit can show that a peak is the wrong one.
+MORE_CELLS, SEVERAL = 64, 3
 # So many effective draws need no better proposal.
 PLENTY = 8000
+# An unknown noise level makes a funnel, unless there are this many readings for each unknown.
+FUNNEL = 10
+# Bent draws are costly, so their outputs are held to this many, down to this many draws. A run of
+# the model costs about as much as so many more outputs.
+BENT_ROOM, LEAST_BENT, OVERHEAD = 2**22, 1280, 24
 # Arrays of this many numbers stay in the cache.
 CACHED = 2**17
 # The error given the parameters is nearly normal, so this many draws integrate it out.
@@ -164,13 +171,13 @@ class Posteriors:
         covariances[..., : self.size, : self.size] = normal.covariances
         return Mixture(np.ones((count, 1)), means, covariances)
 
-    def starts(self) -> FloatArray:
+    def starts(self, cells: int = CELLS) -> FloatArray:
         """The best draw in each cell of each prior, shape (individuals, cells, dimension)."""
         normal = self.whole(self.priors.normal)
-        points = normal.means + _candidates(normal.means.shape[-1]) @ normal.factors[:, 0].mT
+        points = normal.means + _candidates(normal.means.shape[-1], cells) @ normal.factors[:, 0].mT
         spare = np.zeros((points.shape[1], self.likelihood.loadings.shape[-1]))
-        levels = self._weigh(points, spare, np.arange(len(self)))[2].reshape(len(self), CELLS, -1)
-        best = levels.argmax(axis=2) + CANDIDATES_EACH * np.arange(CELLS)
+        levels = self._weigh(points, spare, np.arange(len(self)))[2].reshape(len(self), cells, -1)
+        best = levels.argmax(axis=2) + CANDIDATES_EACH * np.arange(cells)
         return np.take_along_axis(points, best[..., None], axis=1)
 
     def near(self, points: FloatArray | None = None) -> "Posteriors":
@@ -193,39 +200,73 @@ class Posteriors:
     ) -> tuple["Posteriors", Peaks]:
         """The peaks reached from these starts, or from all over the priors; and `near` them."""
         own = self if self.working else self.near()
-        held = np.flatnonzero(self.likelihood.error.model.initial.discrete)
-        peaks = climb(own._evaluate, own.starts() if starts is None else starts, held, step)
+        searching, starts = starts is None, own.starts() if starts is None else starts
+        peaks = climb(own._surface(step or smooth_step(own._evaluate, starts)), starts)
+        doubtful = peaks.ends > 1 if len(self.likelihood.levels) else peaks.count >= SEVERAL
+        if searching and len(rows := np.flatnonzero(doubtful)):
+            starts = np.hstack([peaks.points[rows], own[rows].starts(MORE_CELLS)])
+            peaks = peaks.replaced(rows, climb(own[rows]._surface(peaks.step), starts))
         for _ in range(2 * bool(own.working)):
             own = own.near(peaks.points[:, :1])
-            peaks = climb(own._evaluate, peaks.points, held, peaks.step)
+            peaks = climb(own._surface(peaks.step), peaks.points)
         return own, peaks
 
-    def sample(self, proposal: Mixture, count: int, seed: int, ease: float = 1) -> WeightedSample:
-        """`count` weighted draws for each individual, from a `proposal` that then adapts.
+    def _surface(self, step: float) -> Surface:
+        held = np.flatnonzero(self.likelihood.error.model.initial.discrete)
+        return Surface(self._evaluate, held, self.size + self.likelihood.levels, step)
 
+    def sample(
+        self, proposal: Mixture, step: float, count: int, seed: int, ease: float = 1
+    ) -> tuple[WeightedSample, FloatArray]:
+        """Up to `count` weighted draws for each individual, and the share that is effective.
+
+        Where the `proposal` does poorly, it is bent and adapted; `step` serves for differences.
         Below 1, `ease` is content with that share of the usual effective size.
         """
         prior, spare = self.whole(self.priors.normal), self.likelihood.loadings.shape[-1]
         drawn = importance_sample(self._weigh, proposal, prior, count, spare, seed)[0]
-        good = ease * GOOD_SHARE
-        if len(poor := np.flatnonzero(drawn.effective_size < min(good * count, PLENTY))):
-            proposal, prior = proposal[poor], prior[poor]
-            weigh = self[poor]._along_ridges(proposal, prior)
-            found = adaptive_sample(weigh, proposal, prior, count, spare, seed, good)
-            take_better(drawn, found, poor)
-        return drawn
+        shares, good = drawn.effective_size / count, ease * GOOD_SHARE
+        if len(poor := np.flatnonzero(shares < min(good, PLENTY / count))):
+            found, made = self[poor]._bent(proposal[poor], prior[poor], count, seed, good, step)
+            # Straight draws that find only the middle of a bent ridge overstate their worth.
+            shares[poor] = found.effective_size / made
+            for name in EACH:
+                getattr(drawn, name)[poor] = getattr(found, name)
+        return drawn, shares
 
-    def _along_ridges(self, proposal: Mixture, prior: Mixture) -> Weigh:
-        """`_weigh`, for draws that are first bent onto the ridge through each single peak."""
-        if proposal.weights.shape[1] > 1 or self.likelihood.error.model.initial.discrete.any():
-            return self._weigh
-        shear = Shear.of(self._residuals, proposal.means, prior.factors[:, 0])
+    def _bent(
+        self, peaks: Mixture, prior: Mixture, count: int, seed: int, good: float, step: float
+    ) -> tuple[WeightedSample, int]:
+        """Draws that follow the ridge through each peak, as far as no other peak is nearer."""
+        each, size = peaks.means.shape[1:]
+        owners, likelihood = np.arange(len(self)).repeat(each), self.likelihood
+        own, prior = self[owners], prior[owners]
+        centres = peaks.means.reshape(-1, 1, size)
+        single = Mixture(prior.weights, centres, peaks.covariances.reshape(-1, 1, size, size))
+        funnel = bool(likelihood.count.min() < FUNNEL * size)
+        mapping = Triangular.of(own._residuals, single, prior, (size - self.size, funnel), step)
+        if likelihood.error.model.initial.discrete.any():  # whose steps have no curvature
+            mapping = replace(mapping, cuts=(0, size))
+        cells = Mixture(peaks.weights[owners] ** 0, peaks.means[owners], prior.covariances)
 
-        def weigh(points: FloatArray, spare: FloatArray, rows: IntArray) -> tuple[FloatArray, ...]:
-            parts = _pieces(len(rows), points.shape[1] * self.likelihood.width)
-            return self._weigh(np.vstack([shear(points[p], rows[p]) for p in parts]), spare, rows)
+        def weigh(base: FloatArray, spare: FloatArray, rows: IntArray) -> tuple[FloatArray, ...]:
+            points, log_volume = np.empty(base.shape), np.empty(base.shape[:2])
+            for part in _pieces(len(rows), base[0].size * likelihood.width):
+                for some in _pieces(base.shape[1], size * likelihood.width):
+                    points[part, some], log_volume[part, some] = mapping(
+                        base[part, some], rows[part]
+                    )
+            if each > 1:
+                nearest = cells[rows].distances(points).argmin(axis=1)
+                log_volume[nearest != rows[:, None] % each] = -np.inf
+            scores, log_tilt, level = own._weigh(points, spare, rows)
+            return scores, log_tilt, level + log_volume
 
-        return weigh
+        spare = likelihood.loadings.shape[-1]
+        afforded = BENT_ROOM // (mapping.cost * (likelihood.width + OVERHEAD))
+        made = min(count, max(LEAST_BENT, afforded))
+        parts = adaptive_sample(weigh, mapping.reach, made // each, spare, seed, good)
+        return joined(parts, each, count), made
 
 
 def _pieces(count: int, width: int) -> list[slice]:
@@ -234,11 +275,11 @@ def _pieces(count: int, width: int) -> list[slice]:
 
 
 @cache
-def _candidates(size: int) -> FloatArray:
+def _candidates(size: int, count: int) -> FloatArray:
     """Normal scores, cell after cell. Each cut halves a cell across an oblique direction."""
     # They spread wider than the prior, since an atypical individual's peak must be found too.
-    cells = [1.25 * sobol_normal(CELLS * CANDIDATES_EACH, size, generator(0))]
-    for cut in range(int(np.log2(CELLS))):
+    cells = [1.25 * sobol_normal(count * CANDIDATES_EACH, size, generator(0))]
+    for cut in range(int(np.log2(count))):
         across = special.cosdg(47.0 + 83 * cut + 61 * (cut + 1) * np.arange(size))
         cells = [half for cell in cells for half in np.split(cell[np.argsort(cell @ across)], 2)]
     return np.vstack(cells)

@@ -61,7 +61,7 @@ def _samples(
         else:
             posteriors, peaks = posteriors.climbed(own.means, fit.step)
             own = peaks.laplace()
-        yield rows, posteriors.sample(own, count, seed)
+        yield rows, posteriors.sample(own, fit.step, count, seed)[0]
 
 
 def corrected(

@@ -4,7 +4,7 @@ The adaptation is population Monte Carlo (Cappé and others, 2008).
 """
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -12,7 +12,7 @@ from scipy import special
 
 from uqpop.arrays import FloatArray, IntArray, generator, sobol_normal
 from uqpop.sampling.mixture import LOG_ROOT_2PI, Mixture, shares
-from uqpop.sampling.target import EACH, WeightedSample
+from uqpop.sampling.target import WeightedSample
 from uqpop.sampling.weights import LEAST_LOG_WEIGHT, effective_size
 
 # `weigh(points, spare, targets)` takes draws of shape (some, draws, dimension), and spare normal
@@ -23,9 +23,7 @@ Weigh: TypeAlias = Callable[[FloatArray, FloatArray, IntArray], tuple[FloatArray
 DEFENSIVE = 1 / 16
 # Draws are kept if this share of them is effective; if not, the proposal is fitted to them.
 GOOD_SHARE = 0.5
-# Draws that began poorly are given up if they keep under this share of an expected variance.
-LEAST_KEPT = 0.5
-ROUNDS, TRIAL_DRAWS, FITTING_STEPS, MOST_COMPONENTS = 3, 2048, 4, 8
+ROUNDS, TRIAL_DRAWS, FITTING_STEPS, MOST_COMPONENTS = 3, (512, 2048), 4, 4
 FLATTENING = 0.5
 
 
@@ -47,29 +45,58 @@ def importance_sample(
 
 
 def adaptive_sample(
-    weigh: Weigh, proposal: Mixture, prior: Mixture, count: int, spare: int, seed: int, good: float
+    weigh: Weigh, reach: FloatArray, count: int, spare: int, seed: int, good: float
 ) -> WeightedSample:
-    """The same, from proposals that adapt until the share `good` of their draws is effective."""
-    expected, trials, missed = proposal.moments[1], min(count, TRIAL_DRAWS), None
-    for turn in range(ROUNDS):
-        found, points = importance_sample(weigh, proposal, prior, trials, spare, seed + turn + 1)
-        missed = found.effective_size < GOOD_SHARE / 2 * trials if missed is None else missed
-        if not ((found.effective_size < good * trials) & (found.effective_size > 0)).any():
+    """The same for targets that are roughly standard normal, and may `reach` so far on each axis.
+
+    Each proposal adapts until the share `good` of its draws is effective.
+    """
+    ones, unit = np.ones((len(reach), 1)), np.eye(reach.shape[1])
+    proposal, wide = (
+        Mixture(ones, 0 * reach[:, None], (sds[..., None] ** 2 * unit)[:, None])
+        for sds in (reach**0, reach)
+    )
+    targets, trials, found = (
+        np.arange(len(reach)),
+        min(count, int(np.clip(count // 2, *TRIAL_DRAWS))),
+        [],
+    )
+    for turn in range(ROUNDS + 1):
+        own = partial(_for_some, weigh, targets)
+        if turn < ROUNDS:
+            trial, points = importance_sample(own, proposal, wide, trials, spare, seed + turn + 1)
+            poor = (trial.effective_size < good * trials) & (trial.effective_size > 0)
+        if (ready := ~poor | (turn == ROUNDS)).any():
+            own = partial(_for_some, weigh, targets[ready])
+            drawn = importance_sample(own, proposal[ready], wide[ready], count, spare, seed)[0]
+            found.append((targets[ready], drawn))
+        if ready.all():
             break
-        proposal = _refitted(proposal, points, found.weights + 1e-100)
-    found, points = importance_sample(weigh, proposal, prior, count, spare, seed)
-    # Straight proposals find only the middle of a thin bent ridge, and then shrink to that.
-    gaps = points - found.weights[:, None] @ points
-    ratios = np.linalg.eigvals(np.linalg.solve(expected, (gaps.mT * found.weights[:, None]) @ gaps))
-    found.weights[missed & (ratios.real.min(axis=1) < LEAST_KEPT)] = 0
-    return found
+        proposal = _refitted(proposal[poor], points[poor], trial.weights[poor] + 1e-100)
+        targets, wide, poor = targets[poor], wide[poor], poor[poor]
+    order, parts = zip(*found, strict=True)
+    return WeightedSample.stacked(list(parts))[np.argsort(np.concatenate(order))]
 
 
-def take_better(best: WeightedSample, found: WeightedSample, targets: IntArray) -> None:
-    """Put in `best` whichever of the draws `found` for these targets are worth more."""
-    better = found.effective_size > best.effective_size[targets]
-    for name in EACH:
-        getattr(best, name)[targets[better]] = getattr(found, name)[better]
+def _for_some(
+    weigh: Weigh, some: IntArray, points: FloatArray, spare: FloatArray, targets: IntArray
+) -> tuple[FloatArray, ...]:
+    return weigh(points, spare, some[targets])
+
+
+def joined(parts: WeightedSample, each: int, count: int) -> WeightedSample:
+    """`count` draws of each target, from those of its `each` parts, which follow one another."""
+    with np.errstate(divide="ignore"):
+        log_weights = np.log(parts.weights) + parts.log_evidence[:, None] + np.log(count)
+    rows = (
+        np.arange(count)
+        + each * parts.weights.shape[1] * np.arange(len(log_weights) // each)[:, None]
+    )
+    kept = np.arange(count) < each * parts.weights.shape[1]
+    rows = np.where(kept, rows, rows[:, :1])
+    scores = parts.scores.reshape(-1, parts.scores.shape[2])[rows]
+    log_weights = np.where(kept, log_weights.ravel()[rows], -np.inf)
+    return _weighted(scores, parts.log_tilt.ravel()[rows], log_weights)
 
 
 def _freedom(size: int) -> float:

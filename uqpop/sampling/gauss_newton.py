@@ -15,8 +15,8 @@ from uqpop.sampling.newton import LONGEST_STEP, serving_step
 # the targets. It gives their log densities, and residuals whose squares are most of −2 times those.
 Evaluate: TypeAlias = Callable[[FloatArray, IntArray], tuple[FloatArray, FloatArray]]
 
-# Most climbs take a few steps, but one that follows a bent ridge takes many short ones.
-MOST_STEPS = 150
+# Most climbs take a few steps. One that follows a bent ridge takes many, and corrects each.
+MOST_STEPS, CORRECTIONS = 150, 3
 # A climb ends within about 0.05 standard deviations of its peak.
 LEAST_GAIN = 1e-3
 # A climb is given up if this many times its next gain would leave it this far below another.
@@ -34,11 +34,30 @@ class Peaks:
     points: FloatArray
     levels: FloatArray  # the log density; −∞ fills the places that are left
     precisions: FloatArray  # Gauss and Newton's curvature
+    ends: IntArray  # how many climbs joined no other, those that were given up included
     step: float  # that serves for finite differences
 
     def __getitem__(self, targets: Any) -> "Peaks":
         parts = self.points[targets], self.levels[targets], self.precisions[targets]
-        return Peaks(*parts, self.step)
+        return Peaks(*parts, self.ends[targets], self.step)
+
+    @property
+    def count(self) -> IntArray:
+        """The number of each target's peaks that are within a thousandth as high as its highest."""
+        return (self.levels > self.levels[:, :1] - np.log(1e3)).sum(axis=1)
+
+    def replaced(self, targets: IntArray, other: "Peaks") -> "Peaks":
+        """With the `other` peaks in place of these targets'."""
+        places = np.arange(max(self.levels.shape[1], other.levels.shape[1]))
+        whole, part = self._filled(places), other._filled(places)
+        for one, another in zip(whole, part, strict=True):
+            one[targets] = another
+        return Peaks(*whole, self.step)  # type: ignore[call-arg, arg-type]
+
+    def _filled(self, places: IntArray) -> list[Any]:
+        own = places.clip(max=self.levels.shape[1] - 1)
+        levels = np.where(own == places, self.levels[:, own], -np.inf)
+        return [self.points[:, own], levels, self.precisions[:, own], self.ends.copy()]
 
     def laplace(self) -> Mixture:
         """A normal at each peak that counts, weighted by its mass; the heaviest comes first."""
@@ -57,72 +76,111 @@ class Peaks:
         return mixture[np.arange(len(order))[:, None], order]
 
 
-def climb(
-    evaluate: Evaluate, starts: FloatArray, held: IntArray, step: float | None = None
-) -> Peaks:
-    """The peaks reached from `starts`, shape (targets, starts, dimension), by Levenberg's method.
+@dataclass(frozen=True)
+class Surface:
+    """Log densities, and how their slopes are taken.
 
-    The gradient is that of the whole log density, so the peaks are exact for any noise. The
-    coordinates that are `held`, such as those of integers, keep the values that they start with.
+    The coordinates that are `held`, such as those of integers, keep the values that they start
+    with. Those at `levels` set the size of the noise.
     """
-    count, each, size = starts.shape
-    owners = np.arange(count).repeat(each)
-    points = starts.reshape(-1, size).clip(1 - SCORE_LIMIT, SCORE_LIMIT - 1)
-    step = step or _step(
-        evaluate, points[:: 1 + len(points) // 16], owners[:: 1 + len(points) // 16]
-    )
-    levels, slopes, curvatures = _local(evaluate, points, owners, held, step)
-    damping, active = np.zeros(len(points)), np.flatnonzero(np.isfinite(levels))
-    for _ in range(MOST_STEPS):
-        moves, gains = _moves(slopes[active], curvatures[active], damping[active])
-        best = levels.reshape(count, each).max(axis=1)[owners[active]]
-        beaten = (levels[active] + HOPE * gains < best - HOPELESS) | _joined(
-            points, levels, curvatures, active, moves, each
+
+    evaluate: Evaluate
+    held: IntArray
+    levels: IntArray
+    step: float
+
+    def at(self, points: FloatArray, owners: IntArray) -> list[FloatArray]:
+        """The points, and the log density, its gradient and its curvature at each."""
+        size, step, held = points.shape[1], self.step, self.held
+        points = points.clip(step - SCORE_LIMIT, SCORE_LIMIT - step)
+        levels, residuals = self.evaluate(
+            points[:, None] + step * np.eye(size + 1, size, -1), owners
         )
-        levels[active[beaten]] = -np.inf
-        going = ~beaten & (gains > LEAST_GAIN)
-        if not len(active := active[going]):
-            break
-        moves = moves[going]
-        trial = (points[active] + moves).clip(step - SCORE_LIMIT, SCORE_LIMIT - step)
-        found = _local(evaluate, trial, owners[active], held, step)
-        better = found[0] > levels[active]
-        # This much more damping about halves a step that failed.
-        along = np.vecdot(slopes[active], moves) / np.vecdot(moves, moves)
-        damping[active] = np.where(better, damping[active] / 5, 2 * damping[active] + along)
-        for whole, part in zip((points, levels, slopes, curvatures), (trial, *found), strict=True):
-            whole[active[better]] = part[better]
-    order = np.argsort(-levels.reshape(count, each), axis=1, kind="stable")
-    order = order[:, : np.isfinite(levels).reshape(count, each).sum(axis=1).max(initial=1)]
-    order += each * np.arange(count)[:, None]
-    return Peaks(points[order], levels[order], curvatures[order], step)
+        with np.errstate(all="ignore"):
+            # What the squares leave out is differenced alone, so that no large curvature biases it.
+            rest = levels + np.vecdot(residuals, residuals) / 2
+            jacobian, rise = ((part[:, 1:] - part[:, :1]) / step for part in (residuals, rest))
+            jacobian[~np.isfinite(jacobian)], rise[~np.isfinite(rise)] = 0, 0
+            slopes, curvatures = (
+                rise - np.vecdot(jacobian, residuals[:, :1]),
+                jacobian @ jacobian.mT,
+            )
+            # The residuals show half of Fisher's information about a noise level.
+            readings = max(residuals.shape[2] - size, 1)
+            curvatures[:, self.levels, self.levels] += rise[:, self.levels] ** 2 / readings
+            sound = np.isfinite(levels[:, 0] + slopes.sum(axis=1) + curvatures.sum(axis=(1, 2)))
+        curvatures[~sound], slopes[~sound] = np.eye(size), 0
+        slopes[:, held], curvatures[:, held], curvatures[:, :, held] = 0, 0, 0
+        curvatures[:, held, held] = HELD_CURVATURE
+        return [points, np.where(sound, levels[:, 0], -np.inf), slopes, curvatures]
 
 
-def _step(evaluate: Evaluate, points: FloatArray, owners: IntArray) -> float:
+def smooth_step(evaluate: Evaluate, starts: FloatArray) -> float:
+    """The step that serves for differences near these starts."""
+    every = 1 + starts[..., 0].size // 16
+    points = starts.reshape(-1, starts.shape[2])[::every].clip(1 - SCORE_LIMIT, SCORE_LIMIT - 1)
+    owners = np.arange(len(starts)).repeat(starts.shape[1])[::every]
+
     def residuals(scores: FloatArray) -> FloatArray:
         return evaluate(scores[:, None], owners)[1][:, 0]
 
     return serving_step(residuals, points, residuals(points))
 
 
-def _local(
-    evaluate: Evaluate, points: FloatArray, owners: IntArray, held: IntArray, step: float
-) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """The log density, its gradient and its curvature at each point."""
-    size = points.shape[1]
-    levels, residuals = evaluate(points[:, None] + step * np.eye(size + 1, size, -1), owners)
-    with np.errstate(all="ignore"):
-        # What the squares leave out is differenced alone, so that no large curvature biases it.
-        rest = levels + np.vecdot(residuals, residuals) / 2
-        jacobian, rise = ((part[:, 1:] - part[:, :1]) / step for part in (residuals, rest))
-        jacobian[~np.isfinite(jacobian)] = 0
-        slopes = np.where(np.isfinite(rise), rise, 0.0) - np.vecdot(jacobian, residuals[:, :1])
-        curvatures = jacobian @ jacobian.mT
-        sound = np.isfinite(levels[:, 0] + slopes.sum(axis=1) + curvatures.sum(axis=(1, 2)))
-    curvatures[~sound] = np.eye(size)
-    slopes[:, held], curvatures[:, held], curvatures[:, :, held] = 0, 0, 0
-    curvatures[:, held, held] = HELD_CURVATURE
-    return np.where(sound, levels[:, 0], -np.inf), slopes, curvatures
+def climb(surface: Surface, starts: FloatArray, least_gain: float = LEAST_GAIN) -> Peaks:
+    """The peaks reached from `starts`, shape (targets, starts, dimension), by Levenberg's method.
+
+    The gradient is that of the whole log density, so the peaks are exact for any noise.
+    """
+    count, each, size = starts.shape
+    owners = np.arange(count).repeat(each)
+    state = surface.at(starts.reshape(-1, size).clip(1 - SCORE_LIMIT, SCORE_LIMIT - 1), owners)
+    points, levels, slopes, curvatures = state
+    damping, active = np.zeros(len(points)), np.flatnonzero(np.isfinite(levels))
+    ends = np.bincount(owners[active], minlength=count)
+    for _ in range(MOST_STEPS):
+        moves, gains = _moves(slopes[active], curvatures[active], damping[active])
+        best = levels.reshape(count, each).max(axis=1)[owners[active]]
+        joined = _joined(points, levels, curvatures, active, moves, each)
+        beaten = joined | (levels[active] + HOPE * gains < best - HOPELESS)
+        ends -= np.bincount(owners[active[joined]], minlength=count)
+        levels[active[beaten]] = -np.inf
+        going = ~beaten & (gains > least_gain)
+        if not len(active := active[going]):
+            break
+        moves = moves[going]
+        # This much more damping about halves a step.
+        along = np.vecdot(slopes[active], moves) / np.vecdot(moves, moves)
+        found = surface.at(points[active] + moves, owners[active])
+        steps = moves * np.sqrt(along.clip(0) / np.vecdot(moves, moves))[:, None]
+        _regain_ridges(surface, found, levels[active], steps, owners[active])
+        better = found[1] > levels[active]
+        damping[active] = np.where(better, damping[active] / 5, 2 * damping[active] + along)
+        for whole, part in zip(state, found, strict=True):
+            whole[active[better]] = part[better]
+    order = np.argsort(-levels.reshape(count, each), axis=1, kind="stable")
+    order = order[:, : np.isfinite(levels).reshape(count, each).sum(axis=1).max(initial=1)]
+    order += each * np.arange(count)[:, None]
+    return Peaks(points[order], levels[order], curvatures[order], ends, surface.step)
+
+
+def _regain_ridges(
+    surface: Surface, found: list[FloatArray], former: FloatArray, steps: FloatArray, owners: Any
+) -> None:
+    """Bring back, across their `steps`, those climbs that have left a bent ridge and so fallen.
+
+    Each step is scaled so that its square is the damping that would halve it.
+    """
+    rows = np.flatnonzero(found[1] <= former)
+    for _ in range(CORRECTIONS * bool(len(rows))):
+        stiff = found[3][rows] + 100 * steps[rows, None] * steps[rows, :, None]
+        moves, gains = _moves(found[2][rows], stiff, np.vecdot(steps[rows], steps[rows]) / 10)
+        hopeful = (found[1][rows] <= former[rows]) & (found[1][rows] + 1.1 * gains > former[rows])
+        if not len(rows := rows[hopeful]):
+            break
+        again = surface.at(found[0][rows] + moves[hopeful], owners[rows])
+        for whole, part in zip(found, again, strict=True):
+            whole[rows] = part
 
 
 def _moves(
@@ -146,7 +204,7 @@ def _joined(
 ) -> Any:
     """Which climbs are about to come within a standard deviation of a higher one."""
     if each == 1:
-        return False
+        return np.zeros(len(active), bool)
     others = (active - active % each)[:, None] + np.arange(each)
     gaps = (points[active] + moves)[:, None] - points[others]
     with np.errstate(all="ignore"):

@@ -50,7 +50,9 @@ class Scaled(Independent):
         self, values: FloatArray, truth: FloatArray, unknowns: FloatArray
     ) -> FloatArray:
         scale = self.scale(truth, unknowns)
-        return -0.5 * ((values - truth) / scale) ** 2 - (np.log(scale) + LOG_ROOT_2PI)
+        terms = (values - truth) ** 2 * (-0.5 / scale**2)
+        terms -= np.log(scale) + LOG_ROOT_2PI
+        return terms
 
     def residuals(self, values: FloatArray, truth: FloatArray, unknowns: FloatArray) -> FloatArray:
         return (values - truth) / self.scale(truth, unknowns)

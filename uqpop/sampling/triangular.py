@@ -1,0 +1,126 @@
+"""A triangular map from standard normal points onto a curved ridge or a funnel.
+
+The coordinates are drawn in stages, the widest first. After each stage the rest are moved to their
+peak given those before, and take the curvature there. What a stage does depends only on the earlier
+ones, so the map's Jacobian is known exactly, however rough those peaks are.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TypeAlias
+
+import numpy as np
+
+from uqpop.arrays import FloatArray, IntArray
+from uqpop.sampling.mixture import Mixture
+from uqpop.sampling.newton import LONGEST_STEP
+
+# `residuals(points, targets)` takes points of shape (some, points, dimension).
+Residuals: TypeAlias = Callable[[FloatArray, IntArray], FloatArray]
+# A stage takes the directions that are within this factor as wide as the widest left.
+ALIKE, MOST_STAGES = 5.0, 4
+# A step that would gain less than this is the last of its stage.
+LEAST_GAIN, MOST_STEPS = 2.0, 6
+
+
+@dataclass(frozen=True)
+class Triangular:
+    """Arrays have an axis over targets in front, and act on rows."""
+
+    residuals: Residuals
+    centres: FloatArray  # (targets, 1, dimension)
+    axes: FloatArray  # (targets, directions, dimension), each one standard deviation at the centre
+    cuts: tuple[int, ...]  # the number of directions drawn before each stage, and in all
+    reach: FloatArray  # (targets, directions): what spans the prior in the widest, and else 1
+    step: float
+
+    @classmethod
+    def of(
+        cls,
+        residuals: Residuals,
+        peaks: Mixture,
+        prior: Mixture,
+        noise: tuple[int, bool],
+        step: float,
+    ) -> "Triangular":
+        """For one normal at each peak.
+
+        `noise` says how many last coordinates set the others' widths, and whether they vary enough
+        to need a stage of their own. They are drawn first, since residuals do not show their peak.
+        """
+        covariances, (count, apart) = peaks.covariances[:, 0], noise
+        rest, levels = np.split(np.arange(covariances.shape[1]), [covariances.shape[1] - count])
+        first = np.linalg.solve(
+            np.linalg.cholesky(covariances[:, levels][:, :, levels]), covariances[:, levels]
+        )
+        root = np.linalg.cholesky(prior.covariances[:, 0][:, rest][:, :, rest])
+        given = np.linalg.solve(root, (covariances - first.mT @ first)[:, rest][:, :, rest])
+        variances, turns = np.linalg.eigh(np.linalg.solve(root, given.mT))
+        widths = np.sqrt(np.maximum(variances, 1e-15 * variances[:, -1:]))[:, ::-1]
+        axes = np.concatenate([first, np.zeros((len(first), len(rest), len(rest) + count))], axis=1)
+        axes[:, count:, rest] = (root @ turns[..., ::-1] * widths[:, None]).mT
+        typical, cuts = np.median(widths / widths[:, :1], axis=0), [0]
+        while cuts[-1] < len(rest):
+            last = len(cuts) == MOST_STAGES
+            cuts.append(len(rest) if last else int((typical * ALIKE > typical[cuts[-1]]).sum()))
+        reach = np.ones(axes.shape[:2])
+        reach[:, :count], reach[:, count : count + cuts[1]] = (
+            2,
+            1 / widths[:, : cuts[1]].clip(max=1),
+        )
+        stages = tuple(sorted({0, *(cut + count for cut in cuts[not apart :])}))
+        return cls(residuals, peaks.means, axes, stages, reach, step)
+
+    @property
+    def cost(self) -> int:
+        """About how many evaluations a draw takes."""
+        return 1 + sum(2 * (self.cuts[-1] - cut + 1) for cut in self.cuts[1:-1])
+
+    def __call__(self, base: FloatArray, targets: IntArray) -> tuple[FloatArray, FloatArray]:
+        """The points of these targets, and the log of the factor by which volumes grow there."""
+        axes, first = self.axes[targets], self.cuts[1]
+        points = self.centres[targets] + base[..., :first] @ axes[:, :first]
+        log_volume = np.linalg.slogdet(axes)[1][:, None]
+        for start, end in pairwise(self.cuts[1:]):
+            roots = self._settle(points, targets, axes[:, start:])[..., : end - start]
+            points += np.vecdot(roots, base[..., None, start:end]) @ axes[:, start:]
+            log_volume = log_volume + np.log(roots.diagonal(0, 2, 3)).sum(axis=2)
+        return points, log_volume
+
+    def _settle(self, points: FloatArray, targets: IntArray, axes: FloatArray) -> FloatArray:
+        """Move the points to their peaks along the axes, and give the covariances' lower roots."""
+        size, lengths = axes.shape[1], np.abs(axes).max(axis=2, keepdims=True)
+        steps = np.pad(self.step * axes / lengths, ((0, 0), (1, 0), (0, 0)))[:, None]
+        roots, going = np.empty((*points.shape[:2], size, size)), np.ones(points.shape[:2], bool)
+        for _ in range(MOST_STEPS):
+            if not len(who := np.flatnonzero(going.any(axis=1))):
+                break
+            # Each target's unfinished draws come first, and others fill the rectangle.
+            draws = np.argsort(~going[who], axis=1, kind="stable")[:, : going.sum(axis=1).max()]
+            place = who[:, None], draws
+            around = points[place][:, :, None] + steps[who]
+            with np.errstate(all="ignore"):
+                found = self.residuals(around.reshape(len(who), -1, points.shape[2]), targets[who])
+                found = found.reshape(*around.shape[:3], -1)
+                found[:, :, 1:] -= found[:, :, :1]
+                products = found[:, :, 1:] @ found.mT * (lengths[who, None] / self.step)
+                curvatures = products[..., 1:] * (lengths[who, None].mT / self.step)
+                lost = ~(np.abs(products).max(axis=(2, 3)) < 1e100)
+            products[lost], curvatures[lost] = 0, np.eye(size)
+            root = _covariance_roots(curvatures)
+            pulls = -np.vecdot(root.mT, products[:, :, None, :, 0])
+            moves = np.vecdot(root, pulls[:, :, None]) @ axes[who]
+            moves /= np.maximum(1, np.abs(moves).max(axis=2, keepdims=True) / LONGEST_STEP)
+            open_ = going[place]
+            points[place] += moves * open_[..., None]
+            roots[place] = np.where(open_[..., None, None], root, roots[place])
+            going[place] = open_ & (np.vecdot(pulls, pulls) > 2 * LEAST_GAIN)
+        return roots
+
+
+def _covariance_roots(curvatures: FloatArray) -> FloatArray:
+    """The lower triangular L with L Lᵀ = the inverse of each curvature."""
+    flipped = curvatures[..., ::-1, ::-1]
+    flipped = flipped + (1e-12 * flipped + 1e-12) * np.eye(flipped.shape[-1])
+    return np.linalg.inv(np.linalg.cholesky(flipped)).mT[..., ::-1, ::-1]
