@@ -148,7 +148,8 @@ def _batch(
             doubtful[int(rows)] = found
             continue
         likelihood = problem.likelihood[rows]
-        sound = (ordinary[rows] == 0) & _is_sound(likelihood, found, judged)
+        sound = ordinary[rows] == 0
+        sound = sound & _is_sound(likelihood, found, judged) if sound.any() else sound
         result = Answer(who[rows], likelihood, found, p[rows], request.check & (p[rows] < ATYPICAL))
         if np.all(sound):
             batch.answers.append(result)

@@ -16,7 +16,6 @@ BATCH = 512
 # A reading with less than this share of the mass near it may lie between two peaks.
 LONELY = 0.005
 SPREAD = np.linspace(-4.5, 4.5, 19)
-SPREAD_WEIGHTS = np.exp(-0.5 * SPREAD**2) / np.exp(-0.5 * SPREAD**2).sum()
 
 
 @dataclass(frozen=True)
@@ -79,10 +78,17 @@ class Predictive:
         inner = np.flatnonzero((p > LONELY) & (sds < 25 * reach))
         near = self.below(readings[inner] + reach, sds[inner]) - below[inner]
         for row in inner[near < LONELY / 10]:
-            widths = self._widths(sds[[row]])
-            # A bin's readings spread to both sides of it.
-            points = np.r_[np.ravel(self.means + SPREAD[:, None] * widths), readings[row]][:, None]
-            heights = np.exp(-0.5 * ((points - self.means) / widths) ** 2) / widths @ self.masses
-            lower = (heights[:-1] <= heights[-1]).reshape(len(SPREAD), -1) @ self.masses
-            p[row] = min(p[row], 2 * lower @ SPREAD_WEIGHTS)
+            p[row] = min(p[row], 2 * self._mass_lower_than(readings[row], sds[[row]]))
         return p
+
+    def _mass_lower_than(self, reading: float, sd: FloatArray) -> float:
+        """The mass where the density is lower than at this reading."""
+        widths = self._widths(sd)
+        # A bin's readings spread to both sides of it.
+        points = np.sort(self.means + SPREAD[:, None] * widths, axis=None)[:: len(SPREAD) // 4]
+        points = np.unique(np.r_[points, reading])
+        scores = (points[:, None] - self.means) / widths
+        heights, below = np.exp(-0.5 * scores**2) / widths @ self.masses, special.ndtr(scores)
+        gaps = heights[points == reading] - heights
+        shares = np.maximum(gaps[1:], gaps[:-1]) / np.abs(np.diff(gaps)).clip(1e-200)
+        return float(np.diff(below @ self.masses) @ shares.clip(0, 1))

@@ -150,7 +150,9 @@ def best_misfit(likelihood: Likelihood, solution: Solution) -> Any:
     levels = (
         weighted.log_tilt - np.vecdot(amounts, amounts) / 2 if amounts.size else weighted.log_tilt
     )
-    best = np.where(weighted.weights > 0, levels, -np.inf).argmax(axis=-1, keepdims=True)
+    best = levels.argmax(axis=-1, keepdims=True)
+    if not (np.take_along_axis(weighted.weights, best, axis=-1) > 0).all():
+        best = np.where(weighted.weights > 0, levels, -np.inf).argmax(axis=-1, keepdims=True)
     if best.ndim == 1:
         return _least_misfit(likelihood, solution.subset(best))
     scores = np.take_along_axis(weighted.scores, best[..., None], axis=1)

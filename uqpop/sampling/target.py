@@ -9,7 +9,7 @@ import numpy as np
 from uqpop.arrays import BoolArray, FloatArray
 from uqpop.distributions import SCORE_LIMIT
 from uqpop.sampling.mixture import log_standard_normal
-from uqpop.sampling.weights import effective_size, expectation, normalise
+from uqpop.sampling.weights import effective_size, expectation, exponentials
 
 Map: TypeAlias = Callable[[FloatArray], FloatArray]
 # A log density below this counts as zero, so that its square cannot overflow.
@@ -90,12 +90,13 @@ class WeightedSample:
 
     def reweighted(self, log_factor: FloatArray) -> "WeightedSample":
         """The same samples, for the target multiplied by a factor of shape (samples,)."""
-        factor, log_scale = normalise(np.where(self.weights > 0, log_factor, -np.inf))
-        weights = self.weights * factor
+        held = log_factor if self.weights.min() > 0 else np.where(self.weights > 0, log_factor, -np.inf)
+        weights, log_scale = exponentials(held)
+        weights *= self.weights
         total = float(weights.sum())
         if total == 0:
             return WeightedSample(self.scores, weights, self.log_tilt + log_factor, -np.inf, np.inf)
-        weights /= total
+        weights *= 1 / total
         change = weights - self.weights
         return WeightedSample(
             self.scores,

@@ -10,15 +10,22 @@ from uqpop.arrays import FloatArray, IntArray
 LEAST_LOG_WEIGHT = -300.0
 
 
-def normalise(log_weights: FloatArray) -> tuple[FloatArray, float]:
-    """Weights that sum to 1, and the log of their former sum; zeros and −∞ if all vanish."""
+def exponentials(log_weights: FloatArray) -> tuple[FloatArray, float]:
+    """Weights of which the largest is 1, and the log of that one; zeros and −∞ if all vanish."""
     peak = float(log_weights.max())
     if peak == -np.inf:
         return np.zeros(len(log_weights)), -np.inf
-    shifted = log_weights - peak
-    weights = np.exp(np.maximum(shifted, LEAST_LOG_WEIGHT))
-    weights *= shifted > LEAST_LOG_WEIGHT
-    total = weights.sum()
+    weights = log_weights - peak
+    held = weights > LEAST_LOG_WEIGHT
+    np.exp(np.maximum(weights, LEAST_LOG_WEIGHT, out=weights), out=weights)
+    weights *= held
+    return weights, peak
+
+
+def normalise(log_weights: FloatArray) -> tuple[FloatArray, float]:
+    """Weights that sum to 1, and the log of their former sum; zeros and −∞ if all vanish."""
+    weights, peak = exponentials(log_weights)
+    total = max(weights.sum(), 1.0)
     weights /= total
     return weights, peak + float(np.log(total))
 
@@ -30,7 +37,9 @@ def effective_size(weights: FloatArray) -> Any:
 
 def expectation(values: FloatArray, weights: FloatArray) -> Any:
     """The weighted mean of `values`, which may be undefined where the weight is zero."""
-    return np.vecdot(weights, np.where(weights > 0, values, 0.0))
+    with np.errstate(invalid="ignore"):
+        mean = np.vecdot(weights, values)
+    return mean if np.isfinite(mean).all() else np.vecdot(weights, np.where(weights > 0, values, 0.0))
 
 
 def moments(points: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
