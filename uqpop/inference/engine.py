@@ -125,6 +125,9 @@ def _batch(
         return Batch(who, [unmeasured(density, measurements, who, request.seed)], {}, measurements)
     problem, gross = Problem.of(density, measurements, who), np.zeros(len(measurements.row), bool)
     method = chosen(problem.likelihood, request.method)
+    size = len(density.model.initial) + len(problem.likelihood.unknowns)
+    if request.starts is not None and request.starts.shape[1] == size:
+        problem = replace(problem, starts=request.starts[None])
     require_few_sites(problem.likelihood)
     try:
         require_resolved(problem.likelihood)

@@ -64,6 +64,7 @@ class Solution:
     weighted: WeightedSample
     method: str
     approximation: Approximation | None = None
+    peaks: FloatArray | None = None  # (..., peaks, scores), if the samples were drawn around them
 
     @property
     def extra(self) -> FloatArray:
@@ -72,7 +73,8 @@ class Solution:
 
     def __getitem__(self, individuals: Any) -> "Solution":
         weighted = self.weighted[individuals]
-        return Solution(Samples(self.samples.model, weighted.scores), weighted, self.method)
+        peaks = None if self.peaks is None else self.peaks[individuals]
+        return Solution(Samples(self.samples.model, weighted.scores), weighted, self.method, None, peaks)
 
     def subset(self, rows: IntArray) -> "Solution":
         """These samples of one posterior, equally weighted."""

@@ -40,6 +40,9 @@ from uqpop.sampling.weights import expectation
 if TYPE_CHECKING:
     import pandas as pd
 
+# Up to this many times its readings, a posterior's peaks have only moved, and need no new search.
+SLIGHT = 1.1
+
 
 class Prior(Summary):
     """A distribution of a model's parameters, made by `population_prior` or `standard_prior`.
@@ -262,6 +265,8 @@ class Prior(Summary):
             measurements = continued(earlier, replace(measurements, origin=origin))
         measurements = checked_order(self.model, measurements, density.findings.clocks)
         request = Request(method, check, seed_number(seed))
+        if earlier and len(measurements.row) <= SLIGHT * len(earlier.row) and not covariates:
+            request = replace(request, starts=self.solution.peaks)
         result, discounted = answer_one(density, measurements, request)
         outliers, rows = (
             outliers_of(self.model, discounted, [None]),

@@ -10,6 +10,7 @@ import numpy as np
 from uqpop.arrays import BoolArray, FloatArray, IntArray, generator
 from uqpop.data.measurements import Measurements
 from uqpop.inference.density import PriorDensity
+from uqpop.likelihood.condensed import Condensed
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.model_error import NEGLIGIBLE, ModelError
 from uqpop.likelihood.outliers import LEAST_SPARE, MOST_GROSS, wildest
@@ -110,7 +111,10 @@ class Problem:
     def climbed(self) -> tuple[Posteriors, Peaks]:
         """The posterior densities and their peaks."""
         if not self._climbed:
-            self._climbed.append(Posteriors(self.priors, self.likelihood).climbed(self.starts))
+            posteriors = Posteriors(
+                self.priors, self.likelihood, None, Condensed.of(self.likelihood)
+            )
+            self._climbed.append(posteriors.climbed(self.starts))
         return self._climbed[0]
 
     def _around(self) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from uqpop.arrays import IntArray, generator
+from uqpop.arrays import FloatArray, IntArray, generator
 from uqpop.errors import UqpopError
 from uqpop.inference.methods import ENOUGH, Solution, chosen, reweighted, solve
 from uqpop.inference.problem import Problem
@@ -41,6 +41,7 @@ class Request:
     check: bool = True
     seed: int = 0
     effort: float = 0.0
+    starts: FloatArray | None = None  # near the peaks of a fleet of one, if those are known
 
     def for_readings(self, count: int) -> "Request":
         """The request with the effort that this many readings can afford."""
@@ -98,7 +99,7 @@ def _by_importance(problem: Problem, request: Request) -> tuple[IntArray, Soluti
     likely &= peaks_found < RUGGED
     if len(likelihood.levels):
         likely &= likelihood.count > peaks.points.shape[2]
-    rows, parts, ease = [np.zeros(0, np.intp)], [], min(1, 2 * request.effort)
+    rows, parts, ease = [np.zeros(0, np.intp)], [], min(1, 4 * request.effort)
     for number in np.unique(peaks_found[likely]):
         mine = np.flatnonzero(likely & (peaks_found == number))
         own = proposal[mine, :number]
@@ -110,5 +111,5 @@ def _by_importance(problem: Problem, request: Request) -> tuple[IntArray, Soluti
         parts.append(drawn if served.all() else drawn[served])
     if not len(served := np.concatenate(rows)):
         return served, None
-    weighted = WeightedSample.stacked(parts)
-    return served, Solution(Samples(model, weighted.scores), weighted, "importance")
+    weighted, summits = WeightedSample.stacked(parts), peaks.points[served]
+    return served, Solution(Samples(model, weighted.scores), weighted, "importance", None, summits)

@@ -10,9 +10,9 @@ from uqpop.data.measurements import Measurements
 from uqpop.likelihood.sites import ranks
 
 # A batch holds at most this many individuals and readings; its draws take some tens of megabytes.
-MOST_INDIVIDUALS, MOST_READINGS = 128, 2**13
+MOST_INDIVIDUALS, MOST_READINGS = 128, 2**14
 # The longest history of a batch is at most this many times its shortest, which is filled up to it.
-RAGGEDNESS = 1.5
+RAGGEDNESS = 2
 
 
 def batches(measurements: Measurements, chosen: IntArray, apart: Any = 0) -> Iterator[IntArray]:

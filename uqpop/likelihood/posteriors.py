@@ -13,6 +13,7 @@ from scipy import special
 
 from uqpop.arrays import FloatArray, IntArray, generator, sobol_normal
 from uqpop.distributions import SCORE_LIMIT
+from uqpop.likelihood.condensed import Condensed
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.normal import NormalReadings
 from uqpop.likelihood.samples import Samples
@@ -43,6 +44,8 @@ BENT_ROOM, LEAST_BENT, OVERHEAD = 2**22, 1280, 24
 CACHED = 2**17
 # The error given the parameters is nearly normal, so this many draws integrate it out.
 MARGINAL_DRAWS = 64
+# A condensed likelihood is checked at this many draws around the peaks.
+CHECKED = 4
 
 
 @dataclass(frozen=True)
@@ -96,24 +99,39 @@ class Posteriors:
     priors: Priors
     likelihood: Likelihood
     working: NormalReadings | None = None
+    condensed: Condensed | None = None  # stands for the likelihood in searches and draws
 
     def __len__(self) -> int:
         return len(self.likelihood.count)
 
     def __getitem__(self, individuals: Any) -> "Posteriors":
-        working = self.working[individuals] if self.working else None
-        return Posteriors(self.priors[individuals], self.likelihood[individuals], working)
+        working, condensed = (part and part[individuals] for part in (self.working, self.condensed))
+        return Posteriors(
+            self.priors[individuals], self.likelihood[individuals], working, condensed
+        )
+
+    def _some(self, rows: IntArray) -> "Posteriors":
+        """These rows, fit only to be evaluated."""
+        if not self.condensed:
+            return self[rows]
+        return Posteriors(self.priors[rows], self.likelihood, None, self.condensed[rows])
 
     @property
     def size(self) -> int:
         """The number of parameters."""
         return len(self.likelihood.error.model.initial)
 
-    def at(self, points: FloatArray, spare: Any = None) -> tuple[Samples, FloatArray, FloatArray]:
+    @property
+    def _quickest(self) -> Likelihood | Condensed:
+        return self.condensed or self.likelihood
+
+    def at(self, points: FloatArray) -> tuple[Samples, FloatArray, FloatArray]:
         """The samples, outputs and extra scores at `points` of shape (individuals, some, ...)."""
-        likelihood, extra = self.likelihood, points[..., self.size :]
-        samples = Samples(likelihood.error.model, points.clip(-SCORE_LIMIT, SCORE_LIMIT))
-        outputs = likelihood.expected(samples)
+        return replace(self, condensed=None)._at(points)
+
+    def _at(self, points: FloatArray, spare: Any = None) -> tuple[Samples, FloatArray, FloatArray]:
+        samples = Samples(self.likelihood.error.model, points.clip(-SCORE_LIMIT, SCORE_LIMIT))
+        outputs, extra = self._quickest.expected(samples), points[..., self.size :]
         if self.working:
             amounts = self.working.amounts(np.nan_to_num(self.working.scaled(outputs)))
             amounts += 0 if spare is None else self.working.scatter(spare)
@@ -125,34 +143,38 @@ class Posteriors:
     ) -> tuple[FloatArray, FloatArray]:
         """The log of ratio × likelihood, and of the whole density."""
         with np.errstate(all="ignore"):
-            log_tilt = self.likelihood.log_density(outputs, extra) + self.priors.log_ratio(samples)
-            log_tilt[(np.abs(points) > SCORE_LIMIT).any(axis=-1) | np.isnan(log_tilt)] = -np.inf
-            return log_tilt, log_tilt + log_standard_normal(samples.scores) + log_standard_normal(
-                extra
-            )
+            log_tilt = self._quickest.log_density(outputs, extra) + self.priors.log_ratio(samples)
+            if max(points.max(), -points.min()) > SCORE_LIMIT:
+                log_tilt[(np.abs(points) > SCORE_LIMIT).any(axis=-1)] = -np.inf
+            log_tilt[np.isnan(log_tilt)] = -np.inf
+            level = log_tilt + log_standard_normal(samples.scores)
+            return log_tilt, level + log_standard_normal(extra) if extra.size else level
 
     def _misses(self, samples: Samples, outputs: FloatArray, extra: FloatArray) -> FloatArray:
-        parts = self.likelihood.residuals(outputs, extra), self.priors.residuals(samples.scores)
+        parts = self._quickest.residuals(outputs, extra), self.priors.residuals(samples.scores)
         return np.concatenate([*parts, extra], axis=-1)
 
     def _residuals(self, points: FloatArray, rows: IntArray) -> FloatArray:
-        return (own := self[rows])._misses(*own.at(points))
+        return (own := self._some(rows))._misses(*own._at(points))
 
     def _evaluate(self, points: FloatArray, rows: IntArray) -> tuple[FloatArray, FloatArray]:
-        found = (own := self[rows]).at(points)
+        found = (own := self._some(rows))._at(points)
         return own._levels(points, *found)[1], own._misses(*found)
 
     def _weigh(
         self, points: FloatArray, spare: FloatArray, rows: IntArray
     ) -> tuple[FloatArray, ...]:
         found = []
-        for part in _pieces(len(rows), points.shape[1] * self.likelihood.width):
-            own = self[rows[part]]
-            samples, outputs, extra = own.at(points[part], spare)
+        for part in _pieces(len(rows), points.shape[1] * self._quickest.width):
+            own = self._some(rows[part])
+            samples, outputs, extra = own._at(points[part], spare)
             log_tilt, level = own._levels(points[part], samples, outputs, extra)
             if own.working:
                 level -= log_standard_normal(spare) + own.working.log_shrinkage[:, None]
-            found.append((np.concatenate([samples.scores, extra], axis=-1), log_tilt, level))
+            scores = (
+                np.concatenate([samples.scores, extra], axis=-1) if extra.size else samples.scores
+            )
+            found.append((scores, log_tilt, level))
         return tuple(map(np.concatenate, zip(*found, strict=True)))
 
     def log_marginal(self, points: FloatArray) -> FloatArray:
@@ -209,6 +231,10 @@ class Posteriors:
         for _ in range(2 * bool(own.working)):
             own = own.near(peaks.points[:, :1])
             peaks = climb(own._surface(peaks.step), peaks.points)
+        if own.condensed and not own.condensed.agrees(
+            own.likelihood, peaks.laplace().draw_each(CHECKED)
+        ):
+            return replace(own, condensed=None).climbed(None if searching else starts, peaks.step)
         return own, peaks
 
     def _surface(self, step: float) -> Surface:
@@ -232,13 +258,15 @@ class Posteriors:
             shares[poor] = found.effective_size / made
             for name in EACH:
                 getattr(drawn, name)[poor] = getattr(found, name)
+        if self.condensed and not self.condensed.agrees(self.likelihood, _outermost(drawn)):
+            return replace(self, condensed=None).sample(proposal, step, count, seed, ease)
         return drawn, shares
 
     def _bent(
         self, peaks: Mixture, prior: Mixture, count: int, seed: int, good: float, step: float
     ) -> tuple[WeightedSample, int]:
         """Draws that follow the ridge through each peak, as far as no other peak is nearer."""
-        each, size = peaks.means.shape[1:]
+        (each, size), width = peaks.means.shape[1:], self._quickest.width
         owners, likelihood = np.arange(len(self)).repeat(each), self.likelihood
         own, prior = self[owners], prior[owners]
         centres = peaks.means.reshape(-1, 1, size)
@@ -251,8 +279,8 @@ class Posteriors:
 
         def weigh(base: FloatArray, spare: FloatArray, rows: IntArray) -> tuple[FloatArray, ...]:
             points, log_volume = np.empty(base.shape), np.empty(base.shape[:2])
-            for part in _pieces(len(rows), base[0].size * likelihood.width):
-                for some in _pieces(base.shape[1], size * likelihood.width):
+            for part in _pieces(len(rows), base[0].size * width):
+                for some in _pieces(base.shape[1], size * width):
                     points[part, some], log_volume[part, some] = mapping(
                         base[part, some], rows[part]
                     )
@@ -263,10 +291,18 @@ class Posteriors:
             return scores, log_tilt, level + log_volume
 
         spare = likelihood.loadings.shape[-1]
-        afforded = BENT_ROOM // (mapping.cost * (likelihood.width + OVERHEAD))
+        afforded = BENT_ROOM // (mapping.cost * (width + OVERHEAD))
         made = min(count, max(LEAST_BENT, afforded))
         parts = adaptive_sample(weigh, mapping.reach, made // each, spare, seed, good)
         return joined(parts, each, count), made
+
+
+def _outermost(drawn: WeightedSample) -> FloatArray:
+    """The draws that count and have the least and the greatest value of each score."""
+    counted = drawn.weights > drawn.weights.max(axis=1, keepdims=True) / 100
+    scores = drawn.scores.mT
+    ends = [np.where(counted[:, None], side * scores, -np.inf).argmax(axis=2) for side in (1, -1)]
+    return np.take_along_axis(drawn.scores, np.hstack(ends)[..., None], axis=1)
 
 
 def _pieces(count: int, width: int) -> list[slice]:

@@ -68,7 +68,7 @@ def adaptive_sample(
             poor = (trial.effective_size < good * trials) & (trial.effective_size > 0)
         if (ready := ~poor | (turn == ROUNDS)).any():
             own = partial(_for_some, weigh, targets[ready])
-            drawn = importance_sample(own, proposal[ready], wide[ready], count, spare, seed)[0]
+            drawn = trial[ready] if trials == count and turn < ROUNDS else importance_sample(own, proposal[ready], wide[ready], count, spare, seed)[0]
             found.append((targets[ready], drawn))
         if ready.all():
             break

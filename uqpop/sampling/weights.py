@@ -39,7 +39,9 @@ def expectation(values: FloatArray, weights: FloatArray) -> Any:
     """The weighted mean of `values`, which may be undefined where the weight is zero."""
     with np.errstate(invalid="ignore"):
         mean = np.vecdot(weights, values)
-    return mean if np.isfinite(mean).all() else np.vecdot(weights, np.where(weights > 0, values, 0.0))
+    return (
+        mean if np.isfinite(mean).all() else np.vecdot(weights, np.where(weights > 0, values, 0.0))
+    )
 
 
 def moments(points: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatArray]:

@@ -22,7 +22,7 @@ from uqpop.sampling.weights import statistics
 # Fewer individuals than this do not repay a shortcut.
 LEAST_TOGETHER = 16
 # Ordinary Bayes is needed only for its KL, which this share of the draws fixes to about 1%.
-EFFORT_FOR_KL = 1 / 4
+EFFORT_FOR_KL = 1 / 8
 # A quantity whose sd is less than this share of its mean is known but for rounding.
 CERTAIN = 1e-10
 

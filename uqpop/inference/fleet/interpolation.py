@@ -54,7 +54,9 @@ def interpolate(
             bends = np.r_[bends, np.nan_to_num(gaps / depths, posinf=0, neginf=0)]
             bends[spans[:, 0]], narrow = bends[triples[:, 1]], (at[2] - at[0] <= reach)[:, 0]
         verdicts = known.verdicts[triples]
-        left_open = triples[~(close.all(axis=1) & (verdicts.T == verdicts[:, 0]).all(axis=0) & narrow)]
+        left_open = triples[
+            ~(close.all(axis=1) & (verdicts.T == verdicts[:, 0]).all(axis=0) & narrow)
+        ]
         spans = np.r_[left_open[:, :2], left_open[:, 1:]]
     rising = np.argsort(knots)
     known = Solved(*(part[rising] for part in known))
