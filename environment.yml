@@ -11,7 +11,7 @@ dependencies:
   - python-gmsh
   - matplotlib-base
   - numba
-  - numpy>=2
+  - numpy>=2,<2.4
   - pandas
   - scikit-learn
   - scipy

@@ -74,7 +74,9 @@ class Solution:
     def __getitem__(self, individuals: Any) -> "Solution":
         weighted = self.weighted[individuals]
         peaks = None if self.peaks is None else self.peaks[individuals]
-        return Solution(Samples(self.samples.model, weighted.scores), weighted, self.method, None, peaks)
+        return Solution(
+            Samples(self.samples.model, weighted.scores), weighted, self.method, None, peaks
+        )
 
     def subset(self, rows: IntArray) -> "Solution":
         """These samples of one posterior, equally weighted."""

@@ -6,13 +6,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from uqpop.arrays import FloatArray, IntArray, generator
+from uqpop.arrays import BoolArray, FloatArray, IntArray, generator
 from uqpop.errors import UqpopError
-from uqpop.inference.methods import ENOUGH, Solution, chosen, reweighted, solve
+from uqpop.inference.methods import ENOUGH, ENOUGH_IN_FEW, Solution, chosen, reweighted, solve
 from uqpop.inference.problem import Problem
 from uqpop.inference.refusals import IMPOSSIBLE, fit_probability, require_in_range
+from uqpop.likelihood.drawing import Drawing
 from uqpop.likelihood.samples import Samples
+from uqpop.sampling.smc import from_approximation
 from uqpop.sampling.target import WeightedSample
+from uqpop.sampling.walker import MANY
 
 # Up to this many readings in all get this many times the draws, and the prior's own samples are
 # weighted for each individual before any peak is sought.
@@ -23,7 +26,7 @@ FEW = 8
 # posterior nearly normal, and Sobol points then do several times better than their number says.
 DRAWS = {4: 8192, 16: 4096, 64: 2048, np.inf: 1280}
 # A function that is not vectorised is run at no more draws than this.
-MOST_UNVECTORISED = 2048
+MOST_UNVECTORISED = 1792
 # Draws are kept if this share of them is effective, and no weight is this many times the usual one.
 LEAST_SHARE, HEAVIEST = 1 / 5, 25
 # A search that finds this many peaks has probably missed more.
@@ -83,7 +86,27 @@ def _alone(problem: Problem, row: int, method: str, request: Request) -> Solutio
             "Importance sampling does not serve these data: their posterior is far from a few "
             'normal peaks, or has no slopes to follow. Use method="auto".'
         )
-    return solve(density, likelihood, method, generator(request.seed))
+    rng = generator(request.seed)
+    if method == "auto" and _is_large(problem) and _are_likely(own := problem[np.array([row])]).all():
+        normal = own.climbed[1].laplace()[0]
+        weighted = from_approximation(density.target(likelihood), normal, ENOUGH_IN_FEW, rng)
+        return Solution(Samples(density.model, weighted.scores), weighted, "smc")
+    return solve(density, likelihood, method, rng)
+
+
+def _is_large(problem: Problem) -> bool:
+    large = len(problem.density.model.initial) > MANY and not problem.likelihood.loadings.size
+    return large and problem.can_climb
+
+
+def _are_likely(problem: Problem) -> BoolArray:
+    """Whose peaks are probably all that there are."""
+    (posteriors, peaks), likelihood = problem.climbed, problem.likelihood
+    fit = likelihood.misfit(*posteriors.at(peaks.points[:, :1])[1:])[:, 0]
+    # A peak that does not fit may not be the highest, and only tempering can tell.
+    likely = np.isfinite(peaks.levels[:, 0]) & (fit_probability(likelihood, fit) >= IMPOSSIBLE)
+    likely &= (peaks.laplace().weights > 0).sum(axis=1) < RUGGED
+    return likely & (likelihood.count > peaks.points.shape[2]) if len(likelihood.levels) else likely
 
 
 def _by_importance(problem: Problem, request: Request) -> tuple[IntArray, Solution | None]:
@@ -92,18 +115,12 @@ def _by_importance(problem: Problem, request: Request) -> tuple[IntArray, Soluti
     model, proposal = problem.density.model, peaks.laplace()
     count = int(request.effort * next(n for most, n in DRAWS.items() if likelihood.width <= most))
     count = count if model.vectorized else min(count, MOST_UNVECTORISED)
-    peaks_found = (proposal.weights > 0).sum(axis=1)
-    fit = likelihood.misfit(*posteriors.at(peaks.points[:, :1])[1:])[:, 0]
-    # A peak that does not fit may not be the highest, and only tempering can tell.
-    likely = np.isfinite(peaks.levels[:, 0]) & (fit_probability(likelihood, fit) >= IMPOSSIBLE)
-    likely &= peaks_found < RUGGED
-    if len(likelihood.levels):
-        likely &= likelihood.count > peaks.points.shape[2]
+    peaks_found, likely = (proposal.weights > 0).sum(axis=1), _are_likely(problem)
     rows, parts, ease = [np.zeros(0, np.intp)], [], min(1, 4 * request.effort)
+    drawing = Drawing(count, peaks.step, request.seed, ease)
     for number in np.unique(peaks_found[likely]):
         mine = np.flatnonzero(likely & (peaks_found == number))
-        own = proposal[mine, :number]
-        drawn, shares = posteriors[mine].sample(own, peaks.step, count, request.seed, ease)
+        drawn, shares = drawing(posteriors[mine], proposal[mine, :number])
         size = drawn.effective_size
         served = (shares >= LEAST_SHARE * ease) | (size >= ENOUGH)
         served &= drawn.weights.max(axis=1) * size.clip(max=ENOUGH) * ease < HEAVIEST

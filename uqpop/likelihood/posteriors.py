@@ -1,4 +1,4 @@
-"""Many individuals' posterior densities: their peaks, and weighted draws around those.
+"""Many individuals' posterior densities: their values, and their peaks.
 
 Both the fit of a population and the answers for a fleet are made with this.
 """
@@ -17,29 +17,14 @@ from uqpop.likelihood.condensed import Condensed
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.normal import NormalReadings
 from uqpop.likelihood.samples import Samples
-from uqpop.sampling.adaptive import (
-    GOOD_SHARE,
-    adaptive_sample,
-    importance_sample,
-    joined,
-)
 from uqpop.sampling.gauss_newton import Peaks, Surface, climb, smooth_step
 from uqpop.sampling.mixture import Mixture, log_standard_normal
-from uqpop.sampling.target import EACH, WeightedSample
-from uqpop.sampling.triangular import Triangular
 
 # The prior is cut into this many cells, and a climb starts from the best of so many draws in each.
 CELLS, CANDIDATES_EACH = 8, 16
 # A search takes this many cells if it has found so many peaks, and so has probably missed some; or
 # if its climbs disagree under unknown noise, where no misfit can show that a peak is the wrong one.
 MORE_CELLS, SEVERAL = 64, 3
-# So many effective draws need no better proposal.
-PLENTY = 8000
-# An unknown noise level makes a funnel, unless there are this many readings for each unknown.
-FUNNEL = 10
-# Bent draws are costly, so their outputs are held to this many, down to this many draws. A run of
-# the model costs about as much as so many more outputs.
-BENT_ROOM, LEAST_BENT, OVERHEAD = 2**22, 1280, 24
 # Arrays of this many numbers stay in the cache.
 CACHED = 2**17
 # The error given the parameters is nearly normal, so this many draws integrate it out.
@@ -99,22 +84,20 @@ class Posteriors:
     priors: Priors
     likelihood: Likelihood
     working: NormalReadings | None = None
-    condensed: Condensed | None = None  # stands for the likelihood in searches and draws
+    stand_in: Condensed | None = None  # stands for the likelihood in searches and draws
 
     def __len__(self) -> int:
         return len(self.likelihood.count)
 
     def __getitem__(self, individuals: Any) -> "Posteriors":
-        working, condensed = (part and part[individuals] for part in (self.working, self.condensed))
-        return Posteriors(
-            self.priors[individuals], self.likelihood[individuals], working, condensed
-        )
+        working, stand_in = (part and part[individuals] for part in (self.working, self.stand_in))
+        return Posteriors(self.priors[individuals], self.likelihood[individuals], working, stand_in)
 
     def _some(self, rows: IntArray) -> "Posteriors":
         """These rows, fit only to be evaluated."""
-        if not self.condensed:
+        if self.working or not self.stand_in:
             return self[rows]
-        return Posteriors(self.priors[rows], self.likelihood, None, self.condensed[rows])
+        return Posteriors(self.priors[rows], self.likelihood, None, self.stand_in[rows])
 
     @property
     def size(self) -> int:
@@ -122,16 +105,17 @@ class Posteriors:
         return len(self.likelihood.error.model.initial)
 
     @property
-    def _quickest(self) -> Likelihood | Condensed:
-        return self.condensed or self.likelihood
+    def quickest(self) -> Likelihood | Condensed:
+        """What searches and draws evaluate."""
+        return self.stand_in or self.likelihood
 
     def at(self, points: FloatArray) -> tuple[Samples, FloatArray, FloatArray]:
         """The samples, outputs and extra scores at `points` of shape (individuals, some, ...)."""
-        return replace(self, condensed=None)._at(points)
+        return replace(self, stand_in=None)._at(points)
 
     def _at(self, points: FloatArray, spare: Any = None) -> tuple[Samples, FloatArray, FloatArray]:
         samples = Samples(self.likelihood.error.model, points.clip(-SCORE_LIMIT, SCORE_LIMIT))
-        outputs, extra = self._quickest.expected(samples), points[..., self.size :]
+        outputs, extra = self.quickest.expected(samples), points[..., self.size :]
         if self.working:
             amounts = self.working.amounts(np.nan_to_num(self.working.scaled(outputs)))
             amounts += 0 if spare is None else self.working.scatter(spare)
@@ -143,7 +127,7 @@ class Posteriors:
     ) -> tuple[FloatArray, FloatArray]:
         """The log of ratio × likelihood, and of the whole density."""
         with np.errstate(all="ignore"):
-            log_tilt = self._quickest.log_density(outputs, extra) + self.priors.log_ratio(samples)
+            log_tilt = self.quickest.log_density(outputs, extra) + self.priors.log_ratio(samples)
             if max(points.max(), -points.min()) > SCORE_LIMIT:
                 log_tilt[(np.abs(points) > SCORE_LIMIT).any(axis=-1)] = -np.inf
             log_tilt[np.isnan(log_tilt)] = -np.inf
@@ -151,21 +135,23 @@ class Posteriors:
             return log_tilt, level + log_standard_normal(extra) if extra.size else level
 
     def _misses(self, samples: Samples, outputs: FloatArray, extra: FloatArray) -> FloatArray:
-        parts = self._quickest.residuals(outputs, extra), self.priors.residuals(samples.scores)
+        parts = self.quickest.residuals(outputs, extra), self.priors.residuals(samples.scores)
         return np.concatenate([*parts, extra], axis=-1)
 
-    def _residuals(self, points: FloatArray, rows: IntArray) -> FloatArray:
+    def residuals(self, points: FloatArray, rows: IntArray) -> FloatArray:
+        """The whitened misses of the readings and the prior, for these `rows`."""
         return (own := self._some(rows))._misses(*own._at(points))
 
     def _evaluate(self, points: FloatArray, rows: IntArray) -> tuple[FloatArray, FloatArray]:
         found = (own := self._some(rows))._at(points)
         return own._levels(points, *found)[1], own._misses(*found)
 
-    def _weigh(
+    def weigh(
         self, points: FloatArray, spare: FloatArray, rows: IntArray
     ) -> tuple[FloatArray, ...]:
+        """The whole scores, log tilts and log densities. `spare` scores give a sampled error."""
         found = []
-        for part in _pieces(len(rows), points.shape[1] * self._quickest.width):
+        for part in pieces(len(rows), points.shape[1] * self.quickest.width):
             own = self._some(rows[part])
             samples, outputs, extra = own._at(points[part], spare)
             log_tilt, level = own._levels(points[part], samples, outputs, extra)
@@ -182,7 +168,7 @@ class Posteriors:
         count = MARGINAL_DRAWS if self.working else 1
         spare = sobol_normal(count, self.likelihood.loadings.shape[-1] + 1, generator(0))[:, 1:]
         repeated, spare = points.repeat(count, axis=0), np.tile(spare, (len(points), 1))
-        levels = self._weigh(repeated[None], spare, np.zeros(1, np.intp))[2].reshape(-1, count)
+        levels = self.weigh(repeated[None], spare, np.zeros(1, np.intp))[2].reshape(-1, count)
         return special.logsumexp(levels, axis=1) - np.log(count) - log_standard_normal(points)
 
     def whole(self, normal: Mixture) -> Mixture:
@@ -198,7 +184,7 @@ class Posteriors:
         normal = self.whole(self.priors.normal)
         points = normal.means + _candidates(normal.means.shape[-1], cells) @ normal.factors[:, 0].mT
         spare = np.zeros((points.shape[1], self.likelihood.loadings.shape[-1]))
-        levels = self._weigh(points, spare, np.arange(len(self)))[2].reshape(len(self), cells, -1)
+        levels = self.weigh(points, spare, np.arange(len(self)))[2].reshape(len(self), cells, -1)
         best = levels.argmax(axis=2) + CANDIDATES_EACH * np.arange(cells)
         return np.take_along_axis(points, best[..., None], axis=1)
 
@@ -231,81 +217,19 @@ class Posteriors:
         for _ in range(2 * bool(own.working)):
             own = own.near(peaks.points[:, :1])
             peaks = climb(own._surface(peaks.step), peaks.points)
-        if own.condensed and not own.condensed.agrees(
+        if own.stand_in and not own.stand_in.agrees(
             own.likelihood, peaks.laplace().draw_each(CHECKED)
         ):
-            return replace(own, condensed=None).climbed(None if searching else starts, peaks.step)
+            return replace(own, stand_in=None).climbed(None if searching else starts, peaks.step)
         return own, peaks
 
     def _surface(self, step: float) -> Surface:
         held = np.flatnonzero(self.likelihood.error.model.initial.discrete)
         return Surface(self._evaluate, held, self.size + self.likelihood.levels, step)
 
-    def sample(
-        self, proposal: Mixture, step: float, count: int, seed: int, ease: float = 1
-    ) -> tuple[WeightedSample, FloatArray]:
-        """Up to `count` weighted draws for each individual, and the share that is effective.
 
-        Where the `proposal` does poorly, it is bent and adapted; `step` serves for differences.
-        Below 1, `ease` is content with that share of the usual effective size.
-        """
-        prior, spare = self.whole(self.priors.normal), self.likelihood.loadings.shape[-1]
-        drawn = importance_sample(self._weigh, proposal, prior, count, spare, seed)[0]
-        shares, good = drawn.effective_size / count, ease * GOOD_SHARE
-        if len(poor := np.flatnonzero(shares < min(good, PLENTY / count))):
-            found, made = self[poor]._bent(proposal[poor], prior[poor], count, seed, good, step)
-            # Straight draws that find only the middle of a bent ridge overstate their worth.
-            shares[poor] = found.effective_size / made
-            for name in EACH:
-                getattr(drawn, name)[poor] = getattr(found, name)
-        if self.condensed and not self.condensed.agrees(self.likelihood, _outermost(drawn)):
-            return replace(self, condensed=None).sample(proposal, step, count, seed, ease)
-        return drawn, shares
-
-    def _bent(
-        self, peaks: Mixture, prior: Mixture, count: int, seed: int, good: float, step: float
-    ) -> tuple[WeightedSample, int]:
-        """Draws that follow the ridge through each peak, as far as no other peak is nearer."""
-        (each, size), width = peaks.means.shape[1:], self._quickest.width
-        owners, likelihood = np.arange(len(self)).repeat(each), self.likelihood
-        own, prior = self[owners], prior[owners]
-        centres = peaks.means.reshape(-1, 1, size)
-        single = Mixture(prior.weights, centres, peaks.covariances.reshape(-1, 1, size, size))
-        funnel = bool(likelihood.count.min() < FUNNEL * size)
-        mapping = Triangular.of(own._residuals, single, prior, (size - self.size, funnel), step)
-        if likelihood.error.model.initial.discrete.any():  # whose steps have no curvature
-            mapping = replace(mapping, cuts=(0, size))
-        cells = Mixture(peaks.weights[owners] ** 0, peaks.means[owners], prior.covariances)
-
-        def weigh(base: FloatArray, spare: FloatArray, rows: IntArray) -> tuple[FloatArray, ...]:
-            points, log_volume = np.empty(base.shape), np.empty(base.shape[:2])
-            for part in _pieces(len(rows), base[0].size * width):
-                for some in _pieces(base.shape[1], size * width):
-                    points[part, some], log_volume[part, some] = mapping(
-                        base[part, some], rows[part]
-                    )
-            if each > 1:
-                nearest = cells[rows].distances(points).argmin(axis=1)
-                log_volume[nearest != rows[:, None] % each] = -np.inf
-            scores, log_tilt, level = own._weigh(points, spare, rows)
-            return scores, log_tilt, level + log_volume
-
-        spare = likelihood.loadings.shape[-1]
-        afforded = BENT_ROOM // (mapping.cost * (width + OVERHEAD))
-        made = min(count, max(LEAST_BENT, afforded))
-        parts = adaptive_sample(weigh, mapping.reach, made // each, spare, seed, good)
-        return joined(parts, each, count), made
-
-
-def _outermost(drawn: WeightedSample) -> FloatArray:
-    """The draws that count and have the least and the greatest value of each score."""
-    counted = drawn.weights > drawn.weights.max(axis=1, keepdims=True) / 100
-    scores = drawn.scores.mT
-    ends = [np.where(counted[:, None], side * scores, -np.inf).argmax(axis=2) for side in (1, -1)]
-    return np.take_along_axis(drawn.scores, np.hstack(ends)[..., None], axis=1)
-
-
-def _pieces(count: int, width: int) -> list[slice]:
+def pieces(count: int, width: int) -> list[slice]:
+    """Runs of `count` items of this width that stay in the cache."""
     step = max(1, CACHED // max(width, 1))
     return [slice(start, start + step) for start in range(0, count, step)]
 

@@ -11,6 +11,7 @@ import numpy as np
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.data.measurements import Measurements
 from uqpop.likelihood.batches import batches
+from uqpop.likelihood.drawing import Drawing
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.posteriors import Posteriors, Priors
 from uqpop.likelihood.samples import Samples
@@ -61,7 +62,7 @@ def _samples(
         else:
             posteriors, peaks = posteriors.climbed(own.means, fit.step)
             own = peaks.laplace()
-        yield rows, posteriors.sample(own, fit.step, count, seed)[0]
+        yield rows, Drawing(count, fit.step, seed)(posteriors, own)[0]
 
 
 def corrected(

@@ -37,6 +37,8 @@ from uqpop.sampling.weights import resample
 MODEL_ERRORS = ("auto", "always", "never")
 # Up to this many columns may repeat what the others say, if they do so to this share of the spread.
 MOST_REDUNDANT, EXACT = 2, 2e-3
+# So few noisy rows show no shape that fits would miss, and fits take their noise out far sooner.
+MOST_SMALL = 100
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,8 @@ def _needs_no_fits(description: Description, table: Table, initial: Samples) -> 
         if (spare := width - len(independent_outputs(description, initial))) > MOST_REDUNDANT:
             return False
         if not spare:
-            return True
+            small = len(table) <= MOST_SMALL and np.diag(description.noise).all()
+            return not (small and 1 < width == len(table.model.initial))
         fits = first_fits(table[np.unique(np.linspace(0, len(table) - 1, 200).astype(np.intp))])
         return bool(np.quantile(fits.unexplained / fits.table.spread, 0.9) < EXACT)
     return False

@@ -21,8 +21,6 @@ Weigh: TypeAlias = Callable[[FloatArray, FloatArray, IntArray], tuple[FloatArray
 
 # This share of the draws follows the prior, which bounds the weights wherever the peaks mislead.
 DEFENSIVE = 1 / 16
-# Draws are kept if this share of them is effective; if not, the proposal is fitted to them.
-GOOD_SHARE = 0.5
 ROUNDS, TRIAL_DRAWS, FITTING_STEPS, MOST_COMPONENTS = 3, (512, 2048), 4, 4
 FLATTENING = 0.5
 
@@ -45,35 +43,36 @@ def importance_sample(
 
 
 def adaptive_sample(
-    weigh: Weigh, reach: FloatArray, count: int, spare: int, seed: int, good: float
+    weighs: tuple[Weigh, Weigh], reach: FloatArray, count: int, spare: int, seed: int, good: float
 ) -> WeightedSample:
     """The same for targets that are roughly standard normal, and may `reach` so far on each axis.
 
-    Each proposal adapts until the share `good` of its draws is effective.
+    Each proposal adapts, by the first of the `weighs`, until the share `good` of its draws is
+    effective. The second weighs the draws that are kept.
     """
     ones, unit = np.ones((len(reach), 1)), np.eye(reach.shape[1])
     proposal, wide = (
         Mixture(ones, 0 * reach[:, None], (sds[..., None] ** 2 * unit)[:, None])
         for sds in (reach**0, reach)
     )
-    targets, trials, found = (
-        np.arange(len(reach)),
-        min(count, int(np.clip(count // 2, *TRIAL_DRAWS))),
-        [],
-    )
+    targets, found = np.arange(len(reach)), []
+    trials = min(count, int(np.clip(count // 2, *TRIAL_DRAWS)))
     for turn in range(ROUNDS + 1):
-        own = partial(_for_some, weigh, targets)
+        ready, trial = np.ones(len(targets), bool), None
         if turn < ROUNDS:
-            trial, points = importance_sample(own, proposal, wide, trials, spare, seed + turn + 1)
-            poor = (trial.effective_size < good * trials) & (trial.effective_size > 0)
-        if (ready := ~poor | (turn == ROUNDS)).any():
-            own = partial(_for_some, weigh, targets[ready])
-            drawn = trial[ready] if trials == count and turn < ROUNDS else importance_sample(own, proposal[ready], wide[ready], count, spare, seed)[0]
+            weigh = partial(_for_some, weighs[0], targets)
+            trial, points = importance_sample(weigh, proposal, wide, trials, spare, seed + turn + 1)
+            ready = (trial.effective_size >= good * trials) | (trial.effective_size == 0)
+        if trial and trials == count and weighs[0] is weighs[1]:
+            found.append((targets[ready], trial[ready]))
+        elif ready.any():
+            weigh = partial(_for_some, weighs[1], targets[ready])
+            drawn = importance_sample(weigh, proposal[ready], wide[ready], count, spare, seed)[0]
             found.append((targets[ready], drawn))
-        if ready.all():
+        if not trial or ready.all():
             break
-        proposal = _refitted(proposal[poor], points[poor], trial.weights[poor] + 1e-100)
-        targets, wide, poor = targets[poor], wide[poor], poor[poor]
+        proposal = _refitted(proposal[~ready], points[~ready], trial.weights[~ready] + 1e-100)
+        targets, wide = targets[~ready], wide[~ready]
     order, parts = zip(*found, strict=True)
     return WeightedSample.stacked(list(parts))[np.argsort(np.concatenate(order))]
 

@@ -5,8 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray
+from uqpop.distributions import SCORE_LIMIT
 from uqpop.errors import UnreachableError, UqpopError
 from uqpop.sampling.bridge import bridge
+from uqpop.sampling.mixture import Mixture, log_standard_normal
 from uqpop.sampling.moves import Chains
 from uqpop.sampling.newton import STEP, jacobian
 from uqpop.sampling.tails import independent_draws
@@ -63,6 +65,28 @@ def sequential_monte_carlo(
     if bridged and (target.levels or bridged[1] < weighted.log_evidence_error):
         return replace(weighted, log_evidence=bridged[0], log_evidence_error=bridged[1])
     return weighted
+
+
+def from_approximation(
+    target: Target, normal: Mixture, size: int, rng: np.random.Generator
+) -> WeightedSample:
+    """The same by tempering from a mixture that is near the target, and not from the prior.
+
+    In many dimensions no proposal is near enough for weights alone, but it saves most stages.
+    """
+
+    def log_start(scores: FloatArray) -> FloatArray:
+        return normal.log_density(scores) - log_standard_normal(scores)
+
+    def log_terms(scores: FloatArray) -> tuple[FloatArray, FloatArray]:
+        return (start := log_start(scores)), sum(target.log_terms(scores)) - start
+
+    bridged, scores = replace(target, log_terms=log_terms), normal.draw(4 * EXAMPLES, rng)
+    terms = bridged.evaluate(scores := scores[(np.abs(scores) <= SCORE_LIMIT).all(axis=1)])
+    start = replace(WeightedSample.of_initial(scores), log_tilt=terms[:, 0])
+    walker = Walker(bridged, rng)
+    weighted = _temper(walker, start, terms[:, 1])
+    return weighted if weighted.effective_size >= size else _extend(walker, weighted, size)
 
 
 def _require_room(target: Target, scores: FloatArray) -> None:

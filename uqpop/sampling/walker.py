@@ -15,6 +15,8 @@ FORGOTTEN = 0.2
 NORMAL, MIXTURE, RIDGE = range(3)
 # A mixture may grow by this factor from one fit to the next, so that few modes cost little.
 GROWTH, MOST_COMPONENTS = 4, 32
+# Past this many dimensions the examples cannot fix a mixture, and a ridge's slopes cost too much.
+MANY = 30
 
 
 class Walker:
@@ -42,7 +44,7 @@ class Walker:
             memory = (start * _standardised(chains)).mean(axis=0).max()
             if len(states) >= LEAST_STEPS and memory < FORGOTTEN:
                 break
-            if len(states) % SLOW_STEPS == 0:
+            if len(states) % SLOW_STEPS == 0 and len(self.target.uniform) <= MANY:
                 self.effort = min(RIDGE, self.effort + 1)
                 proposals = self._proposals(examples)
         return states

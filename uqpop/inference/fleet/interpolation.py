@@ -55,7 +55,7 @@ def interpolate(
             bends[spans[:, 0]], narrow = bends[triples[:, 1]], (at[2] - at[0] <= reach)[:, 0]
         verdicts = known.verdicts[triples]
         left_open = triples[
-            ~(close.all(axis=1) & (verdicts.T == verdicts[:, 0]).all(axis=0) & narrow)
+            ~(close.all(axis=1) & (verdicts[:, 0] == verdicts.T).all(axis=0) & narrow)
         ]
         spans = np.r_[left_open[:, :2], left_open[:, 1:]]
     rising = np.argsort(knots)

@@ -1,0 +1,131 @@
+"""Weighted draws of many posteriors around their peaks: straight, and bent where those fail."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from uqpop.arrays import FloatArray, IntArray
+from uqpop.likelihood.emulated import Training
+from uqpop.likelihood.posteriors import Posteriors, pieces
+from uqpop.sampling.adaptive import adaptive_sample, importance_sample, joined
+from uqpop.sampling.mixture import Mixture
+from uqpop.sampling.target import EACH, WeightedSample
+from uqpop.sampling.triangular import Triangular
+from uqpop.sampling.walker import MANY
+
+# A proposal is good if this share of its draws is effective, or this many are.
+GOOD_SHARE, PLENTY = 0.5, 8000
+# An unknown noise level makes a funnel, unless there are this many readings for each unknown.
+FUNNEL = 10
+# Bent draws are costly, so their outputs are held to this many, down to this many draws. A run of
+# the model costs about as much as so many more outputs.
+BENT_ROOM, LEAST_BENT, OVERHEAD = 2**22, 1280, 24
+MOST_FITS = 6
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """Up to `count` draws for each individual.
+
+    `step` serves for differences. Below 1, `ease` is content with that share of the usual
+    effective size.
+    """
+
+    count: int
+    step: float
+    seed: int
+    ease: float = 1.0
+
+    def __call__(self, own: Posteriors, peaks: Mixture) -> tuple[WeightedSample, FloatArray]:
+        """The draws around a normal at each peak, and the share of them that is effective."""
+        prior, spare = own.whole(own.priors.normal), own.likelihood.loadings.shape[-1]
+        model, good = own.likelihood.error.model, self.ease * GOOD_SHARE
+        if model.vectorized or model.initial.discrete.any() or own.size > MANY:
+            drawn = importance_sample(own.weigh, peaks, prior, self.count, spare, self.seed)[0]
+            shares = drawn.effective_size / self.count
+        else:  # each run counts, so none is spent on a proposal that may fail
+            (drawn, shares), good = self._bent(own, peaks, prior, emulated=True), good / 2
+        good = min(good, PLENTY / self.count) * (own.size <= MANY)
+        if len(poor := np.flatnonzero(shares < good)):
+            # Straight draws that find only the middle of a bent ridge overstate their worth, so
+            # they are not kept even if these seem worse.
+            found, shares[poor] = self._bent(own[poor], peaks[poor], prior[poor], emulated=False)
+            for name in EACH:
+                getattr(drawn, name)[poor] = getattr(found, name)
+        if own.stand_in and not own.stand_in.agrees(own.likelihood, _outermost(drawn)):
+            return self(replace(own, stand_in=None), peaks)
+        return drawn, shares
+
+    def _bent(
+        self, whole: Posteriors, peaks: Mixture, prior: Mixture, emulated: bool
+    ) -> tuple[WeightedSample, FloatArray]:
+        """Draws that follow the ridge through each peak, as far as no other peak is nearer."""
+        (each, size), likelihood, first = peaks.means.shape[1:], whole.likelihood, whole.size
+        owners, model = np.arange(len(whole)).repeat(each), likelihood.error.model
+        own, prior = whole[owners], prior[owners]
+        centres, spreads = (
+            peaks.means.reshape(-1, 1, size),
+            peaks.covariances.reshape(-1, size, size),
+        )
+        noise = size - first, bool(likelihood.count.min() < FUNNEL * size)
+        single = Mixture(prior.weights, centres, spreads[:, None])
+        mapping = Triangular.of(own.residuals, single, prior, noise, self.step)
+        guide = _emulated(own, mapping, spreads) if emulated else own
+        mapping, emulated = replace(mapping, residuals=guide.residuals), guide is not own
+        if model.initial.discrete.any():  # whose steps have no curvature
+            mapping = replace(mapping, cuts=(0, size))
+        cells = Mixture(peaks.weights[owners] ** 0, peaks.means[owners], prior.covariances)
+        width, spare = guide.quickest.width, likelihood.loadings.shape[-1]
+        afforded = np.inf if emulated else BENT_ROOM / (mapping.cost * (width + OVERHEAD))
+        made, good = int(min(self.count, max(LEAST_BENT, afforded))), self.ease * GOOD_SHARE
+        trial = partial(_weigh_bent, mapping, cells, width, guide)
+        final = partial(_weigh_bent, mapping, cells, width, own) if emulated else trial
+        parts = adaptive_sample((trial, final), mapping.reach, made // each, spare, self.seed, good)
+        drawn = joined(parts, each, self.count)
+        return drawn, drawn.effective_size / made
+
+
+def _emulated(own: Posteriors, mapping: Triangular, spreads: FloatArray) -> Posteriors:
+    """The same with a polynomial for the model, once one foresees new runs along the ridges."""
+    likelihood, everyone = own.likelihood, np.arange(len(own))
+    peaks = np.pad(mapping.centres, ((0, 0), (0, 0), (0, likelihood.loadings.shape[-1])))
+    training = Training(own.quickest, likelihood.error.model, peaks, spreads)
+    for _ in range(MOST_FITS):
+        guide = replace(own, stand_in=training.emulated)  # type: ignore[arg-type]
+        base = np.tile(training.design(spreads.shape[1]), (len(own), 1, 1))
+        if training.add(replace(mapping, residuals=guide.residuals)(base, everyone)[0]).all():
+            return replace(own, stand_in=training.emulated)  # type: ignore[arg-type]
+    return own
+
+
+def _weigh_bent(
+    mapping: Triangular,
+    cells: Mixture,
+    width: int,
+    own: Posteriors,
+    base: FloatArray,
+    spare: FloatArray,
+    rows: IntArray,
+) -> tuple[FloatArray, ...]:
+    """`Posteriors.weigh` for standard points, of which each row is for one peak."""
+    points, log_volume = np.empty(base.shape), np.empty(base.shape[:2])
+    for part in pieces(len(rows), base[0].size * width):
+        for some in pieces(base.shape[1], base.shape[2] * width):
+            points[part, some], log_volume[part, some] = mapping(base[part, some], rows[part])
+    if (each := cells.weights.shape[1]) > 1:
+        log_volume[cells[rows].distances(points).argmin(axis=1) != rows[:, None] % each] = -np.inf
+    scores, log_tilt, level = own.weigh(points, spare, rows)
+    return scores, log_tilt, level + log_volume
+
+
+def _outermost(drawn: WeightedSample) -> FloatArray:
+    """The draws that count and have the least and the greatest value of each score."""
+    counted = drawn.weights > drawn.weights.max(axis=1, keepdims=True) / 100
+    scores = np.where(
+        counted[:, None],
+        drawn.scores.mT,
+        np.vecdot(drawn.scores.mT, drawn.weights[:, None])[..., None],
+    )
+    ends = np.hstack([scores.argmin(axis=2), scores.argmax(axis=2)])
+    return np.take_along_axis(drawn.scores, ends[..., None], axis=1)
