@@ -28,7 +28,7 @@ MODULES += [import_module(f"uqpop.{name}") for name in ("models", "tables", "rep
 def public_calls():
     found = [getattr(module, name) for module in MODULES for name in module.__all__]
     found += [Forecast, Life, Prediction]
-    for kind in uq.Model, uq.Surrogate, Summary, uq.Prior, uq.Posterior, Forecast, Life:
+    for kind in uq.Model, uq.Surrogate, Summary, uq.Prior, uq.Posterior, uq.Fleet, Forecast, Life:
         for name, method in vars(kind).items():
             # An override with no docstring of its own is described by its base class.
             inherited = not method.__doc__ and inspect.getdoc(getattr(kind, name))

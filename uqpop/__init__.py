@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from uqpop.data import read_table
     from uqpop.inference import Posterior, Prior, Unknown, load, population_prior, standard_prior
     from uqpop.inference.files import infer_file
+    from uqpop.inference.monitoring import Fleet
     from uqpop.likelihood import noise
     from uqpop.models import Model
     from uqpop.surrogate import Surrogate, fit, train
@@ -59,6 +60,7 @@ _HOMES = {
     "Surrogate": "uqpop.surrogate",
     "fit": "uqpop.surrogate",
     "train": "uqpop.surrogate",
+    "Fleet": "uqpop.inference.monitoring",
     "Posterior": "uqpop.inference",
     "Prior": "uqpop.inference",
     "Unknown": "uqpop.inference",
@@ -83,6 +85,7 @@ _MODULES = {
 }
 
 __all__ = [
+    "Fleet",
     "Model",
     "Posterior",
     "Prior",

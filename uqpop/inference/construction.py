@@ -174,7 +174,7 @@ def standard_prior(model: Model, *, samples: int = SAMPLES, seed: Seed = None) -
 
 
 def load(path: PathLike, model: Model | None = None) -> Any:
-    """The surrogate, prior or posterior in a file. Loading runs no code.
+    """The surrogate, prior, posterior or fleet in a file. Loading runs no code.
 
     Parameters
     ----------
@@ -186,7 +186,7 @@ def load(path: PathLike, model: Model | None = None) -> Any:
 
     Returns
     -------
-    Surrogate, Prior or Posterior
+    Surrogate, Prior, Posterior or Fleet
 
     Examples
     --------
@@ -201,10 +201,15 @@ def load(path: PathLike, model: Model | None = None) -> Any:
     def posterior(record: Record) -> Posterior:
         return Posterior(**restore(record, model))
 
+    def fleet(record: Record) -> Any:
+        from uqpop.inference.monitoring import restored_fleet
+
+        return restored_fleet(record, model)
+
     if model is not None:
         require_model(model)
     builders = {"surrogate": Surrogate.from_record, "prior": prior, "posterior": posterior}
-    return read_archive(path, builders)
+    return read_archive(path, builders | {"fleet": fleet})
 
 
 def require_model(model: Any, name: str = "model") -> None:

@@ -13,6 +13,7 @@ from uqpop.arrays import IntArray, generator
 from uqpop.data.measurements import Measurements
 from uqpop.distributions import SCORE_LIMIT
 from uqpop.errors import UnreachableError, UqpopError
+from uqpop.inference.amortized import amortized
 from uqpop.inference.density import PriorDensity
 from uqpop.inference.dilution import blended, mixed
 from uqpop.inference.linear import conjugate_noise
@@ -27,6 +28,7 @@ from uqpop.inference.refusals import (
     require_few_sites,
     require_fit,
     require_in_range,
+    require_latest_kept,
     require_proper,
     require_resolved,
     trusted,
@@ -128,6 +130,10 @@ def _batch(
     size = len(density.model.initial) + len(problem.likelihood.unknowns)
     if request.starts is not None and request.starts.shape[1] == size:
         problem = replace(problem, starts=request.starts[None])
+    elif method == "linear":  # which has one peak
+        problem = replace(problem, starts=np.zeros((len(problem), 1, size)))
+    elif method == "amortized":
+        problem = amortized(problem)
     require_few_sites(problem.likelihood)
     try:
         require_resolved(problem.likelihood)
@@ -139,6 +145,8 @@ def _batch(
     if request.check:
         problem, gross = without_gross_errors(problem)
         require_agreeing(problem.likelihood)
+        if request.forecasting:
+            require_latest_kept(measurements, gross, density.model)
     p, batch = p_values(problem), Batch(who, [], {}, measurements.only(gross))
     # These two refuse for themselves what they cannot reach.
     judged = request.check and not conjugate_noise(problem.likelihood) and method != "abc"

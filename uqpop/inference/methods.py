@@ -41,6 +41,7 @@ METHODS = (
     "auto",
     "reweight",
     "importance",
+    "amortized",
     "smc",
     *SAMPLERS,
     *WITH_GRADIENTS,

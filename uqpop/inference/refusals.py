@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from uqpop.arrays import BoolArray, FloatArray
+from uqpop.data.measurements import Measurements
 from uqpop.distributions import SCORE_LIMIT
 from uqpop.errors import UqpopError, quoted
 from uqpop.inference.density import PriorDensity
@@ -95,6 +96,22 @@ def require_agreeing(likelihood: Likelihood) -> None:
             f"{np.sqrt(scatter / repeats.clip(1))[wild][0]:.3g} "
             "times as much as their noise allows. Raise the noise, or infer it with uq.Unknown."
         )
+
+
+def require_latest_kept(measurements: Measurements, gross: BoolArray, model: Model) -> None:
+    """Refuse to look ahead from a last reading that is wild, since no later one shows it a slip."""
+    for reading in np.flatnonzero(gross).tolist():
+        alike = measurements.column == measurements.column[reading]
+        alike &= ~gross & (measurements.individual == measurements.individual[reading])
+        rows, row = measurements.row[alike], measurements.row[reading]
+        settings = measurements.settings
+        beyond = (settings[row] > settings[rows]).all(axis=0).any()
+        if (row > rows).all() if model.has_history else beyond:
+            name = list(model.layout.columns)[measurements.column[reading]]
+            raise UqpopError(
+                f'The latest reading of "{name}", {measurements.low[reading]:.4g}, is far from the '
+                "course of the others: a slip, or a sudden change. Check it, or read it again."
+            )
 
 
 def require_in_range(density: PriorDensity, likelihood: Likelihood) -> None:

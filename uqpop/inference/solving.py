@@ -45,6 +45,7 @@ class Request:
     seed: int = 0
     effort: float = 0.0
     starts: FloatArray | None = None  # near the peaks of a fleet of one, if those are known
+    forecasting: bool = False  # then a wild latest reading may be news, and is not set aside
 
     def for_readings(self, count: int) -> "Request":
         """The request with the effort that this many readings can afford."""
@@ -61,11 +62,11 @@ def solutions(problem: Problem, request: Request) -> Iterator[Found]:
     """Each row's posterior: by reweighting, by importance sampling, or else by tempering."""
     left, method = np.arange(len(problem)), chosen(problem.likelihood, request.method)
     afforded = request.effort == MOST_EFFORT or len(left) <= FEW or not problem.can_climb
-    if method == "auto" and problem.shares_samples and afforded:
+    if method == "auto" and problem.shares_samples and (afforded or problem.likelihood.width == 1):
         found = [reweighted(*problem.alone(row)) for row in left.tolist()]
         yield from ((row, solution) for row, solution in enumerate(found) if solution)
         left = left[[solution is None for solution in found]]
-    if method in ("auto", "importance") and len(left) and problem.can_climb:
+    if method in ("auto", "importance", "amortized") and len(left) and problem.can_climb:
         served, solution = _by_importance(problem[left], request)
         if solution:
             yield left[served], solution
@@ -79,6 +80,7 @@ def solutions(problem: Problem, request: Request) -> Iterator[Found]:
 
 def _alone(problem: Problem, row: int, method: str, request: Request) -> Solution:
     density, likelihood = problem.alone(row)
+    method = "auto" if method == "amortized" else method
     if request.check:
         require_in_range(density, likelihood)
     if method == "importance":
@@ -87,7 +89,11 @@ def _alone(problem: Problem, row: int, method: str, request: Request) -> Solutio
             'normal peaks, or has no slopes to follow. Use method="auto".'
         )
     rng = generator(request.seed)
-    if method == "auto" and _is_large(problem) and _are_likely(own := problem[np.array([row])]).all():
+    if (
+        method == "auto"
+        and _is_large(problem)
+        and _are_likely(own := problem[np.array([row])]).all()
+    ):
         normal = own.climbed[1].laplace()[0]
         weighted = from_approximation(density.target(likelihood), normal, ENOUGH_IN_FEW, rng)
         return Solution(Samples(density.model, weighted.scores), weighted, "smc")

@@ -15,7 +15,7 @@ from uqpop.sampling.triangular import Triangular
 from uqpop.sampling.walker import MANY
 
 # A proposal is good if this share of its draws is effective, or this many are.
-GOOD_SHARE, PLENTY = 0.5, 8000
+GOOD_SHARE, PLENTY = 0.45, 8000
 # An unknown noise level makes a funnel, unless there are this many readings for each unknown.
 FUNNEL = 10
 # Bent draws are costly, so their outputs are held to this many, down to this many draws. A run of

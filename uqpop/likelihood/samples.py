@@ -100,6 +100,11 @@ class Samples:
         flat = self.scores.reshape(-1, self.scores.shape[-1])
         return self.model.initial.from_scores(flat).reshape(self.scores.shape)
 
+    @cached_property
+    def order(self) -> IntArray:
+        """What sorts each parameter's values, shape (parameters, samples)."""
+        return np.argsort(self.values.mT)
+
     def knows(self, columns: IntArray, setting: FloatArray) -> bool:
         """Whether these outputs are remembered."""
         key = setting.tobytes()

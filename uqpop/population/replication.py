@@ -8,11 +8,13 @@ from uqpop.likelihood.samples import Samples
 from uqpop.likelihood.sites import ranks
 from uqpop.population.check import Check, misplaced_mass
 from uqpop.population.fitting import Fit
-from uqpop.population.inversion import MOST_MISPLACED, SHOWN_DRAWS
+from uqpop.population.inversion import MOST_MISPLACED
 from uqpop.population.table import Table
 from uqpop.sampling.target import WeightedSample
 
 PLACES, NEARLY_ALL = 6, 0.95
+# The draws that are kept for pictures.
+SHOWN = 2048
 
 
 def _places(table: Table, rng: np.random.Generator) -> tuple[IntArray, list[str]]:
@@ -100,9 +102,7 @@ def checked(
         ) / len(labels)
     first = np.resize(initial.scores, scores.shape)
     predicted = sites.at(Samples(table.model, first)).swapaxes(0, 1).reshape(-1, len(labels))
-    return Check(
-        tuple(labels), observed, shown[:SHOWN_DRAWS], predicted[:SHOWN_DRAWS], misplaced, *summary
-    )
+    return Check(tuple(labels), observed, shown[:SHOWN], predicted[:SHOWN], misplaced, *summary)
 
 
 def require_fit(check: Check) -> None:

@@ -21,6 +21,9 @@ Weigh: TypeAlias = Callable[[FloatArray, FloatArray, IntArray], tuple[FloatArray
 
 # This share of the draws follows the prior, which bounds the weights wherever the peaks mislead.
 DEFENSIVE = 1 / 16
+# So many draws can spare a fifth for tails, with this many times the variance: a parameter near
+# its bound has a long one.
+AMPLE, WIDER = 4096, 6.0
 ROUNDS, TRIAL_DRAWS, FITTING_STEPS, MOST_COMPONENTS = 3, (512, 2048), 4, 4
 FLATTENING = 0.5
 
@@ -36,7 +39,13 @@ def importance_sample(
     # Far peaks get more than their share, so that a slight one is still well drawn.
     flatter = proposal.weights**FLATTENING
     flatter /= flatter.sum(axis=1, keepdims=True)
-    mixture = Mixture(flatter, proposal.means, proposal.covariances).beside(prior, DEFENSIVE)
+    mixture = Mixture(flatter, proposal.means, proposal.covariances)
+    if count >= AMPLE:
+        mean, spread = proposal.moments
+        mixture = mixture.beside(
+            Mixture(prior.weights, mean[:, None], WIDER * spread[:, None]), 0.2
+        )
+    mixture = mixture.beside(prior, DEFENSIVE)
     points = mixture.placed(choice, radial)
     scores, log_tilt, log_density = weigh(points, normals, np.arange(len(points)))
     return _weighted(scores, log_tilt, log_density - _log_density(mixture, points)), points

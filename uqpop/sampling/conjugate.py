@@ -5,10 +5,12 @@ normal. If the noise level is unknown, the variances of both r and z are multipl
 inverse-gamma with shape and scale `freedom` / 2: the normal-inverse-gamma prior.
 """
 
+from functools import lru_cache
+
 import numpy as np
 from scipy import special
 
-from uqpop.arrays import FloatArray, sobol_normal
+from uqpop.arrays import FloatArray, generator, sobol_normal
 from uqpop.sampling.approximation import mirrored
 from uqpop.sampling.mixture import LOG_ROOT_2PI
 
@@ -50,12 +52,20 @@ class Regression:
 
         Their mean is exact, and so is their covariance when the noise level is known.
         """
-        half = sobol_normal(count // 2, len(self.mean) + 1, rng)
-        normal, variance = mirrored(half[:, 1:]), np.ones(count)
+        spare, normal, lengths = _standard(count, len(self.mean), int(rng.integers(2**63)))
+        variance = np.ones(count)
         if np.isfinite(self.freedom):
-            gamma = special.gammaincinv((self.freedom + self.count) / 2, special.ndtr(half[:, 0]))
+            gamma = special.gammaincinv((self.freedom + self.count) / 2, special.ndtr(spare))
             variance = np.tile((self.freedom + self.misfit) / (2 * gamma), 2)
-        scores = self.mean + np.sqrt(variance)[:, None] * normal @ self.root.T
-        squares = (normal**2).sum(axis=1) + (self.misfit - (scores**2).sum(axis=1)) / variance
+        scores = self.root @ normal * np.sqrt(variance) + self.mean[:, None]
+        squares = lengths + (self.misfit - np.einsum("ij,ij->j", scores, scores)) / variance
         log_likelihood = -squares / 2 - self.count * (np.log(variance) / 2 + LOG_ROOT_2PI)
-        return scores, np.sqrt(variance), log_likelihood
+        return scores.T, np.sqrt(variance), log_likelihood
+
+
+@lru_cache(maxsize=4)
+def _standard(count: int, size: int, seed: int) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """A spare score for each mirrored pair; the normals, (size, count); their squared lengths."""
+    half = sobol_normal(count // 2, size + 1, generator(seed))
+    normal = np.ascontiguousarray(mirrored(half[:, 1:]).T)
+    return half[:, 0], normal, (normal**2).sum(axis=0)

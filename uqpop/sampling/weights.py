@@ -70,30 +70,34 @@ def comb(weights: FloatArray, order: IntArray, count: int, rng: np.random.Genera
     return order[np.minimum(np.searchsorted(cumulative, teeth), len(order) - 1)]
 
 
-def statistics(values: FloatArray, weights: FloatArray, levels: FloatArray) -> FloatArray:
+def statistics(
+    values: FloatArray, weights: FloatArray, levels: FloatArray, order: IntArray | None = None
+) -> FloatArray:
     """The mean, sd and quantiles of `values`, (..., samples, some), as (..., some, 2 + levels).
 
     Undefined values are left out. NumPy's weighted quantiles would loop over the leading axes.
+    `order` sorts each quantity, shape (..., some, samples), if that is known.
     """
-    if weights.ndim == 1:  # many of a prior's samples count for nothing in a posterior
-        kept = np.flatnonzero(weights > 1e-6 / len(weights))
-        values, weights = values.take(kept, axis=0), weights[kept] / weights[kept].sum()
     values = np.ascontiguousarray(values.mT)
-    order, weights = np.argsort(values), weights[..., None, :]
+    order, weights = np.argsort(values) if order is None else order, weights[..., None, :]
     if (missing := np.isnan(values)).any():
         values, weights = np.where(missing, 0.0, values), weights * ~missing
         weights = weights / weights.sum(axis=-1, keepdims=True).clip(1e-300)
     with np.errstate(invalid="ignore", over="ignore"):
         centre = np.take_along_axis(values, weights.argmax(axis=-1, keepdims=True), axis=-1)
-        deviations = np.where(weights > 0, values - centre, 0.0)
-        shift = np.vecdot(weights, deviations)[..., None]
-        sd = np.sqrt(np.vecdot(weights, (deviations - shift) ** 2))[..., None]
-    cumulative = np.cumsum(np.take_along_axis(weights, order, axis=-1), axis=-1)
-    # Rows are set apart on one rising scale, so that a single search serves them all.
-    rows = np.arange(cumulative.size // values.shape[-1]).reshape(*values.shape[:-1], 1)
-    found = np.searchsorted(
-        (cumulative + 2 * rows).ravel(), levels * cumulative[..., -1:] + 2 * rows
-    )
+        deviations = values - centre
+        if not np.isfinite(shift := np.vecdot(weights, deviations)[..., None]).all():
+            deviations = np.where(weights > 0, deviations, 0.0)
+            shift = np.vecdot(weights, deviations)[..., None]
+        deviations -= shift
+        sd = np.sqrt(np.vecdot(weights * deviations, deviations))[..., None]
+    # Rows follow one another on one rising scale, so that a single search serves them all.
+    rows = np.arange(values.size // values.shape[-1]).reshape(*values.shape[:-1], 1)
+    starts = values.shape[-1] * np.arange(weights.size // values.shape[-1])
+    cumulative = np.cumsum(weights.take(order + starts.reshape(*weights.shape[:-1], 1)))
+    totals = np.broadcast_to(weights.sum(axis=-1, keepdims=True), rows.shape)
+    before = np.r_[0, cumulative[values.shape[-1] - 1 : -1 : values.shape[-1]]].reshape(rows.shape)
+    found = np.searchsorted(cumulative, before + levels * totals)
     places = np.take_along_axis(
         order, (found - rows * values.shape[-1]).clip(0, values.shape[-1] - 1), axis=-1
     )

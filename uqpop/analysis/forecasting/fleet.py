@@ -83,7 +83,7 @@ class Job:
 
     def __call__(self, measurements: Measurements, advance: Callable[[int], None]) -> Results:
         results = Results.blank(len(measurements), self.width)
-        for batch in answer(self.density, measurements, Request(seed=self.seed)):
+        for batch in answer(self.density, measurements, Request(seed=self.seed, forecasting=True)):
             for who, refusal in batch.refusals.items():
                 results.status[who] = str(refusal)
             pending = [own for found in batch.answers for own in self._apart(found)]

@@ -21,6 +21,8 @@ from uqpop.sampling.weights import statistics
 
 # Fewer individuals than this do not repay a shortcut.
 LEAST_TOGETHER = 16
+# So many whose readings are too precise for it repay learning a map from readings to parameters.
+WORTH_LEARNING = 64
 # Ordinary Bayes is needed only for its KL, which this share of the draws fixes to about 1%.
 EFFORT_FOR_KL = 1 / 8
 # A quantity whose sd is less than this share of its mean is known but for rounding.
@@ -38,6 +40,7 @@ def answer_individuals(question: Question, measurements: Measurements, advance: 
     """Every individual's row. `advance` is told how many more are finished."""
     results = Results.blank(len(measurements), len(header(question)))
     left = np.ones(len(measurements), bool)
+    question = replace(question, request=question.request.for_readings(len(measurements.row)))
     for rows in _shared_designs(question, measurements):
         part = measurements[rows]
         shortcut = None
@@ -116,8 +119,10 @@ def _some(
             results.numbers[served], results.status[served] = numbers, "ok"
             left = np.flatnonzero(results.status == "")
             advance(len(served))
-    part = measurements[rows[left]]
-    for batch in answer(question.density, part, question.request) if len(left) else ():
+    part, request = measurements[rows[left]], question.request
+    if shortcut and len(left) >= WORTH_LEARNING and len(shortcut.first.sites) > 1:
+        request = replace(request, method="amortized")
+    for batch in answer(question.density, part, request) if len(left) else ():
         for who, refusal in batch.refusals.items():
             results.status[left[who]] = str(refusal)
         for found in batch.answers:
@@ -133,9 +138,9 @@ def _describe(question: Question, found: Answer, results: Results, places: IntAr
     solution, likelihood, rows = found.solution, found.likelihood, places[found.who]
     each, weighted = 2 + len(question.levels), found.solution.weighted
     names = (*question.density.model.initial.names, *likelihood.unknowns.names)
-    numbers = statistics(
-        likelihood.quantities(solution.samples, solution.extra), weighted.weights, question.levels
-    )
+    order = None if len(likelihood.unknowns) else solution.samples.order
+    values = likelihood.quantities(solution.samples, solution.extra)
+    numbers = statistics(values, weighted.weights, question.levels, order)
     for name, own in zip(names, np.moveaxis(numbers, -2, 0), strict=True):
         first = each * question.inferred.index(name)
         results.numbers[rows, first : first + each] = own

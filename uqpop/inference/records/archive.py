@@ -36,6 +36,14 @@ def save(
     **posterior: Any,
 ) -> None:
     """Write a prior; or a posterior, with its `measurements`, `earlier` and `outliers`."""
+    record = prior_record(density, check, answer, **posterior)
+    write_archive(path, "posterior" if answer else "prior", record)
+
+
+def prior_record(
+    density: PriorDensity, check: Check | None, answer: Answer | None = None, **posterior: Any
+) -> Record:
+    """What `save` writes."""
     model, parts = density.model, {name: getattr(density, name) for name in _DENSITY}
     stored = density.ratio and (density.drawn or keeps_outputs(model))
     parts |= {"drawn": (density.samples, density.weighted) if stored else None, "check": check}
@@ -48,7 +56,7 @@ def save(
     packed = {name: pack(part, samples) for name, part in parts.items()}
     record = {"format": ARCHIVE_VERSION, "model": model_record(model), "parts": packed}
     record["samples"] = list(map(samples_record, samples))
-    write_archive(path, "posterior" if answer else "prior", record)
+    return record
 
 
 def restore(record: Record, model: Model | None) -> dict[str, Any]:

@@ -31,8 +31,10 @@ def pack(value: Any, samples: list[Samples]) -> Any:
     if isinstance(value, np.ndarray):
         if value.dtype == object:
             return {"is": "objects", "items": pack(value.tolist(), samples)}
-        same = (i for i, known in enumerate(samples) if np.array_equal(known.scores, value))
-        return next(({"is": "scores", "number": number} for number in same), value)
+        for number, known in enumerate(samples if value.ndim == 2 else ()):
+            if np.array_equal(known.scores, value[:, : (size := known.scores.shape[1])]):
+                return {"is": "scores", "number": number, "more": value[:, size:]}
+        return value
     if value is None or np.isscalar(value):
         return value
     if not (name := _NAMES.get(type(value))):
@@ -57,7 +59,8 @@ def unpack(value: Any, samples: list[Samples], builders: Mapping[str, Callable[.
         case "samples":
             return samples[value["number"]]
         case "scores":
-            return samples[value["number"]].scores
+            scores = samples[value["number"]].scores
+            return np.hstack([scores, value["more"]]) if value["more"].size else scores
         case "law":
             return law_from_record(value["record"])
     fields = {name: unpack(item, samples, builders) for name, item in value["fields"].items()}

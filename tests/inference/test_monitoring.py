@@ -1,0 +1,82 @@
+"""A fleet that is saved and updated gives what its whole table would."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import uqpop as uq
+
+MODEL = uq.Model(
+    lambda a, b, t: {"y": a + b * t},
+    {"a": stats.norm(), "b": stats.norm()},
+    True,
+    {"t": stats.uniform(0, 50)},
+)
+PRIOR, NOISE = uq.standard_prior(MODEL), {"y": "sd"}
+
+
+def rows(labels, times, seed=0):
+    index = pd.Index(np.repeat(labels, len(times)), name="serial")
+    t = np.tile(np.array(times, float), len(labels))
+    y = np.random.default_rng(seed).normal(0.3 + 0.5 * t, 0.1)
+    return pd.DataFrame({"t": t, "y": y, "sd": 0.1}, index)
+
+
+def test_an_update_gives_the_closed_form_of_all_the_readings(tmp_path):
+    old, new = rows(["A", "B", "C"], [0, 1, 2]), rows(["D", "B"], [3, 4], seed=1)
+    uq.Fleet(PRIOR, old, NOISE, [0.25]).save(tmp_path / "fleet.npz")
+    before = uq.load(tmp_path / "fleet.npz", MODEL)
+    results = before.update(new).results
+    assert results.index.tolist() == ["A", "B", "C", "D"]
+    assert results.attrs["counts"] == {"ok": 4, "atypical": 0, "refused": 0}
+    assert len(before.readings) == len(old)
+    for label, own in pd.concat([old, new]).groupby("serial"):
+        design = np.column_stack([np.ones(len(own)), own["t"]]) / 0.1
+        covariance = np.linalg.inv(np.eye(2) + design.T @ design)
+        mean, sd = (covariance @ design.T @ own["y"] / 0.1)[1], covariance[1, 1] ** 0.5
+        wanted = mean, sd, stats.norm.ppf(0.25, mean, sd)
+        found = results.loc[label, ["b_mean", "b_sd", "b_q0.25"]].tolist()
+        assert found == pytest.approx(wanted, abs=0.02 * sd)
+
+
+def test_every_kind_of_cell_is_kept(tmp_path):
+    table = rows([7, 8], [0, 1]).astype({"y": object})
+    table.iloc[1, 1] = pd.Interval(0.5, np.inf)
+    table["read"] = pd.to_datetime(["2024-01-02", "2024-02-03", None, "2024-03-04"])
+    table["remark"] = ["=1+1", None, "", "ünï"]
+    table["lot"] = pd.Categorical(["x", "y", "x", "y"])
+    table = table.set_index(pd.Index(list("NNSS"), name="site"), append=True)
+    fleet = uq.Fleet(PRIOR, table, {"y": stats.t(5, 0, 0.1)})
+    fleet.save(tmp_path / "fleet.npz")
+    loaded = uq.load(tmp_path / "fleet.npz", MODEL)
+    pd.testing.assert_frame_equal(loaded.readings, table)
+    pd.testing.assert_frame_equal(loaded.results, fleet.results)
+    later = table.iloc[:1].assign(t=5.0, y=2.8)
+    pd.testing.assert_frame_equal(loaded.update(later).results, fleet.update(later).results)
+
+
+def test_a_slip_is_named_by_its_row_among_all_the_readings():
+    new = rows(["B"], [20, 21, 22], seed=1)
+    new.iloc[1, 1] *= 10
+    fleet = uq.Fleet(PRIOR, rows(["A", "B"], range(15)), NOISE).update(new)
+    fleet = fleet.update(rows(["A"], [30], seed=2))
+    ((label, _, row, value),) = fleet.results.attrs["outliers"]
+    assert (label, value) == ("B", new["y"].iloc[1])
+    assert fleet.readings["y"].iloc[row] == value
+
+
+@pytest.mark.parametrize(
+    ("new", "message"),
+    [
+        (rows(["A"], [0, 1]), "2 of the new rows are already held, the first for 'A'"),
+        (rows(["a "], [5]), "The identifier 'a ' is 'A' in earlier rows"),
+        (rows(["A"], [5]).rename(columns={"y": "Y"}), "The column 'Y' is 'y'"),
+        (rows(["A"], [5]).drop(columns="t"), 'no column "t"'),
+        (rows(["A"], [5]).rename(columns={"y": "depth"}), 'no column "y"'),
+        (rows(["A"], [5]).reset_index(), "as a named index"),
+    ],
+)
+def test_new_rows_that_would_be_misread_are_refused(new, message):
+    with pytest.raises(uq.UqpopError, match=message):
+        uq.Fleet(PRIOR, rows(["A", "B"], [0, 1]), NOISE).update(new)

@@ -1,0 +1,170 @@
+"""Each quicker way to a posterior gives the answer of quadrature or of a closed form."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import uqpop as uq
+
+NORMAL = stats.norm()
+
+
+def moments(log_density, *axes):
+    """The means and sds over a grid, and the log of the integral."""
+    grids = np.meshgrid(*axes, indexing="ij")
+    levels = log_density(*grids)
+    weights = np.exp(levels - levels.max())
+    means = np.array([np.average(grid, weights=weights) for grid in grids])
+    sds = np.sqrt(
+        [np.average((g - m) ** 2, weights=weights) for g, m in zip(grids, means, strict=True)]
+    )
+    return means, sds, levels.max() + np.log(weights.sum() * np.prod([a[1] - a[0] for a in axes]))
+
+
+def assert_moments(posterior, wanted, tolerance=0.03):
+    means, sds, log_evidence = wanted
+    found = np.array([[posterior.mean[n], posterior.sd[n]] for n in posterior.model.initial.names])
+    assert (np.abs(found.T - [means, sds]) < tolerance * sds).all(), (found, means, sds)
+    assert posterior.total_log_evidence == pytest.approx(log_evidence, abs=0.05)
+
+
+CURVES = {
+    "smooth": lambda a, b, t: a * np.exp(-b * t),
+    "kinked": lambda a, b, t: a + np.abs(t - b),
+    "wavy": lambda a, b, t: a * t + 0.3 * b * np.sin(40 * t),
+}
+
+
+@pytest.mark.parametrize("shape", CURVES)
+@pytest.mark.parametrize("gap", [0, 0.5])
+def test_a_long_history_is_right_whether_or_not_a_polynomial_follows_it(shape, gap):
+    curve, rng = CURVES[shape], np.random.default_rng(0)
+    t = rng.uniform(0, 1 - gap, 200)
+    t += gap * (t > 0.2)
+    y = rng.normal(curve(1.0, 0.8, t), 0.02)
+    initial = {"a": stats.norm(1, 0.3), "b": stats.norm(0.7, 0.1)}
+    model = uq.Model(lambda a, b, t: {"y": curve(a, b, t)}, initial, True, {"t": stats.uniform()})
+
+    def log_density(a, b):
+        misfit = stats.norm.logpdf(y, curve(a[..., None], b[..., None], t), 0.02).sum(axis=-1)
+        return misfit + initial["a"].logpdf(a) + initial["b"].logpdf(b)
+
+    wanted = moments(log_density, np.linspace(0.97, 1.03, 101), np.linspace(0.74, 0.86, 101))
+    prior = uq.standard_prior(model)
+    assert_moments(prior.infer({"y": y}, {"y": 0.02}, conditions={"t": t}), wanted)
+    earlier = prior.infer({"y": y[:-2]}, {"y": 0.02}, conditions={"t": t[:-2]})
+    assert_moments(earlier.infer({"y": y[-2:]}, {"y": 0.02}, conditions={"t": t[-2:]}), wanted)
+
+
+def test_a_costly_model_follows_a_bent_ridge_in_few_runs():
+    runs = []
+
+    def function(a, b, c):
+        runs.append(a)
+        return {"y": np.array([b - np.sin(a), c - a * b])}
+
+    def log_density(a):  # the readings fix b and c, given a
+        return NORMAL.logpdf([2 * a, np.sin(a), a * np.sin(a)]).sum(axis=0) + np.log(2)
+
+    initial = {"a": stats.norm(0, 0.5), "b": NORMAL, "c": NORMAL}
+    posterior = uq.standard_prior(uq.Model(function, initial)).infer({"y": [0, 0]}, {"y": 0.02})
+    _, (sd,), log_evidence = moments(log_density, np.linspace(-3, 3, 601))
+    assert len(runs) < 3000
+    assert (posterior.mean["a"], posterior.sd["a"]) == pytest.approx((0, sd), abs=0.03 * sd)
+    assert posterior.log_evidence == pytest.approx(log_evidence, abs=0.03)
+
+
+def test_many_parameters_are_tempered_from_their_peak():
+    names, y = [f"p{i}" for i in range(48)], np.linspace(0.5, 2.5, 48)
+    model = uq.Model(
+        lambda **p: {"y": np.exp(np.column_stack([p[name] for name in names]) / 2)},
+        dict.fromkeys(names, NORMAL),
+        True,
+    )
+    posterior = uq.standard_prior(model, samples=4096).infer({"y": y}, {"y": 0.3})
+    each = [
+        moments(
+            lambda x, own=own: NORMAL.logpdf(x) + stats.norm.logpdf(own, np.exp(x / 2), 0.3),
+            np.linspace(-6, 6, 601),
+        )
+        for own in y
+    ]
+    means, sds, log_evidences = (np.ravel(part) for part in zip(*each, strict=True))
+    assert posterior.method == "smc"
+    misses = np.array([[posterior.mean[n], posterior.sd[n]] for n in names]).T - [means, sds]
+    assert np.sqrt(np.mean((misses / sds) ** 2)) < 0.04
+    assert posterior.log_evidence == pytest.approx(log_evidences.sum(), abs=0.15)
+
+
+@pytest.mark.parametrize(("count", "seed"), [(6, 0), (14, 1), (150, 2)])
+def test_unknown_noise_gives_students_posterior_and_the_least_squares_peak(count, seed):
+    t = np.linspace(1, 2, count)
+    y = np.random.default_rng(seed).normal(3 + 2 * t, 1e-3)
+    initial = {"a": stats.uniform(0, 10), "b": stats.uniform(0, 10)}
+    model = uq.Model(lambda a, b, t: {"y": a + b * t}, initial, True, {"t": stats.uniform(0, 3)})
+    noise = {"y": uq.Unknown(stats.loguniform(1e-6, 1))}
+    posterior = uq.standard_prior(model).infer({"y": y}, noise, conditions={"t": t})
+    fit = stats.linregress(t, y)
+    wanted = stats.t(count - 2, fit.slope, fit.stderr).interval(0.9)
+    assert posterior.method == "importance"
+    assert posterior.interval(0.9)["b"] == pytest.approx(wanted, abs=0.06 * fit.stderr)
+    assert posterior.map["b"] == pytest.approx(fit.slope, abs=0.001 * fit.stderr)
+
+
+def test_a_slip_does_not_hide_in_unknown_noise():
+    t = np.linspace(1, 2, 25)
+    y = np.random.default_rng(0).normal(3 + 2 * t, 0.05)
+    model = uq.Model(
+        lambda a, b, t: {"y": a + b * t},
+        dict.fromkeys("ab", stats.norm(0, 5)),
+        True,
+        {"t": stats.uniform(0, 3)},
+    )
+    y[7] *= 10
+    noise = {"y": uq.Unknown(stats.loguniform(1e-3, 100))}
+    posterior = uq.standard_prior(model).infer({"y": y}, noise, conditions={"t": t})
+    assert posterior.outliers["row"].tolist() == [7]
+    assert posterior.mean["noise_y"] < 0.1
+
+
+@pytest.mark.parametrize("squared", [False, True])
+def test_amortized_answers_are_exact_also_where_two_parameters_give_one_reading(squared):
+    def function(a, b):
+        return {"x": a * a if squared else a + 0.2 * a**3, "y": b + 0.3 * a * a}
+
+    model = uq.Model(function, {"a": stats.norm(0.5, 1), "b": NORMAL}, True)
+    table = pd.DataFrame(function(np.linspace(0.8, 1.6, 5), np.linspace(-1, 1, 5)))
+    noise = {"x": 0.05, "y": 0.05}
+    result = uq.standard_prior(model).infer_fleet(table, noise, method="amortized")
+    for (_, row), (_, found) in zip(table.iterrows(), result.iterrows(), strict=True):
+
+        def log_density(a, b, row=row):
+            misfit = sum(stats.norm.logpdf(row[n], q, 0.05) for n, q in function(a, b).items())
+            return misfit + NORMAL.logpdf(a - 0.5) + NORMAL.logpdf(b)
+
+        means, sds, evidence = moments(
+            log_density, np.linspace(-2, 2, 801), np.linspace(-2, 2, 201)
+        )
+        assert (np.abs(found[["a_mean", "b_mean"]] - means) < 0.02 * sds).all()
+        assert (np.abs(found[["a_sd", "b_sd"]] - sds) < 0.02 * sds).all()
+        assert found["log_evidence"] == pytest.approx(evidence, abs=0.02)
+
+
+def test_a_forecast_does_not_take_a_sudden_change_for_a_slip():
+    model = uq.Model(
+        lambda rate, t: {"depth": rate * t},
+        {"rate": stats.norm(0.1, 0.03)},
+        True,
+        {"t": stats.uniform(0, 60)},
+    )
+    t = np.tile(np.arange(1, 11) / 2, 2)
+    table = pd.DataFrame(
+        {"t": t, "depth": 0.1 * t}, pd.Index(np.repeat(["A", "B"], 10), name="part")
+    )
+    table.iloc[[9, 14], 1] = 1.2
+    times = {"t": np.arange(0, 30, 0.25)}
+    lives = uq.forecast(uq.standard_prior(model), table, "depth", 1.0, times, {"depth": 0.02}).lives
+    assert 'The latest reading of "depth", 1.2, is far from' in lives.loc["A", "status"]
+    assert lives.loc["B", "status"] == "ok"
+    assert lives.loc["B", "median"] == pytest.approx(5, abs=0.1)

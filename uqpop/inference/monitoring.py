@@ -1,0 +1,199 @@
+"""A fleet that is followed from month to month: its prior, its readings and their results."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from uqpop.errors import UqpopError, quoted
+from uqpop.files import PathLike, Record, write_archive
+from uqpop.inference.fleet.results import FleetResult
+from uqpop.inference.prior import Prior
+from uqpop.inference.records.archive import prior_record, restore
+from uqpop.inference.records.frames import frame_record, restored_frame
+from uqpop.inference.records.packing import BUILDERS, pack, unpack
+from uqpop.likelihood.noise.independent import as_noise, is_array
+from uqpop.models import Model
+
+
+class Fleet:
+    """A fleet's whole state, which one file holds and new readings update.
+
+    Parameters
+    ----------
+    prior : Prior
+    readings : DataFrame
+        As for `Prior.infer_fleet`, with the individuals' identifiers as a named index.
+    noise, quantiles, level, conditions
+        As for `Prior.infer_fleet`. They hold for every update, so noise that differs between rows
+        must be a column.
+    workers : int, optional
+        The number of processes; None for one on each core.
+
+    Attributes
+    ----------
+    prior : Prior
+    readings : DataFrame
+        Every row so far, as `uq.forecast` and `Prior.predict_fleet` take them.
+    results : DataFrame
+        What `Prior.infer_fleet` gives for them. Its check of the prior is that of the individuals
+        who were read last.
+
+    Examples
+    --------
+    >>> uq.Fleet(prior, table[table["years"] < 10]).save("fleet.npz")
+    >>> fleet = uq.load("fleet.npz", model).update(table[table["years"] == 10])
+    >>> len(fleet.readings), len(fleet.results)
+    (60, 12)
+    """
+
+    def __init__(
+        self,
+        prior: Prior,
+        readings: pd.DataFrame,
+        noise: Mapping[Any, Any] | None = None,
+        quantiles: Sequence[float] = (),
+        *,
+        level: float = 0.9,
+        conditions: Mapping[str, Any] | None = None,
+        workers: int | None = 1,
+    ) -> None:
+        if not isinstance(prior, Prior) or prior.measurements:
+            raise UqpopError(
+                f"prior must be a population's or a standard prior, not {prior!r:.60}."
+            )
+        _require_identifiers(readings)
+        if listed := [
+            name for name, own in _items(noise) if is_array(own) and len(own) == len(readings)
+        ]:
+            raise UqpopError(
+                f"Put the noise of {quoted(listed)} in a column, and name that column."
+            )
+        self.prior, self.readings = prior, readings.copy()
+        self._options = {"noise": noise, "quantiles": quantiles, "level": level}
+        self._options["conditions"] = conditions
+        self.results = self._answered(readings, workers)
+
+    def _answered(self, readings: pd.DataFrame, workers: int | None) -> pd.DataFrame:
+        options: dict[str, Any] = self._options
+        return self.prior.infer_fleet(readings, workers=workers, **options)
+
+    def update(self, readings: pd.DataFrame, *, workers: int | None = 1) -> "Fleet":
+        """The fleet with more rows. Only the individuals who have any are answered again.
+
+        Parameters
+        ----------
+        readings : DataFrame
+            New rows of known individuals or of new ones. A row that is already held is refused.
+        workers : int, optional
+
+        Returns
+        -------
+        Fleet
+            A new one; this one stays as it was.
+
+        Examples
+        --------
+        >>> new = pd.DataFrame({"years": [12], "depth": [1.2]}, pd.Index([0], name="serial"))
+        >>> len(uq.Fleet(prior, table).update(new).readings)
+        61
+        """
+        _require_identifiers(readings)
+        _require_continuation(self.readings, readings, self.prior.model)
+        fleet, old = copy(self), self.results
+        fleet.readings = whole = pd.concat([self.readings, readings.rename_axis(old.index.names)])
+        if not len(rows := np.flatnonzero(whole.index.isin(readings.index))):
+            return self
+        new = self._answered(whole.iloc[rows], workers)
+        results = pd.concat([old[~old.index.isin(new.index)], new]).loc[whole.index.unique()]
+        outliers = [own for own in old.attrs["outliers"] if own[0] not in new.index]
+        outliers += [(*own[:2], int(rows[own[2]]), own[3]) for own in new.attrs["outliers"]]
+        counts = {kind: int((results["status"] == kind).sum()) for kind in ("ok", "atypical")}
+        counts["refused"] = len(results) - sum(counts.values())
+        fleet.results = FleetResult(results)
+        fleet.results.attrs = new.attrs | {"counts": counts, "outliers": outliers}
+        return fleet
+
+    def save(self, path: PathLike) -> None:
+        """Write one versioned file for `uq.load`.
+
+        Parameters
+        ----------
+        path : path
+
+        Examples
+        --------
+        >>> uq.Fleet(prior, table).save("fleet.npz")
+        """
+        options = self._options | {"noise": _storable(self._options["noise"])}
+        record = prior_record(self.prior.density, self.prior.check)
+        record["options"], record["notes"] = pack(options, []), pack(self.results.attrs, [])
+        record |= {"readings": frame_record(self.readings), "results": frame_record(self.results)}
+        write_archive(path, "fleet", record)
+
+    def __repr__(self) -> str:
+        size = f"{len(self.results):,} individuals and {len(self.readings):,} rows"
+        return f"Fleet of {size}\n{self.results!r}"
+
+
+def restored_fleet(record: Record, model: Model | None) -> Fleet:
+    """The fleet that `Fleet.save` recorded."""
+    fleet = Fleet.__new__(Fleet)
+    fleet.prior, fleet.readings = (
+        Prior(**restore(record, model)),
+        restored_frame(record["readings"]),
+    )
+    fleet._options = unpack(record["options"], [], BUILDERS)
+    fleet.results = FleetResult(restored_frame(record["results"]))
+    fleet.results.attrs = unpack(record["notes"], [], BUILDERS)
+    return fleet
+
+
+def _items(noise: Any) -> Any:
+    return noise.items() if isinstance(noise, Mapping) else ()
+
+
+def _storable(noise: Any) -> Any:
+    """The noise with each of SciPy's distributions as the noise model that it stands for."""
+    if isinstance(noise, Mapping):
+        return {name: _storable(own) for name, own in noise.items()}
+    return noise if noise is None or np.isscalar(noise) or is_array(noise) else as_noise(noise)
+
+
+def _require_identifiers(readings: Any) -> None:
+    if not isinstance(readings, pd.DataFrame) or None in readings.index.names:
+        raise UqpopError(
+            "readings must be a DataFrame with the identifiers as a named index, so that later "
+            "rows can be matched. Use set_index, or uq.read_table with identifier=."
+        )
+
+
+def _require_continuation(held: pd.DataFrame, new: pd.DataFrame, model: Model) -> None:
+    """Refuse new rows that would be misread, or counted twice."""
+    if new.index.nlevels != held.index.nlevels:
+        raise UqpopError(f"The new rows need {quoted(held.index.names)} as their index.")
+    for kind, known, given in (
+        ("identifier", held.index.unique(), new.index.unique()),
+        ("column", held.columns, new.columns),
+    ):
+        spellings = {str(name).strip().casefold(): name for name in known}
+        for name in given[~given.isin(known)]:
+            if (other := spellings.get(str(name).strip().casefold())) is not None:
+                raise UqpopError(
+                    f"The {kind} {name!r} is {other!r} in earlier rows. Write it alike."
+                )
+    outputs = [name for name in held if name in model.layout.columns or name in model.layout.shapes]
+    lacking = [name for name in model.conditions.names if name in held and name not in new]
+    if lacking := lacking or outputs * (not (new.columns.isin(outputs).any() or model.has_history)):
+        raise UqpopError(f"The new rows have no column {quoted(lacking)}.")
+    earlier = held[held.index.isin(new.index)]
+    both = pd.concat([earlier, new], join="inner")
+    codes = pd.util.hash_pandas_object(both.astype(str)).to_numpy()
+    if (again := np.isin(codes[len(earlier) :], codes[: len(earlier)])).any():
+        raise UqpopError(
+            f"{again.sum():,} of the new rows are already held, the first for "
+            f"{new.index[again.argmax()]!r}. Pass only new ones; a column of dates tells true "
+            "repeats apart."
+        )
