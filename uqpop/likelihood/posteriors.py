@@ -90,7 +90,8 @@ class Posteriors:
         return len(self.likelihood.count)
 
     def __getitem__(self, individuals: Any) -> "Posteriors":
-        working, stand_in = (part and part[individuals] for part in (self.working, self.stand_in))
+        working = self.working and self.working[individuals]
+        stand_in = self.stand_in and self.stand_in[individuals]
         return Posteriors(self.priors[individuals], self.likelihood[individuals], working, stand_in)
 
     def _some(self, rows: IntArray) -> "Posteriors":

@@ -52,7 +52,7 @@ class Peaks:
         whole, part = self._filled(places), other._filled(places)
         for one, another in zip(whole, part, strict=True):
             one[targets] = another
-        return Peaks(*whole, self.step)  # type: ignore[call-arg, arg-type]
+        return Peaks(*whole, self.step)  # type: ignore[call-arg]
 
     def _filled(self, places: IntArray) -> list[Any]:
         own = places.clip(max=self.levels.shape[1] - 1)
