@@ -34,7 +34,7 @@ def test_a_saved_result_gives_its_figures_also_when_saved_again(folder, name, ex
 
 
 def test_the_stored_fields_are_all_that_each_kind_needs():
-    passing = {"ModelError": {"widening", "surrogate"}}
+    passing = {"ModelError": {"widening", "surrogate"}, "Solution": {"peaks"}}
     for name, (kind, stored) in KINDS.items():
         own = {field.name for field in fields(kind) if field.init}
         assert set(stored.split()) == own - passing.get(name, set()), name

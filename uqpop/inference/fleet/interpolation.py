@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uqpop.arrays import FloatArray, IntArray
+from uqpop.arrays import BoolArray, FloatArray, IntArray
 
 # The error allowed at the middle of a span, as a share of each number's scale. The middle then
-# becomes a knot too, which leaves about an eighth of this, or half beside a kink.
-TOLERANCE = 0.012
+# becomes a knot too, which leaves about a quarter of this.
+TOLERANCE = 0.008
 
 
 class Solved(NamedTuple):
@@ -28,7 +28,7 @@ def interpolate(
     """What `solve(rows)` would give for all of `readings`, which are in rising order.
 
     Spans between solved rows are halved until the solved row nearest the middle agrees with the
-    parabola so far, given `scales(its numbers)`. No span is wider than `reach`, within which the
+    straight line, given `scales(its numbers)`. No span is wider than `reach`, within which the
     noise smooths every answer; with None, every row is solved. Only real rows are solved, so at
     worst this costs what solving all of them would.
     """
@@ -39,28 +39,15 @@ def interpolate(
     knots = np.unique([0, len(values) - 1])
     known = solve(first[knots])
     spans = np.array([[0, len(knots) - 1]])  # positions in `knots`
-    bends = np.zeros(known.numbers.shape)  # of the parabola that starts at each knot
     while len(spans := spans[knots[spans[:, 1]] - knots[spans[:, 0]] > 1]):
         middles = _middles(values, *knots[spans].T)
         triples = np.column_stack([spans[:, 0], len(knots) + np.arange(len(spans)), spans[:, 1]])
         knots = np.r_[knots, middles]
         known = Solved(*map(np.concatenate, zip(known, solve(first[middles]), strict=True)))
-        at, (left, middle, right) = values[knots[triples]].T[..., None], known.numbers[triples.T]
-        with np.errstate(all="ignore"):
-            gaps = middle - left - (at[1] - at[0]) / (at[2] - at[0]) * (right - left)
-            depths = (at[1] - at[0]) * (at[1] - at[2])
-            close = np.abs(gaps - bends[spans[:, 0]] * depths) <= TOLERANCE * scales(middle)
-            close |= np.isclose([left, right], middle, 1e-12, 0, equal_nan=True).all(axis=0)
-            bends = np.r_[bends, np.nan_to_num(gaps / depths, posinf=0, neginf=0)]
-            bends[spans[:, 0]], narrow = bends[triples[:, 1]], (at[2] - at[0] <= reach)[:, 0]
-        verdicts = known.verdicts[triples]
-        left_open = triples[
-            ~(close.all(axis=1) & (verdicts[:, 0] == verdicts.T).all(axis=0) & narrow)
-        ]
-        spans = np.r_[left_open[:, :2], left_open[:, 1:]]
+        bent = triples[~_is_straight(values[knots[triples]], known, triples, reach, scales)]
+        spans = np.r_[bent[:, :2], bent[:, 1:]]
     rising = np.argsort(knots)
-    known = Solved(*(part[rising] for part in known))
-    return _between(readings, first[knots[rising]], known, bends[rising])
+    return _between(readings, first[knots[rising]], Solved(*(part[rising] for part in known)))
 
 
 def _middles(values: FloatArray, low: IntArray, high: IntArray) -> IntArray:
@@ -70,16 +57,31 @@ def _middles(values: FloatArray, low: IntArray, high: IntArray) -> IntArray:
     return above - ((above - 1 > low) & (centre - values[above - 1] < values[above] - centre))
 
 
-def _between(readings: FloatArray, knots: IntArray, known: Solved, bends: FloatArray) -> Solved:
-    """Each reading's numbers, on the parabola from the knot at or below it to the next."""
+def _is_straight(
+    at: FloatArray,
+    known: Solved,
+    triples: IntArray,
+    reach: float,
+    scales: Callable[[FloatArray], FloatArray],
+) -> BoolArray:
+    """Whether each triple's middle lies on the line through the outer two."""
+    (left, middle, right), verdicts = known.numbers[triples.T], known.verdicts[triples]
+    with np.errstate(invalid="ignore", over="ignore"):
+        share = ((at[:, 1] - at[:, 0]) / (at[:, 2] - at[:, 0]))[:, None]
+        # Over a small share of the reach, what is left is the samples' own roughness.
+        allowed = TOLERANCE * np.where(at[:, 2:] - at[:, :1] < reach / 8, 2.5, 1) * scales(middle)
+        close = np.abs(left + share * (right - left) - middle) <= allowed
+        level = np.isclose([left, right], middle, 1e-12, 0, equal_nan=True).all(axis=0)
+        narrow = at[:, 2] - at[:, 0] <= reach
+    return (close | level).all(axis=1) & (verdicts == verdicts[:, :1]).all(axis=1) & narrow
+
+
+def _between(readings: FloatArray, knots: IntArray, known: Solved) -> Solved:
+    """Each reading's numbers, on the line from the knot at or below it to the next."""
     counts, columns = np.diff(knots, append=len(readings)), known.numbers.T
     with np.errstate(invalid="ignore", over="ignore"):
-        widths = np.diff(readings[knots], append=np.inf)
-        slopes = np.diff(columns, append=0) / widths - bends.T * widths
-    steps = readings - readings[knots].repeat(counts)
-    numbers = bends.T.repeat(counts, axis=1)
-    numbers *= steps
-    numbers += np.where(np.isfinite(slopes), slopes, 0.0).repeat(counts, axis=1)
-    numbers *= steps
+        slopes = np.diff(columns, append=0) / np.diff(readings[knots], append=np.inf)
+    numbers = np.where(np.isfinite(slopes), slopes, 0.0).repeat(counts, axis=1)
+    numbers *= readings - readings[knots].repeat(counts)
     numbers += columns.repeat(counts, axis=1)
     return Solved(numbers.T, known.verdicts.repeat(counts))

@@ -33,7 +33,8 @@ def pack(value: Any, samples: list[Samples]) -> Any:
             return {"is": "objects", "items": pack(value.tolist(), samples)}
         for number, known in enumerate(samples if value.ndim == 2 else ()):
             if np.array_equal(known.scores, value[:, : (size := known.scores.shape[1])]):
-                return {"is": "scores", "number": number, "more": value[:, size:]}
+                more = {"more": value[:, size:]} if value.shape[1] > size else {}
+                return {"is": "scores", "number": number} | more
         return value
     if value is None or np.isscalar(value):
         return value
@@ -60,7 +61,7 @@ def unpack(value: Any, samples: list[Samples], builders: Mapping[str, Callable[.
             return samples[value["number"]]
         case "scores":
             scores = samples[value["number"]].scores
-            return np.hstack([scores, value["more"]]) if value["more"].size else scores
+            return np.hstack([scores, value["more"]]) if "more" in value else scores
         case "law":
             return law_from_record(value["record"])
     fields = {name: unpack(item, samples, builders) for name, item in value["fields"].items()}
