@@ -21,6 +21,7 @@ from uqpop.likelihood.noise.entries import noise_by_name, with_defaults
 from uqpop.models import Model
 from uqpop.population.description import LEAST_ROWS
 from uqpop.population.pipeline import ESTIMATORS, MODEL_ERRORS
+from uqpop.progress import working
 
 PRIORS: dict[str, dict[str, Any]] = {
     "population prior": {},
@@ -103,6 +104,7 @@ class CrossValidation(Printable):
         return f'Predictions of "{self.target}" for individuals left out', rows, notes
 
 
+@working("Cross-validating")
 def cross_validate(
     model: Model,
     table: pd.DataFrame,

@@ -18,8 +18,8 @@ from uqpop.models import Model
 from uqpop.population.description import describe_distributions
 from uqpop.population.pipeline import ESTIMATORS, MODEL_ERRORS, of_distributions
 from uqpop.population.table import read_population
+from uqpop.progress import working
 from uqpop.surrogate import Surrogate
-from uqpop.threads import one_thread
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 SAMPLES, LEAST_SAMPLES, MOST_SAMPLES = 2**16, 2**12, 2**22
 
 
+@working("Learning the population")
 def population_prior(
     model: Model,
     population: "Mapping[Any, Any] | pd.DataFrame | pd.Series",
@@ -106,8 +107,7 @@ def population_prior(
         population = population.to_frame()
     if hasattr(population, "columns"):
         table = read_population(model, population, noise, conditions, covariates, shared)
-        with one_thread():
-            found = ESTIMATORS[estimator](table, initial, model_error, rng)
+        found = ESTIMATORS[estimator](table, initial, model_error, rng)
     else:
         _require_distributions(model, population, noise, [*covariates, *shared], estimator)
         description = describe_distributions(model, population, conditions, rng)

@@ -40,6 +40,7 @@ from uqpop.likelihood.batches import batches
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.samples import Samples
 from uqpop.population.covariates import is_empty
+from uqpop.progress import working
 from uqpop.sampling.target import WeightedSample
 from uqpop.sampling.weights import resample
 
@@ -114,7 +115,8 @@ def answer_one(
     density: PriorDensity, measurements: Measurements, request: Request
 ) -> tuple[Answer, Measurements]:
     """The answer for a fleet of one and its gross errors, or its refusal."""
-    (batch,) = answer(density, measurements, request)
+    with working("Sampling the posterior"):
+        (batch,) = answer(density, measurements, request)
     if batch.refusals:
         raise batch.refusals[0]
     return next(batch.answers[0].singly()), batch.discounted

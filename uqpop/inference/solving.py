@@ -111,7 +111,7 @@ def _are_likely(problem: Problem) -> BoolArray:
     fit = likelihood.misfit(*posteriors.at(peaks.points[:, :1])[1:])[:, 0]
     # A peak that does not fit may not be the highest, and only tempering can tell.
     likely = np.isfinite(peaks.levels[:, 0]) & (fit_probability(likelihood, fit) >= IMPOSSIBLE)
-    likely &= (peaks.laplace().weights > 0).sum(axis=1) < RUGGED
+    likely &= peaks.resolved & ((peaks.laplace().weights > 0).sum(axis=1) < RUGGED)
     return likely & (likelihood.count > peaks.points.shape[2]) if len(likelihood.levels) else likely
 
 

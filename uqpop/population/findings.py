@@ -36,6 +36,9 @@ class Findings:
         """A line on each finding that a user should know of."""
         shown = [f"{quoted([name])} {_described(self.noise[name])}" for name in self.learned]
         notes = [f"Noise learned from the table: {'; '.join(shown[:MOST_NAMED])}."] * bool(shown)
+        notes += [
+            "No noise was stated or could be learned, so the readings count as exact."
+        ] * bool(self.count and not self.noise)
         notes += [f"Columns not used: {quoted(self.unused)}."] * bool(self.unused)
         return notes + outlier_notes(self.outliers)
 

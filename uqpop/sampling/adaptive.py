@@ -93,18 +93,19 @@ def _for_some(
 
 
 def joined(parts: WeightedSample, each: int, count: int) -> WeightedSample:
-    """`count` draws of each target, from those of its `each` parts, which follow one another."""
-    with np.errstate(divide="ignore"):
-        log_weights = np.log(parts.weights) + parts.log_evidence[:, None] + np.log(count)
-    rows = (
-        np.arange(count)
-        + each * parts.weights.shape[1] * np.arange(len(log_weights) // each)[:, None]
+    """`count` draws of each target, from those of its `each` parts, which follow one another.
+
+    The parts take turns, so that the first draws are as good a sample as all.
+    """
+    draw, part = np.divmod(np.arange(count), each)
+    kept, part = (
+        draw < parts.weights.shape[1],
+        part + np.arange(0, len(parts.weights), each)[:, None],
     )
-    kept = np.arange(count) < each * parts.weights.shape[1]
-    rows = np.where(kept, rows, rows[:, :1])
-    scores = parts.scores.reshape(-1, parts.scores.shape[2])[rows]
-    log_weights = np.where(kept, log_weights.ravel()[rows], -np.inf)
-    return _weighted(scores, parts.log_tilt.ravel()[rows], log_weights)
+    places = part, draw * kept
+    with np.errstate(divide="ignore"):
+        log_weights = np.log(count * kept * parts.weights[places]) + parts.log_evidence[part]
+    return _weighted(parts.scores[places], parts.log_tilt[places], log_weights)
 
 
 def _freedom(size: int) -> float:

@@ -25,6 +25,7 @@ HOPE, HOPELESS = 30.0, 20.0
 LEAST_SHARE = 1e-5
 # Climbs that differ by a tenth in a held coordinate count as apart.
 HELD_CURVATURE = 100.0
+ROUNDING = 1e-15  # of a curvature, as a share of the greatest
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,12 @@ class Peaks:
         """The number of each target's peaks that are within a thousandth as high as its highest."""
         return (self.levels > self.levels[:, :1] - np.log(1e3)).sum(axis=1)
 
+    @property
+    def resolved(self) -> Any:
+        """Whether rounding leaves anything of the least curvature at each highest peak."""
+        sizes = np.linalg.eigvalsh(self.precisions[:, 0])
+        return sizes[:, 0] > ROUNDING * sizes[:, -1]
+
     def replaced(self, targets: IntArray, other: "Peaks") -> "Peaks":
         """With the `other` peaks in place of these targets'."""
         places = np.arange(max(self.levels.shape[1], other.levels.shape[1]))
@@ -62,7 +69,7 @@ class Peaks:
     def laplace(self) -> Mixture:
         """A normal at each peak that counts, weighted by its mass; the heaviest comes first."""
         sizes, axes = np.linalg.eigh(self.precisions)
-        sizes = np.maximum(sizes, 1e-14 * sizes[..., -1:]).clip(1e-2)
+        sizes = np.maximum(sizes, ROUNDING * sizes[..., -1:]).clip(1e-2)
         masses = np.maximum(self.levels, -1e300) - np.log(sizes).sum(axis=-1) / 2
         weights = np.exp(masses - masses.max(axis=1, keepdims=True)) * np.isfinite(self.levels)
         weights[weights < LEAST_SHARE] = 0

@@ -22,7 +22,7 @@ from uqpop.inference.fleet.question import Results
 from uqpop.inference.linear import conjugate_noise
 from uqpop.inference.methods import Solution
 from uqpop.inference.refusals import trusted
-from uqpop.inference.solving import Request
+from uqpop.inference.solving import FEW, Request
 from uqpop.inference.state import State
 from uqpop.likelihood.noise.entries import noise_by_name
 from uqpop.likelihood.samples import Samples
@@ -83,7 +83,8 @@ class Job:
 
     def __call__(self, measurements: Measurements, advance: Callable[[int], None]) -> Results:
         results = Results.blank(len(measurements), self.width)
-        for batch in answer(self.density, measurements, Request(seed=self.seed, forecasting=True)):
+        request = Request(seed=self.seed, forecasting=True)
+        for batch in answer(self.density, measurements, request):
             for who, refusal in batch.refusals.items():
                 results.status[who] = str(refusal)
             pending = [own for found in batch.answers for own in self._apart(found)]
@@ -130,7 +131,7 @@ class Job:
             state = state.within(track.knot_sites, len(state.solution.samples), rng)
         weighted, log_tilt = state.solution.weighted, self._log_tilt(measurements, found)
         # The start of a Sobol sequence is as even as the whole. A part alone costs more anyway.
-        rows: Any = slice(self.bulk)
+        rows: Any = slice(self.bulk * (1 if self.course.random or len(measurements) > FEW else 2))
         if not np.ndim(found.who) and found.solution.method != "importance":
             rows = resample(weighted.weights, self.bulk if self.course.random else 4 * BULK, rng)
             weighted = replace(weighted, weights=np.ones(len(weighted.weights)))

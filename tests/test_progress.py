@@ -1,0 +1,32 @@
+import io
+import time
+
+import pytest
+
+from uqpop import progress
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+def written(monkeypatch, stream, patience):
+    monkeypatch.setattr("sys.stderr", stream)
+    monkeypatch.setattr(progress, "PATIENCE", patience)
+    monkeypatch.setenv("TERM", "xterm")
+    with pytest.raises(KeyboardInterrupt), progress.working("Outer"), progress.working("Inner"):  # noqa: PT012
+        time.sleep(0.1)
+        raise KeyboardInterrupt
+    return stream.getvalue()
+
+
+def test_long_work_shows_its_outermost_label_on_a_terminal_also_after_an_interruption(monkeypatch):
+    for _ in range(2):
+        text = written(monkeypatch, Terminal(), 0)
+        assert "Outer" in text
+        assert "Inner" not in text
+
+
+def test_short_work_and_work_in_a_pipe_show_nothing(monkeypatch):
+    assert written(monkeypatch, Terminal(), 60) == written(monkeypatch, io.StringIO(), 0) == ""
