@@ -151,3 +151,44 @@ def test_rates_that_can_swap_get_both_labellings():
         drawn = prior_of(model, table, {"u": 0.01}).sample(4000)
         assert (drawn["p"] > drawn["q"]).mean() == pytest.approx(0.5, abs=0.05)
         assert drawn.max(axis=1).std() == pytest.approx(0.2, rel=0.35)
+
+
+@pytest.mark.parametrize("count", [40, 250])
+@pytest.mark.parametrize("fixed", [True, False])
+def test_a_last_reading_at_failure_is_not_taken_for_a_model_error(count, fixed):
+    initial = {"a": stats.norm(0, 2), "b": stats.norm(1, 1)}
+    model = uq.Model(lambda a, b, t: {"y": a + b * t}, initial, True, {"t": stats.uniform(0, 40)})
+    rng = np.random.default_rng(count)
+    a, b = rng.normal([0, 1], [0.3, 0.15], (count, 2)).T[..., None]
+    life = (10 - a) / b
+    t = np.hstack([0 * life + [2, 4], life]) if fixed else life * [0.3, 0.6, 1]
+    index = pd.Index(np.arange(count).repeat(3), name="part")
+    table = pd.DataFrame({"t": t.ravel(), "y": rng.normal(a + b * t, 0.2).ravel()}, index)
+    prior = uq.population_prior(model, table, {"y": 0.2})
+    assert "Model error" not in str(prior)
+    assert prior.sd["b"] == pytest.approx(b.std(), rel=0.15)
+    assert prior.check.misplaced < 0.05
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_decay_that_meets_a_floor_is_predicted_by_a_law_that_has_none(sign, tmp_path):
+    def line(a, b, t):
+        return {"y": sign * (a - np.exp(b) * t)}
+
+    def floored(a, b, t):
+        straight = a - np.exp(b) * t
+        return {"y": sign * (straight + 0.85 * np.logaddexp(0, -6 - straight))}
+
+    rng, part = np.random.default_rng(0), np.arange(160).repeat(12)
+    a, b = rng.normal([0, 0], [0.3, 0.5], (160, 2))[part].T
+    t = np.tile(np.linspace(0, 1, 12), 160) * rng.uniform(6, 11, 160)[part] / np.exp(b)
+    truth = floored(a, b, t)["y"]
+    table = pd.DataFrame({"t": t, "y": rng.normal(truth, 0.1)}, pd.Index(part, name="part"))
+    turn, times = np.arange(len(part)) % 12, {"t": stats.uniform(0, 100)}
+    early, last = table.assign(y=table["y"].where(turn < 5)).loc[60:], (turn == 11) & (part >= 60)
+    model = uq.Model(line, dict.fromkeys("ab", stats.norm()), True, times)
+    uq.population_prior(model, table.loc[:59]).save(tmp_path / "prior.npz")
+    found = uq.load(tmp_path / "prior.npz", model).predict_fleet(early, outputs="y")[11::12]
+    floor = (truth - line(a, b, t)["y"])[last]
+    assert np.linalg.norm(found["y_mean"] - truth[last]) < 0.15 * np.linalg.norm(floor)
+    assert ((found["y_low"] < truth[last]) & (truth[last] < found["y_high"])).mean() > 0.8

@@ -500,11 +500,22 @@ class Prior(Summary):
         """
         save(path, self.density, self.check)
 
+    def _categories(self) -> list[str]:
+        """The code and the probability of each named category."""
+        lines = []
+        for name, levels in self.model.initial.categories.items():
+            codes = np.rint(self.values[:, self.names.index(name)]).astype(np.intp)
+            shares = np.bincount(codes, self.weights, len(levels))
+            each = (f"{i} is {level} ({shares[i]:.0%})" for i, level in enumerate(levels))
+            lines.append(f"{name}: {', '.join(each)}.")
+        return lines
+
     def _display(self) -> tuple[str, Sequence[Sequence[str]], Sequence[str]]:
         if not self.check:
-            return "Standard prior", self._table(), []
+            return "Standard prior", self._table(), self._categories()
         density, title = self.density, "Population prior"
         notes = [f"KL from the initial distribution {self.kl:.3f}.", self.check.verdict]
+        notes += self._categories()
         if given := ", ".join(f"{name} = {value}" for name, value in density.covariates.items()):
             title += f", given {given}"
         return title, self._table(), [*notes, *density.error.notes, *density.findings.notes]
@@ -703,6 +714,7 @@ class Posterior(Prior):
             f"Log evidence {evidence}; KL {self.kl:.3f}{gain}; p-value {p}.",
             f"Monte Carlo error {max(errors):.2g} sd ({self.method}, {self.effective_size:,.0f} "
             "effective samples).",
+            *self._categories(),
             *outlier_notes(self._outliers),
         ]
         if self.approximation:

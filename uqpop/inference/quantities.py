@@ -14,6 +14,7 @@ from uqpop.inference.density import PriorDensity
 from uqpop.inference.error_draws import located
 from uqpop.inference.linear import conjugate_noise
 from uqpop.inference.methods import Solution
+from uqpop.inference.refusals import trusted
 from uqpop.inference.sources import Draws
 from uqpop.inference.state import RandomSites, State, is_random
 from uqpop.likelihood.noise import Censored
@@ -94,6 +95,8 @@ class Origin:
         """The log of ratio × likelihood."""
         samples, likelihood = Samples(self.state.model, scores), self.state.likelihood
         tilts, extra = self.density.log_ratio(samples), scores[:, samples.scores.shape[1] :]
+        if likelihood:
+            tilts = np.where(trusted(samples, likelihood.sites.table), tilts, -np.inf)
         return (
             tilts + likelihood.over(likelihood.log_density, samples, extra) if likelihood else tilts
         )

@@ -117,7 +117,7 @@ def require_latest_kept(measurements: Measurements, gross: BoolArray, model: Mod
 def require_in_range(density: PriorDensity, likelihood: Likelihood) -> None:
     """Refuse, before any costly sampling, an individual's reading far outside the model's range."""
     sites, error, normal = likelihood.sites, likelihood.at_sites, likelihood.normal
-    if error.trend or density.model.has_history:
+    if error.trend or error.link is not None or density.model.has_history:
         return  # then the range moves, so only the fit can tell
     initial, sds = density.standard, np.hypot(normal.widths, error.sd)
     if density.model.runnable and (len(density.model.conditions) or not density.model.vectorized):

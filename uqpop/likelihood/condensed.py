@@ -12,6 +12,7 @@ from numpy.polynomial import chebyshev
 
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.likelihood.likelihood import Likelihood
+from uqpop.likelihood.link import linked
 from uqpop.likelihood.samples import Samples
 from uqpop.likelihood.sites import Sites
 from uqpop.likelihood.trend import Trend
@@ -31,6 +32,7 @@ class Condensed:
     aims: FloatArray  # (individuals, 1, residuals)
     slopes: FloatArray  # (individuals, outputs and terms, residuals)
     constant: FloatArray
+    link: FloatArray | None  # (individuals, 1, 1, 3, 2)
 
     @classmethod
     def of(cls, likelihood: Likelihood) -> "Condensed | None":
@@ -58,11 +60,13 @@ class Condensed:
             sites.columns[:, :NODES], 0 * chosen + np.arange(NODES), table, 0 * counts + NODES
         )
         slopes = np.ascontiguousarray(upper[..., :-1].mT)
-        return cls(nodes, error.trend, upper[:, None, :, -1], slopes, likelihood.constant)
+        link = None if error.link is None else error.link[:, None, :1]
+        return cls(nodes, error.trend, upper[:, None, :, -1], slopes, likelihood.constant, link)
 
     def __getitem__(self, individuals: Any) -> "Condensed":
         parts = self.aims[individuals], self.slopes[individuals], self.constant[individuals]
-        return Condensed(self.nodes[individuals], self.trend, *parts)
+        link = None if self.link is None else self.link[individuals]
+        return Condensed(self.nodes[individuals], self.trend, *parts, link)
 
     @property
     def width(self) -> int:
@@ -72,6 +76,7 @@ class Condensed:
     def expected(self, samples: Samples) -> FloatArray:
         """All that the residuals depend on, shape (individuals, samples, outputs and terms)."""
         outputs = self.nodes.at(samples)
+        outputs = outputs if self.link is None else linked(self.link, outputs)
         if not self.trend:
             return outputs
         return np.concatenate([outputs, self.trend.terms(samples.scores)], axis=2)

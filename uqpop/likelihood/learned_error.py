@@ -85,6 +85,7 @@ class LearnedError:
     beyond: FloatArray  # by column, the share of that which the basis cannot reach
     variance: FloatArray  # by column, independent between sites
     unstated: FloatArray  # by column, the table's scatter if no noise was stated for it
+    link: FloatArray | None  # by column
 
     @property
     def summary(self) -> str:
@@ -113,7 +114,10 @@ class LearnedError:
             self.unstated[columns] - stated, 0
         )
         slopes = functions @ self.slopes
-        return SiteError(mean, slopes, np.concatenate(loadings, axis=-1), variance, self.trend)
+        link = None if self.link is None else self.link[columns]
+        return SiteError(
+            mean, slopes, np.concatenate(loadings, axis=-1), variance, self.trend, link
+        )
 
 
 def summary_of(model: Model, count: int, squares: FloatArray) -> str:

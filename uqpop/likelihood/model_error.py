@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from uqpop.arrays import FloatArray, IntArray, square_root
+from uqpop.likelihood.link import linked
 from uqpop.likelihood.samples import Samples
 from uqpop.likelihood.sites import Sites, gathered
 from uqpop.likelihood.trend import Trend
@@ -32,18 +33,21 @@ class SiteError:
     loadings: FloatArray  # (..., sites, patterns)
     variance: FloatArray  # (..., sites); repeated readings of one site share this part too
     trend: Trend | None = None
+    link: FloatArray | None = None  # (..., sites, 3, 2)
 
     def __getitem__(self, individuals: Any) -> "SiteError":
         mean, slopes, loadings, variance = (
             part[individuals] for part in (self.mean, self.slopes, self.loadings, self.variance)
         )
-        return SiteError(mean, slopes, loadings, variance, self.trend)
+        link = None if self.link is None else self.link[individuals]
+        return SiteError(mean, slopes, loadings, variance, self.trend, link)
 
     def subset(self, sites: slice) -> "SiteError":
         """The error at some of the sites."""
         slopes, loadings = self.slopes[..., sites, :], self.loadings[..., sites, :]
+        link = None if self.link is None else self.link[..., sites, :, :]
         return SiteError(
-            self.mean[..., sites], slopes, loadings, self.variance[..., sites], self.trend
+            self.mean[..., sites], slopes, loadings, self.variance[..., sites], self.trend, link
         )
 
     @property
@@ -53,6 +57,8 @@ class SiteError:
 
     def corrected(self, outputs: FloatArray, scores: FloatArray) -> FloatArray:
         """Outputs of shape (..., samples, sites), plus the error expected at their scores."""
+        if self.link is not None:
+            outputs = linked(self.link[..., None, :, :, :], outputs)
         if self.trend:
             outputs = outputs + self.trend.terms(scores) @ self.slopes.mT
         return outputs + self.mean[..., None, :] if self.mean.any() else outputs

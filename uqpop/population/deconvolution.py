@@ -6,13 +6,14 @@ import numpy as np
 from scipy import special
 
 from uqpop.arrays import FloatArray, sobol_normal, square_root
+from uqpop.population.fit import PINNED, Fit
 from uqpop.population.fits import Fits
-from uqpop.population.fitting import PINNED, STEPS_EACH, Fit
 from uqpop.population.individuals import corrected, linear_fits, off_plateaus, within_ranges
 from uqpop.population.law import PopulationLaw
 from uqpop.population.mixed import Linear, Mixed
 from uqpop.population.mixtures import best_mixture, next_individual, thinned
 from uqpop.population.output_coordinates import in_outputs
+from uqpop.population.rounds import STEPS_EACH
 from uqpop.population.shrinkage import SLAB, Terms
 from uqpop.sampling.mixture import Mixture
 from uqpop.sampling.weights import moments, normalise, resample

@@ -14,7 +14,9 @@ from uqpop.population.table import Table
 
 # Anchors along one coordinate and along more; and functions in all, of which each costs every
 # individual a row and a column of a dense matrix.
-ANCHORS, ANCHORS_IN_MORE, MOST_FUNCTIONS = 12, 24, 48
+ANCHORS, ANCHORS_IN_MORE, MOST_FUNCTIONS = 16, 24, 48
+# Anchors are spaced by the readings' ranks, and by this share by their values.
+BY_VALUE = 1 / 3
 # Interpolation is smooth over this many spacings of the anchors.
 SPACINGS = 3.0
 # The error is a sum of a rough and a smooth process, with these lengths as shares of the range.
@@ -115,7 +117,13 @@ def _interpolation(points: FloatArray, room: int) -> Interpolation:
     marks = []
     for values in points.T:
         distinct = np.unique(values)
-        even = np.quantile(values, np.linspace(0, 1, most), method="nearest")
+        # Marks are dense where the readings are, yet a long and sparse tail gets some too.
+        ordered = np.sort(values)
+        places = (1 - BY_VALUE) * np.linspace(0, 1, len(values))
+        places += BY_VALUE * (ordered - ordered[0]) / (np.ptp(ordered) or 1.0)
+        even = ordered[
+            np.searchsorted(places, np.linspace(0, places[-1], most)).clip(max=len(values) - 1)
+        ]
         marks.append(distinct if len(distinct) <= most else np.unique(even))
     ranks = (
         np.unique(Interpolation(tuple(marks), points[:0], 1.0).ranked(points), axis=0)

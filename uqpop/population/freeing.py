@@ -7,18 +7,18 @@ all that a regression on the early readings does. How far to free it is cross-va
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, special
 
 from uqpop.arrays import FloatArray, square_root
 from uqpop.population.mixed import Mixed
 
 # What is tried: the weight of the processes, as a number of individuals, and their error's variance
 # as a share of the fitted one. A small share suits an error with a few strong patterns.
-PULLS = ((15, 1.0), (8, 0.25), (3, 0.04))
+PULLS = ((15, 1.0), (5, 0.5), (3, 0.04))
 # An estimated covariance is too narrow for a new individual. These factors on the error are tried.
 WIDENINGS = (1.2, 1.6, 2.0, 3.0)
 # Each pull must beat the one before it by this many nats.
-DOUBT = 6.0
+DOUBT = 3.0
 FOLDS, MOST_TRIED = 5, 150
 # So many shapes of the error are freed, of those whose variance the readings see this share of.
 MOST_SHAPES, LEAST_SEEN = 20, 0.01
@@ -124,8 +124,12 @@ def freed_covariance(mixed: Mixed, joint: bool) -> FloatArray:
         for fold in folds:
             found = likeliest(np.setdiff1d(tried, fold), *pull)
             row += [readings[fold].under(widened(found, factor))[1] for factor in WIDENINGS]
-    chosen, widening = np.unravel_index(gains.argmax(), gains.shape)
-    # The whole table leaves less in doubt than the folds did.
-    factor = 1 + (WIDENINGS[widening] - 1) * (1 - 1 / FOLDS) * len(tried) / count
-    best = widened(likeliest(np.arange(count), *PULLS[chosen]), factor)
+    # Folds of one table overstate their evidence, so the choices are averaged by a half of it.
+    shares, best = special.softmax(gains / 2), 0 * unit
+    for own, pull in zip(shares, PULLS, strict=True):
+        # The whole table leaves less in doubt than the folds did.
+        excess = own @ np.subtract(WIDENINGS, 1) / own.sum().clip(1e-300) * (1 - 1 / FOLDS)
+        if own.sum() > 1e-3:
+            found = likeliest(np.arange(count), *pull)
+            best += own.sum() * widened(found, 1 + excess * len(tried) / count)
     return mixed.covariance + root @ (best - unit) @ root.T

@@ -15,8 +15,8 @@ from uqpop.likelihood.drawing import Drawing
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.posteriors import Posteriors, Priors
 from uqpop.likelihood.samples import Samples
+from uqpop.population.fit import Fit
 from uqpop.population.fits import Fits
-from uqpop.population.fitting import Fit
 from uqpop.sampling.mixture import Mixture
 from uqpop.sampling.target import WeightedSample
 

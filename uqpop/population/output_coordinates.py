@@ -9,8 +9,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from uqpop.arrays import FloatArray, IntArray, sobol_normal
+from uqpop.population.fit import Fit
 from uqpop.population.fits import Fits
-from uqpop.population.fitting import Fit
 from uqpop.population.mixtures import best_mixture, deconvolved, next_individual
 from uqpop.population.reference import ReferenceSites
 from uqpop.sampling.mixture import Mixture

@@ -9,7 +9,7 @@ from uqpop.arrays import FloatArray, IntArray
 from uqpop.likelihood.samples import Samples
 from uqpop.likelihood.sites import ranks
 from uqpop.population.directions import RESOLUTION, slopes_at, without
-from uqpop.population.fitting import Fit
+from uqpop.population.fit import Fit
 from uqpop.population.probe import Probe, SiteProbe
 
 CANDIDATES = 64

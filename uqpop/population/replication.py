@@ -1,13 +1,14 @@
 """The check of a fitted prior: its individuals, read as the table's were, against the table."""
 
 import numpy as np
+from scipy import stats
 
-from uqpop.arrays import FloatArray, IntArray
+from uqpop.arrays import FloatArray, IntArray, square_root
 from uqpop.errors import UqpopError, quoted
 from uqpop.likelihood.samples import Samples
-from uqpop.likelihood.sites import ranks
+from uqpop.likelihood.sites import Sites, ranks
 from uqpop.population.check import Check, misplaced_mass
-from uqpop.population.fitting import Fit
+from uqpop.population.fit import Fit
 from uqpop.population.inversion import MOST_MISPLACED
 from uqpop.population.table import Table
 from uqpop.sampling.target import WeightedSample
@@ -15,6 +16,7 @@ from uqpop.sampling.target import WeightedSample
 PLACES, NEARLY_ALL = 6, 0.95
 # The draws that are kept for pictures.
 SHOWN = 2048
+BEYOND_CHANCE = 3.5  # standard errors of a correlation
 
 
 def _places(table: Table, rng: np.random.Generator) -> tuple[IntArray, list[str]]:
@@ -59,6 +61,33 @@ def _places(table: Table, rng: np.random.Generator) -> tuple[IntArray, list[str]
     return np.column_stack(chosen), labels
 
 
+def _follow_the_fits(sites: Sites, fit: Fit) -> bool:
+    """Whether the times of readings depend on the individual's parameters, as at a failure."""
+    settings, scores = sites.settings.reshape(len(fit.scores), -1), fit.scores @ fit.directions.axes
+    settings = settings[:, np.ptp(settings, axis=0) > 0]
+    if not (settings.size and scores.size):
+        return False
+    ranks = stats.zscore(stats.rankdata(np.hstack([settings, scores]), axis=0))
+    correlations = ranks[:, : settings.shape[1]].T @ ranks[:, settings.shape[1] :] / len(ranks)
+    return bool(np.nan_to_num(np.abs(correlations)).max() * np.sqrt(len(ranks)) > BEYOND_CHANCE)
+
+
+def _exchanged(
+    fit: Fit, sites: Sites, order: IntArray, rng: np.random.Generator
+) -> tuple[Sites, FloatArray]:
+    """Another individual's sites for each, and how its own fit would move its readings there."""
+    mixed, size = fit.mixed, fit.size
+    roots = square_root(mixed.latent_covariance[:, :size, :size])
+    scores = (fit.scores + np.vecdot(roots, rng.standard_normal(roots.shape[::2])[:, None]))[
+        :, None
+    ]
+    here, there = (
+        fit.model_error.at(own).corrected(own.at(Samples(fit.table.model, scores)), scores)[:, 0]
+        for own in (sites, sites[order])
+    )
+    return sites[order], there - here
+
+
 def checked(
     fit: Fit,
     scores: FloatArray,
@@ -73,7 +102,10 @@ def checked(
     table, noise, (places, labels) = fit.table, fit.noise, _places(fit.table, rng)
     measurements, missing = table.measurements, (places < 0) | noise.gross[places]
     own = (places - measurements.offsets[:-1, None]).clip(0)
-    sites = table.sites.picked(own)
+    sites, moves = table.sites.picked(own), np.zeros(own.shape)
+    if _follow_the_fits(sites, fit):
+        order = rng.permutation(len(table))
+        (sites, moves), missing = _exchanged(fit, sites, order, rng), missing | missing[order]
     error, sds = (
         fit.model_error.at(sites),
         np.sqrt(noise.known + noise.parts @ fit.squares)[places],
@@ -88,7 +120,7 @@ def checked(
         measurements.low[places], measurements.high[places]
     )
     observed = np.where(
-        missing, np.nan, np.where(measurements.ranged[places], drawn, noise.values[places])
+        missing, np.nan, np.where(measurements.ranged[places], drawn, noise.values[places]) + moves
     )
     shown = np.where(missing[:, None], np.nan, shown).swapaxes(0, 1).reshape(-1, len(labels))
     misplaced = 0.0

@@ -210,7 +210,7 @@ def _importance_sampling(
         if mean and (not turn or (turn == 1 and error > 2 * aim * mean)):
             inside = points[resample(terms, count // DRAWS_PER_PARTICLE, rng)]
             # Akaike's criterion: in many dimensions, a needless centre is mostly noise.
-            cost = inside.shape[1] / min(effective_size(terms), len(inside))
+            cost = inside.shape[1] / min(effective_size(terms / terms.max()), len(inside))
             choices = [_centres(inside, some, rng) for some in (1, 2, CENTRES // 2, CENTRES)]
             best = max(choices, key=lambda fit: fit[1] - cost * len(fit[0].weights))[0]
             proposal, rounds = _proposal(best, inside).beside(proposal, 0.25), []

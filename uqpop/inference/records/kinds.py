@@ -63,7 +63,7 @@ KINDS: dict[str, tuple[type, str]] = {
     "LearnedError": (
         LearnedError,
         "model count basis mean effects drifts steady trend slopes loadings common size beyond "
-        "variance unstated",
+        "variance unstated link",
     ),
     "TabulatedError": (
         TabulatedError,

@@ -1,0 +1,33 @@
+"""The part of the model's error that follows its own output: a flattening at either end.
+
+A decay with a slow tail, a sensor that saturates and a growth that runs out all miss a law by an
+amount that depends on where the output has got to, and not on when it got there.
+
+A link is an array of shape (..., 3, 2): for the low and the high end, the knee, its signed width,
+and the share of the slope that is lost beyond it.
+"""
+
+import numpy as np
+from scipy import special
+
+from uqpop.arrays import FloatArray
+
+
+def hinges(link: FloatArray, outputs: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """What losing the whole slope at each end would add to the outputs, (..., 2); and its slope."""
+    widths = link[..., 1, :]
+    beyond = (link[..., 0, :] - outputs[..., None]) / widths
+    return widths * np.logaddexp(0, beyond), -special.expit(beyond)
+
+
+def linked(link: FloatArray, outputs: FloatArray) -> FloatArray:
+    """The outputs through the link, whose leading axes broadcast against theirs."""
+    result = outputs
+    with np.errstate(invalid="ignore"):
+        for knee, width, lost in np.moveaxis(link, (-1, -2), (0, 1)):
+            if lost.any():
+                beyond = (knee - outputs) / width
+                result = result + lost * width * (
+                    beyond.clip(0) + np.log1p(np.exp(-np.abs(beyond)))
+                )
+    return result
