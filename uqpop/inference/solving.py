@@ -25,6 +25,9 @@ FEW = 8
 # Draws for each individual of a fleet, by the most readings that they suit. Many readings make a
 # posterior nearly normal, and Sobol points then do several times better than their number says.
 DRAWS = {4: 8192, 16: 4096, 64: 2048, np.inf: 1280}
+# A large fleet shares this many draws, down to the least of those: a mean is then right to about
+# 0.01 standard deviations, and the end of an interval to 0.03.
+FLEET_DRAWS = 2**22
 # A function that is not vectorised is run at no more draws than this.
 MOST_UNVECTORISED = 1792
 # Draws are kept if this share of them is effective, and no weight is this many times the usual one.
@@ -44,6 +47,7 @@ class Request:
     check: bool = True
     seed: int = 0
     effort: float = 0.0
+    most: float = np.inf  # draws for each individual, before `effort`
     starts: FloatArray | None = None  # near the peaks of a fleet of one, if those are known
     forecasting: bool = False  # then a wild latest reading may be news, and is not set aside
 
@@ -56,6 +60,10 @@ class Request:
                 self, effort=float(np.clip(MOST_EFFORT * SMALL / max(count, 1), 1, MOST_EFFORT))
             )
         )
+
+    def shared_by(self, individuals: int) -> "Request":
+        """The request with the draws that each of so many individuals can afford."""
+        return replace(self, most=min(self.most, FLEET_DRAWS / max(individuals, 1)))
 
 
 def solutions(problem: Problem, request: Request) -> Iterator[Found]:
@@ -119,7 +127,8 @@ def _by_importance(problem: Problem, request: Request) -> tuple[IntArray, Soluti
     """The rows that draws around their peaks serve, and those draws."""
     (posteriors, peaks), likelihood = problem.climbed, problem.likelihood
     model, proposal = problem.density.model, peaks.laplace()
-    count = int(request.effort * next(n for most, n in DRAWS.items() if likelihood.width <= most))
+    count = next(n for most, n in DRAWS.items() if likelihood.width <= most)
+    count = int(request.effort * min(count, max(request.most, DRAWS[np.inf])))
     count = count if model.vectorized else min(count, MOST_UNVECTORISED)
     peaks_found, likely = (proposal.weights > 0).sum(axis=1), _are_likely(problem)
     rows, parts, ease = [np.zeros(0, np.intp)], [], min(1, 4 * request.effort)

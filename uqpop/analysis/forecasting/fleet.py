@@ -83,7 +83,7 @@ class Job:
 
     def __call__(self, measurements: Measurements, advance: Callable[[int], None]) -> Results:
         results = Results.blank(len(measurements), self.width)
-        request = Request(seed=self.seed, forecasting=True)
+        request = Request(seed=self.seed, most=self.bulk, forecasting=True)
         for batch in answer(self.density, measurements, request):
             for who, refusal in batch.refusals.items():
                 results.status[who] = str(refusal)

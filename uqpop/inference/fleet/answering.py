@@ -52,6 +52,7 @@ def answer_individuals(question: Question, measurements: Measurements, advance: 
         )
         results.numbers[rows], results.status[rows], left[rows] = *found, False
     if len(rows := np.flatnonzero(left)):
+        question = replace(question, request=question.request.shared_by(len(rows)))
         found = _some(question, measurements, None, results, np.arange(len(left)), advance, rows)
         results.numbers[rows], results.status[rows] = found
     return results
