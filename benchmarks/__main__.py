@@ -1,6 +1,6 @@
 """Run uqpop beside the installed peers, on one thread, and print each ratio against its target.
 
-    python -m benchmarks [PART ...] [--mud PYTHON]
+    python -m benchmarks [PART ...] [--mud PYTHON] [--data FOLDER]
 
 A wrong answer stops the run. The exit code is 1 if a target is missed.
 """
@@ -11,11 +11,24 @@ import platform
 import sys
 from collections.abc import Iterable
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks import commands, fleets, growth, posteriors, priors, ragged, sensitivity, surrogates
+from benchmarks import (
+    commands,
+    fleets,
+    growth,
+    hard_models,
+    nist,
+    posteriors,
+    priors,
+    ragged,
+    sensitivity,
+    surrogates,
+    turbofans,
+)
 from benchmarks.timing import Ratio
 
 
@@ -67,6 +80,9 @@ def main() -> int:
         "posterior": posteriors.measure,
         "fleet": fleets.measure,
         "ragged": ragged.measure,
+        "turbofans": lambda: turbofans.measure(options.data) if options.data else (),
+        "nist": lambda: nist.measure(options.data) if options.data else (),
+        "hard": hard_models.measure,
         "expansion": surrogates.measure_expansions,
         "sobol": sensitivity.measure,
         "fit": surrogates.measure_fit,
@@ -82,6 +98,7 @@ def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(every)}; all by default")
     parser.add_argument("--mud", help="the Python of an environment that has mud")
+    parser.add_argument("--data", type=Path, help="the folder of the turbofans and of nist/")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(every):
         parser.error(f"no part is called {', '.join(unknown)}; choose from {', '.join(every)}")

@@ -10,7 +10,7 @@ from unittest.mock import patch
 import numpy as np
 
 import uqpop as uq
-from benchmarks import commands, expansions, fleets, posteriors, priors, surrogate_accuracy
+from benchmarks import commands, expansions, fleets, posteriors, priors, ragged, surrogate_accuracy
 from benchmarks import dogbone_case as dogbone
 from benchmarks.timing import checked, timed
 from uqpop.dogbone import case
@@ -96,11 +96,13 @@ def measure() -> Iterator[Growth]:
 
 
 def measure_files() -> Iterator[Growth]:
-    """Whole processes that answer a file of dog-bones."""
+    """Whole processes that answer a file."""
     for as_study, suffix in product((False, True), ("csv", "parquet")):
         small, large = (commands.measure_file(n, suffix, as_study) for n in (10**5, 10**6))
         work = f"{'uqpop infer' if as_study else 'uq.infer_file'}, {suffix} rows"
         yield Growth(work, 10**5, small.seconds, *large)
+    small, large = map(ragged.large_fleet, (10**4, 10**5))
+    yield Growth("Ragged parts with 3 to 30 readings", 10**4, small[0], *large)
 
 
 def measure_arithmetic() -> Iterator[tuple[str, float, float]]:

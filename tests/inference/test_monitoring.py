@@ -1,5 +1,7 @@
 """A fleet that is saved and updated gives what its whole table would."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -23,10 +25,12 @@ def rows(labels, times, seed=0):
     return pd.DataFrame({"t": t, "y": y, "sd": 0.1}, index)
 
 
-def test_an_update_gives_the_closed_form_of_all_the_readings(tmp_path):
+@pytest.mark.parametrize("stored", [False, True])
+def test_an_update_gives_the_closed_form_of_all_the_readings(stored, tmp_path):
     old, new = rows(["A", "B", "C"], [0, 1, 2]), rows(["D", "B"], [3, 4], seed=1)
     uq.Fleet(PRIOR, old, NOISE, [0.25]).save(tmp_path / "fleet.npz")
-    before = uq.load(tmp_path / "fleet.npz", MODEL)
+    folder = Path(__file__).parents[1] / "storage" / "format-2" if stored else tmp_path
+    before = uq.load(folder / "fleet.npz", MODEL)
     results = before.update(new).results
     assert results.index.tolist() == ["A", "B", "C", "D"]
     assert results.attrs["counts"] == {"ok": 4, "atypical": 0, "refused": 0}

@@ -25,9 +25,9 @@ FEW = 8
 # Draws for each individual of a fleet, by the most readings that they suit. Many readings make a
 # posterior nearly normal, and Sobol points then do several times better than their number says.
 DRAWS = {4: 8192, 16: 4096, 64: 2048, np.inf: 1280}
-# A large fleet shares this many draws, down to the least of those: a mean is then right to about
-# 0.01 standard deviations, and the end of an interval to 0.03.
-FLEET_DRAWS = 2**22
+# A large fleet has this many draws times readings, down to half those above and to the second
+# number. A mean is then right to about 0.01 standard deviations, and an interval's end to 0.03.
+FLEET_DRAWS, FLEET_LEAST = 2**23, 1280
 # A function that is not vectorised is run at no more draws than this.
 MOST_UNVECTORISED = 1792
 # Draws are kept if this share of them is effective, and no weight is this many times the usual one.
@@ -61,9 +61,9 @@ class Request:
             )
         )
 
-    def shared_by(self, individuals: int) -> "Request":
-        """The request with the draws that each of so many individuals can afford."""
-        return replace(self, most=min(self.most, FLEET_DRAWS / max(individuals, 1)))
+    def shared_by(self, readings: int) -> "Request":
+        """The request with the draws that a fleet of so many readings can afford."""
+        return replace(self, most=min(self.most, FLEET_DRAWS / max(readings, 1)))
 
 
 def solutions(problem: Problem, request: Request) -> Iterator[Found]:
@@ -128,7 +128,7 @@ def _by_importance(problem: Problem, request: Request) -> tuple[IntArray, Soluti
     (posteriors, peaks), likelihood = problem.climbed, problem.likelihood
     model, proposal = problem.density.model, peaks.laplace()
     count = next(n for most, n in DRAWS.items() if likelihood.width <= most)
-    count = int(request.effort * min(count, max(request.most, DRAWS[np.inf])))
+    count = int(request.effort * min(count, max(request.most, min(count / 2, FLEET_LEAST))))
     count = count if model.vectorized else min(count, MOST_UNVECTORISED)
     peaks_found, likely = (proposal.weights > 0).sum(axis=1), _are_likely(problem)
     rows, parts, ease = [np.zeros(0, np.intp)], [], min(1, 4 * request.effort)

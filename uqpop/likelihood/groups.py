@@ -160,7 +160,10 @@ def groups_of(measurements: Measurements, site: IntArray, model: Model) -> Itera
     for number in np.unique(measurements.group[special]):
         entry, mine = measurements.noises[number], special & (measurements.group == number)
         index, taken = padded(offsets_of(measurements.individual[mine], len(measurements)))
-        reading, noise, places = np.flatnonzero(mine)[index], entry.noise, None
+        reading, noise, places = np.flatnonzero(mine), entry.noise, None
+        if noise.elementwise:  # in the sites' order, outputs seldom need gathering
+            reading = reading[np.lexsort((site[reading], measurements.individual[reading]))]
+        reading = reading[index]
         if measurements.ranged[mine].any() and not noise.independent:
             raise UqpopError(
                 f'A reading of "{entry.name}" is a range, which needs noise that is independent '

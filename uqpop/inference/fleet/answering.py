@@ -23,8 +23,8 @@ from uqpop.sampling.weights import statistics
 LEAST_TOGETHER = 16
 # So many whose readings are too precise for it repay learning a map from readings to parameters.
 WORTH_LEARNING = 64
-# Ordinary Bayes is needed only for its KL, which this share of the draws fixes to about 1%.
-EFFORT_FOR_KL = 1 / 8
+# Ordinary Bayes is needed only for its KL, which this share of the draws fixes to 1 or 2%.
+EFFORT_FOR_KL = 1 / 6
 # A quantity whose sd is less than this share of its mean is known but for rounding.
 CERTAIN = 1e-10
 
@@ -52,7 +52,9 @@ def answer_individuals(question: Question, measurements: Measurements, advance: 
         )
         results.numbers[rows], results.status[rows], left[rows] = *found, False
     if len(rows := np.flatnonzero(left)):
-        question = replace(question, request=question.request.shared_by(len(rows)))
+        question = replace(
+            question, request=question.request.shared_by(np.diff(measurements.offsets)[rows].sum())
+        )
         found = _some(question, measurements, None, results, np.arange(len(left)), advance, rows)
         results.numbers[rows], results.status[rows] = found
     return results
@@ -186,7 +188,10 @@ def _standard_kl(question: Question, found: Answer) -> FloatArray:
     if found.standard_kl is not None:
         return np.array(found.standard_kl)
     standard, measurements = density.standard, found.likelihood.measurements
-    problem = Problem.of(standard, measurements, np.arange(len(measurements)))
+    if np.ndim(found.who) and not density.model.has_local_error:
+        problem = Problem(standard, found.likelihood, found.who, standard.of_many(measurements)[0])
+    else:
+        problem = Problem.of(standard, measurements, np.arange(len(measurements)))
     if found.solution.method == "importance":  # whose peaks lie near those of ordinary Bayes
         size = len(density.model.initial) + len(found.likelihood.unknowns)
         scores = weighted.scores.reshape(len(problem), -1, weighted.scores.shape[-1])

@@ -21,7 +21,6 @@ def predict_rows(
     results = Results.blank(len(measurements.owner), len(question.header(question.predicted)))
     status, empty = np.full(len(measurements), "", object), np.isnan(measurements.settings)
     settings = np.where(empty, completed(model, {}), measurements.settings)
-    # Each row's prediction costs about as much as an individual's posterior.
     request = replace(question.request, effort=1).shared_by(len(measurements.owner))
     for batch in answer(question.density, measurements, request):
         for who, refusal in batch.refusals.items():

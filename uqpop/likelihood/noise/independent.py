@@ -50,9 +50,9 @@ class Scaled(Independent):
         self, values: FloatArray, truth: FloatArray, unknowns: FloatArray
     ) -> FloatArray:
         scale = self.scale(truth, unknowns)
-        terms = (values - truth) ** 2 * (-0.5 / scale**2)
-        terms -= np.log(scale) + LOG_ROOT_2PI
-        return terms
+        terms = (values - truth) * (np.sqrt(0.5) / scale)
+        terms *= terms
+        return np.subtract(-np.log(scale) - LOG_ROOT_2PI, terms, out=terms)
 
     def residuals(self, values: FloatArray, truth: FloatArray, unknowns: FloatArray) -> FloatArray:
         return (values - truth) / self.scale(truth, unknowns)
