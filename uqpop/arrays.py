@@ -1,14 +1,14 @@
 """Array types, the two sources of random numbers, and products of columns."""
 
 from itertools import combinations_with_replacement
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from uqpop.errors import require_count
 
-FloatArray: TypeAlias = NDArray[np.float64]
+FloatArray: TypeAlias = NDArray[np.floating[Any]]
 IntArray: TypeAlias = NDArray[np.intp]
 BoolArray: TypeAlias = NDArray[np.bool_]
 Seed: TypeAlias = int | np.random.Generator | None
@@ -52,6 +52,11 @@ def square_root(covariance: FloatArray) -> FloatArray:
     variances, axes = np.linalg.eigh(covariance / divisor / divisor.mT)
     rank = int((variances > 1e-10).sum(axis=-1).max(initial=0))
     return (scale * axes * np.sqrt(variances.clip(0))[..., None, :])[..., scale.shape[-2] - rank :]
+
+
+def upper_triangle(matrix: FloatArray) -> FloatArray:
+    """R of the QR decomposition, for the last two axes."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
 def seed_number(seed: Seed) -> int:

@@ -7,7 +7,7 @@ Entropies have no such ceiling, and those of normal samples come out exact.
 import numpy as np
 from scipy import special
 
-from uqpop.arrays import FloatArray
+from uqpop.arrays import FloatArray, upper_triangle
 from uqpop.population.flattening import Flattening
 from uqpop.sampling.mixture import LOG_ROOT_2PI
 from uqpop.sampling.mixture_fit import fit_mixture
@@ -38,7 +38,7 @@ def entropy(points: FloatArray, weights: FloatArray, rng: np.random.Generator) -
     scale = np.sqrt(np.diag(covariance))
     points = (points - mean) / scale
     # A QR factor keeps the thin directions that the covariance loses to rounding.
-    root = np.linalg.qr(points * np.sqrt(weights)[:, None], mode="r")
+    root = upper_triangle(points * np.sqrt(weights)[:, None])
     normal = np.log(np.abs(np.diag(root))).sum() + len(mean) * (LOG_ROOT_2PI + 0.5)
     rows = resample(weights, FITTED * 4, rng)
     flat, log_slope = _flattened(Flattening.of_samples(points[rows]), points)

@@ -122,7 +122,7 @@ class Specimen:
     ) -> None:
         self.resolution, self.names, self.gauges, self.solver = resolution, names, gauges, solver
         self.largest_residual = 0.0
-        self._vectors = np.empty(0)
+        self._vectors: np.ndarray = np.empty(0)
         self._features: dict[str, FloatArray] = {}
         self._lock = Lock()
 

@@ -50,8 +50,8 @@ def located(state: State) -> ModelError:
         return error
     weights, scores = solution.weighted.weights, solution.samples.scores
     rows = [resample(own, AROUND, generator(None)) for own in np.atleast_2d(weights)]
-    rows = np.reshape(rows, (*weights.shape[:-1], AROUND, 1))  # type: ignore[assignment]
-    return replace(error, around=np.take_along_axis(scores, rows, axis=-2))  # type: ignore[arg-type]
+    rows = np.reshape(rows, (*weights.shape[:-1], AROUND, 1))
+    return replace(error, around=np.take_along_axis(scores, rows, axis=-2))
 
 
 def stated_beside(likelihood: Likelihood | None, sites: Sites) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from uqpop.arrays import FloatArray, IntArray
+from uqpop.arrays import FloatArray, IntArray, upper_triangle
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.link import linked
 from uqpop.likelihood.samples import Samples
@@ -54,7 +54,7 @@ class Condensed:
         parts = [powers @ through, error.slopes, (normal.means - error.mean)[..., None]]
         parts = parts if error.trend else parts[::2]
         white = normal.whitened(np.concatenate(parts, axis=2).mT / normal.widths[:, None])
-        upper = np.linalg.qr(white.mT, mode="r")
+        upper = upper_triangle(white.mT)
         table = np.take_along_axis(sites.settings, chosen[..., None], axis=1)
         nodes = Sites(
             sites.columns[:, :NODES], 0 * chosen + np.arange(NODES), table, 0 * counts + NODES

@@ -32,9 +32,8 @@ def run_batch(model: Model, since: int | None, sources: Sequence[str], points: F
         if digest := current_digest(path):
             reads.digests[path] = digest
         else:
-            results = [Failure(f'The program\'s file "{path}" is missing.', Cause.MACHINE)] * len(
-                points
-            )
+            missing = Failure(f'The program\'s file "{path}" is missing.', Cause.MACHINE)
+            results[:] = [missing] * len(points)
     return Batch(results, seconds, reads)
 
 

@@ -85,7 +85,7 @@ def require_agreement(fits: FirstFits, initial: Samples) -> None:
             sites = table.sites[who].subset([worst[0] - measurements.offsets[who]])
             reach = sites.at(initial[:FEW_SAMPLES])
             spans = (
-                " to ".join(range_text(np.nanmin(v), np.nanmax(v)))
+                " to ".join(range_text(float(np.nanmin(v)), float(np.nanmax(v))))
                 for v in (fits.values[worst], fits.truth[worst], reach)
             )
             label = list(table.model.layout.columns)[measurements.column[worst[0]]]

@@ -96,7 +96,7 @@ def _fit_line(asked: FloatArray, precisions: FloatArray, knots: IntArray) -> Flo
 
     def gather(at_left: FloatArray, at_right: FloatArray) -> FloatArray:
         sums = np.bincount(left, precisions * at_left, len(knots))
-        return sums + np.bincount(left + 1, precisions * at_right, len(knots))
+        return sums + np.bincount(left + 1, precisions * at_right, len(knots)).astype(float)
 
     bands = [gather(0 * rise, rise * (1 - rise)), gather((1 - rise) ** 2, rise**2)]
     heights = linalg.solveh_banded(bands, gather((1 - rise) * asked, rise * asked))

@@ -53,7 +53,7 @@ def observe(
         single = description.marginals[0] if width == 1 else None
         return Observed(terms, rows, QUASI_RANDOM_GAIN * DRAWS, single)
 
-    complete = np.isfinite(rows).all(axis=1)
+    complete = np.all(np.isfinite(rows), axis=1)
     if gaps := complete.mean() < 1 - FEW_GAPS:
         complete[:] = True
     rows = rows[complete]

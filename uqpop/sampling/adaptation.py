@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from uqpop.arrays import FloatArray
+from uqpop.arrays import FloatArray, upper_triangle
 from uqpop.sampling.chains import converged, starts
 from uqpop.sampling.target import Target, WeightedSample
 
@@ -84,7 +84,7 @@ def covariance_root(points: FloatArray) -> FloatArray:
     """A lower triangular root of the covariance of equally weighted points."""
     deviations = (points - points.mean(axis=0)) / np.sqrt(len(points))
     # Forming the covariance would lose a thin direction to rounding.
-    upper = np.linalg.qr(np.vstack([deviations, 1e-12 * np.eye(points.shape[1])]), mode="r")
+    upper = upper_triangle(np.vstack([deviations, 1e-12 * np.eye(points.shape[1])]))
     return upper.T * np.sign(np.diag(upper))
 
 

@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import special
 
-from uqpop.arrays import FloatArray, generator, sobol_normal
+from uqpop.arrays import FloatArray, generator, sobol_normal, upper_triangle
 from uqpop.sampling.approximation import mirrored
 from uqpop.sampling.mixture import LOG_ROOT_2PI
 
@@ -23,7 +23,7 @@ class Regression:
         self.freedom = freedom
         # The normal equations would square the condition number of a wide prior.
         rows = np.block([[design, target[:, None]], [np.eye(dimension), np.zeros((dimension, 1))]])
-        upper = np.linalg.qr(rows, mode="r")
+        upper = upper_triangle(rows)
         self.root = np.linalg.inv(upper[:-1, :-1])  # of the covariance, given τ = 1
         self.mean = self.root @ upper[:-1, -1]
         self.misfit = float(upper[-1, -1] ** 2)  # |r|² + |z|² at the mean

@@ -111,7 +111,7 @@ def _judged(
     """
     scores = system.backward(proposed, chains.scores)
     trial = Chains(scores, target.evaluate(scores))
-    accepted = np.isfinite(trial.terms).all(axis=1)
+    accepted = np.all(np.isfinite(trial.terms), axis=1)
     if accepted.any():
         rows = np.flatnonzero(accepted)
         after = Chains(scores[rows], trial.terms[rows]).log_density(power)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from uqpop.arrays import FloatArray, IntArray, generator
+from uqpop.arrays import FloatArray, IntArray, generator, upper_triangle
 from uqpop.models import Layout
 
 # Few held-out runs often miss the worst regions, so their error is raised by 1 + this / runs.
@@ -67,7 +67,7 @@ def measure_accuracy(
     unit /= np.where(size > 0, size, 1.0) * np.sqrt(count)
     most = int(np.clip(FACTOR_NUMBERS // width, LEAST_FACTORS, MOST_FACTORS))
     if width < count:
-        unit = np.linalg.qr(unit, mode="r")
+        unit = upper_triangle(unit)
     directions = np.linalg.eigh(unit @ unit.T)[1][:, ::-1][:, :most]
     # A new error has a part outside the span of those seen; it gets one run's share, uncorrelated.
     factors = directions.T @ unit * np.sqrt(1 - max(1 / (count + 1), 1e-4))

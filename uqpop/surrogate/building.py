@@ -304,7 +304,7 @@ def _heavy_tailed(
     """Whether an output's widest column has no variance, though its fit, which is tamer, has."""
     rows = ~runs.failed & ~sampling.focused & (sampling.weights > 0)
     values = runs.values[rows, runs.layout.spans[output]]
-    widest = column_spreads(values).argmax(keepdims=True)
+    widest = np.array([column_spreads(values).argmax()])
     if error < FAITHFUL or not lacks_variance(values[:, widest[0]], sampling.weights[rows], 1.0):
         return False
     # A few runs of a lognormal look as heavy, but a fit that follows them shows the tail thinning.

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from uqpop.arrays import FloatArray
+from uqpop.arrays import FloatArray, upper_triangle
 from uqpop.surrogate.accuracy import root_mean_square
 from uqpop.surrogate.design import widened_sobol
 from uqpop.surrogate.domain import Domain
@@ -49,7 +49,7 @@ def moments(response: Response, domain: Domain) -> ColumnMoments:
     if (core := response.spectral) is None:
         found = _sampled_moments(response, *_samples(response, domain))
     else:
-        root = np.linalg.qr(core.coefficients[1:], mode="r")
+        root = upper_triangle(core.coefficients[1:])
         mean = response.offset + core.coefficients[0] @ response.modes
         found = ColumnMoments(mean, np.hypot.reduce(root @ response.modes, axis=0, initial=0.0))
     if domain.whole:

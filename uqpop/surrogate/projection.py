@@ -138,7 +138,7 @@ def _rule(coordinates: Coordinates, order: int) -> tuple[IntArray, FloatArray, F
         )
         nodes.append(np.array(list(product(*abscissas))))
         matrix = basis_matrix(tabulate(coordinates, nodes[-1], [order] * inputs), indices)
-        exact = (indices <= level).all(axis=1)
+        exact = np.all(indices <= level, axis=1)
         blocks.append(sign * exact[:, None] * matrix * reduce(np.kron, weights))
     merged, place = np.unique(np.vstack(nodes).round(14) + 0.0, axis=0, return_inverse=True)
     operator = np.zeros((len(merged), len(indices)))

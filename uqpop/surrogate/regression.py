@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from uqpop.arrays import FloatArray, IntArray, generator
+from uqpop.arrays import FloatArray, IntArray, generator, upper_triangle
 from uqpop.surrogate import solvers
 from uqpop.surrogate.axes import Coordinates
 from uqpop.surrogate.expansion import Basis, Expansion, basis_matrix, basis_slopes, tabulate
@@ -169,5 +169,5 @@ def _refit(
     for start in range(0, len(t), block):
         tables = tabulate(coordinates, t[start : start + block], indices.max(axis=0).tolist())
         rows = np.hstack([basis_matrix(tables, indices).T, targets[start : start + block]])
-        triangle = np.linalg.qr(np.vstack([triangle, rows]), mode="r")
+        triangle = upper_triangle(np.vstack([triangle, rows]))
     return linalg.lstsq(triangle[:terms, :terms], triangle[:terms, terms:])[0]

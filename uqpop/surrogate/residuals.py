@@ -92,7 +92,7 @@ def local_sd(
         squares = np.maximum(squares, LUCKY * np.median(squares, axis=0))
     views = [np.eye(t.shape[1])[:, inputs] for inputs in _telling_inputs(t, squares)]
     views += [direction[:, None] for direction in directions.T]
-    projections = [(t @ view, new @ view) for view in views]
+    projections: list[tuple[FloatArray, FloatArray]] = [(t @ view, new @ view) for view in views]
     if t.shape[1] > 1:
         projections.append((core(held)[:, :1], core(points)[:, :1]))
     local = local_variance(squares, projections)

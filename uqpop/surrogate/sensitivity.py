@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from uqpop.arrays import BoolArray, FloatArray, generator, sobol_normal
+from uqpop.arrays import BoolArray, FloatArray, generator, sobol_normal, upper_triangle
 from uqpop.distributions import Initial
 from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.surrogate.design import widened, widened_sobol
@@ -115,7 +115,7 @@ def indices(response: Response, inputs: Initial, factors: Factors, together: boo
     size = np.abs(response.modes).max() or 1.0
     modes = response.modes / size
     if together:  # a rotation of the columns keeps every sum of squares
-        modes = np.linalg.qr(modes.T, mode="r").T / np.sqrt(modes.shape[1])
+        modes = upper_triangle(modes.T).T / np.sqrt(modes.shape[1])
     used, coefficients = _with_fixed(core, factors)
     parts = (coefficients @ modes) ** 2
     parts = parts.sum(axis=1, keepdims=True) if together else parts

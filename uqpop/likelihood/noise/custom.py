@@ -146,7 +146,7 @@ class Custom(Noise):
         """Where the outputs have a density at all; a negative mean count, for one, has none."""
         typical = np.nanmedian(truth, axis=0).round()
         with np.errstate(all="ignore"):
-            return ~np.isnan(self._terms(typical, truth, unknowns)).any(axis=1)
+            return ~np.any(np.isnan(self._terms(typical, truth, unknowns)), axis=1)
 
     def draw(self, truth: FloatArray, unknowns: FloatArray, scores: FloatArray) -> FloatArray:
         if not self.can_draw:
