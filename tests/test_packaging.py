@@ -121,7 +121,7 @@ class TestRun:
         Checkout(tmp_path, "conda").run("demo")
         asked = (tmp_path / "log").read_text().splitlines()[0]
         assert "--override-channels --channel conda-forge python=" in asked
-        assert {"python-gmsh", "numpy>=2", "pip"} <= set(asked.split())
+        assert {"python-gmsh", "numpy>=2,<2.4", "pip"} <= set(asked.split())
 
     def test_the_tests_run_from_the_checkout(self, tmp_path):
         checkout = Checkout(tmp_path, "micromamba")
