@@ -17,8 +17,8 @@ from benchmarks.timing import Ratio, checked, timed
 from uqpop.dogbone import case
 from uqpop.likelihood.samples import Samples
 
-SAMPLES, LOOPED, CHECKED = 40_000, 500, 12
-# In standard deviations, from `infer`. The loop's random samples leave it a larger error.
+SAMPLES, LOOPED, CHECKED, SEEDS = 40_000, 500, 12, 4
+# In standard deviations, from `infer` over so many seeds. The loop's samples leave it a larger error.
 ALLOWED, ALLOWED_FOR_PEERS = 0.02, 0.3
 # Each individual's noise lies between half and one and a half times one of these. The outputs'
 # standard deviations in the population are 0.25, 0.55 and 0.65.
@@ -67,11 +67,13 @@ def with_uqpop(
     for place in np.argsort(result["p_value"].to_numpy())[ranks]:
         cells, row = table.iloc[place], result.iloc[place]
         own = {name: cells[sd] if isinstance(sd, str) else sd for name, sd in noise.items()}
-        one = prior.infer(cells[list(noise)].to_dict(), own)
-        for name, ends in one.interval(0.9).items():
+        each = [prior.infer(cells[list(noise)].to_dict(), own, seed=seed) for seed in range(SEEDS)]
+        for name in prior.names:
             found = [row[f"{name}_{kind}"] for kind in ("mean", "sd", "low", "high")]
-            misses = np.subtract(found, [one.mean[name], one.sd[name], *ends])
-            errors.append(np.abs(misses).max() / one.sd[name])
+            wanted = np.mean(
+                [[p.mean[name], p.sd[name], *p.interval()[name]] for p in each], axis=0
+            )
+            errors.append(np.abs(found - wanted).max() / wanted[1])
     return seconds, result, checked("infer_fleet", max(errors), ALLOWED)
 
 

@@ -70,7 +70,7 @@ def solutions(problem: Problem, request: Request) -> Iterator[Found]:
     """Each row's posterior: by reweighting, by importance sampling, or else by tempering."""
     left, method = np.arange(len(problem)), chosen(problem.likelihood, request.method)
     afforded = request.effort == MOST_EFFORT or len(left) <= FEW or not problem.can_climb
-    if method == "auto" and problem.shares_samples and (afforded or problem.likelihood.width == 1):
+    if method == "auto" and problem.shares_samples and afforded:
         found = [reweighted(*problem.alone(row)) for row in left.tolist()]
         yield from ((row, solution) for row, solution in enumerate(found) if solution)
         left = left[[solution is None for solution in found]]

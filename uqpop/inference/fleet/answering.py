@@ -15,14 +15,14 @@ from uqpop.inference.fleet.interpolation import Solved, interpolate
 from uqpop.inference.fleet.question import MEASURES, Question, Results
 from uqpop.inference.fleet.reweighting import Reweighting
 from uqpop.inference.problem import Problem
-from uqpop.inference.solving import solutions
+from uqpop.inference.solving import MOST_EFFORT, solutions
 from uqpop.likelihood.sites import ranks
 from uqpop.sampling.weights import statistics
 
 # Fewer individuals than this do not repay a shortcut.
 LEAST_TOGETHER = 16
 # So many whose readings are too precise for it repay learning a map from readings to parameters.
-WORTH_LEARNING = 64
+WORTH_LEARNING = 128
 # Ordinary Bayes is needed only for its KL, which this share of the draws fixes to 1 or 2%.
 EFFORT_FOR_KL = 1 / 6
 # A quantity whose sd is less than this share of its mean is known but for rounding.
@@ -40,7 +40,6 @@ def answer_individuals(question: Question, measurements: Measurements, advance: 
     """Every individual's row. `advance` is told how many more are finished."""
     results = Results.blank(len(measurements), len(header(question)))
     left = np.ones(len(measurements), bool)
-    question = replace(question, request=question.request.for_readings(len(measurements.row)))
     for rows in _shared_designs(question, measurements):
         part = measurements[rows]
         shortcut = None
@@ -125,6 +124,8 @@ def _some(
     part, request = measurements[rows[left]], question.request
     if shortcut and len(left) >= WORTH_LEARNING and len(shortcut.first.sites) > 1:
         request = replace(request, method="amortized")
+    elif shortcut:
+        request = replace(request, effort=MOST_EFFORT)
     for batch in answer(question.density, part, request) if len(left) else ():
         for who, refusal in batch.refusals.items():
             results.status[left[who]] = str(refusal)
