@@ -22,7 +22,8 @@ from uqpop.sampling.weights import statistics
 # Fewer individuals than this do not repay a shortcut.
 LEAST_TOGETHER = 16
 # So many whose readings are too precise for it repay learning a map from readings to parameters.
-WORTH_LEARNING = 128
+# Fewer, or less than this share of all, can afford the draws of one individual.
+WORTH_LEARNING, LEFT_SHARE = 128, 0.02
 # Ordinary Bayes is needed only for its KL, which this share of the draws fixes to 1 or 2%.
 EFFORT_FOR_KL = 1 / 6
 # A quantity whose sd is less than this share of its mean is known but for rounding.
@@ -122,7 +123,8 @@ def _some(
             left = np.flatnonzero(results.status == "")
             advance(len(served))
     part, request = measurements[rows[left]], question.request
-    if shortcut and len(left) >= WORTH_LEARNING and len(shortcut.first.sites) > 1:
+    many = len(left) >= max(WORTH_LEARNING, LEFT_SHARE * len(rows))
+    if shortcut and many and len(shortcut.first.sites) > 1:
         request = replace(request, method="amortized")
     elif shortcut:
         request = replace(request, effort=MOST_EFFORT)
