@@ -18,7 +18,7 @@ from uqpop.dogbone import case
 from uqpop.likelihood.samples import Samples
 
 SAMPLES, LOOPED, CHECKED, SEEDS = 40_000, 500, 12, 4
-# In standard deviations, from `infer` over so many seeds. The loop's samples leave it a larger error.
+# In standard deviations, from `infer` over so many seeds. The loop has a larger error.
 ALLOWED, ALLOWED_FOR_PEERS = 0.02, 0.3
 # Each individual's noise lies between half and one and a half times one of these. The outputs'
 # standard deviations in the population are 0.25, 0.55 and 0.65.

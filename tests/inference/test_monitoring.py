@@ -78,6 +78,10 @@ def test_a_slip_is_named_by_its_row_among_all_the_readings():
         (rows(["A"], [5]).rename(columns={"y": "Y"}), "The column 'Y' is 'y'"),
         (rows(["A"], [5]).drop(columns="t"), 'no column "t"'),
         (rows(["A"], [5]).rename(columns={"y": "depth"}), 'no column "y"'),
+        (rows(["A"], [0, 1]).astype("float32"), "already held"),
+        (rows(["A"], [5]).assign(y="n/a?"), "'A': .*must be a finite number"),
+        (rows(["A"], [5]).drop(columns="sd"), "'A': .*noise"),
+        (rows(["A"], [5])[["t", "y", "y"]], 'more than one column "y"'),
         (rows(["A"], [5]).reset_index(), "as a named index"),
     ],
 )

@@ -168,3 +168,37 @@ def test_a_forecast_does_not_take_a_sudden_change_for_a_slip():
     assert 'The latest reading of "depth", 1.2, is far from' in lives.loc["A", "status"]
     assert lives.loc["B", "status"] == "ok"
     assert lives.loc["B", "median"] == pytest.approx(5, abs=0.1)
+
+
+RIDGES = {
+    "ring": (lambda a, b: a * a + b * b, 2.0),
+    "parabola": (lambda a, b: b - a * a, -1.0),
+    "cubic": (lambda a, b: a**3 - 2 * a + b, 0.3),
+}
+
+
+@pytest.mark.parametrize("shape", RIDGES)
+def test_a_thin_ridge_that_turns_back_is_followed_all_the_way(shape):
+    function, reading = RIDGES[shape]
+    initial = {"a": stats.norm(0.5, 1), "b": stats.norm(0.2, 1)}
+    prior = uq.standard_prior(uq.Model(lambda a, b: {"u": function(a, b)}, initial, True))
+
+    def log_density(a, b):  # a ridge this thin has the same moments as a thinner one
+        misfit = stats.norm.logpdf(reading, function(a, b), 0.03)
+        return misfit + NORMAL.logpdf(a - 0.5) + NORMAL.logpdf(b - 0.2)
+
+    axis = np.linspace(-5, 5, 1201)
+    wanted = moments(log_density, axis, axis)
+    assert_moments(prior.infer({"u": reading}, {"u": 0.005}), wanted, 0.06)
+
+
+@pytest.mark.parametrize("method", ["auto", "amortized"])
+def test_a_faint_peak_in_the_priors_tail_keeps_its_share(method):
+    model = uq.Model(lambda a, b: {"u": (a + 2.2) ** 2, "v": b}, dict.fromkeys("ab", NORMAL), True)
+    table = pd.DataFrame({"u": np.linspace(0.4, 1.2, 20), "v": np.linspace(-1, 1, 20)})
+    result = uq.standard_prior(model).infer_fleet(table, {"u": 0.005, "v": 0.005}, method=method)
+    roots = np.sqrt(table["u"].to_numpy())
+    share = 1 / (1 + NORMAL.pdf(roots - 2.2) / NORMAL.pdf(roots + 2.2))
+    assert result["a_sd"].to_numpy() == pytest.approx(
+        2 * roots * np.sqrt(share * (1 - share)), 0.05
+    )

@@ -192,3 +192,47 @@ def test_a_decay_that_meets_a_floor_is_predicted_by_a_law_that_has_none(sign, tm
     floor = (truth - line(a, b, t)["y"])[last]
     assert np.linalg.norm(found["y_mean"] - truth[last]) < 0.15 * np.linalg.norm(floor)
     assert ((found["y_low"] < truth[last]) & (truth[last] < found["y_high"])).mean() > 0.8
+
+
+def sloped(count, slopes, seed=0):
+    rng, part = np.random.default_rng(seed), np.arange(count).repeat(5)
+    t = np.tile(np.arange(1.0, 6), count)
+    y = rng.normal(rng.normal(0, 0.2, count)[part] + slopes[part] * t, 0.05)
+    initial = {"a": stats.norm(0, 2), "b": stats.norm(1, 1)}
+    model = uq.Model(lambda a, b, t: {"y": a + b * t}, initial, True, {"t": stats.uniform(0, 20)})
+    return model, pd.DataFrame({"t": t, "y": y}, pd.Index(part, name="part"))
+
+
+def test_a_group_of_five_is_not_smeared_over_the_gap():
+    slopes = np.random.default_rng(1).normal(1 + (np.arange(60) < 5), 0.05)
+    prior = uq.population_prior(*sloped(60, slopes))
+    assert prior.probability("b", above=1.7) == pytest.approx(5 / 60, abs=0.03)
+    assert prior.probability("b", above=1.25, below=1.7) < 0.03
+
+
+def test_a_mistyped_covariate_is_named_and_keeps_its_effect():
+    weights = np.random.default_rng(1).normal(70, 10, 40)
+    model, table = sloped(40, np.random.default_rng(2).normal(0.02 * weights - 0.4, 0.05))
+    weights[7] *= 10
+    prior = uq.population_prior(model, table.assign(w=weights[table.index]), covariates=["w"])
+    assert prior.outliers.to_numpy().tolist() == [[7, "w", 35, weights[7]]]
+    assert prior.given(w=90).mean["b"] == pytest.approx(1.4, abs=0.07)
+
+
+def test_with_every_parameter_shared_the_fit_is_pooled():
+    model, table = sloped(30, np.ones(30))
+    table["y"] = np.random.default_rng(0).normal(0.5 + table["t"], 0.1)
+    prior = uq.population_prior(model, table, {"y": 0.1}, shared=["a", "b"])
+    sd = 0.1 / np.sqrt(len(table) * table["t"].var(ddof=0))
+    assert prior.mean["b"] == pytest.approx(
+        stats.linregress(table["t"], table["y"]).slope, abs=0.1 * sd
+    )
+    assert prior.sd["b"] == pytest.approx(sd, rel=0.1)
+
+
+def test_a_custom_noise_is_taken_out_as_the_same_normal_one_is():
+    model, table = sloped(150, np.random.default_rng(1).normal(1, 0.15, 150))
+    table["y"] += np.random.default_rng(2).normal(0, 0.8, len(table))
+    custom = uq.noise.Custom(lambda y, truth: stats.norm.logpdf(y, truth, 0.8))
+    one, other = (uq.population_prior(model, table, {"y": noise}) for noise in (0.8, custom))
+    assert other.sd["b"] == pytest.approx(one.sd["b"], rel=0.15)

@@ -10,15 +10,17 @@ import numpy as np
 from scipy import spatial
 
 from uqpop.arrays import FloatArray, generator
+from uqpop.distributions import SCORE_LIMIT
 from uqpop.inference.density import PriorDensity
 from uqpop.inference.problem import Problem
 from uqpop.likelihood.likelihood import Likelihood
+from uqpop.likelihood.samples import Samples
 from uqpop.sampling.weights import resample
 
 SIMULATED, NEIGHBOURS = 4096, 4
-# Readings do not fix the parameters if over this share of the simulated individuals has the
-# likest other one this far away, in units of the prior's spread.
-MOST_AMBIGUOUS, FAR = 0.005, 1.5
+# The individuals spread this much wider than the prior. Readings do not fix the parameters if any
+# has the likest other one this far away, in units of that spread.
+WIDENING, FAR = 1.5, 1.5
 
 
 @dataclass(frozen=True)
@@ -33,15 +35,18 @@ class InverseMap:
     def of(cls, density: PriorDensity, likelihood: Likelihood) -> "InverseMap | None":
         """For the sites of this one individual; None if several parameters give like readings."""
         rows = np.unique(resample(density.weighted.weights, SIMULATED, generator(None)))
-        outputs = likelihood.expected(samples := density.samples[rows]) / likelihood.resolution
+        scores = density.samples.scores[rows]
+        scores = (scores + (WIDENING - 1) * (scores - scores.mean(axis=0))).clip(
+            -SCORE_LIMIT, SCORE_LIMIT
+        )
+        outputs = likelihood.expected(Samples(density.model, scores)) / likelihood.resolution
         if not (np.isfinite(outputs).all() and np.isfinite(likelihood.resolution).all()):
             return None
-        scores = samples.scores
         axes = np.linalg.svd(outputs - outputs.mean(axis=0), full_matrices=False)[2]
         axes = axes[: scores.shape[1] + 2].T
         tree = spatial.KDTree(outputs @ axes)
         gaps = np.abs(scores - scores[tree.query(tree.data, [2])[1][:, 0]])
-        if (gaps > FAR * scores.std(axis=0)).any(axis=1).mean() > MOST_AMBIGUOUS:
+        if (gaps > FAR * scores.std(axis=0)).any():
             return None
         return cls(axes / likelihood.resolution[:, None], tree, scores)
 

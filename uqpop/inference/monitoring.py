@@ -10,6 +10,7 @@ import pandas as pd
 from uqpop.errors import UqpopError, quoted
 from uqpop.files import PathLike, Record, write_archive
 from uqpop.inference.fleet.results import FleetResult
+from uqpop.inference.fleet.running import read_fleet
 from uqpop.inference.prior import Prior
 from uqpop.inference.records.archive import prior_record, restore
 from uqpop.inference.records.frames import frame_record, restored_frame
@@ -78,6 +79,10 @@ class Fleet:
 
     def _answered(self, readings: pd.DataFrame, workers: int | None) -> pd.DataFrame:
         options: dict[str, Any] = self._options
+        given = options["noise"], options["conditions"]
+        measurements, labels = read_fleet(self.prior.density, readings, *given)
+        if len(faulty := np.flatnonzero(measurements.faults != "")):  # which would stay for good
+            raise UqpopError(f"{labels[faulty[0]]!r}: {measurements.faults[faulty[0]]}")
         return self.prior.infer_fleet(readings, workers=workers, **options)
 
     def update(self, readings: pd.DataFrame, *, workers: int | None = 1) -> "Fleet":
@@ -86,7 +91,8 @@ class Fleet:
         Parameters
         ----------
         readings : DataFrame
-            New rows of known individuals or of new ones. A row that is already held is refused.
+            New rows of known individuals or of new ones. A bad cell, or a row that is already
+            held, is refused.
         workers : int, optional
 
         Returns
@@ -102,6 +108,8 @@ class Fleet:
         """
         _require_identifiers(readings)
         _require_continuation(self.readings, readings, self.prior.model)
+        if not self.prior.model.runnable:
+            raise UqpopError("An update runs the model. Load the file with uq.load(path, model).")
         fleet, old = copy(self), self.results
         fleet.readings = whole = pd.concat([self.readings, readings.rename_axis(old.index.names)])
         if not len(rows := np.flatnonzero(whole.index.isin(readings.index))):
@@ -168,6 +176,8 @@ def _require_identifiers(readings: Any) -> None:
             "readings must be a DataFrame with the identifiers as a named index, so that later "
             "rows can be matched. Use set_index, or uq.read_table with identifier=."
         )
+    if len(twice := readings.columns[readings.columns.duplicated()]):
+        raise UqpopError(f"The table has more than one column {quoted(twice)}. Rename one.")
 
 
 def _require_continuation(held: pd.DataFrame, new: pd.DataFrame, model: Model) -> None:
@@ -190,6 +200,7 @@ def _require_continuation(held: pd.DataFrame, new: pd.DataFrame, model: Model) -
         raise UqpopError(f"The new rows have no column {quoted(lacking)}.")
     earlier = held[held.index.isin(new.index)]
     both = pd.concat([earlier, new], join="inner")
+    both = both.astype(dict.fromkeys(both.select_dtypes("number"), np.float32))
     codes = pd.util.hash_pandas_object(both.astype(str)).to_numpy()
     if (again := np.isin(codes[len(earlier) :], codes[: len(earlier)])).any():
         raise UqpopError(

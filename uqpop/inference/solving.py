@@ -29,7 +29,7 @@ DRAWS = {4: 8192, 16: 4096, 64: 2048, np.inf: 1280}
 # number. A mean is then right to about 0.01 standard deviations, and an interval's end to 0.03.
 FLEET_DRAWS, FLEET_LEAST = 2**23, 1280
 # A function that is not vectorised is run at no more draws than this.
-MOST_UNVECTORISED = 1792
+MOST_UNVECTORISED = 1280
 # Draws are kept if this share of them is effective, and no weight is this many times the usual one.
 LEAST_SHARE, HEAVIEST = 1 / 5, 25
 # A search that finds this many peaks has probably missed more.
@@ -132,12 +132,12 @@ def _by_importance(problem: Problem, request: Request) -> tuple[IntArray, Soluti
     count = count if model.vectorized else min(count, MOST_UNVECTORISED)
     peaks_found, likely = (proposal.weights > 0).sum(axis=1), _are_likely(problem)
     rows, parts, ease = [np.zeros(0, np.intp)], [], min(1, 4 * request.effort)
-    drawing = Drawing(count, peaks.step, request.seed, ease)
+    drawing = Drawing(count, peaks.step, request.seed, ease, probing=ease == 1)
     for number in np.unique(peaks_found[likely]):
         mine = np.flatnonzero(likely & (peaks_found == number))
         drawn, shares = drawing(posteriors[mine], proposal[mine, :number])
         size = drawn.effective_size
-        served = (shares >= LEAST_SHARE * ease) | (size >= ENOUGH)
+        served = (shares >= LEAST_SHARE * ease) | ((size >= ENOUGH) & (shares > 0))
         served &= drawn.weights.max(axis=1) * size.clip(max=ENOUGH) * ease < HEAVIEST
         rows.append(mine[served])
         parts.append(drawn if served.all() else drawn[served])

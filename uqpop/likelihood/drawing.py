@@ -5,11 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from uqpop.arrays import FloatArray, IntArray
+from uqpop.arrays import BoolArray, FloatArray, IntArray
 from uqpop.likelihood.emulated import Training
 from uqpop.likelihood.posteriors import Posteriors, pieces
 from uqpop.sampling.adaptive import adaptive_sample, importance_sample, joined
 from uqpop.sampling.mixture import Mixture
+from uqpop.sampling.newton import least_squares
 from uqpop.sampling.target import EACH, WeightedSample
 from uqpop.sampling.triangular import Triangular
 from uqpop.sampling.walker import MANY
@@ -22,6 +23,9 @@ FUNNEL = 10
 # the model costs about as much as so many more outputs.
 BENT_ROOM, LEAST_BENT, OVERHEAD = 2**22, 1280, 24
 MOST_FITS = 6
+# A ridge is probed from so many draws, or fewer for a costly model, by so many steps each. One that
+# lands within this depth of the peak, and this many standard deviations out, has been missed.
+PROBES, COSTLY_PROBES, PROBE_STEPS, DEPTH, OUT_OF_REACH = 64, 12, 7, 4.0, 12.0
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class Drawing:
     step: float
     seed: int
     ease: float = 1.0
+    probing: bool = False  # whether to look for parts of a ridge that the draws cannot reach
 
     def __call__(self, own: Posteriors, peaks: Mixture) -> tuple[WeightedSample, FloatArray]:
         """The draws around a normal at each peak, and the share of them that is effective."""
@@ -47,7 +52,7 @@ class Drawing:
         else:  # each run counts, so none is spent on a proposal that may fail
             (drawn, shares), good = self._bent(own, peaks, prior, emulated=True), good / 2
         good = min(good, PLENTY / self.count) * (own.size <= MANY)
-        if len(poor := np.flatnonzero(shares < good)):
+        if len(poor := np.flatnonzero((shares < good) & ((shares > 0) | model.vectorized))):
             # Straight draws that find only the middle of a bent ridge overstate their worth, so
             # they are not kept even if these seem worse.
             found, shares[poor] = self._bent(own[poor], peaks[poor], prior[poor], emulated=False)
@@ -83,7 +88,47 @@ class Drawing:
         final = partial(_weigh_bent, mapping, cells, width, own) if emulated else trial
         parts = adaptive_sample((trial, final), mapping.reach, made // each, spare, self.seed, good)
         drawn = joined(parts, each, self.count)
-        return drawn, drawn.effective_size / made
+        shares = drawn.effective_size / made
+        if self.probing and len(mapping.cuts) > 2:
+            shares[owners[_folds_back(own, mapping, prior, cells)]] = 0
+        return drawn, shares
+
+
+def _folds_back(own: Posteriors, mapping: Triangular, prior: Mixture, cells: Mixture) -> BoolArray:
+    """Which peaks' ridges turn back over their tangents, where the map cannot follow.
+
+    Draws of the prior are moved straight onto the ridge, and each that lands high must be in reach.
+    """
+    size, everyone, vectorized = (
+        own.size,
+        np.arange(len(own)),
+        own.likelihood.error.model.vectorized,
+    )
+    count, spare = PROBES if vectorized else COSTLY_PROBES, mapping.centres.shape[2]
+    points = prior.draw_each(count)
+    points[..., size:] = mapping.centres[..., size:]
+    flat, owners = points.reshape(-1, spare), everyone.repeat(count)
+
+    def misses(scores: FloatArray, rows: IntArray) -> FloatArray:
+        whole = np.hstack([scores, flat[rows, size:]])[:, None]
+        return own.residuals(whole, owners[rows])[:, 0, : -spare - amounts]
+
+    amounts = own.likelihood.loadings.shape[-1]
+    flat[:, :size] = least_squares(misses, flat[:, :size], 1.0, PROBE_STEPS - 2 * (not vectorized))[
+        0
+    ]
+    levels = own.weigh(
+        np.hstack([mapping.centres, points]), np.zeros((count + 1, amounts)), everyone
+    )[2]
+    counted = levels[:, 1:] > levels[:, :1] - DEPTH - size / 2
+    counted &= cells.distances(points).argmin(axis=1) == everyone[:, None] % cells.weights.shape[1]
+    if not len(rows := np.flatnonzero(counted.any(axis=1))):
+        return counted[:, 0]
+    base = np.zeros(points.shape)
+    base[rows] = mapping.inverse(points[rows], rows)
+    return (counted & (np.abs(base) / mapping.reach[:, None] > OUT_OF_REACH).any(axis=2)).any(
+        axis=1
+    )
 
 
 def _emulated(own: Posteriors, mapping: Triangular, spreads: FloatArray) -> Posteriors:

@@ -25,6 +25,8 @@ CELLS, CANDIDATES_EACH = 8, 16
 # A search takes this many cells if it has found so many peaks, and so has probably missed some; or
 # if its climbs disagree under unknown noise, where no misfit can show that a peak is the wrong one.
 MORE_CELLS, SEVERAL = 64, 3
+# Up to this many more climbs start so many standard deviations out.
+MOST_OUTPOSTS, FAR_OUT = 16, 3.2
 # Arrays of this many numbers stay in the cache.
 CACHED = 2**17
 # The error given the parameters is nearly normal, so this many draws integrate it out.
@@ -189,6 +191,15 @@ class Posteriors:
         best = levels.argmax(axis=2) + CANDIDATES_EACH * np.arange(cells)
         return np.take_along_axis(points, best[..., None], axis=1)
 
+    def _outposts(self) -> FloatArray:
+        """Starts far out along each parameter, where a faint peak would lose to its cell's best."""
+        normal, count = self.whole(self.priors.normal), min(self.size, MOST_OUTPOSTS // 2)
+        moves = (
+            normal.covariances[:, 0, :count]
+            / np.sqrt(normal.covariances[:, 0].diagonal(0, 1, 2))[:, :count, None]
+        )
+        return normal.means + FAR_OUT * np.hstack([moves, -moves])
+
     def near(self, points: FloatArray | None = None) -> "Posteriors":
         """The same with `working` readings that suit these points, or the readings themselves."""
         likelihood = self.likelihood
@@ -209,7 +220,8 @@ class Posteriors:
     ) -> tuple["Posteriors", Peaks]:
         """The peaks reached from these starts, or from all over the priors; and `near` them."""
         own = self if self.working else self.near()
-        searching, starts = starts is None, own.starts() if starts is None else starts
+        searching = starts is None
+        starts = np.hstack([own.starts(), own._outposts()]) if starts is None else starts
         peaks = climb(own._surface(step or smooth_step(own._evaluate, starts)), starts)
         doubtful = peaks.ends > 1 if len(self.likelihood.levels) else peaks.count >= SEVERAL
         if searching and len(rows := np.flatnonzero(doubtful)):

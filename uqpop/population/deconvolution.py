@@ -72,6 +72,8 @@ def deconvolve(fit: Fit, normal: bool, rng: np.random.Generator) -> tuple[Popula
         return replace(fits, scores=fits.scores - fit.table.codes @ law.effects.T).along(axes)
 
     plain = not (law.coding.width or law.shared.any() or fit.directions.pinned is not None)
+    # The linear fits know only the size of a noise that is not stated reading by reading.
+    plain &= fit.table.has_plain_noise
     shaped = in_outputs(fit, left(linear_fits(fit)), rng) if plain else None
     if not shaped and len((found := best_mixture(fits := left(fits))).weights) > 1:
         shaped = next_individual(fits, found, rng)

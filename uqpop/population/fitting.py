@@ -28,9 +28,7 @@ def fit_population(first: FirstFits, directions: Directions) -> Fit:
     # An excess over the stated noise keeps a wrong model from forcing its fits.
     spare = np.bincount(table.output, first.spare, len(scales))
     # Noise that is correlated along a curve already stands for the model's error.
-    may_err = spare.sum() >= LEAST_SPARE and all(
-        entry.noise.elementwise for entry in table.measurements.noises
-    )
+    may_err = spare.sum() >= LEAST_SPARE and table.has_plain_noise
     noise = noise.with_sizes(scales, (spare >= LEAST_SPARE) & may_err, first.growth())
     misses = first.residuals / np.sqrt(
         first.spare.clip(0.02) * (scales[table.output] ** 2 + noise.known)

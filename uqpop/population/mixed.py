@@ -283,7 +283,7 @@ class Mixed:
         ) / (2 * STEP)
         moves = np.moveaxis(self._slopes @ changes, 0, 2)
         gradient = [np.tensordot(changes, self.covariance_slope, 2)]
-        flat = moves.reshape(-1, count)
+        flat = moves.reshape(self._slopes.size, count)
         information = flat.T @ (self._marginal[0] @ moves).reshape(flat.shape)
         if count < len(theta):
             rises, pulls = 2 * self.linear.parts * variances.noise(theta), weights * self.residuals

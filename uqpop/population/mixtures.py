@@ -69,7 +69,7 @@ def best_mixture(fits: Fits) -> Mixture:
     (count, size), (normal, level) = fits.scores.shape, deconvolved(fits)
     most = min(MOST_COMPONENTS, count // (ROWS_PER_COMPONENT * (size + 1)))
     centres, spreads = fits.given(normal.means[0], normal.covariances[0])
-    starts = fit_mixture(centres, most, iterations=50), _parted(centres, size + 4)
+    starts = fit_mixture(centres, most, iterations=50), _parted(centres, size + 2)
     best, cost = normal, (size + 1) * (size + 2) / 4 * np.log(count) / count
     for start in (start for start in starts if 1 < len(start.weights) <= most):
         mixture, found = deconvolved(fits, start.blurred(spreads.mean(axis=0)))
@@ -79,7 +79,7 @@ def best_mixture(fits: Fits) -> Mixture:
         )
         near = np.average(distances, axis=1, weights=shares(levels)[0] + 1e-300).max() < REACH**2
         found -= cost * (len(start.weights) - 1)
-        if near and mixture.weights.min() * count > size + 3 and found > level:
+        if near and mixture.weights.min() * count > size + 1.5 and found > level:
             best, level = mixture, found
     return best
 

@@ -113,7 +113,7 @@ def _needs_no_fits(description: Description, table: Table, initial: Samples) -> 
 
 def _findings(table: Table, gross: BoolArray) -> Findings:
     outliers = outliers_of(table.model, table.measurements.only(gross), table.labels)
-    return replace(table.findings, outliers=outliers)
+    return replace(table.findings, outliers=(*table.findings.outliers, *outliers))
 
 
 def _inverted(

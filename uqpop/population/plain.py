@@ -2,19 +2,16 @@
 
 import numpy as np
 
-from uqpop.arrays import BoolArray, FloatArray
+from uqpop.arrays import BoolArray
 from uqpop.distributions import SCORE_LIMIT
 from uqpop.likelihood.noise import Additive, Normal
 from uqpop.likelihood.samples import Samples
 from uqpop.population.description import Description
+from uqpop.population.gaps import LEAST_ROWS, wide_gaps
 from uqpop.population.probe import Probe
 from uqpop.population.reach import extreme
 from uqpop.population.table import Table
 from uqpop.population.table_noise import MOST_GROSS
-
-# A lone value is a slip if it lies this many times the range of the rest beyond them. It takes
-# this many rows to tell.
-LONE, LEAST_ROWS = 1.5, 15
 
 
 def described(table: Table) -> Description | None:
@@ -74,24 +71,10 @@ def slips(description: Description, initial: Samples) -> BoolArray:
         most = max(1, int(MOST_GROSS * len(ordered)))
         for sign in 1, -1:
             own = ordered[::sign] * sign
-            far = _gaps(own, most) & (
-                _gaps(np.log(np.abs(own)) * np.sign(own), most) if own[0] * own[-1] > 0 else True
-            )
+            far = wide_gaps(own, most)
             if far.any():
                 limit = sign * extreme(description.probe.subset([position]), initial, sign)
                 tops = own[: -most - 1 : -1]
                 for count in np.flatnonzero(far & ((np.arange(most) == 0) | (tops > limit))):
                     found[:, position] |= sign * values >= tops[count]
     return found
-
-
-def _gaps(ordered: FloatArray, most: int) -> BoolArray:
-    """Whether a wide gap parts the top 1, 2, ... `most` of these rising values from the rest."""
-    tops, rest = ordered[: -most - 1 : -1], ordered[-2 : -most - 2 : -1]
-    # The other end may hold slips too. An atom leaves the rest no range to measure by.
-    width = (rest - ordered[most]) * len(ordered) / (len(ordered) - most)
-    return (
-        (tops - rest > LONE * width)
-        & (width > 0)
-        & (np.count_nonzero(np.diff(ordered)) >= LEAST_ROWS - 1)
-    )

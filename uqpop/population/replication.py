@@ -110,6 +110,11 @@ def checked(
         fit.model_error.at(sites),
         np.sqrt(noise.known + noise.parts @ fit.squares)[places],
     )
+    if not table.has_plain_noise:  # whose size only the scatter about the fits shows
+        kept = (1 - fit.flat(fit.mixed.fitted_variances * fit.mixed.weights)).clip(0.1)
+        sds = np.maximum(
+            sds, np.sqrt(np.mean((fit.flat(fit.mixed.residuals) ** 2 / kept)[places], axis=0))
+        )
     shown = error.corrected(sites.at(Samples(table.model, scores)), scores)
     shown += rng.standard_normal((*shown.shape[:2], error.loadings.shape[2])) @ error.loadings.mT
     freedom, scale = (part[places] for part in noise.student)

@@ -16,7 +16,8 @@ from uqpop.likelihood.sites import Sites
 from uqpop.models import Model
 from uqpop.population.covariates import Coding
 from uqpop.population.description import LEAST_ROWS
-from uqpop.population.findings import Findings
+from uqpop.population.findings import Findings, Outlier
+from uqpop.population.gaps import lone_values
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -68,6 +69,11 @@ class Table:
     def settings(self) -> FloatArray:
         """Each reading's conditions."""
         return self.measurements.settings[self.measurements.row]
+
+    @property
+    def has_plain_noise(self) -> bool:
+        """Whether every noise acts reading by reading, so that a normal one can stand for it."""
+        return all(entry.noise.elementwise for entry in self.measurements.noises)
 
     @cached_property
     def spread(self) -> FloatArray:
@@ -162,8 +168,10 @@ def read_population(
         *covariates,
         *noise_columns(stated),
     }
+    measurements, slips = _without_slips(measurements, labels)
     findings = Findings(
         _as_defaults(model, stated, measurements),
+        outliers=slips,
         clocks=clocks(model, measurements),
         unused=tuple(str(name) for name in frame.columns if name not in known),
     )
@@ -177,6 +185,20 @@ def read_population(
     return Table(
         model, measurements, labels, coding, np.isin(model.initial.names, list(shared)), findings
     )
+
+
+def _without_slips(
+    measurements: Measurements, labels: Any
+) -> tuple[Measurements, tuple[Outlier, ...]]:
+    """With a covariate's lone wild number left empty, lest it erase the effect; and those."""
+    covariates, slips = dict(measurements.covariates), list[Outlier]()
+    for name, values in measurements.covariates.items():
+        if values.dtype.kind == "f":
+            for who in np.flatnonzero(lone_values(values)).tolist():
+                row = int(measurements.origin[measurements.row_offsets[who]])
+                slips.append((labels[who : who + 1].tolist()[0], name, row, float(values[who])))
+                covariates[name] = np.where(np.arange(len(values)) == who, np.nan, covariates[name])
+    return replace(measurements, covariates=covariates), tuple(slips)
 
 
 def _require_enough(model: Model, measurements: Measurements) -> None:

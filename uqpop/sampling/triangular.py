@@ -88,6 +88,19 @@ class Triangular:
             log_volume = log_volume + np.log(roots.diagonal(0, 2, 3)).sum(axis=2)
         return points, log_volume
 
+    def inverse(self, points: FloatArray, targets: IntArray) -> FloatArray:
+        """The standard points that the map takes to these."""
+        axes, first = self.axes[targets], self.cuts[1]
+        inverse = np.linalg.inv(axes)
+        base = (points - self.centres[targets]) @ inverse
+        reached = self.centres[targets] + base[..., :first] @ axes[:, :first]
+        for start, end in pairwise(self.cuts[1:]):
+            roots = self._settle(reached, targets, axes[:, start:])[..., : end - start]
+            gaps = ((points - reached) @ inverse)[..., start:end, None]
+            base[..., start:end] = np.linalg.solve(roots[..., : end - start, :], gaps)[..., 0]
+            reached += np.vecdot(roots, base[..., None, start:end]) @ axes[:, start:]
+        return base
+
     def _settle(self, points: FloatArray, targets: IntArray, axes: FloatArray) -> FloatArray:
         """Move the points to their peaks along the axes, and give the covariances' lower roots."""
         size, lengths = axes.shape[1], np.abs(axes).max(axis=2, keepdims=True)
