@@ -194,6 +194,7 @@ class Posteriors:
     def _outposts(self) -> FloatArray:
         """Starts far out along each parameter, where a faint peak would lose to its cell's best."""
         normal, count = self.whole(self.priors.normal), min(self.size, MOST_OUTPOSTS // 2)
+        count *= not self.likelihood.error.model.initial.discrete.any()  # no climb moves those
         moves = (
             normal.covariances[:, 0, :count]
             / np.sqrt(normal.covariances[:, 0].diagonal(0, 1, 2))[:, :count, None]
