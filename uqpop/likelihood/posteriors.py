@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from uqpop.arrays import FloatArray, IntArray, generator, sobol_normal
+from uqpop.arrays import BoolArray, FloatArray, IntArray, generator, sobol_normal
 from uqpop.distributions import SCORE_LIMIT
 from uqpop.likelihood.condensed import Condensed
 from uqpop.likelihood.likelihood import Likelihood
@@ -23,8 +23,8 @@ from uqpop.sampling.mixture import Mixture, log_standard_normal
 # The prior is cut into this many cells, and a climb starts from the best of so many draws in each.
 CELLS, CANDIDATES_EACH = 8, 16
 # A search takes this many cells if it has found so many peaks, and so has probably missed some; or
-# if its climbs disagree under unknown noise, where no misfit can show that a peak is the wrong one.
-MORE_CELLS, SEVERAL = 64, 3
+# if its climbs disagree, and the best has this mean square misfit.
+MORE_CELLS, SEVERAL, POOR = 64, 3, 4.0
 # Up to this many more climbs start so many standard deviations out.
 MOST_OUTPOSTS, FAR_OUT = 16, 3.2
 # Arrays of this many numbers stay in the cache.
@@ -224,8 +224,7 @@ class Posteriors:
         searching = starts is None
         starts = np.hstack([own.starts(), own._outposts()]) if starts is None else starts
         peaks = climb(own._surface(step or smooth_step(own._evaluate, starts)), starts)
-        doubtful = peaks.ends > 1 if len(self.likelihood.levels) else peaks.count >= SEVERAL
-        if searching and len(rows := np.flatnonzero(doubtful)):
+        if searching and len(rows := np.flatnonzero(own._may_have_missed(peaks))):
             starts = np.hstack([peaks.points[rows], own[rows].starts(MORE_CELLS)])
             peaks = peaks.replaced(rows, climb(own[rows]._surface(peaks.step), starts))
         for _ in range(2 * bool(own.working)):
@@ -236,6 +235,14 @@ class Posteriors:
         ):
             return replace(own, stand_in=None).climbed(None if searching else starts, peaks.step)
         return own, peaks
+
+    def _may_have_missed(self, peaks: Peaks) -> BoolArray:
+        """Whose search found several peaks; or disagreed, with no good fit to settle it."""
+        likelihood, disagree = self.likelihood, peaks.ends > 1
+        if len(likelihood.levels) or not disagree.any():  # under unknown noise every peak fits
+            return disagree
+        misfit = likelihood.misfit(*self.at(peaks.points[:, :1])[1:])[:, 0]
+        return (peaks.count >= SEVERAL) | (disagree & (misfit > POOR * likelihood.count))
 
     def _surface(self, step: float) -> Surface:
         held = np.flatnonzero(self.likelihood.error.model.initial.discrete)
