@@ -1,5 +1,6 @@
 """Array types, the two sources of random numbers, and products of columns."""
 
+from functools import lru_cache
 from itertools import combinations_with_replacement
 from typing import Any, TypeAlias
 
@@ -34,6 +35,12 @@ def sobol_normal(count: int, dimension: int, rng: np.random.Generator) -> FloatA
     unit = qmc.Sobol(dimension, bits=bits, rng=rng).random_base2((count - 1).bit_length())
     # The centre of each cell keeps a coordinate of exactly 0 from becoming infinite.
     return ndtri(unit[:count] + 0.5 ** (bits + 1))
+
+
+@lru_cache(maxsize=32)
+def seeded_sobol(count: int, dimension: int, seed: int) -> FloatArray:
+    """`sobol_normal` for a seed. The array is kept for the next caller, so do not change it."""
+    return sobol_normal(count, dimension, generator(seed))
 
 
 def monomials(points: FloatArray, degree: int) -> FloatArray:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from uqpop.errors import UqpopError, quoted
 from uqpop.files import PathLike, Record, write_archive
-from uqpop.inference.fleet.results import FleetResult
+from uqpop.inference.fleet.results import FleetResult, status_counts
 from uqpop.inference.fleet.running import read_fleet
 from uqpop.inference.prior import Prior
 from uqpop.inference.records.archive import prior_record, restore
@@ -118,10 +118,8 @@ class Fleet:
         results = pd.concat([old[~old.index.isin(new.index)], new]).loc[whole.index.unique()]
         outliers = [own for own in old.attrs["outliers"] if own[0] not in new.index]
         outliers += [(*own[:2], int(rows[own[2]]), own[3]) for own in new.attrs["outliers"]]
-        counts = {kind: int((results["status"] == kind).sum()) for kind in ("ok", "atypical")}
-        counts["refused"] = len(results) - sum(counts.values())
         fleet.results = FleetResult(results)
-        fleet.results.attrs = new.attrs | {"counts": counts, "outliers": outliers}
+        fleet.results.attrs = new.attrs | {"counts": status_counts(results), "outliers": outliers}
         return fleet
 
     def save(self, path: PathLike) -> None:

@@ -122,7 +122,7 @@ class Problem:
         likelihood, density = self.likelihood, self.density
         if self.can_climb and not self.shares_samples:
             posteriors, peaks = self.climbed
-            return peaks.laplace().draw_each(AROUND)[..., : posteriors.size]
+            return peaks.laplace.draw_each(AROUND)[..., : posteriors.size]
         found = []
         for row in range(len(self)):
             own, extra = likelihood[row], density.extra_scores(likelihood.extra_count)

@@ -102,7 +102,7 @@ def _alone(problem: Problem, row: int, method: str, request: Request) -> Solutio
         and _is_large(problem)
         and _are_likely(own := problem[np.array([row])]).all()
     ):
-        normal = own.climbed[1].laplace()[0]
+        normal = own.climbed[1].laplace[0]
         weighted = from_approximation(density.target(likelihood), normal, ENOUGH_IN_FEW, rng)
         return Solution(Samples(density.model, weighted.scores), weighted, "smc")
     return solve(density, likelihood, method, rng)
@@ -116,17 +116,17 @@ def _is_large(problem: Problem) -> bool:
 def _are_likely(problem: Problem) -> BoolArray:
     """Whose peaks are probably all that there are."""
     (posteriors, peaks), likelihood = problem.climbed, problem.likelihood
-    fit = likelihood.misfit(*posteriors.at(peaks.points[:, :1])[1:])[:, 0]
+    fit = posteriors.misfit_at(peaks)
     # A peak that does not fit may not be the highest, and only tempering can tell.
     likely = np.isfinite(peaks.levels[:, 0]) & (fit_probability(likelihood, fit) >= IMPOSSIBLE)
-    likely &= peaks.resolved & ((peaks.laplace().weights > 0).sum(axis=1) < RUGGED)
+    likely &= peaks.resolved & ((peaks.laplace.weights > 0).sum(axis=1) < RUGGED)
     return likely & (likelihood.count > peaks.points.shape[2]) if len(likelihood.levels) else likely
 
 
 def _by_importance(problem: Problem, request: Request) -> tuple[IntArray, Solution | None]:
     """The rows that draws around their peaks serve, and those draws."""
     (posteriors, peaks), likelihood = problem.climbed, problem.likelihood
-    model, proposal = problem.density.model, peaks.laplace()
+    model, proposal = problem.density.model, peaks.laplace
     count = next(n for most, n in DRAWS.items() if likelihood.width <= most)
     count = int(request.effort * min(count, max(request.most, min(count / 2, FLEET_LEAST))))
     count = count if model.vectorized else min(count, MOST_UNVECTORISED)

@@ -121,7 +121,7 @@ def _folds_back(own: Posteriors, mapping: Triangular, prior: Mixture, cells: Mix
         np.hstack([mapping.centres, points]), np.zeros((count + 1, amounts)), everyone
     )[2]
     counted = levels[:, 1:] > levels[:, :1] - DEPTH - size / 2
-    counted &= cells.distances(points).argmin(axis=1) == everyone[:, None] % cells.weights.shape[1]
+    counted &= _in_own_cell(cells, points, everyone)
     if not len(rows := np.flatnonzero(counted.any(axis=1))):
         return counted[:, 0]
     base = np.zeros(points.shape)
@@ -158,10 +158,15 @@ def _weigh_bent(
     for part in pieces(len(rows), base[0].size * width):
         for some in pieces(base.shape[1], base.shape[2] * width):
             points[part, some], log_volume[part, some] = mapping(base[part, some], rows[part])
-    if (each := cells.weights.shape[1]) > 1:
-        log_volume[cells[rows].distances(points).argmin(axis=1) != rows[:, None] % each] = -np.inf
+    if cells.weights.shape[1] > 1:
+        log_volume[~_in_own_cell(cells, points, rows)] = -np.inf
     scores, log_tilt, level = own.weigh(points, spare, rows)
     return scores, log_tilt, level + log_volume
+
+
+def _in_own_cell(cells: Mixture, points: FloatArray, rows: IntArray) -> BoolArray:
+    """Which points are nearer to their row's peak than to any other of its individual's."""
+    return cells[rows].distances(points).argmin(axis=1) == rows[:, None] % cells.weights.shape[1]
 
 
 def _outermost(drawn: WeightedSample) -> FloatArray:

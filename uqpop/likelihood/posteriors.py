@@ -231,18 +231,22 @@ class Posteriors:
             own = own.near(peaks.points[:, :1])
             peaks = climb(own._surface(peaks.step), peaks.points)
         if own.stand_in and not own.stand_in.agrees(
-            own.likelihood, peaks.laplace().draw_each(CHECKED)
+            own.likelihood, peaks.laplace.draw_each(CHECKED)
         ):
             return replace(own, stand_in=None).climbed(None if searching else starts, peaks.step)
         return own, peaks
+
+    def misfit_at(self, peaks: Peaks) -> FloatArray:
+        """The chi-squared of each individual's highest peak."""
+        return self.likelihood.misfit(*self.at(peaks.points[:, :1])[1:])[:, 0]
 
     def _may_have_missed(self, peaks: Peaks) -> BoolArray:
         """Whose search found several peaks; or disagreed, with no good fit to settle it."""
         likelihood, disagree = self.likelihood, peaks.ends > 1
         if len(likelihood.levels) or not disagree.any():  # under unknown noise every peak fits
             return disagree
-        misfit = likelihood.misfit(*self.at(peaks.points[:, :1])[1:])[:, 0]
-        return (peaks.count >= SEVERAL) | (disagree & (misfit > POOR * likelihood.count))
+        poor = self.misfit_at(peaks) > POOR * likelihood.count
+        return (peaks.count >= SEVERAL) | (disagree & poor)
 
     def _surface(self, step: float) -> Surface:
         held = np.flatnonzero(self.likelihood.error.model.initial.discrete)

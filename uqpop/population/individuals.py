@@ -61,7 +61,7 @@ def _samples(
             posteriors = posteriors.near().near(own.means)
         else:
             posteriors, peaks = posteriors.climbed(own.means, fit.step)
-            own = peaks.laplace()
+            own = peaks.laplace
         yield rows, Drawing(count, fit.step, seed)(posteriors, own)[0]
 
 

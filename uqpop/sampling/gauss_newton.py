@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -66,6 +67,7 @@ class Peaks:
         levels = np.where(own == places, self.levels[:, own], -np.inf)
         return [self.points[:, own], levels, self.precisions[:, own], self.ends.copy()]
 
+    @cached_property
     def laplace(self) -> Mixture:
         """A normal at each peak that counts, weighted by its mass; the heaviest comes first."""
         sizes, axes = np.linalg.eigh(self.precisions)

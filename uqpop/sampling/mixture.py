@@ -1,14 +1,14 @@
 """Mixtures of normal distributions."""
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from math import prod
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from uqpop.arrays import BoolArray, FloatArray, IntArray, generator, sobol_normal
+from uqpop.arrays import BoolArray, FloatArray, IntArray, seeded_sobol, sobol_normal
 from uqpop.sampling.weights import LEAST_LOG_WEIGHT
 
 LOG_ROOT_2PI = 0.5 * float(np.log(2 * np.pi))
@@ -27,11 +27,6 @@ def shares(log_parts: FloatArray) -> tuple[FloatArray, FloatArray]:
     parts = np.exp(np.maximum(log_parts - peak, LEAST_LOG_WEIGHT))
     total = parts.sum(axis=-2, keepdims=True)
     return parts / total, (peak + np.log(total))[..., 0, :]
-
-
-@lru_cache(maxsize=16)
-def _quasi_random(count: int, dimension: int, seed: int) -> FloatArray:
-    return sobol_normal(count, dimension, generator(seed))
 
 
 @dataclass(frozen=True)
@@ -113,7 +108,7 @@ class Mixture:
 
     def draw_each(self, count: int, seed: int = 0) -> FloatArray:
         """`count` quasi-random points for each individual, (individuals, count, dimension)."""
-        scores = _quasi_random(count, self.means.shape[-1] + 1, seed)
+        scores = seeded_sobol(count, self.means.shape[-1] + 1, seed)
         return self.placed(special.ndtr(scores[:, -1]), scores[:, :-1])
 
     def draw_apart(self, count: int, rng: np.random.Generator) -> FloatArray:

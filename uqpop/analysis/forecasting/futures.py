@@ -8,14 +8,14 @@ Arrays have an axis over parts in front, or none for a part that is taken alone.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 from uqpop.analysis.forecasting.paths import Paths, Track
-from uqpop.arrays import FloatArray, generator, sobol_normal
+from uqpop.arrays import FloatArray, seeded_sobol
 from uqpop.distributions import SCORE_LIMIT
 from uqpop.inference.methods import Solution
 from uqpop.inference.quantities import GivenScores
@@ -70,7 +70,7 @@ def sample_futures(
     count, size = weighted.scores.shape[-2:]
     # The engine's samples take two more Sobol dimensions than they have.
     draw = GivenScores(
-        lambda first, last: _normals(count, size + 2 + last, seed)[:, first - last :], count
+        lambda first, last: seeded_sobol(count, size + 2 + last, seed)[:, first - last :], count
     )
     paths = track.follow(state, draw, noise)
     spare = np.broadcast_to(draw.taken, (*weighted.weights.shape, draw.used))
@@ -130,7 +130,7 @@ class _Proposal:
         return 1 + WIDENING / np.sqrt(self.direction.shape[-1])
 
     def draw(self, seed: int) -> FloatArray:
-        size, normals = self.mean.shape[-1], _normals(TAIL, self.direction.shape[-1], seed + 1)
+        size, normals = self.mean.shape[-1], seeded_sobol(TAIL, self.direction.shape[-1], seed + 1)
         points = self._width * normals
         points[:, 0] = np.interp(special.ndtr(normals[:, 0]), SHARES, EDGES)
         # A reflection takes the first axis, on which Sobol points are most even, to the direction.
@@ -178,8 +178,3 @@ def _joined(one: Paths, other: Paths) -> Paths:
     if one.readings is None or other.readings is None:
         return Paths(lives, order, past, early, None)
     return Paths(lives, order, past, early, np.concatenate([one.readings, other.readings], axis=-2))
-
-
-@lru_cache(maxsize=16)
-def _normals(count: int, dimension: int, seed: int) -> FloatArray:
-    return sobol_normal(count, dimension, generator(seed))

@@ -93,11 +93,16 @@ class Run:
         work, width = partial(_answer, question), len(header(question))
         for (measurements, labels), results in self.spread.map(work, prepared(), total, width):
             table = _table(results, labels, header(_with_unknowns(question, measurements)))
-            found = {kind: int((table["status"] == kind).sum()) for kind in ("ok", "atypical")}
-            for kind, count in (found | {"refused": len(table) - sum(found.values())}).items():
+            for kind, count in status_counts(table).items():
                 self.counts[kind] += count
             self.outliers += _outliers(density, results, labels)
             yield table
+
+
+def status_counts(results: pd.DataFrame) -> dict[str, int]:
+    """How many rows are "ok", "atypical" and "refused"."""
+    counts = {kind: int((results["status"] == kind).sum()) for kind in ("ok", "atypical")}
+    return counts | {"refused": len(results) - sum(counts.values())}
 
 
 def _continued(question: Question, measurements: Measurements) -> Measurements:
