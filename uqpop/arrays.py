@@ -22,11 +22,11 @@ def generator(seed: Seed) -> np.random.Generator:
     return np.random.default_rng(0 if seed is None else require_count(seed, "seed", 0, 2**128))
 
 
-def sobol_normal(count: int, dimension: int, rng: np.random.Generator) -> FloatArray:
+def sobol_normal(count: int, dimension: int, rng: np.random.Generator, skip: int = 0) -> FloatArray:
     """The first `count` points of a scrambled Sobol sequence, as standard normal scores.
 
-    The shape is (count, dimension). With the same generator state, a longer sequence starts with
-    the shorter one.
+    The shape is (count, dimension), less the first columns to `skip`. With the same generator
+    state, a longer sequence starts with the shorter one.
     """
     from scipy.special import ndtri
     from scipy.stats import qmc
@@ -34,7 +34,7 @@ def sobol_normal(count: int, dimension: int, rng: np.random.Generator) -> FloatA
     bits = 30
     unit = qmc.Sobol(dimension, bits=bits, rng=rng).random_base2((count - 1).bit_length())
     # The centre of each cell keeps a coordinate of exactly 0 from becoming infinite.
-    return ndtri(unit[:count] + 0.5 ** (bits + 1))
+    return ndtri(unit[:count, skip:] + 0.5 ** (bits + 1))
 
 
 @lru_cache(maxsize=32)

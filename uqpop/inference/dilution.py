@@ -14,11 +14,16 @@ from uqpop.population.ratio import Updated
 from uqpop.sampling.target import WeightedSample
 
 
-def mixed(log_population: Any, log_initial: Any, odds: float) -> FloatArray:
+def mixed(log_population: Any, log_initial: Any, odds: Any) -> FloatArray:
     """The log of (1 − ε) × one + ε × the other, where ε has these log `odds`."""
     one, other = special.log_expit(-odds) + log_population, special.log_expit(odds) + log_initial
     with np.errstate(invalid="ignore"):  # np.logaddexp is several times slower
         return np.maximum(one, other) + np.log1p(np.exp(np.fmin(-np.abs(one - other), 0).clip(-50)))
+
+
+def odds_for(share: Any, log_population: Any, log_initial: Any) -> Any:
+    """The log odds of ε at which ordinary Bayes has this `share`, given the two log evidences."""
+    return special.logit(share) + log_population - log_initial
 
 
 @dataclass(frozen=True)
@@ -43,11 +48,8 @@ class Diluted:
 
     def drawn(self, initial: Samples) -> Updated:
         """The samples of both parts."""
-        parts = (
-            Solution(d.samples, d.weighted, "reweight")
-            for d in (self.density, self.density.standard)
-        )
-        solution = blended(self.density, *parts, float(special.expit(self.odds)))[0]  # type: ignore[call-arg, arg-type]
+        own, standard = map(Solution.of_prior, (self.density, self.density.standard))
+        solution = blended(self.density, own, standard, float(special.expit(self.odds)))[0]
         return Updated(self, solution.samples, solution.weighted)
 
 
@@ -63,7 +65,7 @@ def blended(
 ) -> tuple[Solution, float]:
     """The posterior of which ordinary Bayes has this `share`, and the prior odds that give it."""
     one, other = population.weighted, ordinary.weighted
-    odds = float(special.logit(share) + one.log_evidence - other.log_evidence)
+    odds = float(odds_for(share, one.log_evidence, other.log_evidence))
     log_evidence = float(mixed(one.log_evidence, other.log_evidence, odds))
     error = float(np.hypot((1 - share) * one.log_evidence_error, share * other.log_evidence_error))
     if population.samples is ordinary.samples:
@@ -80,10 +82,10 @@ def blended(
         samples.remembered = {
             key: np.r_[known[0][key], known[1][key]] for key in known[0].keys() & known[1].keys()
         }
-        log_ratio = density.log_ratio(samples)
+        own, log_ratio = density.log_ratio(population.samples), density.log_ratio(ordinary.samples)
         with np.errstate(invalid="ignore"):
-            log_likelihood = np.r_[one.log_tilt - log_ratio[: len(one.weights)], other.log_tilt]
-        log_tilt = np.nan_to_num(log_likelihood, nan=-np.inf) + mixed(log_ratio, 0.0, odds)
+            log_likelihood = np.nan_to_num(np.r_[one.log_tilt - own, other.log_tilt], nan=-np.inf)
+        log_tilt = log_likelihood + mixed(np.r_[own, log_ratio], 0.0, odds)
     efficiency = min(one.efficiency, other.efficiency)
     weighted = WeightedSample(scores, weights, log_tilt, log_evidence, error, efficiency)
     return replace(population, samples=samples, weighted=weighted), odds

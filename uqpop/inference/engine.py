@@ -24,6 +24,7 @@ from uqpop.inference.refusals import (
     at_limit,
     best_misfit,
     fit_probability,
+    gap_probability,
     require_agreeing,
     require_few_sites,
     require_fit,
@@ -218,14 +219,12 @@ def _weighed(
     if isinstance(ordinary, Solution) and isinstance(population, Solution) and judged:
         # What only the initial distribution can fit is unusual, whatever the p-value missed.
         gap = best_misfit(likelihood, population) - best_misfit(likelihood, ordinary)
-        freedom = min(likelihood.count, len(density.model.initial))
-        cautious = replace(likelihood, count=freedom)
-        p = min(p, float(fit_probability(cautious, max(gap, 0)))) if likelihood.can_draw else p
+        p = min(p, float(gap_probability(likelihood, gap))) if likelihood.can_draw else p
     share = 0.0 if ordinary is None else float(ordinary_share(np.array(p)))
     if share == 1 or (
         isinstance(ordinary, Solution) and _is_unreachable(likelihood, population, judged)
     ):
-        solution, odds, p = ordinary, np.inf, min(p, ATYPICAL / 2)
+        solution, odds, p = ordinary, np.inf, ATYPICAL / 2 if p >= ATYPICAL else p
     elif share and isinstance(population, Solution):
         solution, odds = (
             blended(density, population, ordinary, share)

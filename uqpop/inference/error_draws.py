@@ -36,7 +36,7 @@ class Scores:
         first, self.used = self.used, self.used + columns
         if not columns or self.used > MOST_QUASI_RANDOM * (1 if self.jointly else 4):
             return self.rng.standard_normal((self.count, columns))
-        return sobol_normal(self.count, self.used, self.rng)[:, first:]
+        return sobol_normal(self.count, self.used, self.rng, first)
 
     def each(self, sites: int) -> FloatArray:
         """Scores for something that is independent from site to site."""

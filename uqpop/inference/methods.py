@@ -53,6 +53,8 @@ METHODS = (
 # times better than their number says; in more, 4,000 give means to 0.016 standard deviations.
 FEW_DIMENSIONS, ENOUGH_IN_FEW, ENOUGH = 3, 1000, 4000
 LEAST_REWEIGHTED = 100
+# Ordinary Bayes is needed only for its KL, which this share of the samples fixes to 1 or 2%.
+SHARE_FOR_KL = 1 / 6
 # Tempering starts from no more samples than hold about this many outputs, and no fewer than this.
 MOST_STARTING, LEAST_STARTING = 2**22, 2**12
 
@@ -66,6 +68,11 @@ class Solution:
     method: str
     approximation: Approximation | None = None
     peaks: FloatArray | None = None  # (..., peaks, scores), if the samples were drawn around them
+
+    @classmethod
+    def of_prior(cls, density: PriorDensity) -> "Solution":
+        """The prior's own samples."""
+        return cls(density.samples, density.weighted, "reweight")
 
     @property
     def extra(self) -> FloatArray:

@@ -6,13 +6,16 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from uqpop.arrays import FloatArray
+from uqpop.arrays import FloatArray, IntArray
 from uqpop.sampling.weights import quantiles
 
 # No bin but an atom holds more than 1.5% of the mass, or, in a tail, 15% of what lies beyond it.
 # That bounds the error however small the noise; matching each bin's variance makes it far less.
 LEVELS = special.ndtr(np.linspace(-4.5, 4.5, 241))
-BATCH = 512
+# So many of the widest gaps are cut too, and so many readings are taken at a time.
+GAPS, BATCH = 31, 128
+# Bins within this share of the noise act as one, to a thousandth of a probability of 0.001.
+BLURRED = 1 / 8
 # A reading with less than this share of the mass near it may lie between two peaks.
 LONELY = 0.005
 SPREAD = np.linspace(-4.5, 4.5, 19)
@@ -34,20 +37,22 @@ class Predictive:
             return cls(np.zeros(0), np.zeros(0), np.zeros(0))
         usable = usable[np.argsort(values[usable])]
         values, weights = values[usable], weights[usable] / weights[usable].sum()
-        edges = quantiles(values, weights, LEVELS)
+        edges = values[np.searchsorted(np.cumsum(weights)[:-1], LEVELS)]
         # Cutting on both sides of each edge gives an atom a bin of its own. Cuts at the widest
         # gaps keep two peaks out of one bin.
         sides = [np.searchsorted(values, edges, side) for side in ("left", "right")]
         heavy = sides[1] - sides[0] > 1
-        gaps = 1 + np.argsort(np.diff(values))[-len(LEVELS) // 8 :]
+        gaps = 1 + np.argpartition(np.diff(values, append=[values[-1]] * GAPS), -GAPS)[-GAPS:]
         starts = np.unique(np.r_[0, sides[0], sides[1][heavy], gaps])
-        starts = starts[starts < len(values)]
-        masses = np.add.reduceat(weights, starts)
-        means = np.add.reduceat(weights * values, starts) / masses
-        deviations = values - means.repeat(np.diff(starts, append=len(values)))
-        return cls(
-            masses, means, np.sqrt(np.add.reduceat(weights * deviations**2, starts) / masses)
-        )
+        return cls(weights, values, 0 * values)._merged(starts[starts < len(values)])
+
+    def _merged(self, starts: IntArray) -> "Predictive":
+        """With each run of bins from one of these `starts` as one."""
+        masses = np.add.reduceat(self.masses, starts)
+        means = np.add.reduceat(self.masses * self.means, starts) / masses
+        gaps = self.means - means.repeat(np.diff(starts, append=len(self.means)))
+        squares = np.add.reduceat(self.masses * (gaps**2 + self.sds**2), starts)
+        return Predictive(masses, means, np.sqrt(squares / masses))
 
     def _widths(self, sds: FloatArray) -> FloatArray:
         with np.errstate(over="ignore"):
@@ -63,11 +68,14 @@ class Predictive:
 
     def below(self, readings: FloatArray, sds: FloatArray) -> FloatArray:
         """The probability of a lower reading, for each reading and its noise."""
-        result = np.empty(len(readings))
-        with np.errstate(over="ignore"):
+        result, own = np.empty(len(readings)), self
+        with np.errstate(over="ignore", invalid="ignore"):
+            if len(readings) > BATCH and len(self.means):
+                cells = np.floor(self.means / (BLURRED * sds.min()))
+                own = self._merged(np.flatnonzero(np.diff(cells, prepend=np.nan)))
             for rows in (slice(start, start + BATCH) for start in range(0, len(readings), BATCH)):
-                scores = (readings[rows, None] - self.means) / self._widths(sds[rows])
-                result[rows] = np.einsum("ij,j", special.ndtr(scores), self.masses)
+                scores = (readings[rows, None] - own.means) / own._widths(sds[rows])
+                result[rows] = np.einsum("ij,j", special.ndtr(scores), own.masses)
         return result
 
     def p_values(self, readings: FloatArray, sds: FloatArray) -> FloatArray:

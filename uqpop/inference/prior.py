@@ -76,8 +76,7 @@ class Prior(Summary):
     @cached_property
     def state(self) -> State:
         """The weighted samples, with the model's error that goes with them."""
-        density = self.density
-        return State(Solution(density.samples, density.weighted, "reweight"), None, density.error)
+        return State(Solution.of_prior(self.density), None, self.density.error)
 
     @property
     def solution(self) -> Solution:

@@ -161,6 +161,12 @@ def fit_probability(likelihood: Likelihood, misfit: Any) -> Any:
     return special.chdtrc(np.maximum(likelihood.count, 1), misfit / widening)
 
 
+def gap_probability(likelihood: Likelihood, gap: Any) -> Any:
+    """The chance that the best fit in a right prior is this much worse than the best of all."""
+    freedom = np.minimum(likelihood.count, len(likelihood.error.model.initial))
+    return fit_probability(replace(likelihood, count=freedom), np.maximum(gap, 0))
+
+
 def best_misfit(likelihood: Likelihood, solution: Solution) -> Any:
     """The misfit of each posterior's most probable sample."""
     weighted, amounts = solution.weighted, solution.extra[..., len(likelihood.unknowns) :]

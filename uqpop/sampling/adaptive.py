@@ -26,6 +26,8 @@ DEFENSIVE = 1 / 16
 AMPLE, WIDER = 4096, 6.0
 ROUNDS, TRIAL_DRAWS, FITTING_STEPS, MOST_COMPONENTS = 3, (512, 2048), 4, 4
 FLATTENING = 0.5
+# The stretch from a normal to Student's t is smooth, so these knots give it to five digits.
+KNOTS = 512
 
 
 def importance_sample(
@@ -116,10 +118,14 @@ def _freedom(size: int) -> float:
 @lru_cache(maxsize=16)
 def _base(count: int, size: int, spare: int, seed: int) -> tuple[FloatArray, ...]:
     """Quasi-random numbers: a uniform for the component, standard Student draws, and normals."""
-    scores = sobol_normal(count, size + 2 + spare, generator(seed))
-    choice, radius = special.ndtr(scores[:, size : size + 2].T)
-    stretch = np.sqrt(_freedom(size) / special.chdtri(_freedom(size), radius))
-    return choice, scores[:, :size] * stretch[:, None], scores[:, size + 2 :]
+    scores = sobol_normal(count, size + 1 + spare, generator(seed))
+    # Each point is stretched by its own length. A further random number would make them less even.
+    normals, freedom = scores[:, :size], _freedom(size)
+    lengths = np.linalg.norm(normals, axis=1)
+    knots = np.linspace(lengths.min(), lengths.max(), KNOTS)
+    beta = special.betaincinv(freedom / 2, size / 2, special.chdtrc(size, knots**2))
+    stretch = np.interp(lengths, knots, np.sqrt(freedom * (1 / beta - 1)) / knots)
+    return special.ndtr(scores[:, size]), normals * stretch[:, None], scores[:, size + 1 :]
 
 
 def _log_density(mixture: Mixture, points: FloatArray) -> FloatArray:

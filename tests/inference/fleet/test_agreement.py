@@ -123,6 +123,19 @@ def test_atypical_rows_are_answered_under_the_initial_distribution():
     assert_like_infer(paper(), result, table, {"p": 0.2}, [9, 10, 19])
 
 
+@pytest.mark.parametrize("table", [False, True])
+def test_unusual_rows_are_blended_as_infer_blends_them(table):
+    prior, noise = paper(), {"p": 0.5}
+    if table:
+        population = draw(prior, {"p": 0.1, "y": 0.1}, 60)
+        prior = uq.population_prior(prior.model, population, {"p": 0.1, "y": 0.1})
+    centre, sd = population["p"].agg(["mean", "std"]) if table else (0.1, 0.5)
+    rows = pd.DataFrame({"p": centre + np.hypot(sd, 0.5) * np.linspace(2.7, 3.7, 20)})
+    result = prior.infer_fleet(rows, noise)
+    assert result["p_value"].between(0.001, 0.005).sum() > 4
+    assert_like_infer(prior, result, rows, noise, range(0, 20, 2))
+
+
 def test_readings_that_no_parameters_fit_together_are_refused():
     model = uq.Model(lambda a: {"x": a, "y": a}, {"a": UNIT}, True)
     table = pd.DataFrame({"x": [0.5, 0.4, 0.6, 0.3, 0.1], "y": [0.5, 0.45, 0.55, 0.3, 0.9]})

@@ -2,30 +2,42 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import special
+from scipy import special, stats
 
+from uqpop.inference.fleet.bins import Bins, Ranked
 from uqpop.inference.fleet.interpolation import TOLERANCE, Solved, interpolate
-from uqpop.inference.fleet.pool import Gauges, Pool
+from uqpop.inference.fleet.pool import Pool
 from uqpop.inference.predictive import Predictive
+from uqpop.likelihood.normal import NormalReadings
+from uqpop.sampling.target import WeightedSample
 
 LEVELS = np.array([0.05, 0.95])
 
 
 @pytest.mark.parametrize("compiled", [False, True])
 @settings(derandomize=True, deadline=None, max_examples=25, database=None)
-@given(st.integers(1, 7), st.booleans(), st.integers(50, 3000), st.integers(0, 99))
-def test_block_sums_equal_plain_weighted_sums(compiled, sites, correlated, count, seed):
+@given(st.integers(1, 7), st.integers(0, 2), st.integers(50, 3000), st.integers(0, 99))
+def test_pooled_sums_equal_plain_weighted_sums(compiled, sites, patterns, count, seed):
     rng = np.random.default_rng(seed)
     outputs, values = 5 + rng.normal(size=(count, sites)), rng.lognormal(size=(count, 2))
     log_weights, log_ratio = rng.normal(size=(2, count))
-    whiteners = rng.uniform(0.3, 1, (70, sites, sites)) * np.tri(sites)
-    whiteners *= 1 if correlated else np.eye(sites)
-    readings = outputs[rng.integers(count, size=70)]
-    gauges = Gauges(readings, whiteners if correlated else whiteners.diagonal(0, 1, 2))
-    pool = Pool(outputs, values, log_weights, log_ratio)
-    totals, statistics = pool.summarise(gauges, LEVELS, compiled)
-    for row in (0, 69):
-        misfit = (((readings[row] - outputs) @ whiteners[row].T) ** 2).sum(axis=1)
+    widths, loadings = rng.uniform(1, 3, (40, sites)), rng.normal(size=(40, sites, patterns))
+    readings = outputs[rng.integers(count, size=40)]
+    weighted = WeightedSample(
+        values, special.softmax(log_weights), log_ratio, special.logsumexp(log_weights)
+    )
+    bins, normal = (
+        Bins.of(Ranked.of(values, np.ones(count, bool)), 8192),
+        NormalReadings.of(readings, widths, loadings),
+    )
+    totals, masses = Pool(outputs, weighted, compiled).sums(normal, np.inf, bins.labels, bins.size)
+    statistics = bins.statistics(masses, LEVELS)[0]
+    for row in (0, 39):
+        gaps, covariance = (
+            readings[row] - outputs,
+            np.diag(widths[row] ** 2) + loadings[row] @ loadings[row].T,
+        )
+        misfit = np.vecdot(gaps @ np.linalg.inv(covariance), gaps)
         log_mass = special.logsumexp(log_weights - misfit / 2)
         weights = np.exp(log_weights - misfit / 2 - log_mass)
         kl = max(0, weights @ (log_ratio - misfit / 2) - log_mass)
@@ -37,6 +49,22 @@ def test_block_sums_equal_plain_weighted_sums(compiled, sites, correlated, count
             for end, level in zip(ends, LEVELS, strict=True):
                 assert weights[column < end - 1e-9].sum() < level + 1e-4
                 assert weights[column < end + 1e-9].sum() > level - 1e-4
+
+
+@pytest.mark.parametrize("law", [stats.uniform(), stats.norm(), stats.lognorm(1.5)])
+def test_bins_give_a_posterior_or_say_that_they_are_too_coarse(law):
+    values = law.ppf((np.arange(2**16) + 0.5) / 2**16)
+    bins = Bins.of(Ranked.of(values[:, None], np.ones(2**16, bool)), 512)
+    centres, sds = np.meshgrid(law.ppf([0.02, 0.5, 0.98]), np.geomspace(0.003, 1, 12))
+    weights = stats.norm.pdf(values, centres.reshape(-1, 1), sds.reshape(-1, 1))
+    weights /= weights.sum(axis=1, keepdims=True)
+    masses = np.array([np.bincount(bins.labels[:, 0], own, bins.size) for own in weights]).T
+    found, fine = bins.statistics(masses, LEVELS)
+    assert 5 < fine.sum() < len(fine)
+    for own, (statistics,) in zip(weights[fine], found[fine], strict=True):
+        mean, ends = own @ values, np.quantile(values, LEVELS, weights=own, method="inverted_cdf")
+        sd = np.sqrt(own @ (values - mean) ** 2)
+        assert statistics == pytest.approx([mean, sd, *ends], abs=0.01 * sd)
 
 
 @pytest.mark.parametrize(
@@ -73,7 +101,9 @@ def test_a_narrow_peak_keeps_its_width_beside_a_distant_one(compiled):
     rng = np.random.default_rng(0)
     peaks = np.repeat([0.0, 1.0], [3000, 3100])
     values = (peaks + 1e-6 * rng.normal(size=len(peaks)))[:, None]
-    pool = Pool(peaks[:, None], values, np.zeros(len(peaks)), np.zeros(len(peaks)))
-    gauges = Gauges(np.array([[0.0], [1.0]]), np.full((2, 1), 20.0))
-    sds = pool.summarise(gauges, LEVELS, compiled)[1][:, 0, 1]
+    pool = Pool(peaks[:, None], WeightedSample.of_initial(values), compiled)
+    readings = np.tile([[0.0], [1.0]], (20, 1))
+    normal = NormalReadings.of(readings, 0 * readings + 0.05, np.zeros((40, 1, 0)))
+    bins = Bins.of(Ranked.of(values, peaks >= 0), 4096)
+    sds = bins.statistics(pool.sums(normal, np.inf, bins.labels, bins.size)[1], LEVELS)[0][:2, 0, 1]
     assert sds == pytest.approx([values[:3000].std(), values[3000:].std()], rel=1e-4)

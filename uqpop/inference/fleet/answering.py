@@ -12,20 +12,19 @@ from uqpop.data.measurements import Measurements
 from uqpop.errors import UqpopError
 from uqpop.inference.engine import Answer, answer, log_evidence, relative_gain
 from uqpop.inference.fleet.interpolation import Solved, interpolate
-from uqpop.inference.fleet.question import MEASURES, Question, Results
+from uqpop.inference.fleet.question import MEASURES, Question, Results, statuses
 from uqpop.inference.fleet.reweighting import Reweighting
+from uqpop.inference.methods import SHARE_FOR_KL
 from uqpop.inference.problem import Problem
-from uqpop.inference.solving import MOST_EFFORT, solutions
+from uqpop.inference.solving import solutions
+from uqpop.inference.typicality import ATYPICAL
 from uqpop.likelihood.sites import ranks
 from uqpop.sampling.weights import statistics
 
 # Fewer individuals than this do not repay a shortcut.
 LEAST_TOGETHER = 16
 # So many whose readings are too precise for it repay learning a map from readings to parameters.
-# Fewer, or less than this share of all, can afford the draws of one individual.
-WORTH_LEARNING, LEFT_SHARE = 128, 0.02
-# Ordinary Bayes is needed only for its KL, which this share of the draws fixes to 1 or 2%.
-EFFORT_FOR_KL = 1 / 6
+WORTH_LEARNING = 128
 # A quantity whose sd is less than this share of its mean is known but for rounding.
 CERTAIN = 1e-10
 
@@ -101,7 +100,8 @@ def _scales(question: Question, numbers: FloatArray) -> FloatArray:
     means, sds = (numbers[:, first : -len(MEASURES) : each] for first in (0, 1))
     gain, p = numbers[:, -2:].T
     sds = np.maximum(sds, CERTAIN * np.abs(means)).repeat(each, axis=1)
-    return np.column_stack([sds, np.ones(len(numbers)), 1 + np.abs(gain), np.sqrt(p) / 2])
+    of_p = np.sqrt(p * (1.05 - p)) / 2  # a two-sided p-value has a kink at 1
+    return np.column_stack([sds, np.ones(len(numbers)), 1 + np.abs(gain), of_p])
 
 
 def _some(
@@ -119,15 +119,13 @@ def _some(
         # Whatever stops the shortcut is some individual's refusal, which the engine will give.
         with suppress(UqpopError, np.linalg.LinAlgError):
             served, numbers = shortcut.answers(rows)
-            results.numbers[served], results.status[served] = numbers, "ok"
+            results.numbers[served] = numbers
+            results.status[served] = statuses(numbers[:, -1] < ATYPICAL)
             left = np.flatnonzero(results.status == "")
             advance(len(served))
     part, request = measurements[rows[left]], question.request
-    many = len(left) >= max(WORTH_LEARNING, LEFT_SHARE * len(rows))
-    if shortcut and many and len(shortcut.first.sites) > 1:
+    if shortcut and len(left) >= WORTH_LEARNING and len(shortcut.sharing.first.sites) > 1:
         request = replace(request, method="amortized")
-    elif shortcut:
-        request = replace(request, effort=MOST_EFFORT)
     for batch in answer(question.density, part, request) if len(left) else ():
         for who, refusal in batch.refusals.items():
             results.status[left[who]] = str(refusal)
@@ -155,7 +153,7 @@ def _describe(question: Question, found: Answer, results: Results, places: IntAr
         evidence = evidence - _earlier_evidence(question, found.odds)
     gain = relative_gain(weighted.kl, _standard_kl(question, found))
     results.numbers[rows, -len(MEASURES) :] = np.stack([evidence, gain, found.p_value], axis=-1)
-    results.status[rows] = np.where(found.atypical, "atypical", "ok").tolist()
+    results.status[rows] = statuses(found.atypical)
     pending = list(question.apart(found)) if question.predicted else []
     if question.density.model.has_history:
         pending = [one for own in pending for one in own.singly()]
@@ -202,7 +200,7 @@ def _standard_kl(question: Question, found: Answer) -> FloatArray:
         starts = scores[np.arange(len(problem)), best, None, :size]
         problem = replace(problem, starts=np.hstack([starts, scores[:, :1, :size]]))
     request, kl = (
-        replace(question.request, check=False, effort=EFFORT_FOR_KL),
+        replace(question.request, check=False, effort=SHARE_FOR_KL),
         np.full(len(problem), np.nan),
     )
     for rows, solution in solutions(problem, request):

@@ -1,6 +1,5 @@
 """The fleet's check of its prior: under a right one, the readings' quantiles are uniform."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,7 @@ LEAST_READINGS, MOST_READINGS = 5, 2000
 MOST_POINTS = 16
 # Individuals who differ in their conditions or covariates each need a prediction of their own,
 # from this many draws, so fewer of them are checked.
-MOST_PREDICTED, DRAWS, SHARED_DRAWS = 300, 512, 2**15
+MOST_PREDICTED, DRAWS = 300, 512
 # The chance that a right prior fails, over all outputs together.
 FALSE_ALARMS = 0.01
 BINS = 10
@@ -35,23 +34,16 @@ class Calibration:
 
     def __init__(self, density: PriorDensity, rng: np.random.Generator) -> None:
         self.density, self.rng = density, rng
-        self.kept: dict[
-            int, FloatArray
-        ] = {}  # by output column, rows of a random key and a quantile
+        # By output column, rows of a random key and a quantile.
+        self.kept: dict[int, FloatArray] = {}
 
     def add(self, measurements: Measurements) -> None:
         """Take in more of the fleet."""
         faults = measurements.faults
         if self.density.law and measurements.covariates:
             faults = faults + self.density.law.coding.faults(measurements.covariates)
-        alike = (
-            not (
-                measurements.covariates
-                or np.ptp(np.nan_to_num(measurements.settings), axis=0).any()
-            )
-            if len(faults)
-            else True
-        )
+        settings = np.nan_to_num(measurements.settings)
+        alike = not measurements.covariates and bool((settings == settings[:1]).all())
         columns = self._checked(np.flatnonzero(np.bincount(measurements.column)))
         most = MOST_READINGS if alike else max(30, MOST_PREDICTED // max(len(columns), 1))
         for column in columns:
@@ -97,50 +89,40 @@ class Calibration:
 
     def _quantiles(self, part: Measurements, column: int, alike: bool) -> FloatArray:
         """The quantile of each individual's one reading; for a range, one at random within it."""
-        entry, normal = part.noises[part.group[0]], not np.isnan(part.sd[0])
-        who, ends = np.arange(1 if alike else len(part)), np.array([part.low, part.high])
-        nobody = part[who].only(who[:0])
-        found = unmeasured(self.density, nobody, who, 0, SHARED_DRAWS if alike else DRAWS)
-        rows = (part.row - part.row_offsets[:-1])[who, None]
+        density, entry, normal = self.density, part.noises[part.group[0]], not np.isnan(part.sd[0])
+        who = np.arange(1 if alike else len(part))
+        nobody, rows = part[who].only(who[:0]), (part.row - part.row_offsets[:-1])[who, None]
         table, lengths = nobody.settings[padded(nobody.row_offsets)[0]], np.diff(nobody.row_offsets)
         sites = Sites(0 * rows + column, rows, table, lengths)
-        if not self.density.model.has_history:
+        if not density.model.has_history:
             sites = Sites.grid(np.array([column]), sites.settings)
-        label = list(self.density.model.layout.columns)[column]
-        noise = {label: float(np.median(part.sd)) if normal else entry.noise}
-        state = State(found.solution, None, found.likelihood.error)
         if alike:
-            state = State(
-                Solution(self.density.samples, self.density.weighted, "reweight"),
-                None,
-                self.density.error,
-            )
+            state = State(Solution.of_prior(density), None, density.error)
             sites, state = sites[0], state if normal else state.evened(self.rng)
-        draws = Draws(
-            state,
-            sites,
-            noise if normal or entry.noise.elementwise else {entry.name: entry.noise},
-            generator(0),
-        )
+        else:
+            found = unmeasured(density, nobody, who, 0, DRAWS)
+            state = State(found.solution, None, found.likelihood.error)
+        label = list(density.model.layout.columns)[column]
+        name = label if normal or entry.noise.elementwise else entry.name
+        noise = {name: float(np.median(part.sd)) if normal else entry.noise}
+        draws = Draws(state, sites, noise, generator(0))
         if not normal:
             draws.add_noise()
         values, weights = draws.values()[..., 0], state.solution.weighted.weights
+        ends = np.array([part.low, part.high])[: 2 - (normal and not part.ranged.any())]
         if alike and normal:
-            low, high = map(partial(Predictive.of(values, weights).below, sds=part.sd), ends)
+            predictive = Predictive.of(values, weights)
+            below = np.array([predictive.below(end, part.sd) for end in ends])
         elif alike:
             order = np.argsort(values)[: np.isfinite(values).sum()]
             mass = np.r_[0, np.cumsum(weights[order])] / weights[order].sum().clip(1e-300)
-            low = mass[np.searchsorted(values[order], part.low, "left")]
-            high = mass[np.searchsorted(values[order], part.high, "right")]
+            rising = values[order]
+            below = mass[[rising.searchsorted(part.low), rising.searchsorted(part.high, "right")],]
         else:
             gaps = ends[..., None] - values
-            below = (
-                special.ndtr(gaps / part.sd[:, None])
-                if normal
-                else np.array([gaps[0] > 0, gaps[1] >= 0])
-            )
-            low, high = np.nansum(below, axis=2) / np.isfinite(values).sum(axis=1).clip(1)
-        return low + (high - low) * self.rng.random(len(part))
+            each = special.ndtr(gaps / part.sd[:, None]) if normal else [gaps[0] > 0, gaps[1] >= 0]
+            below = np.nansum(each, axis=2) / np.isfinite(values).sum(axis=1).clip(1)
+        return below[0] + (below[-1] - below[0]) * self.rng.random(len(part))
 
 
 def _uniformity(quantiles: FloatArray, population: int) -> dict[str, Any]:

@@ -36,9 +36,11 @@ def interpolate(
         return solve(np.arange(len(readings)))
     first = np.flatnonzero(np.r_[True, readings[1:] > readings[:-1]])
     values = readings[first]
-    knots = np.unique([0, len(values) - 1])
+    with np.errstate(over="ignore"):
+        cells = np.floor(values / reach * 2)
+    knots = np.flatnonzero(np.r_[True, cells[1:-1] > cells[:-2], True][: len(values)])
     known = solve(first[knots])
-    spans = np.array([[0, len(knots) - 1]])  # positions in `knots`
+    spans = np.arange(len(knots) - 1)[:, None] + [0, 1]  # positions in `knots`
     while len(spans := spans[knots[spans[:, 1]] - knots[spans[:, 0]] > 1]):
         middles = _middles(values, *knots[spans].T)
         triples = np.column_stack([spans[:, 0], len(knots) + np.arange(len(spans)), spans[:, 1]])

@@ -1,41 +1,31 @@
-"""Weighted samples that many individuals share, laid out for sums under normal likelihoods."""
+"""Weighted samples that many individuals share, and their sums under normal likelihoods."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from uqpop.arrays import BoolArray, FloatArray, IntArray
+from uqpop.arrays import FloatArray, IntArray
+from uqpop.likelihood.normal import NormalReadings
+from uqpop.sampling.target import WeightedSample
 
-# Samples are summed in blocks of this many: in single precision within one, in double across.
-BLOCK = 512
+# So many individuals are summed together by the compiled kernel, and so many by NumPy, which gains
+# nothing from more. Each step makes this many weights, which stay in the cache.
+GROUP, SMALL_GROUP, CACHED = 64, 16, 2**17
+# A group's bins hold no more numbers than this.
+ROOM = 2**22
+# The kernel takes this many features in its stride: the log weight, 1, and two for each of 3 sites.
+FUSED = 8
 # A weight below this log counts as zero, so that no square of one is subnormal.
 FLOOR = -40.0
-# Standardised numbers are held below this, so that no square of a product overflows.
+# Standardised numbers are held below this, so that no product of their squares overflows.
 HUGE = 1e8
-# Single precision keeps a residual to 0.002 only this many noise widths from the pool's centre.
-SHARPEST = 2e4
-# A jump in a quantity is wide at this many times the span of half a block beside it.
-WIDE_JUMP, MOST_JUMPS = 10, 32
-# Sorted copies of the samples are kept while they hold fewer numbers than this.
-MOST_KEPT = 2**24
-# Loading the compiled kernel takes as long as NumPy takes for about this many weights.
-WORTH_COMPILING = 4e8
-
-
-class View(NamedTuple):
-    """The samples in rising order of one quantity. The last two axes are (blocks, `BLOCK`)."""
-
-    outputs: np.ndarray  # (sites, ...), standardised
-    log_weights: np.ndarray
-    log_ratio: np.ndarray
-    offsets: np.ndarray  # the quantity less its block's centre, in units of `scale`
-    centres: FloatArray  # (blocks,), from `origin` in those units
-    values: FloatArray  # (samples,), the quantity itself
-    origin: float
-    scale: float
+# Single precision keeps a misfit to 0.001 only if the pool's centre has less than the first, and
+# double precision the second.
+SINGLE, DOUBLE = 1e4, 1e12
+# Loading the compiled kernel takes as long as it saves on about this many weights.
+WORTH_COMPILING = 2e8
 
 
 class Totals(NamedTuple):
@@ -47,187 +37,143 @@ class Totals(NamedTuple):
     kl: FloatArray
 
 
-@dataclass(frozen=True)
-class Gauges:
-    """Normal likelihoods. An individual's whitened residual is whitener @ (reading − output)."""
+class Pool:
+    """A prior's `weighted` samples, with `outputs` of shape (samples, sites).
 
-    readings: FloatArray  # (rows, sites)
-    whiteners: FloatArray  # (rows, sites, sites) lower triangles, or (rows, sites) diagonals
+    An individual's log weights are a product of the samples' features and its own coefficients.
+    """
+
+    def __init__(self, outputs: FloatArray, weighted: WeightedSample, compiled: bool) -> None:
+        weights, self.compiled = weighted.weights, compiled
+        if not (usable := (weights > 0) & np.isfinite(outputs.T).all(axis=0)).any():
+            raise np.linalg.LinAlgError("no sample is usable")
+        some = outputs[np.flatnonzero(usable)[:: 1 + usable.sum() // 512]]
+        self.centre = np.median(some, axis=0)
+        reach, widest = np.quantile(np.abs(some - self.centre), [0.75, 1], axis=0)
+        self.reach = np.where(reach > 0, reach, np.where(widest > 0, widest, 1.0))
+        standard = np.where(usable, ((outputs - self.centre) / self.reach).T.clip(-HUGE, HUGE), 0)
+        # A misfit is about the number of sites, and this keeps its weight near 1.
+        shift = len(self.centre) / 2 - np.log(weights.max())
+        level = np.where(usable, np.log(weights.clip(1e-300)) + shift, -HUGE)
+        self.log_scale = weighted.log_evidence - shift
+        self.log_ratio = np.where(usable, weighted.log_tilt, 0).astype(np.float32)
+        self.features = _filled([level, 1 + 0 * level, *standard, *standard**2]).T
+        self.single = self.features.astype(np.float32, order="C")
 
     def __len__(self) -> int:
-        return len(self.readings)
+        return len(self.features)
 
-    def __getitem__(self, rows: IntArray | slice) -> "Gauges":
-        return Gauges(self.readings[rows], self.whiteners[rows])
+    def sizes(self, normal: NormalReadings) -> FloatArray:
+        """About the effective size of each individual's posterior, from the first samples."""
+        starts, pilot = range(0, len(normal.means), GROUP), CACHED // GROUP
+        parts = [self.sums(normal[at : at + GROUP], 0, step=pilot)[0].size for at in starts]
+        return np.concatenate(parts) * max(1, len(self) / pilot)
 
-    @property
-    def diagonals(self) -> FloatArray:
-        """One over each site's noise, given the earlier sites; shape (rows, sites)."""
-        return self.whiteners if self.whiteners.ndim == 2 else self.whiteners.diagonal(0, 1, 2)
+    def groups(self, rows: IntArray, sizes: FloatArray, bins: int) -> Iterator[IntArray]:
+        """These rows, in sets that need about as many samples and have room for their `bins`."""
+        rows = rows[np.argsort(-sizes[rows])]
+        count = int(np.clip(ROOM // max(bins, 1), 1, GROUP if self.compiled else SMALL_GROUP))
+        return (rows[start : start + count] for start in range(0, len(rows), count))
 
-
-class Pool:
-    """Samples of a prior, or of the part of it that some individuals need.
-
-    `outputs` has shape (samples, sites) and `quantities` (samples, some), both finite.
-    exp(`log_weights`) sums to the mass of the prior that the samples stand for.
-    """
-
-    def __init__(
+    def sums(
         self,
-        outputs: FloatArray,
-        quantities: FloatArray,
-        log_weights: FloatArray,
-        log_ratio: FloatArray,
-    ) -> None:
-        self.outputs, self.quantities = outputs, quantities
-        self.log_weights, self.log_ratio = log_weights, log_ratio
-        self.peak = float(log_weights.max())
-        some = outputs[:: 1 + len(outputs) // BLOCK]
-        self.centre = np.median(some, axis=0)
-        reach = np.quantile(np.abs(some - self.centre), 0.75, axis=0)
-        widest = np.ptp(outputs, axis=0)
-        self.reach = np.where(reach > 0, reach, np.where(widest > 0, widest, 1.0))
-        self._views: dict[int | None, View] = {}
-
-    @cached_property
-    def _table(self) -> np.ndarray:
-        standard = ((self.outputs - self.centre) / self.reach).T.clip(-HUGE, HUGE)
-        # A misfit is about the number of sites, and this keeps its weight near 1.
-        level = self.log_weights - self.peak + len(self.centre) / 2
-        return np.vstack([standard, level, self.log_ratio]).astype(np.float32)
-
-    def _view(self, quantity: int | None) -> View:
-        if quantity in self._views:
-            return self._views[quantity]
-        count = len(self.outputs)
-        values = np.zeros(count) if quantity is None else self.quantities[:, quantity]
-        order = np.arange(count) if quantity is None else np.argsort(values)
-        order, padding = _in_blocks(order, values[order])
-        table, values = _aligned(len(self._table), len(order)), values[order]
-        self._table.take(order, axis=1, out=table, mode="clip")
-        table[-2, padding] = -HUGE
-        table = table.reshape(len(table), -1, BLOCK)
-        low, origin, high = values[np.arange(1, 4) * len(values) // 4].tolist()
-        scale = (high - low) or float(values[-1] - values[0]) or 1.0
-        blocks = ((values - origin) / scale).clip(-(HUGE**2), HUGE**2).reshape(-1, BLOCK)
-        centres = blocks[:, BLOCK // 2].copy()
-        offsets = np.subtract(blocks, centres[:, None], out=_aligned(*blocks.shape))
-        view = View(table[:-2], table[-2], table[-1], offsets, centres, values, origin, scale)
-        if (len(self._views) + 1) * table.size <= MOST_KEPT:
-            self._views[quantity] = view
-        return view
-
-    def summarise(
-        self, gauges: Gauges, levels: FloatArray, compiled: bool
+        normal: NormalReadings,
+        wanted: FloatArray | float,
+        labels: np.ndarray | None = None,
+        size: int = 0,
+        step: int = 0,
     ) -> tuple[Totals, FloatArray]:
-        """The totals, and each quantity's mean, sd and quantiles: (rows, quantities, some)."""
-        block_sums: Callable[..., None] = _block_sums
-        if compiled:
-            from uqpop.inference.fleet import kernel
+        """A few individuals' totals, and the share of each posterior in each of `size` bins.
 
-            block_sums = kernel.block_sums
-        slopes, shifts = self._lines(gauges)
-        count = self.quantities.shape[1]
-        statistics, extras = (
-            np.empty((len(gauges), count, 2 + len(levels))),
-            np.zeros((len(gauges), 4)),
-        )
-        for quantity in range(count) if count else [None]:
-            view = self._view(quantity)
-            moments, ranks = (
-                np.zeros((len(gauges), 2)),
-                np.zeros((len(gauges), len(levels)), np.intp),
-            )
-            wanted = extras[: 0 if quantity else None], levels[: None if count else 0]
-            block_sums(*view[:5], slopes, shifts, *wanted, moments, ranks)
-            if quantity is not None:
-                statistics[:, quantity, 0] = view.origin + view.scale * moments[:, 0]
-                statistics[:, quantity, 1] = view.scale * np.sqrt(moments[:, 1].clip(0))
-                statistics[:, quantity, 2:] = view.values[ranks]
-        sizes = np.abs(shifts).max(axis=1) / SHARPEST, np.abs(slopes).max(axis=(1, 2)) / HUGE
-        return self._totals(extras, np.maximum(*sizes) < 1), statistics
+        `labels` has each sample's bins, shape (samples, some). The sums go on by `step` samples
+        until all have the effective size that is `wanted`.
+        """
+        count, add, (plain, shared, sharpness) = len(normal.means), add_weights, self._lines(normal)
+        if self.compiled and count > SMALL_GROUP and size * GROUP <= ROOM:
+            from uqpop.inference.fleet.kernel import add_weights as add
 
-    def _lines(self, gauges: Gauges) -> list[np.ndarray]:
-        """Slopes and shifts that take the standardised outputs to whitened residuals."""
-        white, misses = gauges.whiteners, gauges.readings - self.centre
-        with np.errstate(over="ignore", invalid="ignore"):
-            if white.ndim == 3:
-                lines = white * self.reach, np.vecdot(white, misses[:, None])
-            else:
-                lines = (white * self.reach)[:, :, None], white * misses
-        return [np.ascontiguousarray(np.nan_to_num(a).clip(-HUGE, HUGE), np.float32) for a in lines]
-
-    def _totals(self, extras: FloatArray, precise: BoolArray) -> Totals:
-        mass, squares, misfit, log_ratio = extras.T
-        mass, squares = mass.clip(1e-100), squares.clip(1e-100)
-        log_mass = np.log(mass) + self.peak - len(self.centre) / 2
+            plain, shared = (part[..., np.arange(GROUP) % count] for part in (plain, shared))
+        labels = np.zeros((len(self), 0), np.uint32) if labels is None else labels
+        features, width = self.single if sharpness.max() < SINGLE else self.features, plain.shape[1]
+        plain, shared = plain.astype(features.dtype), shared.astype(features.dtype)
+        # What the sums cannot take in their stride is worked out before them.
+        fused, rest = _aligned(FUSED, width), _aligned(1, width)
+        if features is self.single:
+            fused[:], plain[:FUSED] = plain[:FUSED], 0
+        step, beforehand = step or CACHED // max(width, SMALL_GROUP), plain.any() or len(shared)
+        sums, more, masses = np.zeros((5, count)), _aligned(6, width), _aligned(size, width)
+        for end in range(step, len(self) + step, step):
+            some = slice(end - step, end)
+            if beforehand:
+                taken = sum((features[some, 1 : 1 + len(own)] @ own) ** 2 for own in shared)
+                rest = np.asarray(features[some] @ plain + taken, np.float32)
+            add(self.single[some], fused, rest, self.log_ratio[some], labels[some], masses, more)
+            sums += more[:5, :count]
+            if (sums[0] ** 2 / sums[1].clip(1e-100) >= wanted).all():
+                break
+        mass, used = sums[0].clip(1e-30), min(end, len(self))
+        exponent, level, log_ratio = sums[2:] / mass
+        log_mass = np.log(mass * len(self) / used) + self.log_scale
         # Near the floor, the weights that were dropped would count.
-        resolved = precise & (mass > 1e6 * len(self.outputs) * np.exp(FLOOR))
-        kl = ((log_ratio - misfit / 2) / mass - log_mass).clip(0)
-        size = np.where(resolved, mass**2 / squares, 0.0)
-        return Totals(np.where(resolved, log_mass, -np.inf), size, misfit / mass, kl)
+        resolved = (sharpness < DOUBLE) & (mass > 1e6 * used * np.exp(FLOOR))
+        worth = np.where(resolved, mass**2 / sums[1].clip(1e-100), 0.0)
+        kl = (log_ratio + exponent - level - log_mass).clip(0)
+        return Totals(log_mass, worth, 2 * (level - exponent), kl), masses[:, :count] * (1 / mass)
+
+    def _lines(self, normal: NormalReadings) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """The coefficients; those of the patterns of a shared error; and the centre's misfit.
+
+        The square along each pattern is the part of the misfit that the error takes back.
+        """
+        with np.errstate(over="ignore"):
+            slopes, misses = (
+                (part / normal.widths).clip(-HUGE, HUGE).T
+                for part in (self.reach, normal.means - self.centre)
+            )
+        misfit = (misses**2).sum(axis=0)
+        sharpness = np.where(slopes.max(axis=0) < HUGE, misfit, np.inf)
+        plain = _filled([1 + 0 * misfit, -misfit / 2, *slopes * misses, *-(slopes**2) / 2])
+        shared = np.zeros((0, 0, len(misfit)))
+        if normal.sizes.size:
+            patterns = (normal.left / np.sqrt(2 + 2 / normal.sizes[:, None].clip(1e-100) ** 2)).T
+            shared = np.hstack([-(patterns * misses).sum(axis=1)[:, None], patterns * slopes])
+        return plain * (sharpness < DOUBLE), shared * (sharpness < DOUBLE), sharpness
 
 
-def _in_blocks(order: IntArray, values: FloatArray) -> tuple[IntArray, BoolArray]:
-    """`order` padded to whole blocks, none across a wide jump in `values`; and the padding.
-
-    Within a block that held two atoms or peaks, rounding would swamp the variance of either.
-    """
-    gaps, spans = np.diff(values), values[BLOCK // 2 :] - values[: -BLOCK // 2]
-    inner = gaps[BLOCK // 2 : -BLOCK // 2]
-    beside = np.minimum(spans[: len(inner)], spans[len(spans) - len(inner) :])
-    jumps = BLOCK // 2 + np.flatnonzero(inner > WIDE_JUMP * beside)
-    runs = np.split(order, 1 + np.sort(jumps[np.argsort(gaps[jumps])[-MOST_JUMPS:]]))
-    padded = [np.pad(run, (0, -len(run) % BLOCK), "edge") for run in runs]
-    order = np.concatenate(padded)
-    return order, np.r_[False, order[1:] == order[:-1]]
+def _filled(lines: list[FloatArray]) -> FloatArray:
+    return np.array(lines + [0 * lines[0]] * (FUSED - len(lines)))
 
 
 def _aligned(rows: int, columns: int) -> np.ndarray:
-    """Room in single precision that starts on a cache line, so that no vector straddles two."""
-    room = np.empty(rows * columns + 16, np.float32)
+    """Zeros in single precision that start on a cache line, so that no vector straddles two."""
+    room = np.zeros(rows * columns + 16, np.float32)
     return room[-room.ctypes.data % 64 // 4 :][: rows * columns].reshape(rows, columns)
 
 
-def _block_sums(
-    outputs: np.ndarray,
-    log_weights: np.ndarray,
+def add_weights(
+    features: np.ndarray,
+    fused: np.ndarray,
+    rest: np.ndarray,
     log_ratio: np.ndarray,
-    offsets: np.ndarray,
-    centres: FloatArray,
-    slopes: np.ndarray,
-    shifts: np.ndarray,
-    extras: FloatArray,
-    levels: FloatArray,
-    moments: FloatArray,
-    ranks: IntArray,
+    labels: np.ndarray,
+    masses: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
-    """`kernel.block_sums` in NumPy, for fleets too small to repay loading it."""
-    flat, squared = outputs.reshape(len(outputs), -1), offsets * offsets
-    white, weights = np.empty_like(flat), np.empty_like(offsets)
-    ones, least = np.ones(BLOCK, np.float32), np.exp(np.float32(FLOOR))
-    for row, (slope, shift) in enumerate(zip(slopes, shifts, strict=True)):
-        (np.matmul if slope.shape[1] > 1 else np.multiply)(slope, flat, out=white)
-        white -= shift[:, None]
-        white *= white
-        misfit = (white.sum(axis=0) if len(white) > 1 else white).reshape(-1, BLOCK)
-        np.add(np.multiply(misfit, -0.5, out=weights), log_weights, out=weights)
-        np.exp(np.maximum(weights, FLOOR, out=weights), out=weights)
-        weights -= least
-        masses = (weights @ ones).astype(float)
-        total = max(masses.sum(), 1e-300)
-        if len(extras):
-            others = (weights, misfit, log_ratio)
-            extras[row] = total, *(np.vecdot(weights, other).sum(dtype=float) for other in others)
-        if not len(levels):
-            continue
-        first, second = np.vecdot(weights, offsets), np.vecdot(weights, squared)
-        mean = (masses @ centres + first.sum(dtype=float)) / total
-        away = centres - mean
-        moments[row] = mean, (masses * away**2 + 2 * away * first + second).sum() / total
-        cumulative = np.cumsum(masses)
-        for end, level in enumerate(levels * cumulative[-1]):
-            block = np.searchsorted(cumulative, level)
-            inner = np.cumsum(weights[block], dtype=float) + (cumulative[block] - masses[block])
-            ranks[row, end] = block * BLOCK + min(np.searchsorted(inner, level), BLOCK - 1)
+    """Add some samples' weights, shape (samples, rows), to the `masses` of their `labels`.
+
+    Their logs are the first `features` @ `fused`, plus the `rest`, which may be one line. `sums`
+    gets each row's totals of the weight times 1, itself, its log, the first feature and the
+    `log_ratio`. Its sixth line is room to work in.
+    """
+    exponents = features[:, :FUSED] @ fused
+    exponents += rest
+    weights, ones = exponents.clip(FLOOR, -FLOOR), np.ones(len(features), np.float32)
+    np.exp(weights, out=weights)
+    weights -= np.exp(np.float32(FLOOR))
+    sums[[0, 3, 4]] = np.array([ones, features[:, 0], log_ratio]) @ weights
+    sums[2] = ones @ np.multiply(weights, exponents, out=exponents)
+    sums[1] = ones @ np.multiply(weights, weights, out=exponents)
+    if labels.size:
+        starts = np.arange(0, labels.size + 1, labels.shape[1], np.int32)
+        entries = np.ones(labels.size, np.float32), labels.ravel().view(np.int32), starts
+        masses += sparse.csc_array(entries, (len(masses), len(labels))) @ weights

@@ -8,7 +8,7 @@ import numpy as np
 from uqpop.data.measurements import Measurements, padded
 from uqpop.errors import UqpopError
 from uqpop.inference.engine import answer
-from uqpop.inference.fleet.question import Question, Results
+from uqpop.inference.fleet.question import Question, Results, statuses
 from uqpop.likelihood.samples import completed
 from uqpop.likelihood.sites import Sites
 
@@ -40,7 +40,7 @@ def predict_rows(
                 status[who] = str(refusal)
                 continue
             results.numbers[rows[own]] = numbers.reshape(*rows.shape, -1)[own]
-            status[who] = np.where(found.atypical, "atypical", "ok").tolist()
+            status[who] = statuses(found.atypical)
         results.discounted += [(batch.who, batch.discounted)] * bool(len(batch.discounted.row))
         advance(len(batch.who))
     results.status[:] = status[measurements.owner]

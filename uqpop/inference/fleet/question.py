@@ -56,6 +56,11 @@ class Results:
         return cls(np.full((rows, columns), np.nan, order="F"), np.full(rows, "", object))
 
 
+def statuses(atypical: Any) -> Any:
+    """The status of one individual who has an answer, or that of each of many."""
+    return np.array(["ok", "atypical"], object)[np.intp(atypical)]
+
+
 @dataclass(frozen=True)
 class Question:
     """A prior, any readings that every individual starts with, and the checked options."""

@@ -1,0 +1,231 @@
+"""Many individuals' posteriors on the same samples, each on no more of them than it needs."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from uqpop.arrays import BoolArray, FloatArray, IntArray, generator, sobol_normal
+from uqpop.distributions import SCORE_LIMIT
+from uqpop.inference.density import PriorDensity
+from uqpop.inference.dilution import mixed, odds_for
+from uqpop.inference.fleet.bins import Bins, Ranked
+from uqpop.inference.fleet.pool import Pool, Totals
+from uqpop.inference.fleet.question import Question
+from uqpop.inference.methods import FEW_DIMENSIONS, SHARE_FOR_KL, Solution, enough
+from uqpop.inference.refusals import trusted
+from uqpop.inference.sources import Draws
+from uqpop.inference.state import State
+from uqpop.likelihood.likelihood import Likelihood
+from uqpop.likelihood.normal import NormalReadings
+from uqpop.likelihood.samples import Samples
+from uqpop.population.ratio import Ratio, Updated
+from uqpop.sampling.weights import LEAST_LOG_WEIGHT
+
+# The engine judges an individual with this much weight where the model is unknown or undefined.
+MOST_SUSPECT = 5e-4
+# A sum stops at this many times enough effective samples, with quantiles to about 0.004 sd.
+MARGIN = 1.5
+# A predicted measurement has one draw of noise for each sample, and so needs more of them.
+ENOUGH_WITH_NOISE = 24_000
+# For individuals who keep too few samples, so many times as many are drawn, up to a limit. The
+# engine takes as long over one of them as it takes to prepare the third number of samples.
+DENSER, MOST_SAMPLES, WORTH_SAMPLES = 4, 2**20, 2**13
+# This many bins suit most posteriors, and the rest get so many times as many until they do.
+FEW_BINS, FINER = 512, 8
+
+
+class Found(NamedTuple):
+    """Some individuals' posteriors. The fields after the first have shape (rows,)."""
+
+    statistics: FloatArray  # (rows, quantities, some): the mean, sd and quantiles
+    log_mass: FloatArray
+    misfit: FloatArray
+    kl: FloatArray
+    standard_kl: FloatArray
+    served: BoolArray
+
+    def put(self, rows: IntArray, other: "Found") -> None:
+        """Take the `other` ones in place of these rows."""
+        for whole, part in zip(self, other, strict=True):
+            whole[rows] = part
+
+
+class _Drawn(NamedTuple):
+    """What is reported of one prior's samples; and the effective size to stop at."""
+
+    quantities: FloatArray
+    counted: BoolArray  # which have weight, and lie where the model is known
+    wanted: float
+
+
+@dataclass(frozen=True)
+class Sharing:
+    """For individuals with the sites of the `first`."""
+
+    question: Question
+    first: Likelihood
+    compiled: bool
+    _bins: dict[tuple[int, bool], Bins] = field(default_factory=dict, init=False)
+
+    def blank(self, count: int) -> Found:
+        """Room for so many individuals, none of whom is served."""
+        question = self.question
+        shape = count, len(question.inferred + question.predicted), 2 + len(question.levels)
+        log_mass, misfit, kl, standard_kl = np.zeros((4, count))
+        return Found(np.zeros(shape), log_mass, misfit, kl, standard_kl, np.zeros(count, bool))
+
+    def fill(
+        self, found: Found, rows: IntArray, normal: NormalReadings, share: FloatArray | None = None
+    ) -> None:
+        """These rows' posteriors; or the blends in which ordinary Bayes has this `share`."""
+        if not len(rows):
+            return
+        pool, count = self._pools[share is not None], len(self.question.density.samples)
+        sizes, found.served[rows] = np.zeros(len(found.served)), False
+        sizes[rows] = pool.sizes(normal[rows]) / self._least
+        left = np.flatnonzero(sizes > 1 / 2)  # that forecast is seldom off by half
+        bins = FEW_BINS
+        while len(left) and bins < count:
+            coarse = [left[:0]]
+            for own in pool.groups(left, sizes, bins * found.statistics.shape[1]):
+                part, fine = (
+                    self._plain(normal[own], bins)
+                    if share is None
+                    else self._blended(normal[own], bins, share[own])
+                )
+                found.put(own, part._replace(served=part.served & fine))
+                coarse.append(own[part.served & ~fine])
+            left, bins = np.concatenate(coarse), FINER * bins
+        if share is None and self.question.density.ratio:
+            least = SHARE_FOR_KL * enough(len(self.question.density.model.initial))
+            for own in pool.groups(rows[found.served[rows]], sizes, 0):
+                totals = self._pools[1].sums(normal[own], least)[0]
+                found.standard_kl[own], found.served[own] = totals.kl, totals.size >= least
+                sizes[own] = totals.size / least
+        short = (sizes < 2) & (sizes * MOST_SAMPLES > count)
+        left = np.flatnonzero(short & ~found.served)
+        drawn = DENSER if "_denser" in vars(self) else 1  # then most of the cost has been paid
+        if len(left) * drawn * WORTH_SAMPLES >= DENSER * count and self._denser:
+            self._denser.fill(found, left, normal, share)
+
+    def draws(self, solution: Solution, likelihood: Likelihood) -> Draws:
+        """The predictions at these samples."""
+        question, state = self.question, State(solution, likelihood, likelihood.error)
+        sites, rng = question.future_sites(likelihood.sites), generator(question.request.seed)
+        return Draws(state, sites, question.predict_noise, rng, jointly=False)
+
+    def _plain(self, normal: NormalReadings, count: int) -> tuple[Found, BoolArray]:
+        """The posteriors, and whether `count` bins are fine enough for them."""
+        bins = self._binned(count, False)
+        totals, masses, served = self._sums(False, normal, bins)
+        statistics, fine = bins.statistics(masses, self.question.levels)
+        return Found(statistics, totals.log_mass, totals.misfit, totals.kl, totals.kl, served), fine
+
+    def _blended(
+        self, normal: NormalReadings, count: int, share: FloatArray
+    ) -> tuple[Found, BoolArray]:
+        bins = self._binned(count, True)
+        one, masses, usable = self._sums(False, normal, bins, share < 1)
+        other, others, served = self._sums(True, normal, bins)
+        masses = (1 - share) * masses + share * others
+        statistics, fine = bins.statistics(masses, self.question.levels, 1)
+        odds = odds_for(share, one.log_mass, other.log_mass)
+        log_mass, log_ratio = (
+            mixed(one.log_mass, other.log_mass, odds),
+            mixed(bins.means[-1], 0, odds),
+        )
+        misfit = (1 - share) * one.misfit + share * other.misfit
+        kl = np.vecdot(masses[-1 - count : -1].T, log_ratio.T) - misfit / 2 - log_mass
+        worst = np.maximum(one.misfit * (share < 1), other.misfit)
+        return Found(
+            statistics, log_mass, worst, kl, other.kl, served & (usable | (share == 1))
+        ), fine
+
+    def _sums(
+        self, standard: bool, normal: NormalReadings, bins: Bins, needed: BoolArray | bool = True
+    ) -> tuple[Totals, np.ndarray, BoolArray]:
+        """The totals and the bins' masses under one of the priors, and whether they can be used."""
+        density, pool = self._densities[standard], self._pools[standard]
+        labels = bins.labels[-len(pool) :] if standard else bins.labels[: len(pool)]
+        drawn = self._standard if standard else self._own
+        totals, masses = pool.sums(normal, np.where(needed, drawn.wanted, 0), labels, bins.size)
+        usable = density.weighted.efficiency * totals.size >= self._least
+        return totals, masses, usable & (masses[-1] < MOST_SUSPECT * labels.shape[1])
+
+    def _binned(self, count: int, blending: bool) -> Bins:
+        if (count, blending) not in self._bins:
+            ranked = (
+                self._bins[FEW_BINS, blending].ranked
+                if count > FEW_BINS
+                else self._ranked(blending)
+            )
+            self._bins[count, blending] = Bins.of(ranked, count)
+        return self._bins[count, blending]
+
+    def _ranked(self, blending: bool) -> Ranked:
+        """For blending, both priors' samples, with the log ratio as one more quantity."""
+        density, (quantities, counted, *_) = self.question.density, self._own
+        if not blending:
+            return Ranked.of(quantities, counted)
+        log_ratio, (others, known, *_) = density.weighted.log_tilt, self._standard
+        if density.samples is not density.initial:
+            others, known = np.vstack([quantities, others]), np.r_[counted, known]
+            log_ratio = np.r_[log_ratio, density.log_ratio(density.initial)]
+        return Ranked.of(np.vstack([others.T, log_ratio.clip(LEAST_LOG_WEIGHT)]).T, known)
+
+    @property
+    def _least(self) -> int:
+        """The effective size that serves."""
+        size = len(self.question.density.model.initial)
+        return ENOUGH_WITH_NOISE if self.question.predict_noise else enough(size)
+
+    @property
+    def _densities(self) -> tuple[PriorDensity, PriorDensity]:
+        return self.question.density, self.question.density.standard
+
+    @cached_property
+    def _pools(self) -> list[Pool]:
+        """The prior's, and that of ordinary Bayes if it differs."""
+        return [
+            Pool(self.first.expected(density.samples), density.weighted, self.compiled)
+            for density in self._densities[: 1 + bool(self.question.density.ratio)]
+        ]
+
+    @cached_property
+    def _own(self) -> _Drawn:
+        return self._drawn(self.question.density)
+
+    @cached_property
+    def _standard(self) -> _Drawn:
+        return self._drawn(self.question.density.standard)
+
+    def _drawn(self, density: PriorDensity) -> _Drawn:
+        samples, quantities = density.samples, density.samples.values
+        counted = (density.weighted.weights > 0) & trusted(samples, self.first.sites.table)
+        counted &= np.abs(samples.scores.T).max(axis=0) < SCORE_LIMIT - 0.5
+        # Along its own few axes, a leading part of Sobol's sequence is nearly as good as the whole.
+        initial = density.model.initial
+        even = samples is density.initial and len(initial.blocks) == len(initial) <= FEW_DIMENSIONS
+        if self.question.predicted:
+            (draws := self.draws(Solution.of_prior(density), self.first)).add_noise()
+            quantities = np.hstack([quantities, draws.values()])
+            counted &= np.isfinite(quantities).all(axis=1) & trusted(samples, draws.sites.table)
+            even = False
+        if not counted.any():
+            raise np.linalg.LinAlgError("no sample is usable")
+        return _Drawn(quantities, counted, MARGIN * self._least if even else np.inf)
+
+    @cached_property
+    def _denser(self) -> "Sharing | None":
+        """The same with more samples, for individuals whose readings are too precise for these."""
+        density, model = self.question.density, self.question.density.model
+        count = DENSER * len(density.initial)
+        if count > MOST_SAMPLES or not (model.runnable and model.vectorized):
+            return None
+        initial = Samples(model, sobol_normal(count, len(model.initial), generator(None)))
+        ratio = density.ratio
+        drawn = Updated.by_weighting(ratio, initial) if isinstance(ratio, Ratio) else None
+        question = replace(self.question, density=replace(density, initial=initial, drawn=drawn))
+        return replace(self, question=question)
