@@ -60,7 +60,7 @@ class Answer:
     atypical: Any
     odds: float = -np.inf  # the log odds of the initial distribution in the prior that was used
     untrusted: float = 0.0  # the share left out because the model is unknown there
-    standard_kl: float | None = None  # that of ordinary Bayes, if it was found on the way
+    standard_kl: Any = np.nan  # that of ordinary Bayes, if it was asked for or found on the way
 
     def singly(self) -> Iterator["Answer"]:
         """An answer for each individual."""
@@ -86,7 +86,8 @@ class Batch:
 
 def answer(density: PriorDensity, measurements: Measurements, request: Request) -> Iterator[Batch]:
     """Every individual's posterior or refusal, batch by batch."""
-    faults, request = measurements.faults, request.for_readings(len(measurements.row))
+    faults = measurements.faults
+    request = replace(request, readings=request.readings or len(measurements.row))
     if density.law and measurements.covariates:
         faults = np.where(faults == "", density.law.coding.faults(measurements.covariates), faults)
     if len(faulty := np.flatnonzero(faults != "")):
@@ -94,7 +95,8 @@ def answer(density: PriorDensity, measurements: Measurements, request: Request) 
         yield Batch(faulty, [], refusals, measurements[faulty].only(faulty[:0]))
     # The prior of one who lacks a covariate has more components, which would slow the others.
     lacking = np.any([is_empty(own) for own in measurements.covariates.values()], axis=0)
-    pending = list(batches(measurements, np.flatnonzero(faults == ""), lacking))[::-1]
+    sound, condensing = np.flatnonzero(faults == ""), not density.model.has_history
+    pending = list(batches(measurements, sound, lacking, condensing))[::-1]
     while pending:
         who = pending.pop()
         part = measurements[who] if len(measurements) > 1 else measurements
@@ -172,6 +174,8 @@ def _batch(
             doubtful |= {int(rows[i]): found[i] for i in np.flatnonzero(~sound)}
         else:
             doubtful[int(rows)] = found
+    if request.gain and batch.answers:
+        batch.answers[:] = _with_standard_kl(problem, batch.answers, request)
     if len(rest := np.union1d(list(doubtful), np.flatnonzero(ordinary == 1)).astype(np.intp)):
         standard = _each(problem[rest].standard, request) if mixes else [None] * len(rest)
         for row, other in zip(rest.tolist(), standard, strict=True):
@@ -183,6 +187,17 @@ def _batch(
             except UqpopError as refusal:
                 batch.refusals[int(who[row])] = refusal
     return batch
+
+
+def _with_standard_kl(problem: Problem, answers: list[Answer], request: Request) -> list[Answer]:
+    """The answers with the KL of the same posteriors under the initial distribution."""
+    if not problem.density.ratio:
+        return [replace(own, standard_kl=own.solution.weighted.kl) for own in answers]
+    rows = np.flatnonzero(np.isin(problem.who, np.hstack([own.who for own in answers])))
+    kl, request = np.full(problem.who.max() + 1, np.nan), replace(request, check=False, rough=True)
+    for some, found in solutions(standard := problem[rows].standard_nearby(), request):
+        kl[standard.who[some]] = found.weighted.kl if isinstance(found, Solution) else np.nan
+    return [replace(own, standard_kl=kl[own.who]) for own in answers]
 
 
 def _is_sound(likelihood: Likelihood, solution: Solution, judged: bool) -> Any:
@@ -242,7 +257,8 @@ def _weighed(
     weighted, untrusted = trusted_part(
         solution.samples, solution.weighted, likelihood.sites.table, "posterior"
     )
-    kl = ordinary.weighted.kl if isinstance(ordinary, Solution) else None
+    kl = ordinary.weighted.kl if isinstance(ordinary, Solution) else np.nan
+    kl = kl if density.ratio and odds < np.inf else weighted.kl
     return Answer(
         0, likelihood, replace(solution, weighted=weighted), p, False, odds, untrusted, kl
     )

@@ -24,6 +24,8 @@ MOST_REWEIGHTED = 64
 LOCAL_REACH = 10
 # It is averaged over the posterior at so many points, and the peaks are found again so many times.
 AROUND, LOCAL_ROUNDS = 16, 2
+# A climb that ends at this gain is within a third of a standard deviation of its peak.
+ROUGH = 0.05
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,22 @@ class Problem:
             return self
         priors = density.standard.of_many(self.likelihood.measurements)[0]
         return Problem(density.standard, self.likelihood, self.who, priors)
+
+    def standard_nearby(self) -> "Problem":
+        """The `standard` problem, with any peaks sought only from those that are known here."""
+        standard = self.standard
+        if self.has_local_error:  # which must be taken where the other posterior lies
+            standard = Problem.of(standard.density, self.likelihood.measurements, self.who)
+        if not self._climbed or self.has_local_error:
+            return standard
+        posteriors, peaks = self.climbed
+        found = replace(posteriors, priors=standard.priors).climbed(peaks.points, peaks.step, ROUGH)
+        return replace(standard, _climbed=[found])
+
+    def roughly_from(self, starts: FloatArray) -> "Problem":
+        """The same with peaks that are good enough for a p-value, from starts that are near."""
+        found = Posteriors(self.priors, self.likelihood).climbed(starts, None, ROUGH / 5)
+        return replace(self, _climbed=[found])
 
     def alone(self, row: int) -> tuple[PriorDensity, Likelihood]:
         """One individual's own prior and likelihood."""

@@ -1,14 +1,22 @@
 """Samples of every posterior in a batch, each by the cheapest way that passes its own check."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray, generator
 from uqpop.errors import UqpopError
-from uqpop.inference.methods import ENOUGH, ENOUGH_IN_FEW, Solution, chosen, reweighted, solve
+from uqpop.inference.methods import (
+    ENOUGH,
+    ENOUGH_IN_FEW,
+    SHARE_FOR_KL,
+    Solution,
+    chosen,
+    reweighted,
+    solve,
+)
 from uqpop.inference.problem import Problem
 from uqpop.inference.refusals import IMPOSSIBLE, fit_probability, require_in_range
 from uqpop.likelihood.drawing import Drawing
@@ -17,21 +25,25 @@ from uqpop.sampling.smc import from_approximation
 from uqpop.sampling.target import WeightedSample
 from uqpop.sampling.walker import MANY
 
-# Up to this many readings in all get this many times the draws, and the prior's own samples are
-# weighted for each individual before any peak is sought.
-SMALL, MOST_EFFORT = 100, 4
-# That is also quicker than a search for up to this many individuals.
-FEW = 8
-# Draws for each individual of a fleet, by the most readings that they suit. Many readings make a
-# posterior nearly normal, and Sobol points then do several times better than their number says.
-DRAWS = {4: 8192, 16: 4096, 64: 2048, np.inf: 1280}
-# A large fleet has this many draws times readings, down to half those above and to the second
-# number. A mean is then right to about 0.01 standard deviations, and an interval's end to 0.03.
-FLEET_DRAWS, FLEET_LEAST = 2**23, 1280
+# For up to this many readings in all, or this many individuals, the prior's own samples are
+# weighted for each one before any peak is sought.
+SMALL, FEW = 100, 8
+# Draws for each individual, by the most readings of its own that they suit, and by the readings in
+# all. Many of its own make a posterior nearly normal, and Sobol points then do several times better
+# than their number says. A large fleet's means are right to about 0.01 standard deviations, and its
+# intervals' ends to 0.03.
+IN_ALL = (SMALL, 400, 2000, 8000)
+DRAWS = {
+    4: (32768, 4096, 4096, 1280),
+    16: (16384, 4096, 4096, 1280),
+    64: (8192, 2048, 2048, 1024),
+    np.inf: (4096, 1280, 1280, 640),
+}
 # A function that is not vectorised is run at no more draws than this.
 MOST_UNVECTORISED = 1280
 # Draws are kept if this share of them is effective, and no weight is this many times the usual one.
-LEAST_SHARE, HEAVIEST = 1 / 5, 25
+# A KL is content with the third number times that.
+LEAST_SHARE, HEAVIEST, ROUGH_EASE = 1 / 5, 25, 2 / 3
 # A search that finds this many peaks has probably missed more.
 RUGGED = 7
 
@@ -41,35 +53,29 @@ Found: TypeAlias = tuple[Any, Solution | UqpopError]
 
 @dataclass(frozen=True)
 class Request:
-    """How to sample. `effort` multiplies the draws, or is 0 to leave that open."""
+    """How to sample."""
 
     method: str = "auto"
     check: bool = True
     seed: int = 0
-    effort: float = 0.0
-    most: float = np.inf  # draws for each individual, before `effort`
+    readings: int = 0  # in all, which the draws are shared among; by default, those that are given
+    draws: int = 0  # for each individual; by default, what the readings afford
+    gain: bool = False  # whether the KL of ordinary Bayes is wanted too
+    rough: bool = False  # whether only a KL is wanted, which takes fewer draws and checks
     starts: FloatArray | None = None  # near the peaks of a fleet of one, if those are known
     forecasting: bool = False  # then a wild latest reading may be news, and is not set aside
 
-    def for_readings(self, count: int) -> "Request":
-        """The request with the effort that this many readings can afford."""
-        return (
-            self
-            if self.effort
-            else replace(
-                self, effort=float(np.clip(MOST_EFFORT * SMALL / max(count, 1), 1, MOST_EFFORT))
-            )
-        )
-
-    def shared_by(self, readings: int) -> "Request":
-        """The request with the draws that a fleet of so many readings can afford."""
-        return replace(self, most=min(self.most, FLEET_DRAWS / max(readings, 1)))
+    def count(self, width: int) -> int:
+        """The draws for an individual with so many readings."""
+        row = next(row for most, row in DRAWS.items() if width <= most)
+        count = np.exp2(np.interp(np.log(max(self.readings, 1)), np.log(IN_ALL), np.log2(row)))
+        return self.draws or round(count * (SHARE_FOR_KL if self.rough else 1))
 
 
 def solutions(problem: Problem, request: Request) -> Iterator[Found]:
     """Each row's posterior: by reweighting, by importance sampling, or else by tempering."""
     left, method = np.arange(len(problem)), chosen(problem.likelihood, request.method)
-    afforded = request.effort == MOST_EFFORT or len(left) <= FEW or not problem.can_climb
+    afforded = request.readings <= SMALL or len(left) <= FEW or not problem.can_climb
     if method == "auto" and problem.shares_samples and afforded:
         found = [reweighted(*problem.alone(row)) for row in left.tolist()]
         yield from ((row, solution) for row, solution in enumerate(found) if solution)
@@ -127,12 +133,11 @@ def _by_importance(problem: Problem, request: Request) -> tuple[IntArray, Soluti
     """The rows that draws around their peaks serve, and those draws."""
     (posteriors, peaks), likelihood = problem.climbed, problem.likelihood
     model, proposal = problem.density.model, peaks.laplace
-    count = next(n for most, n in DRAWS.items() if likelihood.width <= most)
-    count = int(request.effort * min(count, max(request.most, min(count / 2, FLEET_LEAST))))
+    count, ease = request.count(likelihood.width), ROUGH_EASE if request.rough else 1
     count = count if model.vectorized else min(count, MOST_UNVECTORISED)
     peaks_found, likely = (proposal.weights > 0).sum(axis=1), _are_likely(problem)
-    rows, parts, ease = [np.zeros(0, np.intp)], [], min(1, 4 * request.effort)
-    drawing = Drawing(count, peaks.step, request.seed, ease, probing=ease == 1)
+    rows, parts = [np.zeros(0, np.intp)], []
+    drawing = Drawing(count, peaks.step, request.seed, ease, probing=not request.rough)
     for number in np.unique(peaks_found[likely]):
         mine = np.flatnonzero(likely & (peaks_found == number))
         drawn, shares = drawing(posteriors[mine], proposal[mine, :number])

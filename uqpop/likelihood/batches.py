@@ -7,26 +7,34 @@ import numpy as np
 
 from uqpop.arrays import IntArray
 from uqpop.data.measurements import Measurements
+from uqpop.likelihood.condensed import LEAST_READINGS
 from uqpop.likelihood.sites import ranks
 
 # A batch holds at most this many individuals and readings; its draws take some tens of megabytes.
 MOST_INDIVIDUALS, MOST_READINGS = 128, 2**14
-# The longest history of a batch is at most this many times its shortest, which is filled up to it.
-RAGGEDNESS = 2
+# Short histories are filled up to a batch's longest. That may multiply its readings by this much,
+# and add so many more, which take as long as another batch would.
+FILLING, SPARE = 1.4, 128
+# A reading costs this many times less, all told, where a long curve's likelihood is condensed.
+CHEAPER = 1.8
 
 
-def batches(measurements: Measurements, chosen: IntArray, apart: Any = 0) -> Iterator[IntArray]:
+def batches(
+    measurements: Measurements, chosen: IntArray, apart: Any = 0, condensing: bool = False
+) -> Iterator[IntArray]:
     """The chosen individuals, in sets that one `Likelihood` can hold with little to spare.
 
-    Those with different values of `apart` go in different sets.
+    Those with different values of `apart` go in different sets. With `condensing`, the caller
+    condenses long curves where it can.
     """
     if len(measurements) == 1:
         yield from [chosen][: len(chosen)]
         return
     counts = np.diff(measurements.offsets)
     special = np.isnan(measurements.sd) | measurements.ranged
-    keys = [np.ceil(np.log1p(counts) / np.log(RAGGEDNESS))]
+    keys = [counts > 0, counts >= LEAST_READINGS]
     alone = np.zeros(len(measurements), bool)
+    condensing &= not (special.any() or np.diff(measurements.column).any())
     for number in np.unique(measurements.group[special]):
         mine = measurements.individual[special & (measurements.group == number)]
         keys.append(np.bincount(mine, minlength=len(measurements)) > 0)
@@ -36,7 +44,11 @@ def batches(measurements: Measurements, chosen: IntArray, apart: Any = 0) -> Ite
     kinds = ranks(*(key[chosen] for key in keys))[0]
     order = np.lexsort((counts[chosen], kinds))
     for rows in np.split(chosen[order], 1 + np.flatnonzero(np.diff(kinds[order]))):
-        size = int(
-            np.clip(MOST_READINGS // max(counts[rows].max(initial=0), 1), 1, MOST_INDIVIDUALS)
-        )
-        yield from np.array_split(rows, -(-len(rows) // size)) if len(rows) else ()
+        cheap = condensing and counts[rows].min(initial=LEAST_READINGS) >= LEAST_READINGS
+        while len(rows):
+            longest = counts[rows[: -MOST_INDIVIDUALS - 1 : -1]]
+            filled = longest[0] * np.arange(1, len(longest) + 1) / (CHEAPER if cheap else 1)
+            fits = filled <= np.minimum(FILLING * np.cumsum(longest) + SPARE, MOST_READINGS)
+            size = max(1, int(np.logical_and.accumulate(fits).sum()))
+            yield rows[-size:]
+            rows = rows[:-size]

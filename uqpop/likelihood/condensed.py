@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from uqpop.arrays import FloatArray, IntArray, upper_triangle
+from uqpop.arrays import BoolArray, FloatArray, IntArray, upper_triangle
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.link import linked
 from uqpop.likelihood.samples import Samples
@@ -19,6 +19,8 @@ from uqpop.likelihood.trend import Trend
 
 # Fewer sites than the second would not repay the work, nor always have one near each node.
 NODES, LEAST_SITES = 14, 42
+# Every individual of the batch must have this many readings.
+LEAST_READINGS = 2 * NODES
 # The log likelihood may be off by this much, which moves no mean by 0.01 standard deviations.
 TOLERANCE = 0.02
 
@@ -44,7 +46,11 @@ class Condensed:
             np.ptp(sites.settings, axis=1).any(axis=0),
             np.isfinite(normal.widths).sum(1),
         )
-        if varying.sum() != 1 or np.ptp(sites.columns, axis=1).any() or counts.min() < 2 * NODES:
+        if (
+            varying.sum() != 1
+            or np.ptp(sites.columns, axis=1).any()
+            or counts.min() < LEAST_READINGS
+        ):
             return None
         places = sites.settings[..., varying.argmax()]
         places = 2 * (places - places[:, :1]) / np.ptp(places, axis=1, keepdims=True) - 1
@@ -93,15 +99,15 @@ class Condensed:
         total = self.constant[:, None] - np.einsum("...j,...j", white, white) / 2
         return np.where(np.isfinite(total), total, -np.inf)
 
-    def agrees(self, likelihood: Likelihood, scores: FloatArray) -> bool:
-        """Whether it gives the likelihood at these scores, as far as they could count."""
+    def agrees(self, likelihood: Likelihood, scores: FloatArray) -> BoolArray:
+        """Whose likelihood it gives at these scores, as far as they could count."""
         samples, extra = Samples(likelihood.error.model, scores), scores[..., :0]
         own, exact = (
             each.log_density(each.expected(samples), extra) for each in (self, likelihood)
         )
         with np.errstate(invalid="ignore"):
             depths = np.maximum(own, exact).max(axis=1, keepdims=True) - np.maximum(own, exact)
-            return bool(((np.abs(own - exact) <= TOLERANCE * (1 + depths)) | (own == exact)).all())
+            return ((np.abs(own - exact) <= TOLERANCE * (1 + depths)) | (own == exact)).all(axis=1)
 
 
 def _nearest(places: FloatArray, counts: IntArray) -> IntArray:

@@ -11,7 +11,7 @@ from uqpop.likelihood.posteriors import Posteriors, pieces
 from uqpop.sampling.adaptive import adaptive_sample, importance_sample, joined
 from uqpop.sampling.mixture import Mixture
 from uqpop.sampling.newton import least_squares
-from uqpop.sampling.target import EACH, WeightedSample
+from uqpop.sampling.target import WeightedSample
 from uqpop.sampling.triangular import Triangular
 from uqpop.sampling.walker import MANY
 
@@ -56,10 +56,10 @@ class Drawing:
             # Straight draws that find only the middle of a bent ridge overstate their worth, so
             # they are not kept even if these seem worse.
             found, shares[poor] = self._bent(own[poor], peaks[poor], prior[poor], emulated=False)
-            for name in EACH:
-                getattr(drawn, name)[poor] = getattr(found, name)
-        if own.stand_in and not own.stand_in.agrees(own.likelihood, _outermost(drawn)):
-            return self(replace(own, stand_in=None), peaks)
+            drawn.put(poor, found)
+        if own.stand_in and len(wrong := own.misled(_outermost(drawn))):
+            found, shares[wrong] = self(replace(own[wrong], stand_in=None), peaks[wrong])
+            drawn.put(wrong, found)
         return drawn, shares
 
     def _bent(

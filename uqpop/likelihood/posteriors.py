@@ -17,7 +17,7 @@ from uqpop.likelihood.condensed import Condensed
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.normal import NormalReadings
 from uqpop.likelihood.samples import Samples
-from uqpop.sampling.gauss_newton import Peaks, Surface, climb, smooth_step
+from uqpop.sampling.gauss_newton import LEAST_GAIN, Peaks, Surface, climb, smooth_step
 from uqpop.sampling.mixture import Mixture, log_standard_normal
 
 # The prior is cut into this many cells, and a climb starts from the best of so many draws in each.
@@ -98,6 +98,8 @@ class Posteriors:
 
     def _some(self, rows: IntArray) -> "Posteriors":
         """These rows, fit only to be evaluated."""
+        if len(rows) == len(self) and (rows == np.arange(len(rows))).all():
+            return self
         if self.working or not self.stand_in:
             return self[rows]
         return Posteriors(self.priors[rows], self.likelihood, None, self.stand_in[rows])
@@ -143,11 +145,19 @@ class Posteriors:
 
     def residuals(self, points: FloatArray, rows: IntArray) -> FloatArray:
         """The whitened misses of the readings and the prior, for these `rows`."""
-        return (own := self._some(rows))._misses(*own._at(points))
+        own, laid = self._laid(points, rows)
+        return own._misses(*own._at(laid)).reshape(*points.shape[:2], -1)
 
     def _evaluate(self, points: FloatArray, rows: IntArray) -> tuple[FloatArray, FloatArray]:
-        found = (own := self._some(rows))._at(points)
-        return own._levels(points, *found)[1], own._misses(*found)
+        (own, laid), shape = self._laid(points, rows), points.shape[:2]
+        found = own._at(laid)
+        return own._levels(laid, *found)[1].reshape(shape), own._misses(*found).reshape(*shape, -1)
+
+    def _laid(self, points: FloatArray, rows: IntArray) -> tuple["Posteriors", FloatArray]:
+        """These rows and their points; as one row if they are all the same individual's."""
+        if (rows == rows[0]).all():
+            return self._some(rows[:1]), points.reshape(1, -1, points.shape[2])
+        return self._some(rows), points
 
     def weigh(
         self, points: FloatArray, spare: FloatArray, rows: IntArray
@@ -217,24 +227,33 @@ class Posteriors:
         return replace(self, working=likelihood.as_normal(truth, extra))
 
     def climbed(
-        self, starts: FloatArray | None = None, step: float | None = None
+        self, starts: FloatArray | None = None, step: float | None = None, gain: float = LEAST_GAIN
     ) -> tuple["Posteriors", Peaks]:
-        """The peaks reached from these starts, or from all over the priors; and `near` them."""
+        """The peaks reached from these starts, or from all over the priors; and `near` them.
+
+        A climb from given starts ends when its next step would `gain` less.
+        """
         own = self if self.working else self.near()
         searching = starts is None
         starts = np.hstack([own.starts(), own._outposts()]) if starts is None else starts
-        peaks = climb(own._surface(step or smooth_step(own._evaluate, starts)), starts)
+        peaks = climb(own._surface(step or smooth_step(own._evaluate, starts)), starts, gain)
         if searching and len(rows := np.flatnonzero(own._may_have_missed(peaks))):
             starts = np.hstack([peaks.points[rows], own[rows].starts(MORE_CELLS)])
             peaks = peaks.replaced(rows, climb(own[rows]._surface(peaks.step), starts))
         for _ in range(2 * bool(own.working)):
             own = own.near(peaks.points[:, :1])
-            peaks = climb(own._surface(peaks.step), peaks.points)
-        if own.stand_in and not own.stand_in.agrees(
-            own.likelihood, peaks.laplace.draw_each(CHECKED)
-        ):
-            return replace(own, stand_in=None).climbed(None if searching else starts, peaks.step)
+            peaks = climb(own._surface(peaks.step), peaks.points, gain)
+        if own.stand_in and len(rows := own.misled(peaks.laplace.draw_each(CHECKED))):
+            exact = replace(own, stand_in=None)
+            again = exact[rows].climbed(None if searching else starts[rows], peaks.step)[1]
+            # Draws check the stand-in again, so it can stay for the others if they are most.
+            return exact if 2 * len(rows) > len(own) else own, peaks.replaced(rows, again)
         return own, peaks
+
+    def misled(self, scores: FloatArray) -> IntArray:
+        """Those whose stand-in differs from their likelihood at these scores."""
+        assert self.stand_in
+        return np.flatnonzero(~self.stand_in.agrees(self.likelihood, scores))
 
     def misfit_at(self, peaks: Peaks) -> FloatArray:
         """The chi-squared of each individual's highest peak."""

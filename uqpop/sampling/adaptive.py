@@ -28,16 +28,24 @@ ROUNDS, TRIAL_DRAWS, FITTING_STEPS, MOST_COMPONENTS = 3, (512, 2048), 4, 4
 FLATTENING = 0.5
 # The stretch from a normal to Student's t is smooth, so these knots give it to five digits.
 KNOTS = 512
+EVERY = slice(None)
 
 
 def importance_sample(
-    weigh: Weigh, proposal: Mixture, prior: Mixture, count: int, spare: int, seed: int
+    weigh: Weigh,
+    proposal: Mixture,
+    prior: Mixture,
+    count: int,
+    spare: int,
+    seed: int,
+    part: slice = EVERY,
 ) -> tuple[WeightedSample, FloatArray]:
     """`count` weighted draws for each target, and the points of its `proposal` that gave them.
 
-    `prior` is one normal for each. The draws have `spare` more scores than the mixtures.
+    `prior` is one normal for each. The draws have `spare` more scores than the mixtures. Only a
+    `part` of them may be made.
     """
-    choice, radial, normals = _base(count, proposal.means.shape[-1], spare, seed)
+    choice, radial, normals = (a[part] for a in _base(count, proposal.means.shape[-1], spare, seed))
     # Far peaks get more than their share, so that a slight one is still well drawn.
     flatter = proposal.weights**FLATTENING
     flatter /= flatter.sum(axis=1, keepdims=True)
@@ -67,25 +75,34 @@ def adaptive_sample(
         for sds in (reach**0, reach)
     )
     targets, found = np.arange(len(reach)), []
-    trials = min(count, int(np.clip(count // 2, *TRIAL_DRAWS)))
+    trials, same = min(count, int(np.clip(count // 2, *TRIAL_DRAWS))), weighs[0] is weighs[1]
     for turn in range(ROUNDS + 1):
-        ready, trial = np.ones(len(targets), bool), None
+        ready, trial, own = np.ones(len(targets), bool), None, (count, spare, seed + turn)
         if turn < ROUNDS:
             weigh = partial(_for_some, weighs[0], targets)
-            trial, points = importance_sample(weigh, proposal, wide, trials, spare, seed + turn + 1)
+            trial, points = importance_sample(weigh, proposal, wide, *own, slice(trials))
             ready = (trial.effective_size >= good * trials) | (trial.effective_size == 0)
-        if trial and trials == count and weighs[0] is weighs[1]:
-            found.append((targets[ready], trial[ready]))
-        elif ready.any():
-            weigh = partial(_for_some, weighs[1], targets[ready])
-            drawn = importance_sample(weigh, proposal[ready], wide[ready], count, spare, seed)[0]
-            found.append((targets[ready], drawn))
+        if ready.any():
+            # A trial that passes is the first part of the draws.
+            parts = [trial[ready]] if trial and same else []
+            if (made := trials * len(parts)) < count:
+                weigh, rest = partial(_for_some, weighs[1], targets[ready]), slice(made, None)
+                parts.append(importance_sample(weigh, proposal[ready], wide[ready], *own, rest)[0])
+            found.append((targets[ready], _in_turn(parts)))
         if not trial or ready.all():
             break
         proposal = _refitted(proposal[~ready], points[~ready], trial.weights[~ready] + 1e-100)
         targets, wide = targets[~ready], wide[~ready]
     order, parts = zip(*found, strict=True)
     return WeightedSample.stacked(list(parts))[np.argsort(np.concatenate(order))]
+
+
+def _in_turn(parts: list[WeightedSample]) -> WeightedSample:
+    """The same targets' draws from the same proposals, one part after another."""
+    with np.errstate(divide="ignore"):
+        logs = [np.log(p.weights * p.weights.shape[1]) + p.log_evidence[:, None] for p in parts]
+    scores, log_tilt = np.hstack([p.scores for p in parts]), np.hstack([p.log_tilt for p in parts])
+    return _weighted(scores, log_tilt, np.hstack(logs))
 
 
 def _for_some(

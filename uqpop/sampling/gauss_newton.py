@@ -10,7 +10,7 @@ import numpy as np
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.distributions import SCORE_LIMIT
 from uqpop.sampling.mixture import Mixture
-from uqpop.sampling.newton import LONGEST_STEP, serving_step
+from uqpop.sampling.newton import LONGEST_STEP, smoothest
 
 # `evaluate(points, targets)` takes points of shape (some, points, dimension), each row for one of
 # the targets. It gives their log densities, and residuals whose squares are most of −2 times those.
@@ -130,10 +130,10 @@ def smooth_step(evaluate: Evaluate, starts: FloatArray) -> float:
     points = starts.reshape(-1, starts.shape[2])[::every].clip(1 - SCORE_LIMIT, SCORE_LIMIT - 1)
     owners = np.arange(len(starts)).repeat(starts.shape[1])[::every]
 
-    def residuals(scores: FloatArray) -> FloatArray:
-        return evaluate(scores[:, None], owners)[1][:, 0]
+    def around(move: FloatArray) -> FloatArray:
+        return evaluate(points[:, None] + np.outer([1, 0, -1], move), owners)[1].swapaxes(0, 1)
 
-    return serving_step(residuals, points, residuals(points))
+    return smoothest(around, starts.shape[2])
 
 
 def climb(surface: Surface, starts: FloatArray, least_gain: float = LEAST_GAIN) -> Peaks:
@@ -215,8 +215,14 @@ def _joined(
     if each == 1:
         return np.zeros(len(active), bool)
     others = (active - active % each)[:, None] + np.arange(each)
-    gaps = (points[active] + moves)[:, None] - points[others]
+    # One product for each higher climb serves all of its target's, which saves many small ones.
+    targets, which = np.unique(active // each, return_inverse=True)
+    own = each * targets[:, None] + np.arange(each)
+    place = np.arange(len(active)) - np.searchsorted(which, which)
+    ahead = np.zeros((len(targets), 1, place.max(initial=0) + 1, points.shape[1]))
+    ahead[which, 0, place] = points[active] + moves
     with np.errstate(all="ignore"):
-        near = np.vecdot((curvatures[others] @ gaps[..., None])[..., 0], gaps) < 1
+        gaps = ahead - points[own][:, :, None]
+        near = np.einsum("...i,...i", gaps @ curvatures[own], gaps)[which, :, place] < 1
     tied = (levels[others] == levels[active, None]) & (others < active[:, None])
     return (near & ((levels[others] > levels[active, None]) | tied)).any(axis=1)

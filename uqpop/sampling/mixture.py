@@ -86,6 +86,8 @@ class Mixture:
 
     def log_density(self, points: FloatArray) -> FloatArray:
         """The log density, shape (points,)."""
+        if points.ndim > self.means.ndim == 2:  # one large product is quicker than many small ones
+            return self.log_density(points.reshape(-1, points.shape[-1])).reshape(points.shape[:-1])
         if self.weights.shape[-1] == 1:
             return self.log_parts(points)[..., 0, :]
         step = max(64, BATCH // prod((*points.shape[:-2], *self.means.shape[-2:])))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -40,11 +41,18 @@ def jacobian(
 
 def serving_step(function: Map, scores: FloatArray, values: FloatArray) -> float:
     """The shortest step over which the function is smooth; a longer one if it rounds its values."""
-    size = scores.shape[1]
+    return smoothest(
+        lambda move: (function(scores + move), values, function(scores - move)), scores.shape[1]
+    )
+
+
+def smoothest(around: Callable[[FloatArray], Any], size: int) -> float:
+    """The same, where `around(move)` gives the values ahead of some points, at them, and behind."""
     direction, roughness = np.cos(np.arange(size)) / np.sqrt(size), []
     for step in STEPS:
         with np.errstate(invalid="ignore", over="ignore"):
-            ahead, behind = (function(scores + side * direction) - values for side in (step, -step))
+            ahead, values, behind = around(step * direction)
+            ahead, behind = ahead - values, behind - values
             bend, rise = (np.nansum(np.abs(part), axis=1) for part in (ahead + behind, ahead))
         roughness.append(np.median(bend[rise > 0] / rise[rise > 0]) if rise.any() else np.inf)
         if roughness[-1] < SMOOTH:

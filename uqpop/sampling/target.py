@@ -78,6 +78,11 @@ class WeightedSample:
     def __getitem__(self, targets: Any) -> "WeightedSample":
         return WeightedSample(*(getattr(self, name)[targets] for name in EACH))
 
+    def put(self, targets: Any, other: "WeightedSample") -> None:
+        """Take the `other` samples in place of these targets'."""
+        for name in EACH:
+            getattr(self, name)[targets] = getattr(other, name)
+
     @property
     def effective_size(self) -> Any:
         """The number of independent samples that these are worth."""

@@ -134,6 +134,14 @@ class Triangular:
 
 def _covariance_roots(curvatures: FloatArray) -> FloatArray:
     """The lower triangular L with L Lᵀ = the inverse of each curvature."""
-    flipped = curvatures[..., ::-1, ::-1]
-    flipped = flipped + (1e-12 * flipped + 1e-12) * np.eye(flipped.shape[-1])
-    return np.linalg.inv(np.linalg.cholesky(flipped)).mT[..., ::-1, ::-1]
+    # LAPACK would take each small matrix alone, so the draws go on the last axis.
+    size = curvatures.shape[-1]
+    rest = curvatures.reshape(-1, size, size).T.copy()
+    least, inverse = 1e-12 * rest.diagonal().T + 1e-12, np.eye(size)[..., None] + 0 * rest
+    for last in range(size - 1, -1, -1):
+        pivot = np.sqrt(rest[last, last].clip(0) + least[last])
+        column = rest[:last, last] / pivot
+        rest[:last, :last] -= column[:, None] * column
+        inverse[last] /= pivot
+        inverse[:last] -= column[:, None] * inverse[last]
+    return inverse.T.reshape(curvatures.shape)

@@ -22,7 +22,7 @@ from uqpop.inference.fleet.question import Results
 from uqpop.inference.linear import conjugate_noise
 from uqpop.inference.methods import Solution
 from uqpop.inference.refusals import trusted
-from uqpop.inference.solving import FEW, Request
+from uqpop.inference.solving import FEW, SMALL, Request
 from uqpop.inference.state import State
 from uqpop.likelihood.noise.entries import noise_by_name
 from uqpop.likelihood.samples import Samples
@@ -83,7 +83,8 @@ class Job:
 
     def __call__(self, measurements: Measurements, advance: Callable[[int], None]) -> Results:
         results = Results.blank(len(measurements), self.width)
-        request = Request(seed=self.seed, most=self.bulk, forecasting=True)
+        draws = self.bulk * (len(measurements.row) > SMALL)
+        request = Request(seed=self.seed, draws=draws, forecasting=True)
         for batch in answer(self.density, measurements, request):
             for who, refusal in batch.refusals.items():
                 results.status[who] = str(refusal)

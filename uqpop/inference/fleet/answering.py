@@ -14,9 +14,6 @@ from uqpop.inference.engine import Answer, answer, log_evidence, relative_gain
 from uqpop.inference.fleet.interpolation import Solved, interpolate
 from uqpop.inference.fleet.question import MEASURES, Question, Results, statuses
 from uqpop.inference.fleet.reweighting import Reweighting
-from uqpop.inference.methods import SHARE_FOR_KL
-from uqpop.inference.problem import Problem
-from uqpop.inference.solving import solutions
 from uqpop.inference.typicality import ATYPICAL
 from uqpop.likelihood.sites import ranks
 from uqpop.sampling.weights import statistics
@@ -51,9 +48,6 @@ def answer_individuals(question: Question, measurements: Measurements, advance: 
         )
         results.numbers[rows], results.status[rows], left[rows] = *found, False
     if len(rows := np.flatnonzero(left)):
-        question = replace(
-            question, request=question.request.shared_by(np.diff(measurements.offsets)[rows].sum())
-        )
         found = _some(question, measurements, None, results, np.arange(len(left)), advance, rows)
         results.numbers[rows], results.status[rows] = found
     return results
@@ -123,7 +117,7 @@ def _some(
             results.status[served] = statuses(numbers[:, -1] < ATYPICAL)
             left = np.flatnonzero(results.status == "")
             advance(len(served))
-    part, request = measurements[rows[left]], question.request
+    part, request = measurements[rows[left]], replace(question.request, gain=True)
     if shortcut and len(left) >= WORTH_LEARNING and len(shortcut.sharing.first.sites) > 1:
         request = replace(request, method="amortized")
     for batch in answer(question.density, part, request) if len(left) else ():
@@ -151,7 +145,7 @@ def _describe(question: Question, found: Answer, results: Results, places: IntAr
     evidence = np.nan * weighted.log_evidence if solution.method == "abc" else weighted.log_evidence
     if question.earlier:
         evidence = evidence - _earlier_evidence(question, found.odds)
-    gain = relative_gain(weighted.kl, _standard_kl(question, found))
+    gain = relative_gain(weighted.kl, found.standard_kl)
     results.numbers[rows, -len(MEASURES) :] = np.stack([evidence, gain, found.p_value], axis=-1)
     results.status[rows] = statuses(found.atypical)
     pending = list(question.apart(found)) if question.predicted else []
@@ -179,31 +173,3 @@ def _earlier_evidence(question: Question, odds: float) -> float:
     return question.density.remember(
         ("earlier", question.earlier.low.tobytes(), id(question.earlier), odds), make
     )
-
-
-def _standard_kl(question: Question, found: Answer) -> FloatArray:
-    """The KL of the same individuals' posteriors under the initial distribution."""
-    density, weighted = question.density, found.solution.weighted
-    if not density.ratio or found.odds == np.inf:
-        return weighted.kl
-    if found.standard_kl is not None:
-        return np.array(found.standard_kl)
-    standard, measurements = density.standard, found.likelihood.measurements
-    if np.ndim(found.who) and not density.model.has_local_error:
-        problem = Problem(standard, found.likelihood, found.who, standard.of_many(measurements)[0])
-    else:
-        problem = Problem.of(standard, measurements, np.arange(len(measurements)))
-    if found.solution.method == "importance":  # whose peaks lie near those of ordinary Bayes
-        size = len(density.model.initial) + len(found.likelihood.unknowns)
-        scores = weighted.scores.reshape(len(problem), -1, weighted.scores.shape[-1])
-        best = np.atleast_2d(weighted.log_tilt).argmax(axis=1)
-        starts = scores[np.arange(len(problem)), best, None, :size]
-        problem = replace(problem, starts=np.hstack([starts, scores[:, :1, :size]]))
-    request, kl = (
-        replace(question.request, check=False, effort=SHARE_FOR_KL),
-        np.full(len(problem), np.nan),
-    )
-    for rows, solution in solutions(problem, request):
-        if not isinstance(solution, UqpopError):
-            kl[rows] = solution.weighted.kl
-    return kl.reshape(np.shape(found.who))

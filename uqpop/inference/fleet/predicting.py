@@ -9,8 +9,12 @@ from uqpop.data.measurements import Measurements, padded
 from uqpop.errors import UqpopError
 from uqpop.inference.engine import answer
 from uqpop.inference.fleet.question import Question, Results, statuses
+from uqpop.inference.solving import IN_ALL
 from uqpop.likelihood.samples import completed
 from uqpop.likelihood.sites import Sites
+
+# A row's prediction, with its noise and quantiles, costs as much as so many readings.
+ROW_COST = 4
 
 
 def predict_rows(
@@ -21,7 +25,7 @@ def predict_rows(
     results = Results.blank(len(measurements.owner), len(question.header(question.predicted)))
     status, empty = np.full(len(measurements), "", object), np.isnan(measurements.settings)
     settings = np.where(empty, completed(model, {}), measurements.settings)
-    request = replace(question.request, effort=1).shared_by(len(measurements.owner))
+    request = replace(question.request, readings=max(IN_ALL[1], ROW_COST * len(measurements.owner)))
     for batch in answer(question.density, measurements, request):
         for who, refusal in batch.refusals.items():
             status[who] = str(refusal)
