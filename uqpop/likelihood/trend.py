@@ -26,24 +26,14 @@ class Trend:
     basis: FloatArray  # (monomials, terms)
 
     @classmethod
-    def of_scores(cls, points: FloatArray, degree: int) -> "Trend":
-        """The terms up to this degree, without the constant."""
-        centre, uniform = points.mean(axis=0), np.zeros(points.shape[1], bool)
-        whitener = _whitener(points - centre)
-        raw = monomials(((points - centre) @ whitener).clip(-REACH, REACH), degree)
-        basis, linear = np.eye(raw.shape[1]), 1 + whitener.shape[1]
-        basis[:linear, linear:] = -np.linalg.lstsq(raw[:, :linear], raw[:, linear:])[0]
-        higher = basis[:, linear:] @ _whitener(raw @ basis[:, linear:])
-        return cls(uniform, centre, whitener, degree, np.hstack([basis[:, 1:linear], higher]))
+    def linear(cls, centres: FloatArray, covariance: FloatArray, axes: FloatArray) -> "Trend":
+        """The scores along these `axes`, for individuals with this covariance about `centres`."""
+        between = np.atleast_2d(np.cov(centres.T, bias=True))
+        root = np.linalg.cholesky(axes.T @ (covariance + between) @ axes)
+        whitener, uniform = axes @ np.linalg.inv(root).T, np.zeros(len(axes), bool)
+        return cls(uniform, centres.mean(axis=0), whitener, 1, np.eye(1 + len(root))[:, 1:])
 
     def terms(self, scores: FloatArray) -> FloatArray:
         """The terms at these scores, shape (..., terms)."""
         white = (np.where(self.uniform, special.ndtr(scores), scores) - self.centre) @ self.whitener
         return monomials(white.clip(-REACH, REACH), self.degree) @ self.basis
-
-
-def _whitener(deviations: FloatArray) -> FloatArray:
-    """The matrix that takes deviations to unit covariance, in the directions where they vary."""
-    _, sizes, axes = np.linalg.svd(deviations / np.sqrt(len(deviations)), full_matrices=False)
-    kept = sizes > 1e-4 * sizes[:1]
-    return axes[kept].T / sizes[kept]

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from uqpop.arrays import FloatArray, square_root
+from uqpop.arrays import FloatArray
+from uqpop.likelihood.trend import Trend
 from uqpop.population.error_basis import ErrorBasis
-from uqpop.population.error_terms import trend_of
 from uqpop.population.fit import Fit
 from uqpop.population.freeing import freed_covariance
 from uqpop.population.mixed import Mixed
@@ -25,8 +25,6 @@ from uqpop.population.shrinkage import Terms
 ERROR_MARGIN, ERROR_MARGIN_EACH = 4.0, 0.05
 # A score with this standard deviation is as good as free.
 FREE = 10.0
-# A growth of the noise, or an excess over the stated one, must gain this many nats.
-SIZE_MARGIN = 2.0
 
 
 def is_better(richer: Fit, fit: Fit) -> bool:
@@ -75,7 +73,12 @@ def with_error(fit: Fit, scales: FloatArray) -> Fit:
     mixed = Mixed(
         linearised(fit.noise, fit.scores, fit.step, error), terms.effects, variances, theta
     )
-    fit = replace(fit, terms=terms, mixed=mixed, error=error, trend=trend_of(fit))
+    fit = replace(fit, terms=terms, mixed=mixed, error=error)
+    # An error can follow the parameters only if these have a meaning of their own.
+    if fit.directions.pinned is None and (axes := fit.directions.axes).size:
+        scores = slice(fit.size)
+        trend = Trend.linear(mixed.centres[:, scores], mixed.covariance[scores, scores], axes)
+        fit = replace(fit, trend=trend)
     return refitted(refitted(refitted(fit)))
 
 
@@ -92,8 +95,8 @@ def freed(fit: Fit) -> Fit:
     """With the covariance moved from that of the error's processes towards the table's own."""
     size, axes, mixed = fit.size, fit.directions.axes, fit.mixed
     if trend := fit.trend:
-        slopes = fit.terms.coefficients(("trend", 1), mixed.estimates[0])[size:]
-        others = {key: term for key, term in fit.terms.terms.items() if key != ("trend", 1)}
+        slopes = fit.terms.coefficients("trend", mixed.estimates[0])[size:]
+        others = {key: term for key, term in fit.terms.terms.items() if key != "trend"}
         fit = replace(fit, terms=replace(fit.terms, terms=others))
         fit = _following(fit, slopes @ trend.whitener.T)
         fit = replace(fit, mixed=fit.mixed.maximised(STEPS_EACH))
@@ -105,27 +108,9 @@ def freed(fit: Fit) -> Fit:
     )
     theta = np.r_[variances.entries(spread), 0, np.log(fit.squares) / 2]
     fit = replace(fit, mixed=replace(mixed, variances=variances, theta=theta))
-    fit = with_noise_updated(_with_most_noise(_following(fit, slopes @ axes.T)))
+    fit = with_noise_updated(_following(fit, slopes @ axes.T))
     # The noise's tails cannot be told from the error's, so both are carried as normal.
     return replace(fit, noise=replace(fit.noise, tails=0 * fit.noise.tails[:, 1:] + [np.inf, 1]))
-
-
-def _with_most_noise(fit: Fit) -> Fit:
-    """With whatever of the error is as good as white counted as learned noise."""
-    mixed, size, count = fit.mixed, fit.size, len(fit.squares)
-    if not fit.noise.unstated.all():
-        return fit
-    root, best = square_root(mixed.covariance[size:, size:]), mixed
-    ratios, axes = np.linalg.eigh(root.T @ mixed.sums[0][:, size:, size:].mean(axis=0) @ root)
-    least = mixed.log_likelihood - SIZE_MARGIN - ERROR_MARGIN_EACH * len(fit.table)
-    for floor in ratios[ratios > 0.1]:
-        left = root @ axes * np.sqrt(1 - floor / ratios.clip(floor))
-        theta = mixed.theta + np.log1p(floor) / 2 * (np.arange(len(mixed.theta))[::-1] < count)
-        variances = replace(mixed.variances, kernels=(left @ left.T)[None])
-        if (trial := replace(mixed, variances=variances, theta=theta)).log_likelihood < least:
-            break
-        best = trial
-    return replace(fit, mixed=best)
 
 
 def _following(fit: Fit, slopes: FloatArray) -> Fit:

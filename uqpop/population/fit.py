@@ -100,7 +100,6 @@ class Fit:
         mean, effects = self.terms.offset[size:].copy(), np.zeros((count, table.coding.width))
         drifts = np.zeros((count, len(table.model.conditions)))
         slopes = np.zeros((count, trend.basis.shape[1] if trend else 0))
-        linear = trend.whitener.shape[1] if trend else 0
         for key in self.terms.terms:
             moves = self.terms.coefficients(key, self.mixed.estimates[0])[size:]
             match key:
@@ -108,13 +107,13 @@ class Fit:
                     effects[:, table.coding.owners == place] += moves
                 case ("drift", int(place)):
                     drifts[:, [place]] = moves / steady_conditions(table)[:, place].std()
-                case ("trend", degree):
-                    slopes[:, slice(linear) if degree == 1 else slice(linear, None)] = moves
+                case "trend":
+                    slopes += moves
                 case _:
                     mean += moves[:, 0]
         if trend and np.any(self.follows):
             mean += self.follows @ trend.centre
-            slopes[:, :linear] += self.follows @ np.linalg.pinv(trend.whitener).T
+            slopes += self.follows @ np.linalg.pinv(trend.whitener).T
         return mean, effects, drifts, slopes
 
     @property

@@ -1,28 +1,25 @@
 """The covariance of parameters and model error together, moved towards the table's own.
 
 A few smooth processes cannot describe every error. With the covariance free, a prediction can do
-all that a regression on the early readings does. How far to free it is cross-validated.
+all that a regression on the early readings does.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, special
+from scipy import linalg
 
 from uqpop.arrays import FloatArray, square_root
 from uqpop.population.mixed import Mixed
 
-# What is tried: the weight of the processes, as a number of individuals, and their error's variance
-# as a share of the fitted one. A small share suits an error with a few strong patterns.
-PULLS = ((15, 1.0), (5, 0.5), (3, 0.04))
-# An estimated covariance is too narrow for a new individual. These factors on the error are tried.
-WIDENINGS = (1.2, 1.6, 2.0, 3.0)
-# Each pull must beat the one before it by this many nats.
-DOUBT = 3.0
-FOLDS, MOST_TRIED = 5, 150
+# The processes weigh as much as this many individuals. Real tables are predicted about as well with
+# half or twice that, and worse if it is chosen for each by cross-validation.
+PULL = 12
+# Their size is fitted again so many times, as the parameters come to explain more of the error.
+ROUNDS = 3
 # So many shapes of the error are freed, of those whose variance the readings see this share of.
 MOST_SHAPES, LEAST_SEEN = 20, 0.01
-MOST_STEPS, LEAST_GAIN = 12, 0.002
+MOST_STEPS, LEAST_GAIN = 12, 0.1
 
 
 @dataclass(frozen=True)
@@ -31,9 +28,6 @@ class _Readings:
 
     information: FloatArray
     slopes: FloatArray
-
-    def __getitem__(self, rows: np.ndarray) -> "_Readings":
-        return _Readings(self.information[rows], self.slopes[rows])
 
     def under(self, covariance: FloatArray) -> tuple["_Readings", float]:
         """The same under another covariance, and the total gain in log likelihood."""
@@ -44,16 +38,16 @@ class _Readings:
         gain = np.sum(self.slopes @ change * slopes) - np.linalg.slogdet(spread)[1].sum()
         return _Readings(solved[..., :-1], slopes), float(gain) / 2
 
-    def likeliest(self, target: FloatArray, weight: float) -> FloatArray:
-        """The covariance, drawn to `target` as by `weight` individuals, by Fisher's scoring."""
+    def likeliest(self, target: FloatArray, start: FloatArray) -> FloatArray:
+        """The covariance, drawn to `target` as by `PULL` individuals, by Fisher's scoring."""
         count, unit = len(self.slopes), np.eye(len(target))
 
         def level(covariance: FloatArray) -> tuple[_Readings, float]:
             seen, gain = self.under(covariance)
             cost = np.linalg.slogdet(covariance)[1] + np.linalg.solve(covariance, target).trace()
-            return seen, gain - weight * cost / 2
+            return seen, gain - PULL * cost / 2
 
-        best, (seen, height) = unit, level(unit)
+        best, (seen, height) = start, level(start)
         for _ in range(MOST_STEPS):
             root = np.linalg.cholesky(best)
             root = root @ np.linalg.eigh(root.T @ seen.information.mean(axis=0) @ root)[1]
@@ -63,11 +57,11 @@ class _Readings:
                 np.linalg.inv(root),
             )
             gradient = slopes.T @ slopes - information.sum(axis=0)
-            gradient += weight * (back @ target @ back.T - unit)
+            gradient += PULL * (back @ target @ back.T - unit)
             diagonals = information.diagonal(0, 1, 2)
-            curvature = diagonals.T @ diagonals + (information**2).sum(axis=0) * (1 - unit) + weight
+            curvature = diagonals.T @ diagonals + (information**2).sum(axis=0) * (1 - unit) + PULL
             # The second step is that of expectation-maximisation, which cannot fail.
-            for step in gradient / curvature, gradient / (count + weight):
+            for step in gradient / curvature, gradient / (count + PULL):
                 sizes, axes = np.linalg.eigh(unit + step)
                 trial = (root @ axes * sizes.clip(0.1)) @ (root @ axes).T
                 if (found := level(trial))[1] > height:
@@ -75,61 +69,40 @@ class _Readings:
             else:
                 break
             gain, best, (seen, height) = found[1] - height, trial, found
-            if gain < LEAST_GAIN * min(count, MOST_TRIED):
+            if gain < LEAST_GAIN:
                 break
         return best
 
 
-def _shapes(mixed: Mixed) -> tuple[FloatArray, FloatArray]:
-    """Roots of the error's covariance: the part to be freed, and what the parameters can mimic.
+def _shapes(mixed: Mixed) -> FloatArray:
+    """A root of the part of the error's covariance that the parameters cannot mimic.
 
-    Freed too, that part would take over their spread, and they would lose their meaning.
+    Freed too, the rest would take over their spread, and they would lose their meaning.
     """
     size = len(mixed.variances.axes)
     root = square_root(mixed.covariance[size:, size:])
     overlap = mixed.variances.axes.T @ mixed.sums[0][:, :size, size:].sum(axis=0) @ root
     overlap /= np.linalg.norm(overlap, axis=1, keepdims=True).clip(1e-300)
-    own, mimicked = root @ linalg.null_space(overlap, 1e-6), root @ linalg.orth(overlap.T, 1e-6)
+    own = root @ linalg.null_space(overlap, 1e-6)
     seen, shapes = np.linalg.eigh(own.T @ mixed.mean_information[size:, size:] @ own)
-    return own @ shapes[:, seen > LEAST_SEEN][:, -MOST_SHAPES:], mimicked
+    return own @ shapes[:, seen > LEAST_SEEN][:, -MOST_SHAPES:]
 
 
 def freed_covariance(mixed: Mixed, joint: bool) -> FloatArray:
     """The latent covariance. Unless `joint`, the error stays independent of the parameters."""
     size, (information, slopes), shapes = len(mixed.variances.axes), mixed.marginal, _shapes(mixed)
-    scores = square_root(mixed.covariance[:size, :size])[:, : None if joint else 0]
-    root, first = linalg.block_diag(scores, np.hstack(shapes)), scores.shape[1]
-    count, unit, free = len(slopes), np.eye(root.shape[1]), slice(first + shapes[0].shape[1])
-    if not shapes[0].size:
+    if not shapes.size:
         return mixed.covariance
+    scores = square_root(mixed.covariance[:size, :size])[:, : None if joint else 0]
+    root, first, count = linalg.block_diag(scores, shapes), scores.shape[1], len(slopes)
     # The mean was fitted to these individuals, and so lies a little too near them.
     readings = _Readings(root.T @ information @ root, slopes @ root * np.sqrt(count / (count - 1)))
-    tried = np.unique(np.linspace(0, count - 1, MOST_TRIED).astype(np.intp))
-    folds = [tried[fold::FOLDS] for fold in range(FOLDS)]
-
-    def likeliest(rows: np.ndarray, weight: float, share: float) -> FloatArray:
-        whole = np.diag(np.where(np.arange(len(unit)) < first, 1.0, share))
-        target, whole[free, free] = whole[free, free].copy(), unit[free, free]
-        seen = readings[rows].under(whole)[0]
-        seen = _Readings(seen.information[:, free, free], seen.slopes[:, free])
-        whole[free, free] = seen.likeliest(target, weight)
-        return whole
-
-    def widened(covariance: FloatArray, factor: float) -> FloatArray:
-        own = np.linalg.cholesky(covariance)[:, first:]
-        return covariance + (factor - 1) * own @ own.T
-
-    gains = -DOUBT * np.arange(len(PULLS))[:, None] + np.zeros(len(WIDENINGS))
-    for row, pull in zip(gains, PULLS, strict=True):
-        for fold in folds:
-            found = likeliest(np.setdiff1d(tried, fold), *pull)
-            row += [readings[fold].under(widened(found, factor))[1] for factor in WIDENINGS]
-    # Folds of one table overstate their evidence, so the choices are averaged by a half of it.
-    shares, best = special.softmax(gains / 2), 0 * unit
-    for own, pull in zip(shares, PULLS, strict=True):
-        # The whole table leaves less in doubt than the folds did.
-        excess = own @ np.subtract(WIDENINGS, 1) / own.sum().clip(1e-300) * (1 - 1 / FOLDS)
-        if own.sum() > 1e-3:
-            found = likeliest(np.arange(count), *pull)
-            best += own.sum() * widened(found, 1 + excess * len(tried) / count)
+    best = target = unit = np.eye(root.shape[1])
+    for _ in range(ROUNDS):
+        best = readings.likeliest(target, best)
+        own = np.linalg.cholesky(best)[:, first:]  # the error that the parameters do not explain
+        share = np.exp(2 * np.log(np.diag(own[first:])).mean())
+        target = linalg.block_diag(unit[:first, :first], share * unit[first:, first:])
+    # An estimated covariance is too narrow for a new individual, by its size over the count.
+    best = best + len(unit) / (count + PULL) * own @ own.T
     return mixed.covariance + root @ (best - unit) @ root.T

@@ -14,7 +14,7 @@ from scipy import linalg
 from uqpop.arrays import FloatArray
 
 # Correlations have the prior of Lewandowski, Kurowicka and Joe (2009), with this shape.
-CORRELATION_SHAPE = 1.5
+CORRELATION_SHAPE = 3.0
 # The size of an error or a noise has a prior that rises as this power of it, up to its unit.
 SIZE_POWER = 0.5
 # Steps in θ: for differences, and the longest. A search ends when it would gain less than this.

@@ -87,13 +87,8 @@ def refitted(fit: Fit, steps: int = STEPS_EACH) -> Fit:
         place = terms.span(("mean", axis)).start
         square = mean[place] ** 2 + root[place] @ root[place]
         variances["mean", axis] = (MEAN_FREEDOM * MEAN_VARIANCE + square) / (MEAN_FREEDOM + 1)
-    own, trend, linear = (
-        dict(terms.terms),
-        fit.trend,
-        linearised(fit.noise, fit.scores, fit.step, fit.error, fit.link),
-    )
-    if fit.error:
-        own |= error_terms(fit, fit.error, trend)
+    own = {**terms.terms, **(error_terms(fit, fit.error) if fit.error else {})}
+    linear = linearised(fit.noise, fit.scores, fit.step, fit.error, fit.link)
     terms = Terms(terms.offset, own, variances)
     information = axes.T @ mixed.mean_information[: fit.size, : fit.size] @ axes
     spread = mixed.variances.spread(mixed.theta)
@@ -101,7 +96,7 @@ def refitted(fit: Fit, steps: int = STEPS_EACH) -> Fit:
         1e-8 * fit.units**2
     )
     mixed = Mixed(linear, terms.effects, replace(mixed.variances, doubts=doubts), mixed.theta)
-    return replace(fit, terms=terms, mixed=mixed.maximised(steps), trend=trend)
+    return replace(fit, terms=terms, mixed=mixed.maximised(steps))
 
 
 def linearised(

@@ -15,8 +15,8 @@ from uqpop.population.mixed import FixedEffects, Mixed
 
 # The slab's sds, in units of what the group could explain.
 SLAB = np.array([0.125, 0.25, 0.5, 1.0, 2.0])
-# The share of groups that matter is learned, from a start of one in this many.
-PRIOR_COUNT = 3
+# The share of groups that matter is learned, from a uniform prior: one of this many did.
+PRIOR_COUNT = 2
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Term:
     unit: float = 1.0
     family: str | None = None  # terms of one family learn together how many matter; None is fixed
     least: float = 1e-4  # its variance stays above this, so that its evidence can still be read
+    cost: float = 0.0  # the nats of evidence that do not count
 
     @property
     def size(self) -> int:
@@ -83,7 +84,8 @@ class Terms:
         precisions, slopes, _ = self.evidence(key, mixed)
         variances = (SLAB[:, None] * self.terms[key].unit) ** 2
         grown = 1 + variances * precisions
-        return (variances * slopes**2 / grown - np.log(grown)).sum(axis=1) / 2
+        factors = (variances * slopes**2 / grown - np.log(grown)).sum(axis=1) / 2
+        return factors - self.terms[key].cost
 
     def learned(self, mixed: Mixed) -> dict[Hashable, float]:
         """Each term's variance, moved most of the way to what the table now shows."""
