@@ -37,7 +37,9 @@ def settled(fit: Fit, search: bool) -> Fit:
     for turn in range(MOST_ROUNDS):
         before, fit = fit, with_noise_updated(fit)
         fit = refitted(replace(fit, scores=best_scores(fit, search and turn == 1)))
-        fit = fit if fit.link is None else refitted(relinked(fit)[0], 1)
+        if fit.link is not None:
+            # A link and the scores can offset each other, so whole steps may swing for ever.
+            fit = refitted(relinked(fit, 1 / (1 + turn))[0], 1)
         spreads = (
             np.diag(fit.mixed.covariance)[: fit.size]
             + np.diag(fit.mixed.latent_covariance.mean(axis=0))[: fit.size]
@@ -149,8 +151,8 @@ def with_noise_updated(fit: Fit) -> Fit:
     return replace(fit, noise=noise.screened(sizes))
 
 
-def relinked(fit: Fit) -> tuple[Fit, float]:
-    """With the link's likeliest losses about these scores, and what those gain over none."""
+def relinked(fit: Fit, step: float = 1.0) -> tuple[Fit, float]:
+    """With the link moved by `step` towards its likeliest losses, and what those gain."""
     table, (index, own) = fit.table, fit.table.rows
     link = level_link(table) if fit.link is None else fit.link.copy()
     outputs, which = (
@@ -163,5 +165,5 @@ def relinked(fit: Fit) -> tuple[Fit, float]:
     lost, gain = likeliest_losses(
         fit.mixed, columns.reshape(*columns.shape[:2], -1), link[:, 2].ravel()
     )
-    link[:, 2] = lost.reshape(-1, 2)
+    link[:, 2] += step * (lost.reshape(-1, 2) - link[:, 2])
     return replace(fit, link=link), gain
