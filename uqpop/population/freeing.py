@@ -100,9 +100,7 @@ def freed_covariance(mixed: Mixed, joint: bool) -> FloatArray:
     best = target = unit = np.eye(root.shape[1])
     for _ in range(ROUNDS):
         best = readings.likeliest(target, best)
-        own = np.linalg.cholesky(best)[:, first:]  # the error that the parameters do not explain
-        share = np.exp(2 * np.log(np.diag(own[first:])).mean())
+        # The share of the error's variance that the parameters leave, as a geometric mean.
+        share = np.exp(2 * np.log(np.linalg.cholesky(best).diagonal()[first:]).mean())
         target = linalg.block_diag(unit[:first, :first], share * unit[first:, first:])
-    # An estimated covariance is too narrow for a new individual, by its size over the count.
-    best = best + len(unit) / (count + PULL) * own @ own.T
     return mixed.covariance + root @ (best - unit) @ root.T

@@ -13,7 +13,8 @@ from scipy import linalg
 
 from uqpop.arrays import FloatArray
 
-# Correlations have the prior of Lewandowski, Kurowicka and Joe (2009), with this shape.
+# Correlations have the prior of Lewandowski, Kurowicka and Joe (2009), with this shape. Real
+# tables are predicted worse with less, since a chance correlation is then extrapolated.
 CORRELATION_SHAPE = 3.0
 # The size of an error or a noise has a prior that rises as this power of it, up to its unit.
 SIZE_POWER = 0.5
