@@ -25,9 +25,6 @@ from uqpop.population.shrinkage import Terms
 ERROR_MARGIN, ERROR_MARGIN_EACH = 4.0, 0.05
 # A score with this standard deviation is as good as free.
 FREE = 10.0
-# An error fitted to n individuals is too narrow for a new one, as a regression is by twice its
-# number of coefficients over n. This is that number for about six strong shapes.
-ESTIMATED = 12
 
 
 def is_better(richer: Fit, fit: Fit) -> bool:
@@ -106,7 +103,10 @@ def freed(fit: Fit) -> Fit:
     covariance, mixed = freed_covariance(fit.mixed, bool(fit.trend)), fit.mixed
     spread, cross = axes.T @ covariance[:size, :size] @ axes, covariance[size:, :size] @ axes
     slopes = np.linalg.solve(spread, cross.T).T
-    own = (covariance[size:, size:] - slopes @ cross.T) * (1 + ESTIMATED / len(fit.table))
+    # What was fitted to n individuals is too narrow for a new one: for a regression, by twice its
+    # number of coefficients over n. Here that is the number of directions that a curve shows.
+    shown = np.trace(mixed.through(covariance)[0].mean(axis=0) @ covariance)
+    own = (covariance[size:, size:] - slopes @ cross.T) * (1 + 2 * shown / len(fit.table))
     variances = replace(mixed.variances, kernels=own[None])
     theta = np.r_[variances.entries(spread), 0, np.log(fit.squares) / 2]
     fit = replace(fit, mixed=replace(mixed, variances=variances, theta=theta))
