@@ -1,6 +1,7 @@
 """A model at many parameters for each of many individuals, down that individual's own rows."""
 
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -25,9 +26,15 @@ def evaluate_rows(
     conditions). An individual's rows past its `lengths` repeat its last.
     """
     outputs = np.empty((*values.shape[:2], table.shape[1], len(columns)))
+    if not outputs.size:
+        return outputs
     if model.has_history:
-        for own, samples, rows, length in zip(outputs, values, table, lengths, strict=True):
-            own[:, :length] = _history(model, samples, rows[:length])[:, :, columns]
+        # Neighbours with one history, as the climbs of one individual are, share a call.
+        changes = (table[1:] != table[:-1]).any(axis=(1, 2)) | (np.diff(lengths) != 0)
+        for first, end in pairwise([0, *(1 + np.flatnonzero(changes)), len(table)]):
+            own, length = outputs[first:end].reshape(-1, *outputs.shape[2:]), lengths[first]
+            samples = values[first:end].reshape(-1, values.shape[2])
+            own[:, :length] = _history(model, samples, table[first, :length])[:, :, columns]
             own[:, length:] = own[:, length - 1 : length]
     elif not (table.shape[1] > 1 and _broadcast(model, values, table, columns, outputs)):
         outputs = _flat(model, values, table, columns)

@@ -152,9 +152,11 @@ def first_fits(table: Table) -> FirstFits:
         table, np.where(lost[:, None], scores[typical], scores), peaks.step, noise.values
     ).scales()
     robust = _robust(table, rough, np.hypot(stated, scales[table.output]))
-    best = _climbed(table, robust, np.concatenate([peaks.points, others[:, 1:]], axis=1))
-    best = _over_integers(table, robust, best)
-    alike = _climbed(table, robust, others[:, :1])
+    # Everyone is fitted twice in one batch: from all these starts, and from the typical one alone.
+    starts, twice = np.hstack([peaks.points, others[:, 1:]]), np.tile(np.arange(len(table)), 2)
+    starts = np.vstack([starts, others[:, :1].repeat(starts.shape[1], axis=1)])
+    both = _climbed(table, robust[twice], starts)
+    best, alike = _over_integers(table, robust, both[: len(table)]), both[len(table) :]
     if (lost := np.isinf(np.maximum(best.levels[:, 0], alike.levels[:, 0]))).any():
         raise _undefined(int(lost.sum()))
     # Where the model has mirror images, all individuals must be fitted on the same side.

@@ -35,8 +35,8 @@ class Fits:
         )
 
     def given(self, mean: FloatArray, covariance: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Each individual's posterior mean and covariance under a normal prior, or one each."""
+        """Each individual's posterior mean and covariance under normal priors, which broadcast."""
         precision = np.linalg.inv(covariance)
         spread = np.linalg.inv(self.information + precision)
-        pull = self.gradient[:, :, None] + precision @ (mean - self.scores)[:, :, None]
-        return self.scores + (spread @ pull)[:, :, 0], spread
+        pull = self.gradient[..., None] + precision @ (mean - self.scores)[..., None]
+        return self.scores + (spread @ pull)[..., 0], spread

@@ -7,9 +7,9 @@ integrated out. The variances are found by average information (Gilmour, Thompso
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from scipy import linalg
 
 from uqpop.arrays import FloatArray
 
@@ -130,7 +130,10 @@ class Variances:
 
 @dataclass(frozen=True)
 class Mixed:
-    """The model at one θ. Everything is computed when it is first needed."""
+    """The model at one θ. Everything is computed when it is first needed.
+
+    For its `level`, `covariance` and `estimates`, θ may be rows of draws that have the same noise.
+    """
 
     linear: Linear
     effects: FixedEffects
@@ -140,7 +143,8 @@ class Mixed:
     @cached_property
     def weights(self) -> FloatArray:
         """One over each reading's noise variance."""
-        return 1 / (self.linear.fixed + self.linear.parts @ self.variances.noise(self.theta))
+        squares = self.variances.noise(np.atleast_2d(self.theta)[0])
+        return 1 / (self.linear.fixed + self.linear.parts @ squares)
 
     @cached_property
     def covariance(self) -> FloatArray:
@@ -152,34 +156,21 @@ class Mixed:
         """Each individual's information about its latent vector, and its slope at the offset."""
         design = self.linear.design
         weighted = design.mT * self.weights[:, None]
-        return weighted @ design, np.vecdot(
-            weighted, (self.linear.values - design @ self.effects.offset)[:, None]
-        )
+        misses = self.linear.values - design @ self.effects.offset
+        return weighted @ design, np.vecdot(weighted, misses[:, None])
 
-    def through(
-        self, covariance: FloatArray
-    ) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]:
+    def through(self, covariance: FloatArray) -> tuple[FloatArray, ...]:
         """The `sums` about the mean of a latent vector with this covariance.
 
         Last come the factor that takes the one to the other, and its log determinant.
         """
-        information, slope = self.sums
-        size = len(covariance)
-        spread, unit = (
-            information @ covariance + np.eye(size),
-            np.broadcast_to(np.eye(size), information.shape),
-        )
+        (information, slope), size = self.sums, covariance.shape[-1]
+        spread = information @ covariance[..., None, :, :] + np.eye(size)
+        unit = np.broadcast_to(np.eye(size), information.shape)
         # Multiplying by an inverse would lose exact readings to rounding.
-        solved = np.linalg.solve(
-            spread, np.concatenate([information, unit, slope[..., None]], axis=2)
-        )
-        marginal = solved[..., :size]
-        return (
-            (marginal + marginal.mT) / 2,
-            solved[..., -1],
-            solved[..., size:-1],
-            np.linalg.slogdet(spread)[1],
-        )
+        solved = np.linalg.solve(spread, np.dstack([information, unit, slope]))
+        marginal, factor = solved[..., :size], solved[..., size:-1]
+        return (marginal + marginal.mT) / 2, solved[..., -1], factor, np.linalg.slogdet(spread)[1]
 
     @cached_property
     def _marginal(self) -> tuple[FloatArray, ...]:
@@ -190,9 +181,10 @@ class Mixed:
         """The effects' mean and a root of their covariance, in prior units; and their pull."""
         (information, slope, _, _), design = self._marginal, self.effects.design
         pulls, flat = information @ design, design.reshape(-1, design.shape[2])
-        factor = np.linalg.cholesky(flat.T @ pulls.reshape(flat.shape) + np.eye(flat.shape[1]))
-        root = linalg.solve_triangular(factor, np.eye(len(factor)), lower=True).T
-        return root @ (root.T @ (slope.ravel() @ flat)), root, pulls
+        draws = self.theta.shape[:-1]
+        precision = flat.T @ pulls.reshape(*draws, *flat.shape) + np.eye(flat.shape[1])
+        root = np.linalg.inv(np.linalg.cholesky(precision).mT)
+        return np.vecdot(root, slope.reshape(*draws, 1, -1) @ flat @ root), root, pulls
 
     @property
     def estimates(self) -> tuple[FloatArray, FloatArray]:
@@ -202,12 +194,14 @@ class Mixed:
 
     @cached_property
     def _slopes(self) -> FloatArray:
-        return self._marginal[1] - self._fixed[2] @ self._fixed[0]
+        return self._marginal[1] - np.vecdot(self._fixed[2], self._fixed[0][..., None, None, :])
 
     @cached_property
     def centres(self) -> FloatArray:
         """Each individual's latent mean before its own readings."""
-        return self.effects.offset + self.effects.design @ self._fixed[0]
+        return self.effects.offset + np.vecdot(
+            self.effects.design, self._fixed[0][..., None, None, :]
+        )
 
     @cached_property
     def latent(self) -> FloatArray:
@@ -224,7 +218,7 @@ class Mixed:
     @cached_property
     def residuals(self) -> FloatArray:
         """The readings less their posterior means."""
-        return self.linear.values - np.vecdot(self.linear.design, self.latent[:, None])
+        return self.linear.values - np.vecdot(self.linear.design, self.latent[..., None, :])
 
     @cached_property
     def fitted_variances(self) -> FloatArray:
@@ -232,30 +226,23 @@ class Mixed:
         return np.vecdot(self.linear.design @ self.latent_covariance, self.linear.design).clip(0)
 
     @cached_property
-    def log_likelihood(self) -> float:
+    def log_likelihood(self) -> Any:
         """With the fixed effects and the individuals integrated out, up to a constant."""
         weights, (mean, root, _) = self.weights, self._fixed
-        squares = (
-            (weights * self.residuals**2).sum()
-            + ((self._slopes @ self.covariance) * self._slopes).sum()
-            + mean @ mean
-        )
-        widths = (
-            self._marginal[3].sum()
-            - np.log(weights[weights > 0]).sum()
-            - 2 * np.log(np.diag(root)).sum()
-        )
-        return float(-(squares + widths) / 2)
+        own = np.vecdot(weights, self.residuals**2) + self._marginal[3]
+        own += np.vecdot(self._slopes @ self.covariance, self._slopes)
+        common = mean**2 - 2 * np.log(root.diagonal(0, -2, -1))
+        return (np.log(weights[weights > 0]).sum() - own.sum(axis=-1) - common.sum(axis=-1)) / 2
 
     @cached_property
-    def level(self) -> float:
+    def level(self) -> Any:
         """The log posterior density of θ; −∞ where it cannot be computed."""
         try:
             with np.errstate(all="ignore"):
-                level = self.log_likelihood + float(self.variances.log_prior(self.theta))
+                level = self.log_likelihood + self.variances.log_prior(self.theta)
         except np.linalg.LinAlgError:
             return -np.inf
-        return level if np.isfinite(level) else -np.inf
+        return np.where(np.isfinite(level), level, -np.inf)
 
     @property
     def marginal(self) -> tuple[FloatArray, FloatArray]:
