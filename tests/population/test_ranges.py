@@ -15,6 +15,18 @@ def cells(low, high):
     return [a if a == b else pd.Interval(a, b) for a, b in zip(low, high, strict=True)]
 
 
+def test_survivors_do_not_give_lives_the_tail_of_a_normal_in_the_scores():
+    """A lognormal fitted to these Weibull lives has 0.05 too many past 13."""
+    law, misses = stats.weibull_min(2.5, scale=10), []
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        lives, ages = law.rvs(1000, random_state=rng), rng.uniform(3, 20, 1000)
+        seen = np.minimum(lives, ages)
+        table = pd.DataFrame({"life": cells(seen, np.where(ages < lives, np.inf, seen))})
+        misses.append(prior_of(LIFE, table).predict().probability("life", above=13) - law.sf(13))
+    assert abs(np.mean(misses)) < 0.02
+
+
 def test_lives_with_survivors_follow_kaplan_and_meier():
     rng = np.random.default_rng(0)
     lives, ages = 10 * rng.weibull(2.5, 400), rng.uniform(3, 20, 400)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from uqpop.arrays import FloatArray, sobol_normal, square_root
+from uqpop.arrays import FloatArray, IntArray, sobol_normal, square_root
 from uqpop.population.fit import PINNED, Fit
 from uqpop.population.fits import Fits
 from uqpop.population.individuals import corrected, linear_fits, off_plateaus, within_ranges
@@ -26,6 +26,9 @@ ROOM, LEAST_DRAWS, MOST_DRAWS = 2**13, 16, 128
 # Those draws are this much wider than the curvature says, and none may outweigh this many others.
 WIDENING, HEAVIEST = 1.15, 8.0
 KEPT_DRAWS, KEPT_CODES = 256, 256
+# Ranges are filled in, and the shape fitted, in turns. The first are filled in under a normal,
+# which hides some of the shape, so a mixture pays only these shares of its penalty.
+PENALTIES = (0.25, 0.5, 0.75, 1.0)
 
 
 def deconvolve(fit: Fit, normal: bool, rng: np.random.Generator) -> tuple[PopulationLaw, str]:
@@ -62,23 +65,12 @@ def deconvolve(fit: Fit, normal: bool, rng: np.random.Generator) -> tuple[Popula
     law = _normal_law(fit, terms, mixed, rng)
     if normal or not axes.size:
         return law, "hierarchical"
+    shaped = None
+    for penalty in PENALTIES if fit.table.measurements.ranged.any() else [1.0]:
+        if not (shaped := _shape(fit, fits, mixed, law, (shaped, penalty), rng)):
+            return law, "hierarchical"
+    assert shaped
     fixed = np.eye(size) - axes @ axes.T
-
-    def left(fits: Fits) -> Fits:
-        """What is left of each individual's scores once its covariates have had their part."""
-        fits = within_ranges(fit, fits, mixed.centres, variances.spread(mixed.theta), rng)
-        fits = off_plateaus(fit, fits, rng)
-        fits = fits.moved(fits.scores + (mixed.centres - fits.scores) @ fixed)
-        return replace(fits, scores=fits.scores - fit.table.codes @ law.effects.T).along(axes)
-
-    plain = not (law.coding.width or law.shared.any() or fit.directions.pinned is not None)
-    # The linear fits know only the size of a noise that is not stated reading by reading.
-    plain &= fit.table.has_plain_noise
-    shaped = in_outputs(fit, left(linear_fits(fit)), rng) if plain else None
-    if not shaped and len((found := best_mixture(fits := left(fits))).weights) > 1:
-        shaped = next_individual(fits, found, rng)
-    if not shaped:
-        return law, "hierarchical"
     mean, covariance = law.mixture.moments
     # The doubt about shared parameters, and how the others' mean moves with it, stay as they were.
     common = (
@@ -98,6 +90,44 @@ def deconvolve(fit: Fit, normal: bool, rng: np.random.Generator) -> tuple[Popula
     ), "mixture"
 
 
+def _shape(
+    fit: Fit,
+    fits: Fits,
+    mixed: Mixed,
+    law: PopulationLaw,
+    stage: tuple[Mixture | None, float],
+    rng: np.random.Generator,
+) -> Mixture | None:
+    """One more individual's scores along the axes, less any effects; None if a normal fits as well.
+
+    The `stage` has the last such shape, under which ranges are filled in, and the next's penalty.
+    """
+    last, penalty = stage
+    axes, effects = fit.directions.axes, fit.table.codes @ law.effects.T
+    fixed, spread = np.eye(fit.size) - axes @ axes.T, mixed.variances.spread(mixed.theta)
+
+    def shape(rows: IntArray, scores: FloatArray) -> FloatArray:
+        assert last
+        return last.log_density((scores - effects[rows, None]) @ axes)
+
+    def left(fits: Fits) -> Fits:
+        fits = within_ranges(fit, fits, mixed.centres, spread, shape if last else None, rng)
+        fits = off_plateaus(fit, fits, rng)
+        fits = fits.moved(fits.scores + (mixed.centres - fits.scores) @ fixed)
+        return replace(fits, scores=fits.scores - effects).along(axes)
+
+    plain = not (law.coding.width or law.shared.any() or fit.directions.pinned is not None)
+    # The linear fits know only the size of a noise that is not stated reading by reading.
+    if (
+        plain
+        and fit.table.has_plain_noise
+        and (own := in_outputs(fit, left(linear_fits(fit)), rng))
+    ):
+        return own
+    found = best_mixture(fits := left(fits), penalty)
+    return next_individual(fits, found, rng) if len(found.weights) > 1 else None
+
+
 def _as_readings(fits: Fits) -> Linear:
     """Readings with unit noise whose log likelihoods are these quadratics."""
     sizes, axes = np.linalg.eigh(fits.information)
@@ -111,24 +141,21 @@ def _as_readings(fits: Fits) -> Linear:
     return Linear(values, design, np.ones(values.shape), design[..., :0])
 
 
-def _draws(mixed: Mixed, rng: np.random.Generator) -> tuple[list[Mixed], FloatArray]:
+def _draws(mixed: Mixed, rng: np.random.Generator) -> tuple[Mixed, FloatArray]:
     """Weighted draws of the population's covariance, by importance sampling about its peak."""
     if not len(mixed.theta):
-        return [mixed], np.ones(1)
+        return mixed.at(mixed.theta[None]), np.ones(1)
     count = 2 ** int(np.log2(np.clip(ROOM / len(mixed.linear.values), LEAST_DRAWS, MOST_DRAWS)))
     half = sobol_normal(count // 2, len(mixed.theta), rng)
     scores, root = np.vstack([half, -half]), square_root(np.linalg.inv(mixed.newton[1]))
     scores = scores[:, : root.shape[1]]
     widening = 1 + (WIDENING - 1) * 2 / np.sqrt(1 + len(mixed.theta))
-    draws = [mixed.at(mixed.theta + widening * root @ score) for score in scores]
-    weights = normalise(np.array([draw.level for draw in draws]) + (scores**2).sum(axis=1) / 2)[0]
-    weights = np.minimum(weights, HEAVIEST / count)
-    kept = np.flatnonzero(weights > 1e-6)
-    return (
-        ([draws[i] for i in kept], weights[kept] / weights[kept].sum())
-        if len(kept)
-        else ([mixed], np.ones(1))
-    )
+    draws = mixed.at(mixed.theta + widening * scores @ root.T)
+    levels = draws.level + (scores**2).sum(axis=1) / 2
+    if not (kept := np.isfinite(levels)).any():
+        return mixed.at(mixed.theta[None]), np.ones(1)
+    weights = normalise(levels[kept])[0].clip(1e-12, HEAVIEST / count)
+    return draws if kept.all() else mixed.at(draws.theta[kept]), weights / weights.sum()
 
 
 def _normal_law(fit: Fit, terms: Terms, mixed: Mixed, rng: np.random.Generator) -> PopulationLaw:
@@ -142,11 +169,8 @@ def _normal_law(fit: Fit, terms: Terms, mixed: Mixed, rng: np.random.Generator) 
         columns = 1 + np.flatnonzero(coding.owners == key[2]) if key[0] == "effect" else [0]
         moves[:, :, columns] += terms.coefficients(key, unit) if terms.terms[key].size else 0
     to_means = moves.reshape(len(unit), -1)
-    means = np.array([draw.estimates[0] @ to_means for draw in draws])
-    roots = np.array([to_means.T @ draw.estimates[1] for draw in draws])
-    spreads = (
-        np.array([draw.covariance for draw in draws]) + unseen @ unseen.T + PINNED * np.eye(size)
-    )
+    means, roots = draws.estimates[0] @ to_means, to_means.T @ draws.estimates[1]
+    spreads = draws.covariance + unseen @ unseen.T + PINNED * np.eye(size)
     centre, covariance = moments(means, weights)
     covariance += np.tensordot(weights[:, None, None] * roots, roots, ([0, 2], [0, 2]))
     shape, first = (size, 1 + coding.width), roots[:, :: 1 + coding.width]
@@ -154,9 +178,7 @@ def _normal_law(fit: Fit, terms: Terms, mixed: Mixed, rng: np.random.Generator) 
     mixture = thinned(Mixture(weights, centres, spreads + first @ first.mT), len(table))
     picks = resample(weights, KEPT_DRAWS, rng)
     normals = sobol_normal(KEPT_DRAWS, len(unit), rng)
-    mean_draws = np.array(
-        [means[i] + roots[i] @ normal for i, normal in zip(picks, normals, strict=True)]
-    ).reshape(-1, *shape)
+    mean_draws = (means[picks] + np.vecdot(roots[picks], normals[:, None])).reshape(-1, *shape)
     mean_draws[:, :, 0] += fit.directions.offset
     estimates, between = _estimates(fit, terms, mixed)
     return PopulationLaw(

@@ -4,9 +4,10 @@ A quadratic at the peak misleads where the model bends, or a reading is a range.
 the one that gives the exact posterior's mean and covariance, as in expectation propagation.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
+from scipy import special
 
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.data.measurements import Measurements
@@ -30,6 +31,9 @@ NARROW = 0.01
 LEAST_INFORMATION = 0.01
 # A fit on the brink of a plateau shows it within this distance, in normal scores.
 BRINK = 0.05
+
+# The log density of a population at some individuals' scores, shape (individuals, draws, scores).
+Shape = Callable[[IntArray, FloatArray], FloatArray]
 
 
 def linear_fits(fit: Fit) -> Fits:
@@ -146,17 +150,23 @@ def off_plateaus(fit: Fit, fits: Fits, rng: np.random.Generator) -> Fits:
 
 
 def within_ranges(
-    fit: Fit, fits: Fits, centres: FloatArray, spread: FloatArray, rng: np.random.Generator
+    fit: Fit,
+    fits: Fits,
+    centres: FloatArray,
+    spread: FloatArray,
+    shape: Shape | None,
+    rng: np.random.Generator,
 ) -> Fits:
     """The fits, with those of individuals who have a range replaced by a draw of their posterior.
 
-    The quadratic that stands for a range has a peak of its own, which a mixture would follow.
+    The quadratic that stands for a range has a peak of its own, which a mixture would follow. The
+    prior is the `shape`, if there is one, and else the normal with these centres and `spread`.
     """
     measurements, axes = fit.table.measurements, fit.directions.axes
     if not len(chosen := np.unique(measurements.individual[measurements.ranged])):
         return fits
     proposal = fits.along(axes).given(centres @ axes, spread)
-    return _imputed(fit, fits, (centres, spread), proposal, chosen, 0.01, rng)
+    return _imputed(fit, fits, (centres, spread), proposal, chosen, 0.01, rng, shape)
 
 
 def _normals(fit: Fit, centres: FloatArray, means: FloatArray, covariances: FloatArray) -> Mixture:
@@ -174,6 +184,7 @@ def _imputed(
     chosen: IntArray,
     width: float,
     rng: np.random.Generator,
+    shape: Shape | None = None,
 ) -> Fits:
     """The chosen fits as posterior draws, each known to this share of the `prior`'s width."""
     (centres, spread), axes = prior, fit.directions.axes
@@ -183,7 +194,16 @@ def _imputed(
     priors, normals = fit.priors(centres, axes @ spread @ axes.T), _normals(fit, centres, *proposal)
     for rows, drawn in _samples(fit, fit.noise.exact(fit.squares), priors, normals, chosen):
         rows, drawn = rows[served := drawn.effective_size > 1], drawn[served]
-        picks = (drawn.weights.cumsum(axis=1)[:, :-1] < rng.random((len(rows), 1))).sum(axis=1)
-        scores[rows], gradient[rows] = drawn.scores[np.arange(len(rows)), picks, : fit.size], 0
+        points, weights = drawn.scores[..., : fit.size], drawn.weights
+        if shape:
+            normal = Mixture(np.ones(1), np.zeros((1, len(spread))), spread[None])
+            tilts = shape(rows, points) - normal.log_density((points - centres[rows, None]) @ axes)
+            weights = special.softmax(np.log(weights + 1e-300) + tilts, axis=1)
+        # The picks are spread evenly over the individuals' quantiles, which removes most chance.
+        order, each = np.argsort(points @ axes.sum(axis=1)), np.arange(len(rows))
+        levels = (rng.permutation(each) + rng.random()) / max(len(rows), 1)
+        below = weights[each[:, None], order].cumsum(axis=1)[:, :-1] < levels[:, None]
+        picks = order[each, below.sum(axis=1)]
+        scores[rows], gradient[rows] = points[each, picks], 0
         information[rows] = axes @ np.linalg.inv(spread) @ axes.T / width**2
     return Fits(scores, gradient, information)

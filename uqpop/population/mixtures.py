@@ -29,25 +29,19 @@ GROUPS = {60: (0.25, 0.55, 0.8, 0.93, 0.985), 300: (0.5, 0.9), np.inf: ()}
 
 def _parts(fits: Fits, mixture: Mixture) -> tuple[FloatArray, FloatArray, FloatArray]:
     """By component and individual: the log of weight times evidence, the mean, the covariance."""
-    parts = []
-    for weight, mean, covariance in zip(
-        mixture.weights, mixture.means, mixture.covariances, strict=True
-    ):
-        centres, spreads = fits.given(mean, covariance)
-        steps, gaps = centres - fits.scores, centres - mean
-        level = 2 * (fits.gradient * steps).sum(axis=1)
-        level -= np.einsum("ia,iab,ib->i", steps, fits.information, steps)
-        level -= (gaps * np.linalg.solve(covariance, gaps.T).T).sum(axis=1)
-        level += np.linalg.slogdet(spreads)[1] - np.linalg.slogdet(covariance)[1]
-        parts.append((np.log(weight) + level / 2, centres, spreads))
-    levels, centres, spreads = map(np.array, zip(*parts, strict=True))
-    return levels, centres, spreads
+    means, covariances = mixture.means[:, None], mixture.covariances[:, None]
+    centres, spreads = fits.given(means, covariances)
+    steps, gaps = centres - fits.scores, centres - means
+    levels = np.vecdot(steps, 2 * fits.gradient - np.vecdot(fits.information, steps[..., None, :]))
+    levels -= np.vecdot(gaps @ np.linalg.inv(mixture.covariances), gaps)
+    levels += np.linalg.slogdet(spreads)[1] - np.linalg.slogdet(covariances)[1]
+    return np.log(mixture.weights)[:, None] + levels / 2, centres, spreads
 
 
 def deconvolved(fits: Fits, start: Mixture | None = None) -> tuple[Mixture, float]:
     """The likeliest mixture near `start`, or the likeliest normal, and its mean log likelihood."""
     size, level = fits.scores.shape[1], -np.inf
-    mixture = start or Mixture(np.ones(1), np.zeros((1, size)), np.eye(size)[None])
+    mixture = start or Mixture.standard(size)
     for _ in range(MOST_STEPS):
         levels, centres, spreads = _parts(fits, mixture)
         weights, totals = shares(levels)
@@ -64,13 +58,13 @@ def deconvolved(fits: Fits, start: Mixture | None = None) -> tuple[Mixture, floa
     return mixture, level
 
 
-def best_mixture(fits: Fits) -> Mixture:
-    """A normal, or a mixture if the Bayesian information criterion prefers one."""
+def best_mixture(fits: Fits, penalty: float = 1.0) -> Mixture:
+    """A normal, or a mixture if Schwarz's criterion, with this share of its penalty, prefers it."""
     (count, size), (normal, level) = fits.scores.shape, deconvolved(fits)
     most = min(MOST_COMPONENTS, count // (ROWS_PER_COMPONENT * (size + 1)))
     centres, spreads = fits.given(normal.means[0], normal.covariances[0])
     starts = fit_mixture(centres, most, iterations=50), _parted(centres, size + 2)
-    best, cost = normal, (size + 1) * (size + 2) / 4 * np.log(count) / count
+    best, cost = normal, penalty * (size + 1) * (size + 2) / 4 * np.log(count) / count
     for start in (start for start in starts if 1 < len(start.weights) <= most):
         mixture, found = deconvolved(fits, start.blurred(spreads.mean(axis=0)))
         levels, moved, _ = _parts(fits, mixture)
