@@ -9,8 +9,10 @@ import pandas as pd
 
 from uqpop.errors import UqpopError, quoted
 from uqpop.files import PathLike, Record, write_archive
-from uqpop.inference.fleet.results import FleetResult, status_counts
-from uqpop.inference.fleet.running import read_fleet
+from uqpop.inference.fleet.answering import header
+from uqpop.inference.fleet.question import Options, Question
+from uqpop.inference.fleet.results import FleetResult, Run, require_room, status_counts
+from uqpop.inference.fleet.running import Spread, read_fleet
 from uqpop.inference.prior import Prior
 from uqpop.inference.records.archive import prior_record, restore
 from uqpop.inference.records.frames import frame_record, restored_frame
@@ -78,12 +80,14 @@ class Fleet:
         self.results = self._answered(readings, workers)
 
     def _answered(self, readings: pd.DataFrame, workers: int | None) -> pd.DataFrame:
-        options: dict[str, Any] = self._options
-        given = options["noise"], options["conditions"]
-        measurements, labels = read_fleet(self.prior.density, readings, *given)
+        density, options = self.prior.density, dict[str, Any](self._options)
+        noise, conditions = options.pop("noise"), options.pop("conditions")
+        run = Run(Question.of(density, None, Options(**options)), Spread(workers=workers))
+        require_room(readings, len(header(run.question)))
+        measurements, labels = read_fleet(density, readings, noise, conditions)
         if len(faulty := np.flatnonzero(measurements.faults != "")):  # which would stay for good
             raise UqpopError(f"{labels[faulty[0]]!r}: {measurements.faults[faulty[0]]}")
-        return self.prior.infer_fleet(readings, workers=workers, **options)
+        return run.result(measurements, labels)
 
     def update(self, readings: pd.DataFrame, *, workers: int | None = 1) -> "Fleet":
         """The fleet with more rows. Only the individuals who have any are answered again.

@@ -161,7 +161,7 @@ def climb(surface: Surface, starts: FloatArray, least_gain: float = LEAST_GAIN) 
         # This much more damping about halves a step.
         along = np.vecdot(slopes[active], moves) / np.vecdot(moves, moves)
         found = surface.at(points[active] + moves, owners[active])
-        steps = moves * np.sqrt(along.clip(0) / np.vecdot(moves, moves))[:, None]
+        steps = moves * (np.sqrt(along.clip(0)) / np.linalg.norm(moves, axis=1))[:, None]
         _regain_ridges(surface, found, levels[active], steps, owners[active])
         better = found[1] > levels[active]
         damping[active] = np.where(better, damping[active] / 5, 2 * damping[active] + along)

@@ -83,7 +83,8 @@ def least_squares(
         own = partial(_for_rows, residuals, active)
         step = step or serving_step(own, scores[active], misses[active])
         slopes = jacobian(own, scores[active], misses[active], step=step)
-        trial = scores[active] - _damped_step(slopes, misses[active], damping[active])
+        with np.errstate(over="ignore", invalid="ignore"):
+            trial = scores[active] - _damped_step(slopes, misses[active], damping[active])
         trial = trial.clip(-SCORE_LIMIT, SCORE_LIMIT)
         trial_misses = residuals(trial, active)
         trial_costs = _cost(trial_misses)

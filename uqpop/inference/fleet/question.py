@@ -136,10 +136,8 @@ class Question:
 
     def predictions(self, answer: Answer, sites: Sites) -> FloatArray:
         """The statistics of the outputs at these sites, shape (..., sites, statistics)."""
-        state, rng = (
-            State(answer.solution, answer.likelihood, answer.likelihood.error),
-            generator(self.request.seed),
-        )
+        state = State(answer.solution, answer.likelihood, answer.likelihood.error)
+        rng = generator(self.request.seed)
         if not np.ndim(answer.who):
             state = state.evened(rng) if self.predict_noise else state
             state = state.within(sites, len(state.solution.samples), rng)
@@ -156,16 +154,14 @@ class Question:
             if (missing := np.isnan(values)).any():
                 shares = np.vecdot(missing.mT, weights[..., None, :])
                 if shares.max() > MOST_UNDEFINED:
-                    label = list(self.density.model.layout.columns)[
-                        part.columns.flat[shares.argmax()]
-                    ]
-                    raise UqpopError(undefined(label, shares.max()))
+                    labels = list(self.density.model.layout.columns)
+                    column = part.columns.flat[shares.argmax()]
+                    raise UqpopError(undefined(labels[column], shares.max()))
             found.append(statistics(values, weights, self.levels))
         return np.concatenate(found, axis=-2)
 
     def apart(self, answer: Answer) -> Iterator[Answer]:
         """The answer; or each individual's, if their predictions cannot be drawn together."""
-        model = self.density.model
-        noises = [kind for _, kind in noise_by_name(model, self.predict_noise or {}).values()]
-        together = all(kind.independent for kind in noises) and answer.likelihood.independent
+        noises = noise_by_name(self.density.model, self.predict_noise or {}).values()
+        together = all(kind.independent for _, kind in noises) and answer.likelihood.independent
         return iter([answer]) if together else answer.singly()

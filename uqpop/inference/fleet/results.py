@@ -67,10 +67,8 @@ class Run:
     def __init__(self, question: Question, spread: Spread) -> None:
         self.question, self.spread = question, spread
         self.calibration = Calibration(question.density, generator(question.request.seed))
-        self.counts, self.outliers = (
-            dict.fromkeys(("ok", "atypical", "refused"), 0),
-            list[Outlier](),
-        )
+        self.counts = dict.fromkeys(("ok", "atypical", "refused"), 0)
+        self.outliers: list[Outlier] = []
 
     @property
     def attrs(self) -> dict[str, Any]:
@@ -78,6 +76,12 @@ class Run:
         level, units = self.question.level, dict(self.question.density.model.units)
         attrs = {"level": level, "units": units, "counts": dict(self.counts)}
         return attrs | {"check": self.calibration.result(), "outliers": list(self.outliers)}
+
+    def result(self, measurements: Measurements, labels: pd.Index) -> FleetResult:
+        """The results of a whole fleet."""
+        result = FleetResult(pd.concat(self.tables([(measurements, labels)], len(labels))))
+        result.index, result.attrs = labels, self.attrs
+        return result
 
     def tables(self, parts: Iterable[Part], total: int | None) -> Iterator[pd.DataFrame]:
         """The results, in order, for each part of a fleet of `total`, if that is known."""
@@ -134,7 +138,8 @@ def _outliers(density: PriorDensity, results: Results, labels: pd.Index) -> list
     return sorted((outlier for each in found for outlier in each), key=lambda outlier: outlier[2])
 
 
-def _require_room(table: Any, width: int) -> None:
+def require_room(table: Any, width: int) -> None:
+    """Refuse a table whose results, with so many numbers a row, would not fit in memory."""
     if isinstance(table, pd.DataFrame) and len(table) > (
         most := min(MOST_ROWS, MOST_NUMBERS // width)
     ):
@@ -156,11 +161,8 @@ def infer_fleet(
 ) -> FleetResult:
     """The body of `Prior.infer_fleet`."""
     run = Run(Question.of(density, earlier, options), spread)
-    _require_room(table, len(header(run.question)))
-    measurements, labels = read_fleet(density, table, noise, conditions, faults)
-    result = FleetResult(pd.concat(run.tables([(measurements, labels)], len(labels))))
-    result.index, result.attrs = labels, run.attrs
-    return result
+    require_room(table, len(header(run.question)))
+    return run.result(*read_fleet(density, table, noise, conditions, faults))
 
 
 def predict_fleet(
@@ -176,7 +178,7 @@ def predict_fleet(
     question = Question.of(density, earlier, options)
     if not (columns := question.header(question.predicted)):
         raise UqpopError("outputs must name at least one output to predict.")
-    _require_room(table, len(columns))
+    require_room(table, len(columns))
     if isinstance(table, pd.DataFrame) and not any(
         name in density.model.layout.columns or name in density.model.layout.shapes
         for name in table

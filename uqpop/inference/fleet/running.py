@@ -86,36 +86,19 @@ class Spread:
         The fleet has `total` individuals, if that is known, and a row of results `width` numbers.
         """
         sent, workers, done = deque[Part](), worker_count(self.workers), 0
-        count = max(
-            CLUSTER_PIECES * (self.scheduler is not None),
-            PIECES_PER_WORKER * workers * (workers > 1),
-            1,
-        )
+        count = PIECES_PER_WORKER * workers if workers > 1 else 1
+        count = count if self.scheduler is None else max(count, CLUSTER_PIECES)
 
         def pieces() -> Iterator[Measurements]:
-            for measurements, labels in parts:
-                numbers = (width * len(measurements.owner) + 8 * len(measurements.row)) / max(
-                    len(labels), 1
-                )
-                size = max(
-                    1,
-                    int(
-                        min(
-                            PIECE_ROWS,
-                            PIECE_NUMBERS / max(numbers, 1),
-                            -(-(total or len(labels)) // count),
-                        )
-                    ),
-                )
+            for whole, labels in parts:
+                numbers = (width * len(whole.owner) + 8 * len(whole.row)) / max(len(labels), 1)
+                most = min(PIECE_ROWS, int(PIECE_NUMBERS / max(numbers, 1)))
+                size = max(1, min(most, -(-(total or len(labels)) // count)))
                 for start in range(0, max(len(labels), 1), size):
                     rows = np.arange(start, min(start + size, len(labels)))
-                    sent.append(
-                        (
-                            measurements[rows] if len(rows) < len(labels) else measurements,
-                            labels[start : start + size],
-                        )
-                    )
-                    yield sent[-1][0]
+                    piece = whole[rows] if len(rows) < len(labels) else whole
+                    sent.append((piece, labels[start : start + size]))
+                    yield piece
 
         with _progress_bar(self.progress, total) as (advance, reach):
             here = workers == 1 and self.scheduler is None
