@@ -24,8 +24,8 @@ HUGE = 1e8
 # Single precision keeps a misfit to 0.001 only if the pool's centre has less than the first, and
 # double precision the second.
 SINGLE, DOUBLE = 1e4, 1e12
-# Loading the compiled kernel takes as long as it saves on about this many weights.
-WORTH_COMPILING = 2e8
+# Loading the compiled kernel takes as long as it saves on this many individuals times samples.
+WORTH_COMPILING = 4e8
 
 
 class Totals(NamedTuple):
@@ -101,7 +101,7 @@ class Pool:
         if features is self.single:
             fused[:], plain[:FUSED] = plain[:FUSED], 0
         step, beforehand = step or CACHED // max(width, SMALL_GROUP), plain.any() or len(shared)
-        sums, more, masses = np.zeros((5, count)), _aligned(6, width), _aligned(size, width)
+        sums, more, masses = np.full((5, count), 1e-200), _aligned(6, width), _aligned(size, width)
         for end in range(step, len(self) + step, step):
             some = slice(end - step, end)
             if beforehand:
@@ -109,14 +109,14 @@ class Pool:
                 rest = np.asarray(features[some] @ plain + taken, np.float32)
             add(self.single[some], fused, rest, self.log_ratio[some], labels[some], masses, more)
             sums += more[:5, :count]
-            if (sums[0] ** 2 / sums[1].clip(1e-100) >= wanted).all():
+            if (sums[0] ** 2 >= wanted * sums[1]).all():
                 break
         mass, used = sums[0].clip(1e-30), min(end, len(self))
         exponent, level, log_ratio = sums[2:] / mass
         log_mass = np.log(mass * len(self) / used) + self.log_scale
         # Near the floor, the weights that were dropped would count.
         resolved = (sharpness < DOUBLE) & (mass > 1e6 * used * np.exp(FLOOR))
-        worth = np.where(resolved, mass**2 / sums[1].clip(1e-100), 0.0)
+        worth = np.where(resolved, mass**2 / sums[1], 0.0)
         kl = (log_ratio + exponent - level - log_mass).clip(0)
         return Totals(log_mass, worth, 2 * (level - exponent), kl), masses[:, :count] * (1 / mass)
 
@@ -166,11 +166,12 @@ def add_weights(
     `log_ratio`. Its sixth line is room to work in.
     """
     exponents = features[:, :FUSED] @ fused
-    exponents += rest
+    if rest.any():
+        exponents += rest
     weights, ones = exponents.clip(FLOOR, -FLOOR), np.ones(len(features), np.float32)
     np.exp(weights, out=weights)
     weights -= np.exp(np.float32(FLOOR))
-    sums[[0, 3, 4]] = np.array([ones, features[:, 0], log_ratio]) @ weights
+    sums[0], sums[3], sums[4] = ones @ weights, features[:, 0].copy() @ weights, log_ratio @ weights
     sums[2] = ones @ np.multiply(weights, exponents, out=exponents)
     sums[1] = ones @ np.multiply(weights, weights, out=exponents)
     if labels.size:

@@ -53,7 +53,7 @@ class Found(NamedTuple):
 
 
 class _Drawn(NamedTuple):
-    """What is reported of one prior's samples; and the effective size to stop at."""
+    """What is reported of one prior's samples, and the effective size at which a sum stops."""
 
     quantities: FloatArray
     counted: BoolArray  # which have weight, and lie where the model is known
@@ -84,8 +84,9 @@ class Sharing:
             return
         pool, count = self._pools[share is not None], len(self.question.density.samples)
         sizes, found.served[rows] = np.zeros(len(found.served)), False
+        # The share of enough samples that each would keep. This forecast is seldom off by half.
         sizes[rows] = pool.sizes(normal[rows]) / self._least
-        left = np.flatnonzero(sizes > 1 / 2)  # that forecast is seldom off by half
+        left = np.flatnonzero(sizes > 1 / 2)
         bins = FEW_BINS
         while len(left) and bins < count:
             coarse = [left[:0]]
@@ -204,7 +205,7 @@ class Sharing:
     def _drawn(self, density: PriorDensity) -> _Drawn:
         samples, quantities = density.samples, density.samples.values
         counted = (density.weighted.weights > 0) & trusted(samples, self.first.sites.table)
-        counted &= np.abs(samples.scores.T).max(axis=0) < SCORE_LIMIT - 0.5
+        counted[np.nonzero(np.abs(samples.scores) >= SCORE_LIMIT - 0.5)[0]] = False
         # Along its own few axes, a leading part of Sobol's sequence is nearly as good as the whole.
         initial = density.model.initial
         even = samples is density.initial and len(initial.blocks) == len(initial) <= FEW_DIMENSIONS
