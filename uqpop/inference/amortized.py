@@ -7,7 +7,7 @@ importance weights correct it, so the answers are as exact as any others.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import spatial
+from scipy import spatial, special
 
 from uqpop.arrays import FloatArray, generator
 from uqpop.distributions import SCORE_LIMIT
@@ -45,8 +45,10 @@ class InverseMap:
         axes = np.linalg.svd(outputs - outputs.mean(axis=0), full_matrices=False)[2]
         axes = axes[: scores.shape[1] + 2].T
         tree = spatial.KDTree(outputs @ axes)
-        gaps = np.abs(scores - scores[tree.query(tree.data, [2])[1][:, 0]])
-        if (gaps > FAR * scores.std(axis=0)).any():
+        # Near a bound, scores far apart are nearly the same value.
+        places = np.where(density.model.initial.uniform, special.ndtr(scores), scores)
+        gaps = np.abs(places - places[tree.query(tree.data, [2])[1][:, 0]])
+        if (gaps > FAR * places.std(axis=0)).any():
             return None
         return cls(axes / likelihood.resolution[:, None], tree, scores)
 

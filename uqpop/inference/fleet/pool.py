@@ -13,6 +13,8 @@ from uqpop.sampling.target import WeightedSample
 # So many individuals are summed together by the compiled kernel, and so many by NumPy, which gains
 # nothing from more. Each step makes this many weights, which stay in the cache.
 GROUP, SMALL_GROUP, CACHED = 64, 16, 2**17
+# One in so many samples foretells how many an individual needs.
+PILOT = 32
 # A group's bins hold no more numbers than this.
 ROOM = 2**22
 # The kernel takes this many features in its stride: the log weight, 1, and two for each of 3 sites.
@@ -65,7 +67,7 @@ class Pool:
 
     def sizes(self, normal: NormalReadings) -> FloatArray:
         """About the effective size of each individual's posterior, from the first samples."""
-        starts, pilot = range(0, len(normal.means), GROUP), CACHED // GROUP
+        starts, pilot = range(0, len(normal.means), GROUP), max(CACHED // GROUP, len(self) // PILOT)
         parts = [self.sums(normal[at : at + GROUP], 0, step=pilot)[0].size for at in starts]
         return np.concatenate(parts) * max(1, len(self) / pilot)
 

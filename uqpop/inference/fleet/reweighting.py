@@ -19,6 +19,7 @@ from uqpop.inference.methods import Solution
 from uqpop.inference.problem import MOST_REWEIGHTED, Problem
 from uqpop.inference.refusals import FINEST, IMPOSSIBLE, fit_probability, gap_probability
 from uqpop.inference.typicality import USUAL, ordinary_share, p_values
+from uqpop.likelihood.posteriors import pieces
 
 # Interpolation solves about this many individuals of a fleet that differs in one reading.
 KNOTS = 500
@@ -59,7 +60,9 @@ class Reweighting:
         # One site's p-value is known beforehand; that of more is sought from the posterior's mean.
         p = p_values(problem) if len(likelihood.sites) == 1 else p
         self.sharing.fill(found, np.flatnonzero(~(p < USUAL) | (not density.ratio)), normal)
-        if len(likelihood.sites) > 1 and len(some := np.flatnonzero(found.served)):
+        climbing = np.flatnonzero(found.served & (len(likelihood.sites) > 1))
+        for part in pieces(len(climbing), len(density.model.initial) ** 2):
+            some = climbing[part]
             p[some] = _p_values(problem[some], found.statistics[some, :, 0])
         if density.ratio:
             self.sharing.fill(found, np.flatnonzero(p < USUAL), normal, ordinary_share(p))

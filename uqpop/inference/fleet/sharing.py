@@ -31,7 +31,7 @@ MARGIN = 1.5
 ENOUGH_WITH_NOISE = 24_000
 # For individuals who keep too few samples, so many times as many are drawn, up to a limit. The
 # engine takes as long over one of them as it takes to prepare the third number of samples.
-DENSER, MOST_SAMPLES, WORTH_SAMPLES = 4, 2**20, 2**13
+DENSER, MOST_SAMPLES, WORTH_SAMPLES = 4, 2**19, 2**13
 # This many bins suit most posteriors, and the rest get so many times as many until they do.
 FEW_BINS, FINER = 512, 8
 
@@ -105,7 +105,7 @@ class Sharing:
                 totals = self._pools[1].sums(normal[own], least)[0]
                 found.standard_kl[own], found.served[own] = totals.kl, totals.size >= least
                 sizes[own] = totals.size / least
-        short = (sizes < 2) & (sizes * MOST_SAMPLES > count)
+        short = (sizes < 2) & (sizes * DENSER > 1)
         left = np.flatnonzero(short & ~found.served)
         drawn = DENSER if "_denser" in vars(self) else 1  # then most of the cost has been paid
         if len(left) * drawn * WORTH_SAMPLES >= DENSER * count and self._denser:
