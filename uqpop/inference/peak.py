@@ -51,10 +51,10 @@ def most_probable(
     best, height = starts[0], -np.inf
     # A climb leaves a discrete parameter as it is, so whole numbers are tried in turn.
     while len(starts):
-        peaks = climb(surface, starts[None], LEAST_GAIN)
-        if not peaks.levels[0, 0] > height + LEAST_GAIN:
+        peaks = climb(surface, starts[:, None], LEAST_GAIN)  # apart, since neighbours would join
+        if not peaks.levels.max() > height + LEAST_GAIN:
             break
-        best, height = peaks.points[0, 0], peaks.levels[0, 0]
+        best, height = peaks.points[peaks.levels.argmax(), 0], peaks.levels.max()
         starts = np.array(_neighbours(named, best))
     return named.from_scores(best[None, :size])[0]
 
