@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from uqpop.arrays import FloatArray
+from uqpop.arrays import FloatArray, square_root
 from uqpop.likelihood.trend import Trend
 from uqpop.population.error_basis import ErrorBasis
 from uqpop.population.fit import Fit
@@ -25,6 +25,8 @@ from uqpop.population.shrinkage import Terms
 ERROR_MARGIN, ERROR_MARGIN_EACH = 4.0, 0.05
 # A score with this standard deviation is as good as free.
 FREE = 10.0
+# A growth of the noise, or an excess over the stated one, must gain this many nats.
+SIZE_MARGIN = 2.0
 
 
 def is_better(richer: Fit, fit: Fit) -> bool:
@@ -103,16 +105,43 @@ def freed(fit: Fit) -> Fit:
     covariance, mixed = freed_covariance(fit.mixed, bool(fit.trend)), fit.mixed
     spread, cross = axes.T @ covariance[:size, :size] @ axes, covariance[size:, :size] @ axes
     slopes = np.linalg.solve(spread, cross.T).T
-    # What was fitted to n individuals is too narrow for a new one: for a regression, by twice its
-    # number of coefficients over n. Here that is the number of directions that a curve shows.
-    shown = np.trace(mixed.through(covariance)[0].mean(axis=0) @ covariance)
-    own = (covariance[size:, size:] - slopes @ cross.T) * (1 + 2 * shown / len(fit.table))
+    own = covariance[size:, size:] - slopes @ cross.T
     variances = replace(mixed.variances, kernels=own[None])
     theta = np.r_[variances.entries(spread), 0, np.log(fit.squares) / 2]
     fit = replace(fit, mixed=replace(mixed, variances=variances, theta=theta))
-    fit = with_noise_updated(_following(fit, slopes @ axes.T))
+    fit = with_noise_updated(_with_most_noise(_widened(_following(fit, slopes @ axes.T))))
     # The noise's tails cannot be told from the error's, so both are carried as normal.
     return replace(fit, noise=replace(fit.noise, tails=0 * fit.noise.tails[:, 1:] + [np.inf, 1]))
+
+
+def _with_most_noise(fit: Fit) -> Fit:
+    """With whatever of the error is as good as white counted as learned noise."""
+    mixed, size, count = fit.mixed, fit.size, len(fit.squares)
+    if not fit.noise.unstated.all():
+        return fit
+    root, best = square_root(mixed.covariance[size:, size:]), mixed
+    ratios, axes = np.linalg.eigh(root.T @ mixed.sums[0][:, size:, size:].mean(axis=0) @ root)
+    least = mixed.log_likelihood - SIZE_MARGIN - ERROR_MARGIN_EACH * len(fit.table)
+    for floor in ratios[ratios > 0.1]:
+        left = root @ axes * np.sqrt(1 - floor / ratios.clip(floor))
+        theta = mixed.theta + np.log1p(floor) / 2 * (np.arange(len(mixed.theta))[::-1] < count)
+        variances = replace(mixed.variances, kernels=(left @ left.T)[None])
+        if (trial := replace(mixed, variances=variances, theta=theta)).log_likelihood < least:
+            break
+        best = trial
+    return replace(fit, mixed=best)
+
+
+def _widened(fit: Fit) -> Fit:
+    """With the error of a new individual, which is wider than that of the n who were fitted.
+
+    For a regression the excess is twice its number of coefficients over n. Here that number is how
+    many directions one curve shows.
+    """
+    mixed, variances = fit.mixed, fit.mixed.variances
+    excess = 2 * np.trace(mixed.mean_information @ mixed.covariance) / len(fit.table)
+    variances = replace(variances, kernels=(1 + excess) * variances.kernels)
+    return replace(fit, mixed=replace(mixed, variances=variances))
 
 
 def _following(fit: Fit, slopes: FloatArray) -> Fit:

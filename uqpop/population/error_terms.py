@@ -14,7 +14,7 @@ from uqpop.population.shrinkage import Term
 SHAPES = 5
 # Estimated parameters hold their readings' own errors, and so seem to explain some of them. A trend
 # must gain this many nats for each individual; a weaker one is found when the covariance is freed.
-TREND_COST = 1.0
+TREND_COST = 0.5
 
 
 def error_terms(fit: Fit, error: ErrorBasis) -> dict[Hashable, Term]:

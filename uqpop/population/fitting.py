@@ -7,7 +7,7 @@ import numpy as np
 
 from uqpop.arrays import FloatArray
 from uqpop.likelihood.samples import Samples
-from uqpop.population.error_fitting import freed, is_better, with_error, with_link
+from uqpop.population.error_fitting import SIZE_MARGIN, freed, is_better, with_error, with_link
 from uqpop.population.first_fits import FirstFits
 from uqpop.population.fit import Fit
 from uqpop.population.identification import Directions
@@ -19,8 +19,6 @@ from uqpop.population.table_noise import LEAST_SPARE, WorkingNoise
 
 # An individual is well fitted if no reading misses by this many standard deviations.
 WELL_FITTED = 3.0
-# A growth of the noise, or an excess over the stated one, must gain this many nats.
-SIZE_MARGIN = 2.0
 
 
 def fit_population(first: FirstFits, directions: Directions) -> Fit:

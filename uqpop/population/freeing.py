@@ -13,8 +13,8 @@ from uqpop.arrays import FloatArray, square_root
 from uqpop.population.mixed import Mixed
 
 # The processes weigh as much as this many individuals. Real tables are predicted about as well with
-# half or twice that, and worse if it is chosen for each by cross-validation.
-PULL = 12
+# twice that, and worse if it is chosen for each table by cross-validation or by its evidence.
+PULL = 8
 # Their size is fitted again so many times, as the parameters come to explain more of the error.
 ROUNDS = 3
 # So many shapes of the error are freed, of those whose variance the readings see this share of.
