@@ -32,6 +32,23 @@ def test_what_the_table_did_not_cover_gets_a_wider_prior(prior):
     assert prior.given(weight=200).sd["b"] > 5 * prior.given(weight=80).sd["b"]
 
 
+@pytest.mark.parametrize("shape", [lambda x: x**2 / 8, lambda x: 1.0 * (x == 1)])
+def test_a_number_whose_effect_is_no_straight_line_is_followed(shape, tmp_path):
+    table = lines(300)[0]
+    table["year"] = 2020 + table.index % 7 - 3
+    table["y"] += shape(table["year"] - 2020)
+    prior_of(LINE, table, covariates=["year", "weight"]).save(tmp_path / "prior.npz")
+    prior = uq.load(tmp_path / "prior.npz", LINE)
+    for step in -3, 0, 1:
+        own = prior.given(year=2020 + step)
+        assert own.mean["a"] == pytest.approx(1 + shape(step), abs=0.15)
+        assert own.sd["a"] == pytest.approx(0.3, rel=0.15)
+    assert prior.given(year=2025).sd["a"] > 0.4
+    assert len(prior.effects) == 4
+    means = [prior.given(year=year).mean["a"] for year in range(2017, 2024)]
+    assert prior.given(weight=70).sd["a"] == pytest.approx(np.hypot(0.3, np.std(means)), rel=0.1)
+
+
 def test_effects_are_those_of_least_squares_on_the_true_parameters():
     table, people = lines(60, noise=0.01, lot=1, weight=0.004)
     effects = prior_of(LINE, table, covariates=NAMES).effects

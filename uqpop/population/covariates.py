@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from uqpop.arrays import BoolArray, FloatArray
 from uqpop.errors import UqpopError
+from uqpop.population.bends import Bend
 
 # Each category has its own effect on every parameter, which must fit in a dense matrix.
 MOST_CODES = 300
@@ -136,9 +137,10 @@ def _respell(name: str, level: str, usual: str) -> str:
 
 @dataclass(frozen=True)
 class Coding:
-    """The covariates of a table. Their codes lie side by side."""
+    """The covariates of a table. Their codes lie side by side, and then those of the bends."""
 
     covariates: tuple[Covariate, ...] = ()
+    bends: tuple[Bend, ...] = ()
 
     @classmethod
     def of(cls, values: Mapping[str, np.ndarray], labels: Any) -> "Coding":
@@ -152,6 +154,13 @@ class Coding:
             )
         return coding
 
+    def bent(self, codes: FloatArray, scores: FloatArray) -> "Coding":
+        """With each number's bend, if individuals with these codes and fitted scores show it."""
+        numbers = [place for place, covariate in enumerate(self.covariates) if not covariate.levels]
+        places = np.flatnonzero(np.isin(self.owners, numbers)).tolist()
+        bends = (Bend.of(code, codes[:, code]) for code in places)
+        return replace(self, bends=tuple(b for b in bends if b and b.is_shown(codes, scores)))
+
     @property
     def names(self) -> tuple[str, ...]:
         """The covariates' columns."""
@@ -159,8 +168,14 @@ class Coding:
 
     @property
     def owners(self) -> np.ndarray:
-        """For each code, the position of its covariate."""
-        return np.arange(len(self.covariates)).repeat([len(c.centre) for c in self.covariates])
+        """For each code, the position of its covariate, or of its bend after those."""
+        widths = [len(c.centre) for c in self.covariates] + [len(b.variances) for b in self.bends]
+        return np.arange(len(widths)).repeat(widths)
+
+    @property
+    def families(self) -> list[str]:
+        """Whether each owner of codes is one of the "covariates" or of the "bends"."""
+        return ["covariates"] * len(self.covariates) + ["bends"] * len(self.bends)
 
     @property
     def width(self) -> int:
@@ -173,7 +188,8 @@ class Coding:
         codes = [
             covariate.coded(values.get(covariate.name, nothing)) for covariate in self.covariates
         ]
-        return np.hstack([np.zeros((count, 0)), *codes])
+        plain = np.hstack([np.zeros((count, 0)), *codes])
+        return np.hstack([plain, *(bend(plain[:, bend.code]) for bend in self.bends)])
 
     def faults(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
         """For each individual, what is wrong with its covariates, or ""."""

@@ -202,7 +202,7 @@ def _estimates(fit: Fit, terms: Terms, mixed: Mixed) -> tuple[FloatArray, FloatA
     means, variances = np.zeros((2, fit.size, coding.width))
     between = np.zeros((len(coding.names), fit.size, fit.size))
     for key, term in terms.terms.items():
-        if key[0] != "effect":
+        if key[0] != "effect" or key[2] >= len(coding.covariates):
             continue
         _, axis, place = key
         covariate, own = coding.covariates[place], coding.owners == place

@@ -26,7 +26,7 @@ def effects(model: Model, law: PopulationLaw | None) -> "pd.DataFrame":
     if law and law.coding.width:
         scores, initial = law.mixture.draw(DRAWS, generator(0)), model.initial
         codes = law.codes[generator(0).permutation(np.arange(DRAWS) % len(law.codes))]
-        for code, owner in enumerate(law.coding.owners):
+        for code, owner in enumerate(law.coding.owners[law.coding.owners < len(law.coding.names)]):
             covariate = law.coding.covariates[owner]
             own = law.coding.owners == owner
             level = covariate.levels[code - own.argmax()] if covariate.levels else ""

@@ -42,15 +42,16 @@ def error_terms(fit: Fit, error: ErrorBasis) -> dict[Hashable, Term]:
     terms: dict[Hashable, Term] = {
         "error mean": Term(shapes(kernels.sum(axis=0), None), ones, 2.0, "mean", 0.05)
     }
-    for place in range(len(table.coding.names)):
-        terms["error", place] = Term(
-            smooth, table.codes[:, table.coding.owners == place], 0.5, "error"
-        )
+    for place, family in enumerate(table.coding.families):
+        codes = table.codes[:, table.coding.owners == place]
+        terms["error", place] = Term(smooth, codes, 0.5, f"error by {family}")
     for place in np.flatnonzero(
         ~varying_conditions(table) & (np.ptp(table.settings, axis=0) > 0)
     ).tolist():
         own = steady_conditions(table)[:, [place]]
-        terms["drift", place] = Term(smooth, (own - own.mean()) / own.std(), 0.5, "error")
+        terms["drift", place] = Term(
+            smooth, (own - own.mean()) / own.std(), 0.5, "error by covariates"
+        )
     if fit.trend:
         # These estimates owe nothing to the trend, whose fit would otherwise feed on itself.
         values = fit.trend.terms(mixed.latent[:, :size])

@@ -65,9 +65,9 @@ def _population_terms(
     terms: dict[Hashable, Term] = {"shared": Term(directions.shared, ones)}
     for axis, unit in enumerate(units):
         terms["mean", axis] = Term(axes[:, [axis]], ones)
-        for place in range(len(table.coding.names)):
+        for place, family in enumerate(table.coding.families):
             codes = table.codes[:, table.coding.owners == place]
-            terms["effect", axis, place] = Term(axes[:, [axis]], codes, unit / 2, "covariates")
+            terms["effect", axis, place] = Term(axes[:, [axis]], codes, unit / 2, family)
     return terms
 
 

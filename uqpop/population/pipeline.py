@@ -19,7 +19,7 @@ from uqpop.population.deconvolution import deconvolve
 from uqpop.population.description import Description
 from uqpop.population.directions import MOST_DIRECTIONS, independent_outputs
 from uqpop.population.findings import Findings, outliers_of
-from uqpop.population.first_fits import first_fits
+from uqpop.population.first_fits import EDGE, first_fits
 from uqpop.population.fitting import fit_population
 from uqpop.population.identification import identify
 from uqpop.population.inversion import SHOWN_DRAWS, invert
@@ -143,6 +143,9 @@ def _fitted(
     if model_error != "always":
         require_agreement(first, initial)
     unreachable = share_outside(first)
+    codes = table.coding.coded(table.measurements.covariates, len(table))
+    if (coding := table.coding.bent(codes, first.scores.clip(-EDGE, EDGE))).bends:
+        first = replace(first, table=(table := replace(table, coding=coding)))
     fit = fit_population(first, identify(first))
     law, name = deconvolve(fit, normal, rng)
     sites, count = ReferenceSites(fit), -(-SHOWN_DRAWS // len(table))

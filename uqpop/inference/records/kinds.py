@@ -11,6 +11,7 @@ from uqpop.likelihood.model_error import ModelError
 from uqpop.likelihood.tabulated_error import TabulatedError
 from uqpop.likelihood.trend import Trend
 from uqpop.population.atoms import WithAtoms
+from uqpop.population.bends import Bend
 from uqpop.population.check import Check
 from uqpop.population.covariates import Coding, Covariate
 from uqpop.population.findings import Findings
@@ -57,7 +58,8 @@ KINDS: dict[str, tuple[type, str]] = {
         "coding mixture maps effects covariance estimates between codes shared mean_draws "
         "spread_draws",
     ),
-    "Coding": (Coding, "covariates"),
+    "Coding": (Coding, "covariates bends"),
+    "Bend": (Bend, "code knots shapes variances"),
     "Covariate": (Covariate, "name levels centre scale ends"),
     "ModelError": (ModelError, "model learned covariates around"),
     "LearnedError": (
