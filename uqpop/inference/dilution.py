@@ -74,10 +74,8 @@ def blended(
         log_tilt = mixed(one.log_tilt, other.log_tilt, odds)
     else:
         scores = np.vstack([one.scores, other.scores])
-        samples, weights = (
-            Samples(density.model, scores),
-            np.r_[(1 - share) * one.weights, share * other.weights],
-        )
+        samples = Samples(density.model, scores)
+        weights = np.r_[(1 - share) * one.weights, share * other.weights]
         known = population.samples.remembered, ordinary.samples.remembered
         samples.remembered = {
             key: np.r_[known[0][key], known[1][key]] for key in known[0].keys() & known[1].keys()

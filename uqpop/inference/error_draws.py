@@ -101,9 +101,9 @@ def error_at(
             widths[..., None, :]
         )
         same &= (sites.settings[..., None, :] == seen.settings[..., None, :, :]).all(axis=-1)
-        place, gain = (
-            same.argmax(axis=-1),
-            np.take_along_axis(old.variance / widths, same.argmax(axis=-1), -1) * same.any(axis=-1),
+        place = same.argmax(axis=-1)
+        gain = np.take_along_axis(old.variance / widths, same.argmax(axis=-1), -1) * same.any(
+            axis=-1
         )
         patterns = np.take_along_axis(old.loadings / widths[..., None], place[..., None], axis=-2)
         mean += gain[..., None, :] * (gathered(scaled, place) - amounts @ patterns.mT)

@@ -31,10 +31,8 @@ class Linear:
 
     def __init__(self, density: PriorDensity, likelihood: Likelihood) -> None:
         self.density, self.likelihood = density, likelihood
-        self.target, self.noise = (
-            density.standard.target(likelihood),
-            conjugate_noise(likelihood),
-        )
+        self.target = density.standard.target(likelihood)
+        self.noise = conjugate_noise(likelihood)
         alone = len(likelihood.others) == likelihood.extra_count == 1 and not likelihood.has_normal
         if self.noise and (density.ratio or not alone):
             raise UqpopError(

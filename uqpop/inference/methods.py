@@ -159,10 +159,8 @@ def reweighted(density: PriorDensity, likelihood: Likelihood) -> Solution | None
 def _reweight_or_temper(
     density: PriorDensity, likelihood: Likelihood, method: str, rng: np.random.Generator
 ) -> Solution:
-    start, most = (
-        _start(density, likelihood),
-        max(LEAST_STARTING, MOST_STARTING // max(likelihood.width, 1)),
-    )
+    start = _start(density, likelihood)
+    most = max(LEAST_STARTING, MOST_STARTING // max(likelihood.width, 1))
     if (
         method != "reweight"
         and len(start.weights) > most

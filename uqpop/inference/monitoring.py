@@ -151,10 +151,8 @@ class Fleet:
 def restored_fleet(record: Record, model: Model | None) -> Fleet:
     """The fleet that `Fleet.save` recorded."""
     fleet = Fleet.__new__(Fleet)
-    fleet.prior, fleet.readings = (
-        Prior(**restore(record, model)),
-        restored_frame(record["readings"]),
-    )
+    fleet.prior = Prior(**restore(record, model))
+    fleet.readings = restored_frame(record["readings"])
     fleet._options = unpack(record["options"], [], BUILDERS)
     fleet.results = FleetResult(restored_frame(record["results"]))
     fleet.results.attrs = unpack(record["notes"], [], BUILDERS)

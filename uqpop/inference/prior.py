@@ -269,10 +269,8 @@ class Prior(Summary):
         if earlier and len(measurements.row) <= SLIGHT * len(earlier.row) and not covariates:
             request = replace(request, starts=self.solution.peaks)
         result, discounted = answer_one(density, measurements, request)
-        outliers, rows = (
-            outliers_of(self.model, discounted, [None]),
-            len(earlier.origin) if earlier else 0,
-        )
+        outliers = outliers_of(self.model, discounted, [None])
+        rows = len(earlier.origin) if earlier else 0
         return Posterior(density, self.check, measurements, result, rows, outliers)
 
     def _with_shared(self, conditions: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
@@ -719,10 +717,8 @@ class Posterior(Prior):
         if self.approximation:
             notes.append(self.approximation.verdict)
         if self.answer.atypical or self.answer.odds > -np.inf:
-            word, how = (
-                "Atypical" if self.answer.atypical else "Unusual",
-                "partly " * bool(self.basis.ratio),
-            )
+            word = "Atypical" if self.answer.atypical else "Unusual"
+            how = "partly " * bool(self.basis.ratio)
             notes.append(
                 f"{word}: these data are unlike the prior's, so this is {how}ordinary Bayes."
             )

@@ -141,19 +141,15 @@ class Quantity:
 
     def _inferred(self, scores: FloatArray) -> FloatArray:
         state = self.origin.state
-        samples, extra = (
-            Samples(state.model, scores),
-            scores[:, len(state.model.initial) : self._size],
-        )
+        samples = Samples(state.model, scores)
+        extra = scores[:, len(state.model.initial) : self._size]
         return state.likelihood.quantities(samples, extra) if state.likelihood else samples.values
 
     def _futures(self, count: int, draw: GivenScores) -> FloatArray:
         """Each sample's conditions, shape (samples, rows, conditions)."""
         assert self.site
-        known, futures = (
-            self.origin.state.model.conditions,
-            np.tile(self.site.sites.table, (count, 1, 1)),
-        )
+        known = self.origin.state.model.conditions
+        futures = np.tile(self.site.sites.table, (count, 1, 1))
         width = self.site.rows if self.origin.state.model.has_history else 1
         for place, law in self.site.laws.items():
             values = law.from_scores(draw(width).reshape(-1, 1)).reshape(count, width)

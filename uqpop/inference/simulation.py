@@ -38,10 +38,8 @@ def by_simulation(
         )
 
     def simulate(scores: FloatArray) -> tuple[FloatArray, FloatArray]:
-        samples, extra = (
-            Samples(density.model, scores),
-            scores[:, len(density.model.initial) :],
-        )
+        samples = Samples(density.model, scores)
+        extra = scores[:, len(density.model.initial) :]
         readings = likelihood.replicate(likelihood.outputs(samples, extra), extra, rng)
         return density.log_ratio(samples), _summaries(likelihood, *readings) - seen
 

@@ -41,10 +41,8 @@ class Draws:
         self, state: State, sites: Sites, noise: Any, rng: np.random.Generator, jointly: bool = True
     ) -> None:
         self.solution, self.likelihood, self.sites = state.solution, state.likelihood, sites
-        self.draw, self.columns = (
-            Scores(state.solution, rng, jointly),
-            np.atleast_2d(sites.columns)[0],
-        )
+        self.draw = Scores(state.solution, rng, jointly)
+        self.columns = np.atleast_2d(sites.columns)[0]
         self.deviation: FloatArray | None = None
         self._sources: list[tuple[FloatArray, Any, dict[str, Any]]] = []
         self._measured = [] if noise is None else self._entries(noise)
@@ -81,10 +79,8 @@ class Draws:
         return entries
 
     def _places(self, name: str, own: IntArray, mine: IntArray) -> Places:
-        positions, settings = (
-            positions_in(own, self.columns[mine]),
-            self.sites.settings[..., mine, :],
-        )
+        positions = positions_in(own, self.columns[mine])
+        settings = self.sites.settings[..., mine, :]
         repeats = np.unique(np.atleast_2d(self.sites.rows)[0, mine], return_inverse=True)[1]
         return Places(name, self.solution.samples.model, own, positions, repeats, settings)
 

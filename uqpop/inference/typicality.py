@@ -137,10 +137,8 @@ def _simulated(density: PriorDensity, likelihood: Likelihood) -> float:
         return _site_means(likelihood, *likelihood.replicate(outputs, extra, rng))
 
     simulated = likelihood.over(simulate, density.samples[rows], extra)
-    simulated, seen = (
-        simulated[np.isfinite(simulated).all(axis=1)],
-        _site_means(likelihood, *likelihood.observed),
-    )
+    simulated = simulated[np.isfinite(simulated).all(axis=1)]
+    seen = _site_means(likelihood, *likelihood.observed)
     if len(simulated) < FITTED // 40:
         return 0.0
     both = np.column_stack(

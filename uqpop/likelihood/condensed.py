@@ -42,10 +42,8 @@ class Condensed:
         sites, normal, error = likelihood.sites, likelihood.normal, likelihood.at_sites
         if len(sites) < LEAST_SITES or likelihood.others or likelihood.error.model.has_history:
             return None
-        varying, counts = (
-            np.ptp(sites.settings, axis=1).any(axis=0),
-            np.isfinite(normal.widths).sum(1),
-        )
+        varying = np.ptp(sites.settings, axis=1).any(axis=0)
+        counts = np.isfinite(normal.widths).sum(1)
         if (
             varying.sum() != 1
             or np.ptp(sites.columns, axis=1).any()

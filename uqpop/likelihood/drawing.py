@@ -69,10 +69,8 @@ class Drawing:
         (each, size), likelihood, first = peaks.means.shape[1:], whole.likelihood, whole.size
         owners, model = np.arange(len(whole)).repeat(each), likelihood.error.model
         own, prior = whole[owners], prior[owners]
-        centres, spreads = (
-            peaks.means.reshape(-1, 1, size),
-            peaks.covariances.reshape(-1, size, size),
-        )
+        centres = peaks.means.reshape(-1, 1, size)
+        spreads = peaks.covariances.reshape(-1, size, size)
         noise = size - first, bool(likelihood.count.min() < FUNNEL * size)
         single = Mixture(prior.weights, centres, spreads[:, None])
         mapping = Triangular.of(own.residuals, single, prior, noise, self.step)
@@ -83,7 +81,8 @@ class Drawing:
         cells = Mixture(peaks.weights[owners] ** 0, peaks.means[owners], prior.covariances)
         width, spare = guide.quickest.width, likelihood.loadings.shape[-1]
         afforded = np.inf if emulated else BENT_ROOM / (mapping.cost * (width + OVERHEAD))
-        made, good = int(min(self.count, max(LEAST_BENT, afforded))), self.ease * GOOD_SHARE
+        # Adapting costs more than bending, so whoever is at ease does less of it still.
+        made, good = int(min(self.count, max(LEAST_BENT, afforded))), self.ease**2 * GOOD_SHARE
         trial = partial(_weigh_bent, mapping, cells, width, guide)
         final = partial(_weigh_bent, mapping, cells, width, own) if emulated else trial
         parts = adaptive_sample((trial, final), mapping.reach, made // each, spare, self.seed, good)

@@ -146,10 +146,8 @@ class Group:
             if self.ranged:
                 mean, variance = moments_between(*self._ends(truth, unknowns))
             shown = 1 - variance[..., 0, :]
-            values, precisions = (
-                truth[..., 0, :] + mean[..., 0, :] / shown / slope,
-                shown * slope**2,
-            )
+            values = truth[..., 0, :] + mean[..., 0, :] / shown / slope
+            precisions = shown * slope**2
         sound = self.taken & np.isfinite(values) & np.isfinite(precisions)
         return np.where(sound, values, self.values), np.where(sound, precisions, 0.0)
 

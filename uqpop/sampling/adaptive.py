@@ -117,10 +117,8 @@ def joined(parts: WeightedSample, each: int, count: int) -> WeightedSample:
     The parts take turns, so that the first draws are as good a sample as all.
     """
     draw, part = np.divmod(np.arange(count), each)
-    kept, part = (
-        draw < parts.weights.shape[1],
-        part + np.arange(0, len(parts.weights), each)[:, None],
-    )
+    kept = draw < parts.weights.shape[1]
+    part = part + np.arange(0, len(parts.weights), each)[:, None]
     places = part, draw * kept
     with np.errstate(divide="ignore"):
         log_weights = np.log(count * kept * parts.weights[places]) + parts.log_evidence[part]

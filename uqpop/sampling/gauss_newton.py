@@ -110,10 +110,8 @@ class Surface:
             rest = levels + np.vecdot(residuals, residuals) / 2
             jacobian, rise = ((part[:, 1:] - part[:, :1]) / step for part in (residuals, rest))
             jacobian[~np.isfinite(jacobian)], rise[~np.isfinite(rise)] = 0, 0
-            slopes, curvatures = (
-                rise - np.vecdot(jacobian, residuals[:, :1]),
-                jacobian @ jacobian.mT,
-            )
+            slopes = rise - np.vecdot(jacobian, residuals[:, :1])
+            curvatures = jacobian @ jacobian.mT
             # The residuals show half of Fisher's information about a noise level.
             readings = max(residuals.shape[2] - size, 1)
             curvatures[:, self.levels, self.levels] += rise[:, self.levels] ** 2 / readings

@@ -310,10 +310,8 @@ def _ends(
 def _crossings(
     course: Course, measurements: Measurements, limits: FloatArray, sign: int
 ) -> FloatArray:
-    lives, own = (
-        np.full(len(measurements), np.nan),
-        measurements.only(course.points(measurements) >= 0),
-    )
+    lives = np.full(len(measurements), np.nan)
+    own = measurements.only(course.points(measurements) >= 0)
     times = _reading_times(course, own)
     for part in np.flatnonzero((np.diff(own.offsets) > 1) & (own.faults == "")):
         mine = own.offsets[part] + np.argsort(times[own.offsets[part] : own.offsets[part + 1]])

@@ -106,10 +106,8 @@ class Common:
             return covariances[..., first : first + count]
         steps = np.array([[1.0], [-1.0]]) * covariances[..., None, :size]
         points = means[..., None, :size] + steps
-        samples, old = (
-            Samples(self.density.model, points),
-            likelihood.error.at(likelihood.sites, likelihood.stated),
-        )
+        samples = Samples(self.density.model, points)
+        old = likelihood.error.at(likelihood.sites, likelihood.stated)
         if likelihood.others:
             widths = np.hypot(EXACT * old.sd + 1e-300, np.sqrt(old.variance))
             widths = np.where(np.isfinite(likelihood.resolution), widths, np.inf)

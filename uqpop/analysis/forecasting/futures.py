@@ -142,10 +142,8 @@ class _Proposal:
 
     def log_density(self, scores: FloatArray) -> FloatArray:
         size, across = self.mean.shape[-1], scores.shape[-1] - 1
-        own, spare = (
-            (scores[..., :size] - self.mean) @ np.linalg.inv(self.root).mT,
-            scores[..., size:],
-        )
+        own = (scores[..., :size] - self.mean) @ np.linalg.inv(self.root).mT
+        spare = scores[..., size:]
         along = (own @ self.direction[..., :size].mT + spare @ self.direction[..., size:].mT)[
             ..., 0
         ]

@@ -99,10 +99,8 @@ class Bins:
 
 def _cuts(values: FloatArray, count: int) -> IntArray:
     """Where `count` bins of these rising values start, and where the last ends."""
-    gaps, cuts = (
-        np.diff(values, prepend=values[0], append=[values[-1]] * GAP_CUTS),
-        count - GAP_CUTS,
-    )
+    gaps = np.diff(values, prepend=values[0], append=[values[-1]] * GAP_CUTS)
+    cuts = count - GAP_CUTS
     # Even steps of this give every bin about the same number of samples times width.
     lengths = np.cumsum(np.sqrt(gaps))
     by_length = np.searchsorted(lengths, np.linspace(0, lengths[-1], cuts - cuts // 4, False))

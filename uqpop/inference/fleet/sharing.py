@@ -133,10 +133,8 @@ class Sharing:
         masses = (1 - share) * masses + share * others
         statistics, fine = bins.statistics(masses, self.question.levels, 1)
         odds = odds_for(share, one.log_mass, other.log_mass)
-        log_mass, log_ratio = (
-            mixed(one.log_mass, other.log_mass, odds),
-            mixed(bins.means[-1], 0, odds),
-        )
+        log_mass = mixed(one.log_mass, other.log_mass, odds)
+        log_ratio = mixed(bins.means[-1], 0, odds)
         misfit = (1 - share) * one.misfit + share * other.misfit
         kl = np.vecdot(masses[-1 - count : -1].T, log_ratio.T) - misfit / 2 - log_mass
         worst = np.maximum(one.misfit * (share < 1), other.misfit)
@@ -174,7 +172,10 @@ class Sharing:
         if density.samples is not density.initial:
             others, known = np.vstack([quantities, others]), np.r_[counted, known]
             log_ratio = np.r_[log_ratio, density.log_ratio(density.initial)]
-        return Ranked.of(np.vstack([others.T, log_ratio.clip(LEAST_LOG_WEIGHT)]).T, known)
+        same = np.array_equal(known, counted)
+        first = self._binned(FEW_BINS, False).ranked if same else Ranked.of(others, known)
+        last = Ranked.of(log_ratio.clip(LEAST_LOG_WEIGHT)[:, None], known)
+        return Ranked(np.r_[first.rows, last.rows], np.r_[first.values, last.values], len(known))
 
     @property
     def _least(self) -> int:
