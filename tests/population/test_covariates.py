@@ -49,6 +49,19 @@ def test_a_number_whose_effect_is_no_straight_line_is_followed(shape, tmp_path):
     assert prior.given(weight=70).sd["a"] == pytest.approx(np.hypot(0.3, np.std(means)), rel=0.1)
 
 
+def test_two_categories_that_matter_only_together_are_followed():
+    table, people = lines(240)
+    for frame, column in (table, "y"), (people, "a"):
+        frame["plant"] = np.where(frame.index % 4, "old", "new")
+        frame[column] += (frame["plant"] == "new") & (frame["lot"] == "west")
+    prior = prior_of(LINE, table, covariates=["plant", "lot"])
+    for (plant, lot), mean in people.groupby(["plant", "lot"])["a"].mean().items():
+        assert prior.given(plant=plant, lot=lot).mean["a"] == pytest.approx(mean, abs=0.07)
+    west = people.loc[people["lot"] == "west", "a"]
+    assert prior.given(lot="west").mean["a"] == pytest.approx(west.mean(), abs=0.07)
+    assert prior.given(plant="new", lot="east").sd["a"] > 0.4
+
+
 def test_effects_are_those_of_least_squares_on_the_true_parameters():
     table, people = lines(60, noise=0.01, lot=1, weight=0.004)
     effects = prior_of(LINE, table, covariates=NAMES).effects

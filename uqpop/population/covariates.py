@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import combinations
 from numbers import Real
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from uqpop.arrays import BoolArray, FloatArray
 from uqpop.errors import UqpopError
-from uqpop.population.bends import Bend
+from uqpop.population.departures import Bend, Departure, Interaction, shown
 
 # Each category has its own effect on every parameter, which must fit in a dense matrix.
 MOST_CODES = 300
@@ -137,10 +138,10 @@ def _respell(name: str, level: str, usual: str) -> str:
 
 @dataclass(frozen=True)
 class Coding:
-    """The covariates of a table. Their codes lie side by side, and then those of the bends."""
+    """The covariates of a table. Their codes lie side by side, and then the departures'."""
 
     covariates: tuple[Covariate, ...] = ()
-    bends: tuple[Bend, ...] = ()
+    departures: tuple[Departure, ...] = ()
 
     @classmethod
     def of(cls, values: Mapping[str, np.ndarray], labels: Any) -> "Coding":
@@ -154,12 +155,15 @@ class Coding:
             )
         return coding
 
-    def bent(self, codes: FloatArray, scores: FloatArray) -> "Coding":
-        """With each number's bend, if individuals with these codes and fitted scores show it."""
-        numbers = [place for place, covariate in enumerate(self.covariates) if not covariate.levels]
-        places = np.flatnonzero(np.isin(self.owners, numbers)).tolist()
-        bends = (Bend.of(code, codes[:, code]) for code in places)
-        return replace(self, bends=tuple(b for b in bends if b and b.is_shown(codes, scores)))
+    def with_departures(self, codes: FloatArray, scores: FloatArray) -> "Coding":
+        """With the bends and interactions that individuals with these codes and fits show."""
+        each = [(np.flatnonzero(self.owners == i), c.levels) for i, c in enumerate(self.covariates)]
+        found: list[Departure | None] = [
+            Bend.of(int(own[0]), codes[:, own[0]]) for own, levels in each if not levels
+        ]
+        pairs = combinations([own for own, levels in each if len(levels) > 1], 2)
+        found += [Interaction.of(one, other, codes) for one, other in pairs]
+        return replace(self, departures=tuple(shown(list(filter(None, found)), codes, scores)))
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -168,14 +172,15 @@ class Coding:
 
     @property
     def owners(self) -> np.ndarray:
-        """For each code, the position of its covariate, or of its bend after those."""
-        widths = [len(c.centre) for c in self.covariates] + [len(b.variances) for b in self.bends]
+        """For each code, the position of its covariate, or of its departure after those."""
+        widths = [len(covariate.centre) for covariate in self.covariates]
+        widths += [len(departure.variances) for departure in self.departures]
         return np.arange(len(widths)).repeat(widths)
 
     @property
     def families(self) -> list[str]:
-        """Whether each owner of codes is one of the "covariates" or of the "bends"."""
-        return ["covariates"] * len(self.covariates) + ["bends"] * len(self.bends)
+        """Whether each owner of codes is one of the "covariates" or of the "departures"."""
+        return ["covariates"] * len(self.covariates) + ["departures"] * len(self.departures)
 
     @property
     def width(self) -> int:
@@ -189,7 +194,7 @@ class Coding:
             covariate.coded(values.get(covariate.name, nothing)) for covariate in self.covariates
         ]
         plain = np.hstack([np.zeros((count, 0)), *codes])
-        return np.hstack([plain, *(bend(plain[:, bend.code]) for bend in self.bends)])
+        return np.hstack([plain, *(departure(plain) for departure in self.departures)])
 
     def faults(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
         """For each individual, what is wrong with its covariates, or ""."""

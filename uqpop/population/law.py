@@ -81,10 +81,10 @@ class PopulationLaw:
         codes, variances, size = codes.copy(), np.zeros(codes.shape), len(self.effects)
         extra = np.zeros((len(codes), size, size))
         within = self.spread_draws.mean(axis=0)
-        # Past the table's range a bend is as unknown as a new category's effect.
-        for place, bend in enumerate(self.coding.bends, len(self.coding.covariates)):
-            own, lost = self.coding.owners == place, 1 - bend.kept(codes[:, bend.code]) ** 2
-            variances[:, own] = np.outer(np.nan_to_num(lost), bend.variances)
+        # Where the table has not shown a departure, only its size is known.
+        for place, departure in enumerate(self.coding.departures, len(self.coding.covariates)):
+            own, lost = self.coding.owners == place, 1 - departure.kept(codes) ** 2
+            variances[:, own] = np.outer(np.nan_to_num(lost), departure.variances)
             extra += self.effects[:, own] * variances[:, None, own] @ self.effects[:, own].T
         for place, covariate in enumerate(self.coding.covariates):
             own = np.flatnonzero(self.coding.owners == place)

@@ -144,7 +144,7 @@ def _fitted(
         require_agreement(first, initial)
     unreachable = share_outside(first)
     codes = table.coding.coded(table.measurements.covariates, len(table))
-    if (coding := table.coding.bent(codes, first.scores.clip(-EDGE, EDGE))).bends:
+    if (coding := table.coding.with_departures(codes, first.scores.clip(-EDGE, EDGE))).departures:
         first = replace(first, table=(table := replace(table, coding=coding)))
     fit = fit_population(first, identify(first))
     law, name = deconvolve(fit, normal, rng)

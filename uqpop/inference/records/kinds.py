@@ -11,9 +11,9 @@ from uqpop.likelihood.model_error import ModelError
 from uqpop.likelihood.tabulated_error import TabulatedError
 from uqpop.likelihood.trend import Trend
 from uqpop.population.atoms import WithAtoms
-from uqpop.population.bends import Bend
 from uqpop.population.check import Check
 from uqpop.population.covariates import Coding, Covariate
+from uqpop.population.departures import Bend, Interaction
 from uqpop.population.findings import Findings
 from uqpop.population.flattening import Flattening, Step
 from uqpop.population.kde import Grid
@@ -58,8 +58,9 @@ KINDS: dict[str, tuple[type, str]] = {
         "coding mixture maps effects covariance estimates between codes shared mean_draws "
         "spread_draws",
     ),
-    "Coding": (Coding, "covariates bends"),
+    "Coding": (Coding, "covariates departures"),
     "Bend": (Bend, "code knots shapes variances"),
+    "Interaction": (Interaction, "one other shapes variances"),
     "Covariate": (Covariate, "name levels centre scale ends"),
     "ModelError": (ModelError, "model learned covariates around"),
     "LearnedError": (

@@ -1,0 +1,119 @@
+"""How covariates' effects may depart from a sum of straight lines.
+
+Each departure takes the plain codes, shape (individuals, codes), and gives further ones.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from uqpop.arrays import FloatArray, IntArray
+
+# A number gets one shape for so many individuals. No departure has more than the second number.
+INDIVIDUALS_EACH, MOST_SHAPES = 25, 12
+# Departures slow the fit, so they are tried only as chance would show one in this share of tables.
+CHANCE = 0.05
+
+
+@dataclass(frozen=True)
+class Bend:
+    """Broken lines in one number's code, which over the table owe nothing to a straight one.
+
+    They are the main shapes of a random walk from knot to knot, so that with equal priors on them a
+    gentle curve is likelier than a zigzag.
+    """
+
+    code: int  # the number's place among the codes
+    knots: FloatArray
+    shapes: FloatArray  # (knots, some)
+    variances: FloatArray  # of each shape over the table; they sum to 1
+
+    @classmethod
+    def of(cls, code: int, values: FloatArray) -> "Bend | None":
+        """For a table's values; None if they are too few to show a bend."""
+        values = np.sort(values[np.isfinite(values)])
+        knots, most = np.unique(values), 2 + min(MOST_SHAPES, len(values) // INDIVIDUALS_EACH)
+        if len(knots) > most:
+            knots = np.unique(np.quantile(values, np.linspace(0, 1, most)))
+        if len(knots) < 3:
+            return None
+        hats, walk = _at(values, knots, np.eye(len(knots))), np.tri(len(knots))
+        walk -= np.vander(knots, 2) @ np.linalg.lstsq(np.vander(values, 2), hats @ walk)[0]
+        found = _main_shapes(hats, walk)
+        return cls(code, knots, *found) if len(found[1]) else None
+
+    def kept(self, codes: FloatArray) -> FloatArray:
+        """The share of the shapes that holds for each individual. It fades past the table."""
+        values = codes[:, self.code]
+        beyond = np.abs(values - values.clip(self.knots[0], self.knots[-1]))
+        return np.exp(-beyond / np.diff(self.knots).mean())
+
+    def __call__(self, codes: FloatArray) -> FloatArray:
+        return _at(codes[:, self.code], self.knots, self.shapes) * self.kept(codes)[:, None]
+
+
+@dataclass(frozen=True)
+class Interaction:
+    """What each pair of two covariates' categories adds, as one supplier's steel in one plant."""
+
+    one: IntArray  # the places of the first one's codes
+    other: IntArray
+    shapes: FloatArray  # (1 + codes + pairs, some): from all those to what the plain codes lack
+    variances: FloatArray
+
+    @classmethod
+    def of(cls, one: IntArray, other: IntArray, codes: FloatArray) -> "Interaction | None":
+        """For a table's codes; None if its pairs are too many, or say nothing new."""
+        plain = 1 + len(one) + len(other)
+        if (len(one) - 1) * (len(other) - 1) > MOST_SHAPES:
+            return None
+        terms = _products(codes[:, one], codes[:, other])
+        if len(terms := terms[np.isfinite(terms).all(axis=1)]) < plain:
+            return None
+        fitted = np.linalg.lstsq(terms[:, :plain], terms[:, plain:], 1e-9)[0]
+        found = _main_shapes(terms, np.vstack([-fitted, np.eye(fitted.shape[1])]))
+        return cls(one, other, *found) if len(found[1]) else None
+
+    def kept(self, codes: FloatArray) -> FloatArray:
+        """0 for an individual with a new category, and else 1."""
+        return np.where(codes[:, self.one].any(axis=1) & codes[:, self.other].any(axis=1), 1.0, 0.0)
+
+    def __call__(self, codes: FloatArray) -> FloatArray:
+        terms = _products(codes[:, self.one], codes[:, self.other])
+        return terms @ self.shapes * self.kept(codes)[:, None]
+
+
+Departure = Bend | Interaction
+
+
+def shown(candidates: list[Departure], codes: FloatArray, scores: FloatArray) -> list[Departure]:
+    """Those that explain some fitted score better than the codes alone do, by Fisher's F test."""
+
+    def left(terms: FloatArray) -> tuple[FloatArray, int]:
+        terms = np.nan_to_num(np.column_stack([np.ones(len(terms)), terms]))
+        coefficients, _, rank, _ = np.linalg.lstsq(terms, scores, 1e-9)
+        return ((scores - terms @ coefficients) ** 2).sum(axis=0) + 1e-12, len(terms) - int(rank)
+
+    def chance(departure: Departure) -> float:
+        (before, most), (after, spare) = left(codes), left(np.hstack([codes, departure(codes)]))
+        ratio = (before / after - 1).max() * spare / max(most - spare, 1)
+        return special.fdtrc(most - spare, spare, ratio) if most > spare > 0 else 1.0
+
+    return [own for own in candidates if chance(own) * len(candidates) * scores.shape[1] < CHANCE]
+
+
+def _main_shapes(terms: FloatArray, mixes: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The principal components of `terms` @ `mixes`, as mixes; and their variances, with sum 1."""
+    _, sizes, axes = np.linalg.svd(terms @ mixes / np.sqrt(len(terms)), full_matrices=False)
+    sizes, axes = sizes[sizes > 1e-6], axes[sizes > 1e-6]
+    return mixes @ axes.T / np.linalg.norm(sizes), sizes**2 / (sizes @ sizes)
+
+
+def _products(one: FloatArray, other: FloatArray) -> FloatArray:
+    pairs = (one[:, :, None] * other[:, None]).reshape(len(one), -1)
+    return np.column_stack([np.ones(len(one)), one, other, pairs])
+
+
+def _at(values: FloatArray, knots: FloatArray, shapes: FloatArray) -> FloatArray:
+    return np.column_stack([np.interp(values, knots, shape) for shape in shapes.T])
