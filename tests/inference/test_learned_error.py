@@ -152,3 +152,33 @@ def test_a_saved_prior_keeps_its_error(tmp_path):
         p.infer(data, NOISE).predict() for p in (prior, uq.load(tmp_path / "prior.npz"))
     )
     assert after.mean["u"] == pytest.approx(before.mean["u"])
+
+
+@pytest.fixture(scope="module")
+def wavy():
+    return prior_of(LINE, lines(200, follows=0.15)[0], NOISE)
+
+
+def bent_by(size):
+    """The first four readings of a usual individual, with the last of them moved."""
+    return dict(zip([*EARLY, "u[3]"], lines(1)[1][:4] + size * np.eye(4)[3], strict=True))
+
+
+def test_a_reading_that_the_learned_error_can_hardly_explain_brings_doubt_and_no_jump(wavy):
+    predictions = [
+        wavy.infer(bent_by(size), NOISE).predict(outputs="u[8]")
+        for size in np.arange(0.2, 0.5, 0.01)
+    ]
+    means, sds = np.array([(own.mean["u[8]"], own.sd["u[8]"]) for own in predictions]).T
+    assert sds[-1] > 1.5 * sds[0]
+    assert (np.abs(np.diff(means)) < sds[1:]).all()
+
+
+def test_a_widened_error_is_the_same_alone_in_a_fleet_and_after_saving(wavy, tmp_path):
+    fleet = pd.DataFrame([bent_by(size) for size in np.linspace(0, 0.5, 20)])
+    row = wavy.infer_fleet(fleet, NOISE, predict="u[8]").iloc[-1]
+    (posterior := wavy.infer(bent_by(0.5), NOISE)).save(tmp_path / "saved.npz")
+    for own in posterior, uq.load(tmp_path / "saved.npz", LINE):
+        prediction = own.predict(outputs="u[8]")
+        assert prediction.sd["u[8]"] == pytest.approx(row["u[8]_sd"], rel=0.05)
+        assert prediction.mean["u[8]"] == pytest.approx(row["u[8]_mean"], abs=row["u[8]_sd"] / 20)

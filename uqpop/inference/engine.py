@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from uqpop.arrays import IntArray, generator
+from uqpop.arrays import FloatArray, IntArray, generator
 from uqpop.data.measurements import Measurements
 from uqpop.distributions import SCORE_LIMIT
 from uqpop.errors import UnreachableError, UqpopError
@@ -36,7 +36,7 @@ from uqpop.inference.refusals import (
     trusted_part,
 )
 from uqpop.inference.solving import Request, solutions
-from uqpop.inference.typicality import ATYPICAL, USUAL, ordinary_share, p_values
+from uqpop.inference.typicality import ATYPICAL, USUAL, judged, ordinary_share, p_values
 from uqpop.likelihood.batches import batches
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.samples import Samples
@@ -152,9 +152,22 @@ def _batch(
         require_agreeing(problem.likelihood)
         if request.forecasting:
             require_latest_kept(measurements, gross, density.model)
-    p, batch = p_values(problem), Batch(who, [], {}, measurements.only(gross))
+    batch = Batch(who, [], {}, measurements.only(gross))
+    for part, p in judged(problem) if request.check else [(problem, p_values(problem))]:
+        answers, refusals = _answered(part, p, request)
+        batch.answers.extend(answers)
+        batch.refusals.update(refusals)
+    return batch
+
+
+def _answered(
+    problem: Problem, p: FloatArray, request: Request
+) -> tuple[list[Answer], dict[int, UqpopError]]:
+    """The answers and the refusals, given each individual's p-value."""
+    who, density, method = problem.who, problem.density, chosen(problem.likelihood, request.method)
+    answers, refusals = list[Answer](), dict[int, UqpopError]()
     # These two refuse for themselves what they cannot reach.
-    judged = request.check and not conjugate_noise(problem.likelihood) and method != "abc"
+    checked = request.check and not conjugate_noise(problem.likelihood) and method != "abc"
     mixes = request.check and density.ratio is not None
     ordinary = ordinary_share(p) * mixes
     usual, doubtful = np.flatnonzero(ordinary < 1), dict[int, Solution | UqpopError]()
@@ -165,28 +178,28 @@ def _batch(
             continue
         likelihood = problem.likelihood[rows]
         sound = ordinary[rows] == 0
-        sound = sound & _is_sound(likelihood, found, judged) if sound.any() else sound
+        sound = sound & _is_sound(likelihood, found, checked) if sound.any() else sound
         result = Answer(who[rows], likelihood, found, p[rows], request.check & (p[rows] < ATYPICAL))
         if np.all(sound):
-            batch.answers.append(result)
+            answers.append(result)
         elif np.ndim(rows):
-            batch.answers.extend([result[sound]] if sound.any() else [])
+            answers.extend([result[sound]] if sound.any() else [])
             doubtful |= {int(rows[i]): found[i] for i in np.flatnonzero(~sound)}
         else:
             doubtful[int(rows)] = found
-    if request.gain and batch.answers:
-        batch.answers[:] = _with_standard_kl(problem, batch.answers, request)
+    if request.gain and answers:
+        answers = _with_standard_kl(problem, answers, request)
     if len(rest := np.union1d(list(doubtful), np.flatnonzero(ordinary == 1)).astype(np.intp)):
         standard = _each(problem[rest].standard, request) if mixes else [None] * len(rest)
         for row, other in zip(rest.tolist(), standard, strict=True):
             try:
                 own = problem.alone(row)
-                result = _weighed(*own, doubtful.get(row), other, float(p[row]), judged)
+                result = _weighed(*own, doubtful.get(row), other, float(p[row]), checked)
                 atypical = request.check and result.p_value < ATYPICAL
-                batch.answers.append(replace(result, who=who[row], atypical=atypical))
+                answers.append(replace(result, who=who[row], atypical=atypical))
             except UqpopError as refusal:
-                batch.refusals[int(who[row])] = refusal
-    return batch
+                refusals[int(who[row])] = refusal
+    return answers, refusals
 
 
 def _with_standard_kl(problem: Problem, answers: list[Answer], request: Request) -> list[Answer]:
@@ -200,11 +213,11 @@ def _with_standard_kl(problem: Problem, answers: list[Answer], request: Request)
     return [replace(own, standard_kl=kl[own.who]) for own in answers]
 
 
-def _is_sound(likelihood: Likelihood, solution: Solution, judged: bool) -> Any:
+def _is_sound(likelihood: Likelihood, solution: Solution, checked: bool) -> Any:
     """Whether each posterior clearly needs none of the closer looks that `_weighed` takes."""
     unknown = ~trusted(solution.samples, likelihood.sites.table)
     sound = np.vecdot(solution.weighted.weights, unknown) == 0 if unknown.any() else np.True_
-    if not judged:
+    if not checked:
         return sound
     fits = fit_probability(likelihood, best_misfit(likelihood, solution)) >= USUAL
     return sound & fits & (at_limit(solution.weighted).max(axis=-1) <= MOST_AT_LIMIT)
@@ -227,17 +240,23 @@ def _weighed(
     population: Solution | UqpopError | None,
     ordinary: Solution | UqpopError | None,
     p: float,
-    judged: bool,
+    checked: bool,
 ) -> Answer:
     """One doubtful individual's answer, from its posteriors under the prior and the initial one."""
     solution, odds = population, -np.inf
-    if isinstance(ordinary, Solution) and isinstance(population, Solution) and judged:
+    if isinstance(ordinary, Solution) and isinstance(population, Solution) and checked:
         # What only the initial distribution can fit is unusual, whatever the p-value missed.
-        gap = best_misfit(likelihood, population) - best_misfit(likelihood, ordinary)
-        p = min(p, float(gap_probability(likelihood, gap))) if likelihood.can_draw else p
+        # The misfit that called for this look bounds that, so that it sets in without a jump.
+        misfit = best_misfit(likelihood, population)
+        gap = gap_probability(likelihood, misfit - best_misfit(likelihood, ordinary))
+        p = (
+            min(p, float(max(gap, fit_probability(likelihood, misfit))))
+            if likelihood.can_draw
+            else p
+        )
     share = 0.0 if ordinary is None else float(ordinary_share(np.array(p)))
     if share == 1 or (
-        isinstance(ordinary, Solution) and _is_unreachable(likelihood, population, judged)
+        isinstance(ordinary, Solution) and _is_unreachable(likelihood, population, checked)
     ):
         solution, odds, p = ordinary, np.inf, ATYPICAL / 2 if p >= ATYPICAL else p
     elif share and isinstance(population, Solution):
@@ -248,7 +267,7 @@ def _weighed(
         )
     if not isinstance(solution, Solution):
         raise solution or UqpopError("These data have no posterior.")
-    if judged:
+    if checked:
         try:
             require_fit(likelihood, solution)
         except UqpopError:
@@ -264,11 +283,11 @@ def _weighed(
     )
 
 
-def _is_unreachable(likelihood: Likelihood, population: Any, judged: bool) -> bool:
+def _is_unreachable(likelihood: Likelihood, population: Any, checked: bool) -> bool:
     """Whether nothing in the population produces the data."""
     if isinstance(population, UqpopError):
-        return judged and isinstance(population, UnreachableError)
-    return judged and bool(at_limit(population.weighted).max() > MOST_AT_LIMIT)
+        return checked and isinstance(population, UnreachableError)
+    return checked and bool(at_limit(population.weighted).max() > MOST_AT_LIMIT)
 
 
 def unmeasured(

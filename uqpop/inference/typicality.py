@@ -1,5 +1,8 @@
 """The prior-predictive p-value: how usual an individual's data are under a prior."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 import numpy as np
 from scipy import special
 
@@ -10,6 +13,7 @@ from uqpop.inference.linear import Linear, conjugate_noise
 from uqpop.inference.predictive import Predictive
 from uqpop.inference.problem import Problem
 from uqpop.likelihood.likelihood import BATCH, Likelihood
+from uqpop.likelihood.model_error import TAIL_WIDENING
 from uqpop.sampling.mixture import Mixture, shares
 from uqpop.sampling.mixture_fit import fit_mixture
 from uqpop.sampling.weights import resample
@@ -17,6 +21,8 @@ from uqpop.sampling.weights import resample
 # Between these p-values an answer moves from the population's to ordinary Bayes', smoothly in
 # log p. Below the second the individual is called atypical.
 USUAL, ATYPICAL = 0.005, 0.001
+# The factor on a learned error at these p-values. It stops, so that no misfit is excused.
+WIDENINGS = {USUAL: 1.0, 1e-4: TAIL_WIDENING, 1e-9: 3.0}
 # A direction counts if the initial distribution moves it by this share of its noise's variance.
 FAINT = 0.1
 REPLICATES, FITTED, MOST_COMPONENTS = 16384, 4096, 8
@@ -30,19 +36,28 @@ def ordinary_share(p: FloatArray) -> FloatArray:
     return way**2 * (3 - 2 * way)
 
 
+def judged(problem: Problem) -> Iterator[tuple[Problem, FloatArray]]:
+    """The problem in parts, each with its p-values. Rare readings get a wider learned error.
+
+    A table shows the size of the model's error, but not its far tail. Were that tail taken as
+    normal, an unusual error would be blamed on the parameters, and extrapolated with confidence.
+    """
+    p, error = p_values(problem), problem.likelihood.error
+    rare = (p < USUAL) & bool(error.notes)
+    if not rare.all():
+        yield problem[np.flatnonzero(~rare)], p[~rare]
+    if len(rows := np.flatnonzero(rare)):
+        depths, factors = -np.log(list(WIDENINGS)), list(WIDENINGS.values())
+        widening = np.interp(-np.log(p[rows].clip(1e-300)), depths, factors)[:, None, None]
+        wider = problem[rows].with_error(replace(error[rows], widening=widening))
+        yield wider, np.maximum(p[rows], p_values(wider))
+
+
 def p_values(problem: Problem) -> FloatArray:
     """For one site, the two-sided tail probability; for more, that of lying further out.
 
-    It is NaN if readings cannot be simulated. A learned error has the tails of the few individuals
-    that it came from, so rare readings are judged again under a wider one.
+    It is NaN if readings cannot be simulated.
     """
-    p, error = _p_values(problem), problem.likelihood.error
-    if error.notes and len(rare := np.flatnonzero(p < USUAL)):
-        p[rare] = np.maximum(p[rare], _p_values(problem[rare].with_error(error[rare].cautious)))
-    return p
-
-
-def _p_values(problem: Problem) -> FloatArray:
     likelihood = problem.likelihood
     if not likelihood.can_draw:
         return np.full(len(problem), np.nan)

@@ -88,29 +88,17 @@ class ModelError:
     learned: Learned | None = None
     covariates: FloatArray | None = None  # (..., 2, codes)
     around: FloatArray | None = None  # (..., points, parameters): where the individual's scores lie
-    widening: float = 1.0  # of the learned error's standard deviations
+    widening: Any = 1.0  # of the learned error's standard deviations: one, or (..., 1, 1)
     surrogate: bool = True  # False if the readings' noise already allows for its error
 
     def __getitem__(self, individuals: Any) -> "ModelError":
-        covariates, around = (
-            part[individuals] if part is not None and part.ndim == 3 else part
-            for part in (self.covariates, self.around)
-        )
-        return replace(self, covariates=covariates, around=around)
+        own = {name: getattr(self, name) for name in ("covariates", "around", "widening")}
+        return replace(self, **{k: v[individuals] for k, v in own.items() if np.ndim(v) == 3})
 
     @property
     def notes(self) -> list[str]:
         """A line about the learned error, if there is one."""
         return [self.learned.summary] if self.learned and self.learned.summary else []
-
-    @property
-    def cautious(self) -> "ModelError":
-        """The error to judge by, before an individual is called unlike its population.
-
-        A table shows the size of the model's error, but not its far tail. Were that tail taken as
-        normal, an unusual error would be blamed on the individual's parameters.
-        """
-        return replace(self, widening=TAIL_WIDENING)
 
     def at(self, sites: Sites, stated: Any = np.nan, resolution: Any = 0.0) -> SiteError:
         """The error at these sites.
@@ -124,7 +112,8 @@ class ModelError:
         if self.learned and len(sites):
             covariates = np.zeros((2, 0)) if self.covariates is None else self.covariates
             error = self.learned.at(sites.columns, sites.settings, covariates, stated)
-        loadings, variance = self.widening * error.loadings, self.widening**2 * error.variance
+        loadings = self.widening * error.loadings
+        variance = (self.widening**2 * error.variance[..., None])[..., 0]
         if self.surrogate and ((sd := self.surrogate_sd(sites)) > NEGLIGIBLE * resolution).any():
             if len(sites) > MOST_CORRELATED:
                 variance = variance + sd**2

@@ -64,7 +64,9 @@ class Reweighting:
         for part in pieces(len(climbing), len(density.model.initial) ** 2):
             some = climbing[part]
             p[some] = _p_values(problem[some], found.statistics[some, :, 0])
-        if density.ratio:
+        if likelihood.error.notes:  # which the engine widens for each unusual individual
+            found.served[p < USUAL] = False
+        elif density.ratio:
             self.sharing.fill(found, np.flatnonzero(p < USUAL), normal, ordinary_share(p))
         # The best sample fits better than the average one by about one for each direction.
         best = (found.misfit - 1).clip(0)

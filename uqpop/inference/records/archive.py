@@ -51,7 +51,7 @@ def prior_record(
         likelihood = answer.likelihood
         parts |= posterior | {name: getattr(answer, name) for name in ("solution", *_VERDICT)}
         parts |= {"used": likelihood.measurements, "around": likelihood.error.around}
-        parts["loadings"] = likelihood.loadings
+        parts |= {"loadings": likelihood.loadings, "widening": likelihood.error.widening}
     samples: list[Samples] = []
     packed = {name: pack(part, samples) for name, part in parts.items()}
     record = {"format": ARCHIVE_VERSION, "model": model_record(model), "parts": packed}
@@ -71,7 +71,8 @@ def restore(record: Record, model: Model | None) -> dict[str, Any]:
     arguments = {"density": density, "check": parts["check"]}
     if "solution" not in parts:
         return arguments
-    likelihood = Likelihood.of(parts["used"], replace(density.error, around=parts["around"]))[0]
+    error = replace(density.error, around=parts["around"], widening=parts.get("widening", 1.0))
+    likelihood = Likelihood.of(parts["used"], error)[0]
     solution = _for(likelihood, parts["solution"], parts["loadings"])
     arguments["answer"] = Answer(0, likelihood, solution, *(parts[name] for name in _VERDICT))
     return arguments | {name: parts[name] for name in ("measurements", "earlier", "outliers")}
