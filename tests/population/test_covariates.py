@@ -43,7 +43,9 @@ def test_a_number_whose_effect_is_no_straight_line_is_followed(shape, tmp_path):
         own = prior.given(year=2020 + step)
         assert own.mean["a"] == pytest.approx(1 + shape(step), abs=0.15)
         assert own.sd["a"] == pytest.approx(0.3, rel=0.15)
-    assert prior.given(year=2025).sd["a"] > 0.4
+    last, beyond = prior.given(year=2023), prior.given(year=2024)
+    assert beyond.sd["a"] > 0.4
+    assert beyond.mean["a"] == pytest.approx(last.mean["a"], abs=0.15)
     assert len(prior.effects) == 4
     means = [prior.given(year=year).mean["a"] for year in range(2017, 2024)]
     assert prior.given(weight=70).sd["a"] == pytest.approx(np.hypot(0.3, np.std(means)), rel=0.1)
@@ -59,7 +61,20 @@ def test_two_categories_that_matter_only_together_are_followed():
         assert prior.given(plant=plant, lot=lot).mean["a"] == pytest.approx(mean, abs=0.07)
     west = people.loc[people["lot"] == "west", "a"]
     assert prior.given(lot="west").mean["a"] == pytest.approx(west.mean(), abs=0.07)
+    for lot, sd in people.groupby("lot")["a"].std().items():
+        assert prior.given(lot=lot).sd["a"] == pytest.approx(sd, rel=0.15)
     assert prior.given(plant="new", lot="east").sd["a"] > 0.4
+
+
+def test_a_pair_of_categories_that_the_table_lacks_gets_a_wider_prior():
+    table = lines(270)[0]
+    table["plant"] = np.array(["old", "middle", "new"])[table.index // 3 % 3]
+    table["y"] += (table["plant"] == "new") & (table["lot"] == "west")
+    table = table[(table["plant"] != "old") | (table["lot"] != "north")]
+    prior = prior_of(LINE, table, covariates=["plant", "lot"])
+    seen, unseen = (prior.given(plant="old", lot=lot) for lot in ("west", "north"))
+    assert unseen.sd["a"] > 1.5 * seen.sd["a"]
+    assert unseen.mean["a"] == pytest.approx(1, abs=unseen.sd["a"])
 
 
 def test_effects_are_those_of_least_squares_on_the_true_parameters():

@@ -27,6 +27,17 @@ def test_survivors_do_not_give_lives_the_tail_of_a_normal_in_the_scores():
     assert abs(np.mean(misses)) < 0.02
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_lives_with_early_failures_and_mostly_survivors_are_answered(seed):
+    rng = np.random.default_rng(seed)
+    lives = rng.lognormal(np.where(rng.random(300) < 0.25, 0.5, 2.5), 0.3)
+    table = pd.DataFrame({"life": cells(lives.clip(max=10), np.where(lives < 10, lives, np.inf))})
+    prediction = prior_of(LIFE, table).predict()
+    for age in 1.5, 4, 10:
+        found = prediction.probability("life", below=age)
+        assert found == pytest.approx((lives < age).mean(), abs=0.04)
+
+
 def test_lives_with_survivors_follow_kaplan_and_meier():
     rng = np.random.default_rng(0)
     lives, ages = 10 * rng.weibull(2.5, 400), rng.uniform(3, 20, 400)

@@ -61,7 +61,9 @@ def require_agreement(fits: FirstFits, initial: Samples) -> None:
     """Refuse a table that the best fits miss steadily, by much of an output's size."""
     table, measurements = fits.table, fits.table.measurements
     for output, name in enumerate(table.model.layout.shapes):
-        if (mine := (table.output == output) & ~measurements.ranged).sum() < 3:
+        # With nothing to spare, only a range could cause a miss, and `share_outside` tells that.
+        mine = (table.output == output) & ~measurements.ranged
+        if mine.sum() < 3 or not fits.spare[mine].any():
             continue
         cell = np.unique(measurements.column[mine], return_inverse=True)[1]
         counts, misses, fitted = np.bincount(cell), fits.residuals[mine], fits.truth[mine]

@@ -182,6 +182,15 @@ class Coding:
         """Whether each owner of codes is one of the "covariates" or of the "departures"."""
         return ["covariates"] * len(self.covariates) + ["departures"] * len(self.departures)
 
+    def partners(self, codes: FloatArray) -> FloatArray:
+        """Only the codes of known categories that interact with an unknown one; the rest are 0."""
+        found = np.zeros(codes.shape)
+        for own in self.departures:
+            if isinstance(own, Interaction):
+                both = np.r_[own.one, own.other]
+                found[:, both] += np.isnan(codes[:, both].sum(axis=1, keepdims=True))
+        return np.nan_to_num(codes) * (found > 0)
+
     @property
     def width(self) -> int:
         """The number of codes."""

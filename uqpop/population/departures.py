@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from uqpop.arrays import FloatArray, IntArray
+from uqpop.arrays import BoolArray, FloatArray, IntArray
 
 # A number gets one shape for so many individuals. No departure has more than the second number.
 INDIVIDUALS_EACH, MOST_SHAPES = 25, 12
@@ -35,7 +35,7 @@ class Bend:
         values = np.sort(values[np.isfinite(values)])
         knots, most = np.unique(values), 2 + min(MOST_SHAPES, len(values) // INDIVIDUALS_EACH)
         if len(knots) > most:
-            knots = np.unique(np.quantile(values, np.linspace(0, 1, most)))
+            knots = np.quantile(knots, np.linspace(0, 1, most))
         if len(knots) < 3:
             return None
         hats, walk = _at(values, knots, np.eye(len(knots))), np.tri(len(knots))
@@ -43,14 +43,15 @@ class Bend:
         found = _main_shapes(hats, walk)
         return cls(code, knots, *found) if len(found[1]) else None
 
-    def kept(self, codes: FloatArray) -> FloatArray:
-        """The share of the shapes that holds for each individual. It fades past the table."""
-        values = codes[:, self.code]
-        beyond = np.abs(values - values.clip(self.knots[0], self.knots[-1]))
-        return np.exp(-beyond / np.diff(self.knots).mean())
-
     def __call__(self, codes: FloatArray) -> FloatArray:
-        return _at(codes[:, self.code], self.knots, self.shapes) * self.kept(codes)[:, None]
+        return _at(codes[:, self.code], self.knots, self.shapes)
+
+    def doubt(self, codes: FloatArray) -> FloatArray:
+        """What is unknown for each individual, in `variances`. It grows away from the table."""
+        values, step = codes[:, self.code], np.diff(self.knots).mean()
+        beyond = np.abs(values - values.clip(self.knots[0], self.knots[-1]))
+        in_gap = np.abs(values[:, None] - self.knots).min(axis=1) - step
+        return (np.maximum(beyond, in_gap) / step).clip(max=len(self.knots))
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Interaction:
 
     one: IntArray  # the places of the first one's codes
     other: IntArray
+    seen: BoolArray  # whether the table has each pair
     shapes: FloatArray  # (1 + codes + pairs, some): from all those to what the plain codes lack
     variances: FloatArray
 
@@ -68,20 +70,28 @@ class Interaction:
         plain = 1 + len(one) + len(other)
         if (len(one) - 1) * (len(other) - 1) > MOST_SHAPES:
             return None
-        terms = _products(codes[:, one], codes[:, other])
-        if len(terms := terms[np.isfinite(terms).all(axis=1)]) < plain:
+        if len(codes := codes[np.isfinite(codes[:, one[0]] + codes[:, other[0]])]) < plain:
             return None
+        terms = _products(codes[:, one], codes[:, other])
+        seen = (codes[:, one] > 0).T @ (codes[:, other] > 0)
         fitted = np.linalg.lstsq(terms[:, :plain], terms[:, plain:], 1e-9)[0]
         found = _main_shapes(terms, np.vstack([-fitted, np.eye(fitted.shape[1])]))
-        return cls(one, other, *found) if len(found[1]) else None
-
-    def kept(self, codes: FloatArray) -> FloatArray:
-        """0 for an individual with a new category, and else 1."""
-        return np.where(codes[:, self.one].any(axis=1) & codes[:, self.other].any(axis=1), 1.0, 0.0)
+        return cls(one, other, seen, *found) if len(found[1]) else None
 
     def __call__(self, codes: FloatArray) -> FloatArray:
         terms = _products(codes[:, self.one], codes[:, self.other])
-        return terms @ self.shapes * self.kept(codes)[:, None]
+        return terms @ self.shapes * (self.doubt(codes) == 0)[:, None]
+
+    def doubt(self, codes: FloatArray) -> FloatArray:
+        """What is unknown for each individual, in `variances`: nothing, for a pair of the table's.
+
+        Fitted to the other pairs, a sum of effects misses a new one by more than it misses them.
+        """
+        one, other = codes[:, self.one], codes[:, self.other]
+        known = one.any(axis=1) & other.any(axis=1)
+        new = (self.seen.size / np.prod(np.subtract(self.seen.shape, 1))) ** 2
+        unseen = ~self.seen[one.argmax(axis=1), other.argmax(axis=1)] * new
+        return np.where(np.isnan(one[:, 0] + other[:, 0]), 0.0, np.where(known, unseen, 1.0))
 
 
 Departure = Bend | Interaction

@@ -51,10 +51,9 @@ class PopulationLaw:
             given = {name: np.array([value], object) for name, value in known.items()}
             codes = np.where(np.isnan(codes), self.coding.coded(given, 1), codes)
         codes, extra, variances = self._reached(codes)
-        patterns, kinds = np.unique(np.isnan(codes), axis=0, return_inverse=True)
-        averaged = [
-            self._averaged(codes, kinds == kind, missing) for kind, missing in enumerate(patterns)
-        ]
+        patterns = np.where(np.isnan(codes), np.inf, self.coding.partners(codes))
+        patterns, kinds = np.unique(patterns, axis=0, return_inverse=True)
+        averaged = [self._averaged(codes, kinds == kind, own) for kind, own in enumerate(patterns)]
         groups, size = max(len(own.weights) for own, _ in averaged), len(self.effects)
         weights, means = np.zeros((count, groups)), np.zeros((count, groups, size))
         covariances = np.zeros((count, groups, size, size))
@@ -83,8 +82,8 @@ class PopulationLaw:
         within = self.spread_draws.mean(axis=0)
         # Where the table has not shown a departure, only its size is known.
         for place, departure in enumerate(self.coding.departures, len(self.coding.covariates)):
-            own, lost = self.coding.owners == place, 1 - departure.kept(codes) ** 2
-            variances[:, own] = np.outer(np.nan_to_num(lost), departure.variances)
+            own = self.coding.owners == place
+            variances[:, own] = np.outer(np.nan_to_num(departure.doubt(codes)), departure.variances)
             extra += self.effects[:, own] * variances[:, None, own] @ self.effects[:, own].T
         for place, covariate in enumerate(self.coding.covariates):
             own = np.flatnonzero(self.coding.owners == place)
@@ -110,13 +109,15 @@ class PopulationLaw:
         return codes, (axes * sizes.clip(0, 1)[:, None]) @ axes.mT, variances
 
     def _averaged(
-        self, codes: FloatArray, rows: BoolArray, missing: BoolArray
+        self, codes: FloatArray, rows: BoolArray, pattern: FloatArray
     ) -> tuple[Mixture, FloatArray]:
-        """Fill in these rows' `missing` codes from their others, by regression over the table.
+        """Fill in these rows' missing codes from their others, by regression over the table.
 
-        The results are the spread of the scores that is left, and each code's variance.
+        The `pattern` is infinite for those, and holds any codes that the table's individuals must
+        share to count. The results are the spread of the scores that is left, and each code's
+        variance.
         """
-        size, variances = len(self.effects), np.zeros(len(missing))
+        size, variances, missing = len(self.effects), np.zeros(len(pattern)), np.isinf(pattern)
         if not missing.any():
             return Mixture(np.ones(1), np.zeros((1, size)), np.zeros((1, size, size))), variances
         given, wanted = self.codes[:, ~missing], self.codes[:, missing]
@@ -125,6 +126,8 @@ class PopulationLaw:
         slopes = np.linalg.solve(given.T @ given + ridge, given.T @ wanted)
         codes[np.ix_(rows, missing)] = codes[np.ix_(rows, ~missing)] @ slopes
         left = wanted - given @ slopes
+        alike = (np.isclose(self.codes, pattern) | missing | (pattern == 0)).all(axis=1)
+        left = left[alike] if alike.any() else left
         variances[missing], moves = left.var(axis=0), left @ self.effects[:, missing].T
         white = moves @ np.linalg.inv(np.linalg.cholesky(self.mixture.moments[1])).T
         _, sizes, axes = np.linalg.svd(white, full_matrices=False)

@@ -16,6 +16,8 @@ from uqpop.sampling.target import WeightedSample
 PLACES, NEARLY_ALL = 6, 0.95
 # The draws that are kept for pictures.
 SHOWN = 2048
+# An individual's own draws are few, so one within its ranges is also sought among so many others'.
+LENT = 32
 BEYOND_CHANCE = 3.5  # standard errors of a correlation
 
 
@@ -124,6 +126,14 @@ def checked(
     drawn = (noise.truth[places] + doubts * rng.standard_normal(places.shape)).clip(
         measurements.low[places], measurements.high[places]
     )
+    # The fit is a normal one, so of one who has only ranges the prior's own readings say more.
+    for who in np.flatnonzero(np.bincount(measurements.individual, ~measurements.ranged) == 0):
+        tried = np.vstack([shown[who], shown[rng.integers(len(shown), size=LENT), 0]])
+        inside = (tried >= measurements.low[places[who]]) & (
+            tried <= measurements.high[places[who]]
+        )
+        if len(tried := tried[inside.all(axis=1)]):
+            drawn[who] = tried[0]
     observed = np.where(
         missing, np.nan, np.where(measurements.ranged[places], drawn, noise.values[places]) + moves
     )

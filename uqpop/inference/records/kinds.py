@@ -60,7 +60,7 @@ KINDS: dict[str, tuple[type, str]] = {
     ),
     "Coding": (Coding, "covariates departures"),
     "Bend": (Bend, "code knots shapes variances"),
-    "Interaction": (Interaction, "one other shapes variances"),
+    "Interaction": (Interaction, "one other seen shapes variances"),
     "Covariate": (Covariate, "name levels centre scale ends"),
     "ModelError": (ModelError, "model learned covariates around"),
     "LearnedError": (
