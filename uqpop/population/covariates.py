@@ -12,7 +12,7 @@ import numpy as np
 
 from uqpop.arrays import BoolArray, FloatArray
 from uqpop.errors import UqpopError
-from uqpop.population.departures import Bend, Departure, Interaction, shown
+from uqpop.population.departures import Bend, Departure, Interaction, explains
 
 # Each category has its own effect on every parameter, which must fit in a dense matrix.
 MOST_CODES = 300
@@ -163,7 +163,18 @@ class Coding:
         ]
         pairs = combinations([own for own, levels in each if len(levels) > 1], 2)
         found += [Interaction.of(one, other, codes) for one, other in pairs]
-        return replace(self, departures=tuple(shown(list(filter(None, found)), codes, scores)))
+        tried = list(filter(None, found))
+        shown = (own for own in tried if explains(own(codes), codes, scores, len(tried)))
+        return replace(self, departures=tuple(shown))
+
+    def lacking(self, codes: FloatArray, scores: FloatArray) -> BoolArray:
+        """Which individuals have an empty covariate that the fits show to matter."""
+        found, owners = np.zeros(len(codes), bool), self.owners
+        for place in np.unique(owners[np.isnan(codes).any(axis=0)]):
+            own, others = codes[:, owners == place], codes[:, owners != place]
+            if explains(own, others, scores, len(self.families)):
+                found |= np.isnan(own[:, 0])
+        return found
 
     @property
     def names(self) -> tuple[str, ...]:

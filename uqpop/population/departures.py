@@ -97,20 +97,19 @@ class Interaction:
 Departure = Bend | Interaction
 
 
-def shown(candidates: list[Departure], codes: FloatArray, scores: FloatArray) -> list[Departure]:
-    """Those that explain some fitted score better than the codes alone do, by Fisher's F test."""
+def explains(more: FloatArray, codes: FloatArray, scores: FloatArray, tries: int) -> bool:
+    """Whether `more` codes explain some score better than these alone, by Fisher's F test."""
 
     def left(terms: FloatArray) -> tuple[FloatArray, int]:
         terms = np.nan_to_num(np.column_stack([np.ones(len(terms)), terms]))
         coefficients, _, rank, _ = np.linalg.lstsq(terms, scores, 1e-9)
         return ((scores - terms @ coefficients) ** 2).sum(axis=0) + 1e-12, len(terms) - int(rank)
 
-    def chance(departure: Departure) -> float:
-        (before, most), (after, spare) = left(codes), left(np.hstack([codes, departure(codes)]))
-        ratio = (before / after - 1).max() * spare / max(most - spare, 1)
-        return special.fdtrc(most - spare, spare, ratio) if most > spare > 0 else 1.0
-
-    return [own for own in candidates if chance(own) * len(candidates) * scores.shape[1] < CHANCE]
+    (before, most), (after, spare) = left(codes), left(np.hstack([codes, more]))
+    if not most > spare > 0:
+        return False
+    ratio = (before / after - 1).max() * spare / (most - spare)
+    return bool(special.fdtrc(most - spare, spare, ratio) * tries * scores.shape[1] < CHANCE)
 
 
 def _main_shapes(terms: FloatArray, mixes: FloatArray) -> tuple[FloatArray, FloatArray]:

@@ -19,7 +19,7 @@ from uqpop.population.deconvolution import deconvolve
 from uqpop.population.description import Description
 from uqpop.population.directions import MOST_DIRECTIONS, independent_outputs
 from uqpop.population.findings import Findings, outliers_of
-from uqpop.population.first_fits import EDGE, first_fits
+from uqpop.population.first_fits import EDGE, FirstFits, first_fits
 from uqpop.population.fitting import fit_population
 from uqpop.population.identification import identify
 from uqpop.population.inversion import SHOWN_DRAWS, invert
@@ -135,6 +135,23 @@ def _inverted(
     )
 
 
+def _for_covariates(first: FirstFits) -> FirstFits:
+    """With the departures that the fits show, and without those who lack a covariate that matters.
+
+    Taken as average, these would put its effect into everyone's spread. They stay if they are most.
+    """
+    table, scores = first.table, first.scores.clip(-EDGE, EDGE)
+    coded = table.measurements.covariates, len(table)
+    coding = table.coding.with_departures(table.coding.coded(*coded), scores)
+    if coding.departures:
+        first = replace(first, table=(table := replace(table, coding=coding)))
+    kept = ~coding.lacking(coding.coded(*coded), scores)
+    if kept.all() or kept.mean() < 0.5:
+        return first
+    values = first.values[kept[table.measurements.individual]]
+    return FirstFits(table[np.flatnonzero(kept)], first.scores[kept], first.step, values)
+
+
 def _fitted(
     table: Table, initial: Samples, model_error: str, normal: bool, rng: np.random.Generator
 ) -> Estimate:
@@ -143,9 +160,7 @@ def _fitted(
     if model_error != "always":
         require_agreement(first, initial)
     unreachable = share_outside(first)
-    codes = table.coding.coded(table.measurements.covariates, len(table))
-    if (coding := table.coding.with_departures(codes, first.scores.clip(-EDGE, EDGE))).departures:
-        first = replace(first, table=(table := replace(table, coding=coding)))
+    table = (first := _for_covariates(first)).table
     fit = fit_population(first, identify(first))
     law, name = deconvolve(fit, normal, rng)
     sites, count = ReferenceSites(fit), -(-SHOWN_DRAWS // len(table))
