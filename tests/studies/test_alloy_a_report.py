@@ -1,6 +1,7 @@
 """From a spreadsheet of specimens to a report. UQPOP_DATA names the folder of alloy-a.csv."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -30,7 +31,8 @@ def predicted(folder, long, name):
     report = (folder / "results/study/report.html").read_text("utf-8")
     assert f"The RMSE is {rmse:.3g}, and {held} of the 90% intervals hold" in report
     for specimen, mean in table["length[8]_mean"].items():
-        assert f'<th scope="row">{specimen}</th><td>answered</td><td>{mean:.3f}<small>' in report
+        shown = re.search(f'"row">{specimen}</th><td>answered</td><td>([0-9.]+)<small>', report)[1]
+        assert shown in (f"{mean:.3f}", f"{mean:.2f}")  # by the width of its interval
     return rmse, held, truth.std()
 
 
