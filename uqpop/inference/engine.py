@@ -244,16 +244,13 @@ def _weighed(
 ) -> Answer:
     """One doubtful individual's answer, from its posteriors under the prior and the initial one."""
     solution, odds = population, -np.inf
-    if isinstance(ordinary, Solution) and isinstance(population, Solution) and checked:
+    comparable = checked and likelihood.can_draw
+    if comparable and isinstance(ordinary, Solution) and isinstance(population, Solution):
         # What only the initial distribution can fit is unusual, whatever the p-value missed.
         # The misfit that called for this look bounds that, so that it sets in without a jump.
         misfit = best_misfit(likelihood, population)
         gap = gap_probability(likelihood, misfit - best_misfit(likelihood, ordinary))
-        p = (
-            min(p, float(max(gap, fit_probability(likelihood, misfit))))
-            if likelihood.can_draw
-            else p
-        )
+        p = min(p, float(max(gap, fit_probability(likelihood, misfit))))
     share = 0.0 if ordinary is None else float(ordinary_share(np.array(p)))
     if share == 1 or (
         isinstance(ordinary, Solution) and _is_unreachable(likelihood, population, checked)

@@ -67,7 +67,7 @@ def deconvolve(fit: Fit, normal: bool, rng: np.random.Generator) -> tuple[Popula
         return law, "hierarchical"
     shaped = None
     for penalty in PENALTIES if fit.table.measurements.ranged.any() else [1.0]:
-        if not (shaped := _shape(fit, fits, mixed, law, (shaped, penalty), rng)):
+        if not (shaped := _shape(fit, fits, mixed, law, shaped, penalty, rng)):
             return law, "hierarchical"
     assert shaped
     fixed = np.eye(size) - axes @ axes.T
@@ -95,14 +95,14 @@ def _shape(
     fits: Fits,
     mixed: Mixed,
     law: PopulationLaw,
-    stage: tuple[Mixture | None, float],
+    last: Mixture | None,
+    penalty: float,
     rng: np.random.Generator,
 ) -> Mixture | None:
     """One more individual's scores along the axes, less any effects; None if a normal fits as well.
 
-    The `stage` has the last such shape, under which ranges are filled in, and the next's penalty.
+    Ranges are filled in under the `last` such shape. A mixture pays this share of its `penalty`.
     """
-    last, penalty = stage
     axes, effects = fit.directions.axes, fit.table.codes @ law.effects.T
     fixed, spread = np.eye(fit.size) - axes @ axes.T, mixed.variances.spread(mixed.theta)
 

@@ -141,11 +141,13 @@ def _for_covariates(first: FirstFits) -> FirstFits:
     Taken as average, these would put its effect into everyone's spread. They stay if they are most.
     """
     table, scores = first.table, first.scores.clip(-EDGE, EDGE)
-    coded = table.measurements.covariates, len(table)
-    coding = table.coding.with_departures(table.coding.coded(*coded), scores)
+    codes = table.coding.coded(table.measurements.covariates, len(table))
+    coding = table.coding.with_departures(codes, scores)
     if coding.departures:
-        first = replace(first, table=(table := replace(table, coding=coding)))
-    kept = ~coding.lacking(coding.coded(*coded), scores)
+        table = replace(table, coding=coding)
+        first = replace(first, table=table)
+        codes = coding.coded(table.measurements.covariates, len(table))
+    kept = ~coding.lacking(codes, scores)
     if kept.all() or kept.mean() < 0.5:
         return first
     values = first.values[kept[table.measurements.individual]]

@@ -127,13 +127,13 @@ class Calibration:
 
 def _uniformity(quantiles: FloatArray, population: int) -> dict[str, Any]:
     """A prior from a table is itself off by the chance of that `population` of individuals."""
-    count, rising = len(quantiles), np.sort(quantiles.clip(0, 1))
-    distance = float(np.abs(rising - (np.arange(count) + 0.5) / count).max() + 0.5 / count)
+    # Only the distance is used, so SciPy is spared its exact p-value.
+    test, count = stats.kstest(quantiles.clip(0, 1), "uniform", method="asymp"), len(quantiles)
     worth = max(1, round(count * population / (count + population))) if population else count
     return {
         "readings": len(quantiles),
-        "distance": distance,
-        "p_value": float(stats.kstwo.sf(distance, worth)),
+        "distance": float(test.statistic),
+        "p_value": float(stats.kstwo.sf(test.statistic, worth)),
         "mean_quantile": float(quantiles.mean()),
         "histogram": np.histogram(quantiles.clip(0, 1), BINS, (0, 1))[0].tolist(),
     }
