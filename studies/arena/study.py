@@ -1,13 +1,17 @@
 """Predict late readings of public populations from early ones, beside a statistician's methods.
 
-Usage: python studies/arena/study.py FOLDER [CASE ...]
+Usage: python studies/arena/study.py FOLDER [CASE ...] [--nuts]
+
+With --nuts, the folder's `peers.py` is timed beside each case. That needs NumPyro.
 """
 
 import runpy
 import sys
+from functools import partial
 from pathlib import Path
 from time import process_time
 
+import numpy as np
 import pandas as pd
 from scipy import stats
 
@@ -87,13 +91,28 @@ def load(folder: Path) -> tuple[dict, dict]:
     return arena, {case.function.__name__: case for case in arena["CASES"]}
 
 
-def main(folder: Path, names: list[str]) -> None:
+def speed(folder: Path, name: str, case, levels: list[float]) -> float:
+    """How many times as long NUTS takes, with uqpop timed before and after it."""
+    sys.path.insert(0, str(folder))
+    peers, marks = runpy.run_path(str(folder / "peers.py")), [process_time()]
+    (theirs,) = (own for own in peers["cases"].CASES if own.function.__name__ == name)
+    ours = partial(forecast, case, levels)
+    for work in ours, partial(peers["nuts"], theirs, theirs.table()), ours:
+        work()
+        marks.append(process_time())
+    before, nuts, after = np.diff(marks)
+    return 2 * nuts / (before + after)
+
+
+def main(folder: Path, names: list[str], nuts: bool) -> None:
     arena, cases = load(folder)
     if unknown := set(names) - set(cases):
         sys.exit(f"There is no case {', '.join(sorted(unknown))}. Choose from {', '.join(cases)}.")
     peers, rows = pd.read_csv(folder / "peers.csv", index_col=["case", "method"])["crps"], {}
     for name in names or cases:
         rows[name] = compare(arena, cases[name], peers[name])
+        if nuts:
+            rows[name]["times as fast"] = speed(folder, name, cases[name], arena["QUANTILES"])
         print(f"{name:13}", *(f"{key} {x:<7.4g}" for key, x in rows[name].items()), flush=True)
     print(verdict(pd.DataFrame(rows).T))
     if "device" in rows:
@@ -104,4 +123,6 @@ def main(folder: Path, names: list[str]) -> None:
 if __name__ == "__main__":
     if len(sys.argv) < 2 or not Path(sys.argv[1], "cases.py").is_file():
         sys.exit(__doc__)
-    main(Path(sys.argv[1]), sys.argv[2:])
+    main(
+        Path(sys.argv[1]), [name for name in sys.argv[2:] if name != "--nuts"], "--nuts" in sys.argv
+    )

@@ -1,11 +1,13 @@
 """The model's error at new sites, given what an individual's readings showed of it."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import lru_cache
+from typing import Any, Literal
 
 import numpy as np
 
-from uqpop.arrays import FloatArray, generator, sobol_normal
+from uqpop.arrays import FloatArray, generator, seed_number, sobol_normal
 from uqpop.inference.methods import Solution
 from uqpop.inference.state import State
 from uqpop.likelihood.likelihood import Likelihood
@@ -15,32 +17,83 @@ from uqpop.likelihood.sites import Sites, gathered
 from uqpop.sampling.weights import resample
 
 MOST_QUASI_RANDOM = 32
+# Columns of up to this many scores are kept for the next part of a fleet, which draws the same.
+MOST_KEPT = 2**16
 # A prior's surrogate error is averaged over so many of its samples.
 AROUND = 256
 # A sampled error is known to within this share of its size.
 EXACT = 1e-5
 
+# What draws must get right: all the sites together; the patterns along a path; or each site alone.
+Dependence = Literal["joint", "paths", "marginal"]
+
 
 class Scores:
-    """Fresh columns of normal scores for a solution's samples; quasi-random while they are few.
+    """Normal scores for `count` samples, taken in turn from `columns(first, last)`.
 
-    Unless the draws must be right `jointly`, all sites share one column for what is their own.
+    Sites share one column for whatever the `dependence` leaves free.
     """
 
-    def __init__(self, solution: Solution, rng: np.random.Generator, jointly: bool = True) -> None:
-        self.count, self.used = solution.weighted.scores.shape[-2:]
-        self.used += 2  # a mixture's draws take more Sobol dimensions than they have
-        self.rng, self.jointly = rng, jointly
+    def __init__(
+        self,
+        columns: Callable[[int, int], FloatArray],
+        count: int,
+        dependence: Dependence = "paths",
+    ) -> None:
+        self.columns, self.count, self.dependence, self.used = columns, count, dependence, 0
+        self._taken: list[FloatArray] = []
+
+    @classmethod
+    def of(cls, scores: FloatArray) -> "Scores":
+        """From an array of shape (..., samples, columns), which a search or a sampler can steer."""
+        return cls(lambda first, last: scores[..., first:last], scores.shape[-2])
+
+    @classmethod
+    def fresh(
+        cls, solution: Solution, rng: np.random.Generator, dependence: Dependence = "joint"
+    ) -> "Scores":
+        """New ones for a solution's samples; quasi-random while they are few."""
+        count, used = solution.weighted.scores.shape[-2:]
+        used += 2  # a mixture's draws take more Sobol dimensions than they have
+        most = MOST_QUASI_RANDOM * (1 if dependence == "joint" else 4)
+
+        def columns(first: int, last: int) -> FloatArray:
+            if first == last or used + last > most:
+                return rng.standard_normal((count, last - first))
+            if last - first == 1 and count <= MOST_KEPT:
+                return _column(count, used + first, seed_number(rng))
+            return sobol_normal(count, used + last, rng, used + first)
+
+        return cls(columns, count, dependence)
 
     def __call__(self, columns: int) -> FloatArray:
         first, self.used = self.used, self.used + columns
-        if not columns or self.used > MOST_QUASI_RANDOM * (1 if self.jointly else 4):
-            return self.rng.standard_normal((self.count, columns))
-        return sobol_normal(self.count, self.used, self.rng, first)
+        self._taken.append(self.columns(first, self.used)[..., :columns])
+        return self._taken[-1]
+
+    @property
+    def taken(self) -> FloatArray:
+        """All the scores so far."""
+        return np.concatenate(self._taken, axis=-1)
 
     def each(self, sites: int) -> FloatArray:
         """Scores for something that is independent from site to site."""
-        return self(sites) if self.jointly else np.broadcast_to(self(1), (self.count, sites))
+        scores = self(sites if self.dependence == "joint" else 1)
+        return np.broadcast_to(scores, (*scores.shape[:-1], sites))
+
+    def normal(self, loadings: FloatArray, variance: FloatArray) -> Any:
+        """Draws with the covariance `loadings` loadingsᵀ + diag(`variance`), or 0 if that is 0."""
+        if self.dependence == "marginal":
+            loadings, variance = loadings[..., :0], variance + np.vecdot(loadings, loadings)
+        drawn = self(loadings.shape[-1]) @ loadings.mT if loadings.size else 0.0
+        if variance.any():
+            drawn = drawn + np.sqrt(variance.clip(0))[..., None, :] * self.each(variance.shape[-1])
+        return drawn
+
+
+@lru_cache(maxsize=16)
+def _column(count: int, place: int, seed: int) -> FloatArray:
+    return sobol_normal(count, place + 1, generator(seed), place)
 
 
 def located(state: State) -> ModelError:
@@ -74,7 +127,7 @@ def error_at(
     likelihood, count = state.likelihood, len(sites)
     if not likelihood or not likelihood.at_sites.sd.any():
         new = error.at(sites, stated)
-        return new, 0.0, _drawn(new.loadings, draw(new.loadings.shape[-1]), new.variance, draw)
+        return new, 0.0, draw.normal(new.loadings, new.variance)
     seen, solution = likelihood.sites, state.solution
     both = Sites(
         np.concatenate([sites.columns, seen.columns], axis=-1),
@@ -111,11 +164,4 @@ def error_at(
         variance = np.where(
             gain > 0, np.take_along_axis(old.variance, place, -1) - gain**2, variance
         )
-    return new, mean, _drawn(loadings, readings.scatter(draw(loadings.shape[-1])), variance, draw)
-
-
-def _drawn(loadings: FloatArray, amounts: FloatArray, variance: FloatArray, draw: Scores) -> Any:
-    drawn = amounts @ loadings.mT if loadings.size else 0.0
-    if variance.any():
-        drawn = drawn + np.sqrt(variance.clip(0))[..., None, :] * draw.each(variance.shape[-1])
-    return drawn
+    return new, mean, draw.normal(readings.scatter(loadings), variance)

@@ -9,6 +9,7 @@ import numpy as np
 from uqpop.arrays import BoolArray, FloatArray, Seed, generator
 from uqpop.display import ByName, number
 from uqpop.errors import UqpopError, require_known
+from uqpop.inference.error_draws import Scores
 from uqpop.inference.prediction import ROOM
 from uqpop.inference.quantities import Origin, Quantity, output_quantity
 from uqpop.inference.sources import Draws
@@ -163,7 +164,9 @@ def remaining_life(
     sites, grid = _sites(origin.state, output, times, conditions, rng)
     state = origin.state.within(sites, min(MOST_SAMPLES, ROOM // len(sites)), rng)
     weights = state.solution.weighted.weights
-    paths = Draws(state, sites, None, rng, jointly=False).values()[weights > 0]
+    paths = Draws(state, sites, None, Scores.fresh(state.solution, rng, "paths")).values()[
+        weights > 0
+    ]
     weights = weights[weights > 0]
     if (undefined := weights[np.isnan(paths[:, 0])].sum()) > MOST_UNDEFINED:
         raise UqpopError(

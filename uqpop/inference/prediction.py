@@ -9,6 +9,7 @@ import numpy as np
 from uqpop.arrays import FloatArray
 from uqpop.data.measurements import Measurements
 from uqpop.errors import UqpopError
+from uqpop.inference.error_draws import Scores
 from uqpop.inference.quantities import Origin, Quantity, predicted_quantity
 from uqpop.inference.sources import Draws
 from uqpop.inference.state import RandomSites
@@ -106,7 +107,7 @@ def predict(
         state = state.evened(rng)
     width = len(sites) + Draws.readings_needed(likelihood)
     state = state.within(sites, max(LEAST_SAMPLES, ROOM // width), rng)
-    draws = Draws(state, sites, noise, rng)
+    draws = Draws(state, sites, noise, Scores.fresh(state.solution, rng))
     draws.add_noise()
     values, variances, rows = draws.values(), draws.variances(), len(sites) // len(columns)
     shapes = {name: (rows,) * (rows > 1) + model.layout.shapes.get(name, ()) for name in names}

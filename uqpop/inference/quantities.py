@@ -11,7 +11,7 @@ from uqpop.arrays import FloatArray, IntArray, generator
 from uqpop.distributions import Law, as_law
 from uqpop.errors import UqpopError
 from uqpop.inference.density import PriorDensity
-from uqpop.inference.error_draws import located
+from uqpop.inference.error_draws import Scores, located
 from uqpop.inference.linear import conjugate_noise
 from uqpop.inference.methods import Solution
 from uqpop.inference.refusals import trusted
@@ -27,49 +27,6 @@ from uqpop.sampling.target import WeightedSample
 
 # A probability is refused if undefined outputs beside its event could add this share to it.
 MOST_MISSING = 0.1
-
-
-class GivenScores:
-    """Normal scores for `count` samples, taken in turn from `columns(first, last)`.
-
-    All sites share one score for what is each one's own, which is right for each site alone.
-    """
-
-    def __init__(self, columns: Callable[[int, int], FloatArray], count: int) -> None:
-        self.columns, self.count, self.used = columns, count, 0
-        self._taken: list[FloatArray] = []
-
-    @classmethod
-    def of(cls, scores: FloatArray) -> "GivenScores":
-        """From an array of shape (..., samples, columns)."""
-        return cls(lambda first, last: scores[..., first:last], scores.shape[-2])
-
-    def __call__(self, columns: int) -> FloatArray:
-        first, self.used = self.used, self.used + columns
-        self._taken.append(self.columns(first, self.used)[..., :columns])
-        return self._taken[-1]
-
-    def each(self, sites: int) -> FloatArray:
-        """The one score, at every site."""
-        scores = self(1)
-        return np.broadcast_to(scores, (*scores.shape[:-1], sites))
-
-    @property
-    def taken(self) -> FloatArray:
-        """All the scores so far."""
-        return np.concatenate(self._taken, axis=-1)
-
-
-class ReplayedDraws(Draws):
-    """Draws as a function of given scores, which a search or a sampler can steer."""
-
-    def __init__(self, state: State, sites: Sites, noise: Any, scores: GivenScores) -> None:
-        self._given: Any = scores
-        super().__init__(state, sites, noise, generator(None))
-
-    def _add_error(self, state: State) -> None:
-        self.draw = self._given
-        super()._add_error(state)
 
 
 @dataclass(frozen=True)
@@ -145,7 +102,7 @@ class Quantity:
         extra = scores[:, len(state.model.initial) : self._size]
         return state.likelihood.quantities(samples, extra) if state.likelihood else samples.values
 
-    def _futures(self, count: int, draw: GivenScores) -> FloatArray:
+    def _futures(self, count: int, draw: Scores) -> FloatArray:
         """Each sample's conditions, shape (samples, rows, conditions)."""
         assert self.site
         known = self.origin.state.model.conditions
@@ -159,11 +116,11 @@ class Quantity:
     def points(self, scores: FloatArray) -> FloatArray:
         """The model's inputs, with the conditions of the site's row."""
         assert self.site
-        futures = self._futures(len(scores), GivenScores.of(scores[:, self._size :]))
+        futures = self._futures(len(scores), Scores.of(scores[:, self._size :]))
         values = Samples(self.origin.state.model, scores).values
         return np.hstack([values, futures[:, self.site.sites.rows[0]]])
 
-    def _draws(self, scores: FloatArray, draw: GivenScores) -> Draws:
+    def _draws(self, scores: FloatArray, draw: Scores) -> Draws:
         assert self.site
         state, sites, even = (
             self.origin.state,
@@ -177,7 +134,7 @@ class Quantity:
             sites = _KnownSites(*parts, self.site.stand_in[1](scores))
             state = replace(state, error=replace(state.error, model=self.site.stand_in[0]))
         solution = Solution(Samples(self.origin.state.model, scores), even, "importance")
-        return ReplayedDraws(replace(state, solution=solution), sites, self.site.noise, draw)
+        return Draws(replace(state, solution=solution), sites, self.site.noise, draw)
 
     def values(self, scores: FloatArray) -> FloatArray:
         """At scores of shape (points, len(labels))."""
@@ -187,7 +144,7 @@ class Quantity:
 
     def draws(self, scores: FloatArray) -> Draws:
         """The outputs at the site, with any noise."""
-        draws = self._draws(scores, GivenScores.of(scores[:, self._size :]))
+        draws = self._draws(scores, Scores.of(scores[:, self._size :]))
         draws.add_noise()
         return draws
 
@@ -208,7 +165,7 @@ class Quantity:
             )
         # A trial, with a stand-in for the model, shows how many scores the error and noise take.
         scores = state.solution.weighted.scores[[state.solution.weighted.weights.argmax()]]
-        draw = GivenScores(lambda first, last: np.zeros((1, last - first)), 1)
+        draw = Scores(lambda first, last: np.zeros((1, last - first)), 1)
         model = site.stand_in[0] if site.stand_in else state.model
         trial = replace(self, site=replace(site, stand_in=(model, lambda _: np.ones(1))))
         draws = trial._draws(scores, draw)

@@ -37,16 +37,13 @@ class Draws:
     elementwise.
     """
 
-    def __init__(
-        self, state: State, sites: Sites, noise: Any, rng: np.random.Generator, jointly: bool = True
-    ) -> None:
+    def __init__(self, state: State, sites: Sites, noise: Any, draw: Scores) -> None:
         self.solution, self.likelihood, self.sites = state.solution, state.likelihood, sites
-        self.draw = Scores(state.solution, rng, jointly)
-        self.columns = np.atleast_2d(sites.columns)[0]
+        self.draw, self.columns = draw, np.atleast_2d(sites.columns)[0]
         self.deviation: FloatArray | None = None
         self._sources: list[tuple[FloatArray, Any, dict[str, Any]]] = []
         self._measured = [] if noise is None else self._entries(noise)
-        self._readings: list[tuple[IntArray, FloatArray]] = []
+        self._readings: list[tuple[Any, FloatArray]] = []
         self._unknowns: dict[str, FloatArray] = {}
         self._priors: dict[tuple[str, ...], Law] = {}
         if (likelihood := self.likelihood) and len(names := likelihood.unknowns.names):
@@ -185,15 +182,19 @@ class Draws:
                     "from a posterior that was inferred with it."
                 )
             noise = _inner(kind, places)
-            truth, unknowns = self.values()[..., mine], self._values_of(noise.unknowns(places.name))
+            where = mine if len(mine) < len(self.sites) else slice(None)
+            truth, unknowns = (
+                self.values()[..., where],
+                self._values_of(noise.unknowns(places.name)),
+            )
             scores = self.draw.each(len(mine)) if noise.independent else self.draw(len(mine))
             with np.errstate(all="ignore"):
                 drawn = noise.draw(truth, unknowns, np.broadcast_to(scores, truth.shape))
                 # A bias belongs to the centre. Counts have no middle reading to show one.
                 biased = isinstance(noise, Biased | Censored)
                 middle = noise.draw(truth, unknowns, np.zeros(truth.shape)) if biased else truth
-            self.add(middle - truth, drawn - middle, mine, noise=1)
-            self._readings.append((mine, drawn))
+            self.add(middle - truth, drawn - middle, where, noise=1)
+            self._readings.append((where, drawn))
 
     def values(self) -> FloatArray:
         """The draws so far."""
@@ -233,7 +234,7 @@ def draws_at(
     state: State, sites: Sites, noise: Any, rng: np.random.Generator
 ) -> tuple[FloatArray, FloatArray]:
     """The outputs with the model's error, and readings of them; each (..., samples, sites)."""
-    draws = Draws(state, sites, noise, rng)
+    draws = Draws(state, sites, noise, Scores.fresh(state.solution, rng))
     truth = draws.values().copy()
     draws.add_noise()
     return truth, draws.values()

@@ -35,5 +35,7 @@ class Trend:
 
     def terms(self, scores: FloatArray) -> FloatArray:
         """The terms at these scores, shape (..., terms)."""
-        white = (np.where(self.uniform, special.ndtr(scores), scores) - self.centre) @ self.whitener
-        return monomials(white.clip(-REACH, REACH), self.degree) @ self.basis
+        if self.uniform.any():
+            scores = np.where(self.uniform, special.ndtr(scores), scores)
+        white = ((scores - self.centre) @ self.whitener).clip(-REACH, REACH)
+        return monomials(white, self.degree) @ self.basis

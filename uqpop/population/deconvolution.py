@@ -8,7 +8,7 @@ from scipy import special
 from uqpop.arrays import FloatArray, IntArray, sobol_normal, square_root
 from uqpop.population.fit import PINNED, Fit
 from uqpop.population.fits import Fits
-from uqpop.population.individuals import corrected, linear_fits, off_plateaus, within_ranges
+from uqpop.population.individuals import Draws, corrected, linear_fits, off_plateaus, within_ranges
 from uqpop.population.law import PopulationLaw
 from uqpop.population.mixed import Linear, Mixed
 from uqpop.population.mixtures import best_mixture, next_individual, thinned
@@ -44,12 +44,12 @@ def deconvolve(fit: Fit, normal: bool, rng: np.random.Generator) -> tuple[Popula
     mixed = Mixed(
         _as_readings(fits), terms.effects, variances, fit.mixed.theta[: variances.spread_size]
     )
+    draws = Draws(fit)
     for _ in range(MOST_ROUNDS * bool(axes.size)):
         before, spread = mixed, variances.spread(mixed.theta)
-        new, excess = corrected(fit, fits, mixed.centres, spread)
-        if (
-            variances.excess is not None
-        ):  # whole steps would swing to and fro where the readings say little
+        new, excess = corrected(draws, fits, mixed.centres, spread)
+        # Whole steps would swing to and fro where the readings say little.
+        if variances.excess is not None:
             new, excess = new.halfway_to(fits), (excess + variances.excess) / 2
         fits = new
         terms = replace(terms, variances=terms.learned(mixed))

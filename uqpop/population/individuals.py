@@ -20,11 +20,14 @@ from uqpop.population.fit import Fit
 from uqpop.population.fits import Fits
 from uqpop.sampling.mixture import Mixture
 from uqpop.sampling.target import WeightedSample
+from uqpop.sampling.weights import effective_size
 
 # Each individual gets the most draws that keep all to about this many outputs, within these bounds.
 ROOM, LEAST_DRAWS, MOST_DRAWS = 2**21, 256, 1024
 # Moments from fewer effective draws would add more error than they remove.
 LEAST_EFFECTIVE = 50
+# Draws are weighted anew under a changed prior while they keep this share of their effective size.
+KEPT = 0.75
 # A model is as good as linear over a posterior with under this share of the population's variance.
 NARROW = 0.01
 # Information is kept above this share of the prior's, so that a move of the mean can be stated.
@@ -50,11 +53,14 @@ def linear_fits(fit: Fit) -> Fits:
     )
 
 
+def _count(measurements: Measurements) -> int:
+    return 2 ** int(np.log2(np.clip(ROOM / len(measurements.row), LEAST_DRAWS, MOST_DRAWS)))
+
+
 def _samples(
     fit: Fit, measurements: Measurements, priors: Priors, proposal: Mixture, chosen: IntArray
 ) -> Iterator[tuple[IntArray, WeightedSample]]:
     """Draws of the chosen individuals' exact posteriors, batch by batch."""
-    count = 2 ** int(np.log2(np.clip(ROOM / len(measurements.row), LEAST_DRAWS, MOST_DRAWS)))
     for seed, rows in enumerate(batches(measurements, chosen)):
         likelihood = Likelihood.of(measurements[rows], fit.model_error[rows])
         posteriors, own = Posteriors(priors[rows], likelihood), proposal[rows]
@@ -66,17 +72,41 @@ def _samples(
         else:
             posteriors, peaks = posteriors.climbed(own.means, fit.step)
             own = peaks.laplace
-        yield rows, Drawing(count, fit.step, seed)(posteriors, own)[0]
+        yield rows, Drawing(_count(measurements), fit.step, seed)(posteriors, own)[0]
+
+
+class Draws:
+    """Draws of each individual's parameters, which serve again while its prior changes little."""
+
+    def __init__(self, fit: Fit) -> None:
+        self.fit, self.measurements = fit, fit.noise.exact(fit.squares)
+        count, draws = len(self.measurements), _count(self.measurements)
+        self.scores = np.zeros((count, fit.size, draws)).mT
+        self.bare = np.zeros((count, draws))  # the log weights, less the log prior
+        self.needed = np.full(count, np.inf)  # the effective size below which they are drawn anew
+
+    def weights(self, priors: Priors, proposal: Mixture, chosen: IntArray) -> FloatArray:
+        """The weights of the chosen individuals' `scores` under these priors."""
+        levels = self.bare[chosen] + priors.mixture[chosen].log_density(self.scores[chosen])
+        weights = special.softmax(levels, axis=1)
+        stale = chosen[effective_size(weights) < self.needed[chosen]]
+        for rows, drawn in _samples(self.fit, self.measurements, priors, proposal, stale):
+            self.scores[rows] = scores = drawn.scores[..., : self.fit.size]
+            self.bare[rows] = np.log(drawn.weights + 1e-300)
+            self.bare[rows] -= priors.mixture[rows].log_density(scores)
+            self.needed[rows] = np.maximum(KEPT * drawn.effective_size, LEAST_EFFECTIVE)
+            weights[np.searchsorted(chosen, rows)] = drawn.weights
+        return weights
 
 
 def corrected(
-    fit: Fit, fits: Fits, centres: FloatArray, spread: FloatArray
+    draws: Draws, fits: Fits, centres: FloatArray, spread: FloatArray
 ) -> tuple[Fits, FloatArray]:
     """The quadratics that are exact under normal priors with these centres and `spread`.
 
     None can give a posterior wider than its prior. The sum of what they so lack comes second.
     """
-    axes, measurements = fit.directions.axes, fit.noise.exact(fit.squares)
+    fit, axes, measurements = draws.fit, draws.fit.directions.axes, draws.measurements
     fixed = np.eye(fit.size) - axes @ axes.T
     fits = fits.moved(fits.scores + (centres - fits.scores) @ fixed)
     means, covariances = fits.along(axes).given(centres @ axes, spread)
@@ -98,28 +128,23 @@ def corrected(
         fits.gradient.copy(),
         fits.scores.copy(),
     )
-    excess = np.zeros(spread.shape)
-    for rows, drawn in _samples(fit, measurements, priors, proposal, chosen):
-        rows, drawn = rows[served := drawn.effective_size > LEAST_EFFECTIVE], drawn[served]
-        points = (drawn.scores[..., : fit.size] - centres[rows, None]) @ (whitener @ axes.T).T
-        mean = np.vecdot(points.mT, drawn.weights[:, None])
-        gaps = points - mean[:, None]
-        sizes, turns = np.linalg.eigh((gaps.mT * drawn.weights[:, None]) @ gaps)
-        own = (turns * (1 / sizes.clip(1e-14) - 1).clip(LEAST_INFORMATION)[:, None]) @ turns.mT
-        lacking = (sizes - 1 / (1 + LEAST_INFORMATION)).clip(0)
-        excess += root @ ((turns * lacking[:, None]) @ turns.mT).sum(axis=0) @ root.T
-        # The readings fix a mix of the axes and the shared parameters, and that mix is what moves.
-        old, about = fits[rows], centres[rows] + mean @ (axes @ root).T
-        inner = np.linalg.pinv(axes.T @ old.information @ axes, 1e-10, hermitian=True)
-        mix = axes.T + inner @ axes.T @ old.information @ fixed
-        rest = np.eye(fit.size) - axes @ mix
-        moved, scores[rows] = old.moved(about), about
-        information[rows] = (
-            rest.mT @ old.information @ rest + mix.mT @ whitener.T @ own @ whitener @ mix
-        )
-        gradient[rows] = np.vecdot(rest.mT, moved.gradient[:, None]) + np.vecdot(
-            mix.mT, (mean @ whitener)[:, None]
-        )
+    weights = draws.weights(priors, proposal, chosen)
+    rows, weights = chosen[served := effective_size(weights) > LEAST_EFFECTIVE], weights[served]
+    points = whitener @ axes.T @ (draws.scores[rows] - centres[rows, None]).mT
+    mean = np.vecdot(points, weights[:, None])
+    points -= mean[..., None]
+    sizes, turns = np.linalg.eigh((points * weights[:, None]) @ points.mT)
+    own = (turns * (1 / sizes.clip(1e-14) - 1).clip(LEAST_INFORMATION)[:, None]) @ turns.mT
+    lacking = (sizes - 1 / (1 + LEAST_INFORMATION)).clip(0)
+    excess = root @ ((turns * lacking[:, None]) @ turns.mT).sum(axis=0) @ root.T
+    # The readings fix a mix of the axes and the shared parameters, and that mix is what moves.
+    old, about = fits[rows], centres[rows] + mean @ (axes @ root).T
+    inner = np.linalg.pinv(axes.T @ old.information @ axes, 1e-10, hermitian=True)
+    mix = axes.T + inner @ axes.T @ old.information @ fixed
+    rest, white = np.eye(fit.size) - axes @ mix, whitener @ mix
+    moved, scores[rows] = old.moved(about), about
+    information[rows] = rest.mT @ old.information @ rest + white.mT @ own @ white
+    gradient[rows] = (moved.gradient[:, None] @ rest + mean[:, None] @ white)[:, 0]
     return Fits(scores, gradient, information), excess
 
 

@@ -43,9 +43,39 @@ class FixedEffects:
     variances: FloatArray  # of each effect's normal prior
 
     @cached_property
-    def design(self) -> FloatArray:
-        """Shape (individuals, latent, effects), for effects in units of their prior."""
-        return self.directions * (self.features * np.sqrt(self.variances))[:, None]
+    def _factors(self) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """The distinct features, their products in pairs, and the effects' directions under each.
+
+        Many effects share a feature, so sums over individuals are taken once for each pair.
+        """
+        seen: dict[bytes, int] = {}
+        which = [seen.setdefault(column.tobytes(), len(seen)) for column in self.features.T]
+        features = self.features[:, np.unique(which, return_index=True)[1]]
+        under = np.equal.outer(np.arange(len(seen)), which) * np.sqrt(self.variances)
+        pairs = (features[:, :, None] * features[:, None]).reshape(len(features), -1)
+        return features, pairs, (under[:, None] * self.directions).reshape(-1, len(which))
+
+    def moves(self, effects: FloatArray) -> FloatArray:
+        """Each individual's latent move, for effects in units of their prior."""
+        features, _, directions = self._factors
+        return features @ (effects @ directions.T).reshape(
+            *effects.shape[:-1], -1, len(self.offset)
+        )
+
+    def pooled(self, information: FloatArray, slope: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The effects' information and slope, from each individual's about its latent mean."""
+        (features, pairs, directions), (*draws, count, size) = self._factors, slope.shape
+        sums = pairs.T @ information.reshape(*draws, count, -1)
+        sums = sums.reshape(*draws, -1, features.shape[1], size, size).swapaxes(-3, -2)
+        whole = directions.T @ sums.reshape(*draws, len(directions), -1) @ directions
+        return whole, (features.T @ slope).reshape(*draws, -1) @ directions
+
+    def doubts(self, root: FloatArray) -> FloatArray:
+        """The covariance of each individual's latent move, from a root of that of the effects."""
+        (features, pairs, directions), size = self._factors, len(self.offset)
+        root = directions @ root
+        blocks = (root @ root.T).reshape(-1, size, features.shape[1], size).swapaxes(1, 2)
+        return (pairs @ blocks.reshape(-1, size**2)).reshape(-1, size, size)
 
 
 @dataclass(frozen=True)
@@ -69,7 +99,7 @@ class Variances:
     def _free(self, theta: FloatArray) -> FloatArray:
         rank = self.axes.shape[1]
         rows = np.zeros((*theta.shape[:-1], rank, rank))
-        rows[..., *np.tril_indices(rank, -1)] = theta[..., rank : self.spread_size]
+        rows[..., np.tri(rank, k=-1, dtype=bool)] = theta[..., rank : self.spread_size]
         return rows + np.eye(rank)
 
     def spread(self, theta: FloatArray) -> FloatArray:
@@ -177,16 +207,21 @@ class Mixed:
         return self.through(self.covariance)
 
     @cached_property
-    def _fixed(self) -> tuple[FloatArray, FloatArray, FloatArray]:
-        """The effects' mean and a root of their covariance, in prior units; and their pull."""
-        (information, slope, _, _), design = self._marginal, self.effects.design
-        pulls, flat = information @ design, design.reshape(-1, design.shape[2])
-        draws = self.theta.shape[:-1]
-        precision = flat.T @ pulls.reshape(*draws, *flat.shape) + np.eye(flat.shape[1])
-        root = np.linalg.inv(np.linalg.cholesky(precision).mT)
-        return np.vecdot(root, slope.reshape(*draws, 1, -1) @ flat @ root), root, pulls
+    def _fixed(self) -> tuple[FloatArray, FloatArray]:
+        """The effects' mean and a root of their covariance, in prior units."""
+        information, slope = self.effects.pooled(*self._marginal[:2])
+        root = np.linalg.inv(np.linalg.cholesky(information + np.eye(slope.shape[-1])).mT)
+        return np.vecdot(root, slope[..., None, :] @ root), root
 
-    @property
+    @cached_property
+    def _moves(self) -> FloatArray:
+        return self.effects.moves(self._fixed[0])
+
+    @cached_property
+    def _doubts(self) -> FloatArray:
+        return self.effects.doubts(self._fixed[1])
+
+    @cached_property
     def estimates(self) -> tuple[FloatArray, FloatArray]:
         """The fixed effects' mean, and a root of their covariance."""
         sds = np.sqrt(self.effects.variances)
@@ -194,14 +229,12 @@ class Mixed:
 
     @cached_property
     def _slopes(self) -> FloatArray:
-        return self._marginal[1] - np.vecdot(self._fixed[2], self._fixed[0][..., None, None, :])
+        return self._marginal[1] - np.vecdot(self._marginal[0], self._moves[..., None, :])
 
     @cached_property
     def centres(self) -> FloatArray:
         """Each individual's latent mean before its own readings."""
-        return self.effects.offset + np.vecdot(
-            self.effects.design, self._fixed[0][..., None, None, :]
-        )
+        return self.effects.offset + self._moves
 
     @cached_property
     def latent(self) -> FloatArray:
@@ -212,8 +245,7 @@ class Mixed:
     def latent_covariance(self) -> FloatArray:
         """Each individual's posterior covariance, with the doubt about the fixed effects."""
         factor = self._marginal[2]
-        doubt = factor.mT @ (self.effects.design @ self._fixed[1])
-        return self.covariance @ factor + doubt @ doubt.mT
+        return (self.covariance + factor.mT @ self._doubts) @ factor
 
     @cached_property
     def residuals(self) -> FloatArray:
@@ -228,7 +260,7 @@ class Mixed:
     @cached_property
     def log_likelihood(self) -> Any:
         """With the fixed effects and the individuals integrated out, up to a constant."""
-        weights, (mean, root, _) = self.weights, self._fixed
+        weights, (mean, root) = self.weights, self._fixed
         own = np.vecdot(weights, self.residuals**2) + self._marginal[3]
         own += np.vecdot(self._slopes @ self.covariance, self._slopes)
         common = mean**2 - 2 * np.log(root.diagonal(0, -2, -1))
@@ -257,18 +289,17 @@ class Mixed:
     @cached_property
     def covariance_slope(self) -> FloatArray:
         """Twice the log likelihood's derivative by the latent covariance."""
-        doubt = np.moveaxis(self._fixed[2] @ self._fixed[1], 1, 0).reshape(len(self.covariance), -1)
-        return self._slopes.T @ self._slopes - self._marginal[0].sum(axis=0) + doubt @ doubt.T
+        information = self._marginal[0]
+        lost = information @ self._doubts @ information - information
+        return self._slopes.T @ self._slopes + lost.sum(axis=0)
 
     @cached_property
     def newton(self) -> tuple[FloatArray, FloatArray]:
         """The gradient of `level`, and the average information in place of its curvature."""
         theta, variances, weights = self.theta, self.variances, self.weights
         steps, count = STEP * np.eye(len(theta)), len(theta) - self.linear.parts.shape[2]
-        changes = (
-            variances.covariance(theta + steps[:count])
-            - variances.covariance(theta - steps[:count])
-        ) / (2 * STEP)
+        around = theta + np.multiply.outer([1, 0, -1], steps)
+        changes = np.subtract(*variances.covariance(around[::2, :count])) / (2 * STEP)
         moves = np.moveaxis(self._slopes @ changes, 0, 2)
         gradient = [np.tensordot(changes, self.covariance_slope, 2)]
         flat = moves.reshape(self._slopes.size, count)
@@ -285,8 +316,8 @@ class Mixed:
             own = np.tensordot(variates * weights[..., None], variates, ([0, 1], [0, 1]))
             own -= np.tensordot(seen, self.covariance @ kept, ([0, 1], [0, 1]))
             information = np.block([[information, cross], [cross.T, own]])
-        ahead, behind = (variances.log_prior(theta + side * steps) for side in (1, -1))
-        bend = (2 * variances.log_prior(theta) - ahead - behind) / STEP**2
+        ahead, here, behind = variances.log_prior(around)
+        bend = (2 * here - ahead - behind) / STEP**2
         # A size that the readings cannot show has a nearly level prior, which must not give a leap.
         least = LEAST_CURVATURE / variances.reach(theta) ** 2
         curvature = information / 2 + np.diag(np.maximum(bend, least))

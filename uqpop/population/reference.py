@@ -7,7 +7,7 @@ import numpy as np
 
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.likelihood.samples import Samples
-from uqpop.likelihood.sites import ranks
+from uqpop.likelihood.sites import Sites, ranks
 from uqpop.population.directions import RESOLUTION, slopes_at, without
 from uqpop.population.fit import Fit
 from uqpop.population.probe import Probe, SiteProbe
@@ -37,10 +37,14 @@ class ReferenceSites:
         return np.sqrt(noise.known + noise.parts @ self.fit.squares)[self.readings]
 
     @cached_property
+    def _sites(self) -> Sites:
+        table = self.fit.table
+        return Sites.of(table.measurements.column[self.readings], table.settings[self.readings])
+
+    @cached_property
     def probe(self) -> Probe:
         """The model there, if it is not one of histories."""
-        table = self.fit.table
-        columns, settings = table.measurements.column[self.readings], table.settings[self.readings]
+        table, columns, settings = self.fit.table, self._sites.columns, self._sites.settings
         if np.ptp(settings, axis=0).any():
             return SiteProbe(table.model, columns, settings[0], settings)
         return Probe(table.model, columns, settings[0])
@@ -49,7 +53,7 @@ class ReferenceSites:
         """The outputs there, shape (points, sites)."""
         table = self.fit.table
         if not table.model.has_history:
-            return self.probe(scores)
+            return self._sites.at(Samples(table.model, scores))
         who = table.measurements.individual[self.readings]
         places, few = self.readings - table.measurements.offsets[who], np.unique(who)[:8]
         samples = Samples(table.model, np.broadcast_to(scores, (len(few), *scores.shape)))
@@ -64,9 +68,7 @@ class ReferenceSites:
         """Up to `rank` sites that respond most, each given the earlier ones."""
         scores = self.fit.scores
         # Where the population is narrow, a site holds the parameters most tightly.
-        widths = np.hypot(
-            self.sds, np.nanstd(self.probe(scores[:: 1 + len(scores) // 256]), axis=0)
-        )
+        widths = np.hypot(self.sds, np.nanstd(self(scores[:: 1 + len(scores) // 256]), axis=0))
         slopes = slopes_at(self.probe, scores[:: 1 + len(scores) // POINTS]) / widths[:, None]
         kept, floor = list[int](), 0.0
         while len(kept) < rank:

@@ -17,8 +17,8 @@ from scipy import special
 from uqpop.analysis.forecasting.paths import Paths, Track
 from uqpop.arrays import FloatArray, seeded_sobol
 from uqpop.distributions import SCORE_LIMIT
+from uqpop.inference.error_draws import Scores
 from uqpop.inference.methods import Solution
-from uqpop.inference.quantities import GivenScores
 from uqpop.inference.state import State
 from uqpop.likelihood.samples import Samples
 from uqpop.sampling.mixture import LOG_ROOT_2PI, log_standard_normal
@@ -69,7 +69,7 @@ def sample_futures(
     weighted = state.solution.weighted
     count, size = weighted.scores.shape[-2:]
     # The engine's samples take two more Sobol dimensions than they have.
-    draw = GivenScores(
+    draw = Scores(
         lambda first, last: seeded_sobol(count, size + 2 + last, seed)[:, first - last :], count
     )
     paths = track.follow(state, draw, noise)
@@ -82,7 +82,7 @@ def sample_futures(
         tilts = np.where((inner == more[..., :size]).all(axis=-1), log_tilt(inner), -np.inf)
         even = WeightedSample(inner, np.full(tilts.shape, 1 / tilts.shape[-1]), tilts)
         others = replace(state, solution=Solution(Samples(state.model, inner), even, "importance"))
-        paths = _joined(paths, track.follow(others, GivenScores.of(more[..., size:]), noise))
+        paths = _joined(paths, track.follow(others, Scores.of(more[..., size:]), noise))
         scores = np.concatenate([scores, more], axis=-2)
         tilts = np.concatenate([weighted.log_tilt, tilts], axis=-1)
         levels = tilts - np.asarray(weighted.log_evidence)[..., None] + log_standard_normal(scores)

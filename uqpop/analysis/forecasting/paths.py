@@ -13,8 +13,9 @@ from scipy import fft
 from uqpop.analysis.forecasting.course import Course
 from uqpop.arrays import BoolArray, FloatArray, IntArray, generator
 from uqpop.distributions import SCORE_LIMIT, Law
+from uqpop.inference.error_draws import Scores
 from uqpop.inference.life import crossing_share
-from uqpop.inference.quantities import GivenScores, ReplayedDraws
+from uqpop.inference.sources import Draws
 from uqpop.inference.state import RandomSites, State
 from uqpop.likelihood.samples import Samples
 from uqpop.likelihood.sites import Sites
@@ -87,7 +88,7 @@ class Track:
         table = np.take_along_axis(self.sites.table, self.knots[..., None], -2)
         return Sites.grid(self.course.columns, table)
 
-    def follow(self, state: State, draw: GivenScores, noise: Any = None) -> Paths:
+    def follow(self, state: State, draw: Scores, noise: Any = None) -> Paths:
         """The state's samples, with all else that is random taken from `draw`.
 
         The limit takes the first score, any random conditions the next, and the error the rest.
@@ -99,7 +100,7 @@ class Track:
             return draw.taken[..., first:last] if of_conditions else draw(last - first)
 
         own = self._crossings(state, draw, noise)
-        each = [own, *(o._crossings(state, GivenScores(shared, draw.count)) for o in self.others)]
+        each = [own, *(o._crossings(state, Scores(shared, draw.count)) for o in self.others)]
         return Paths(
             reduce(np.minimum, (paths.lives for paths in each)),
             reduce(np.minimum, (paths.order for paths in each)),
@@ -108,14 +109,14 @@ class Track:
             own.readings,
         )
 
-    def _crossings(self, state: State, draw: GivenScores, noise: Any = None) -> Paths:
+    def _crossings(self, state: State, draw: Scores, noise: Any = None) -> Paths:
         samples, sites, limits = state.solution.samples, self.knot_sites, self.limits[..., None]
         scores = draw(1).clip(-SCORE_LIMIT, SCORE_LIMIT)
         if self.limit_law:
             limits = self.limit_law.from_scores(scores.reshape(-1, 1)).reshape(scores.shape[:-1])
         if self.course.random:
             sites = self._with_random_conditions(sites, draw)
-        draws = ReplayedDraws(state, sites, noise, draw)
+        draws = Draws(state, sites, noise, draw)
         margins = self.sign * (limits[..., None] - draws.values())
         over = ~(margins > 0)
         after = over.argmax(axis=-1)
@@ -149,7 +150,7 @@ class Track:
         rows = self.sites.table.shape[-2] - self.known_rows
         return min(SLOW_MODES, rows) if self.course.model.has_history else 1
 
-    def _with_random_conditions(self, sites: Sites, draw: GivenScores) -> RandomSites:
+    def _with_random_conditions(self, sites: Sites, draw: Scores) -> RandomSites:
         """A history's are drawn afresh for each row, and others once for each sample."""
         known, futures = self.course.model.conditions, np.tile(sites.table, (draw.count, 1, 1))
         for place, law in self.course.random.items():

@@ -10,6 +10,7 @@ from uqpop.data.measurements import Measurements, padded
 from uqpop.errors import UqpopError, quoted
 from uqpop.inference.density import PriorDensity
 from uqpop.inference.engine import unmeasured
+from uqpop.inference.error_draws import Scores
 from uqpop.inference.methods import Solution
 from uqpop.inference.predictive import Predictive
 from uqpop.inference.sources import Draws
@@ -105,7 +106,7 @@ class Calibration:
         label = list(density.model.layout.columns)[column]
         name = label if normal or entry.noise.elementwise else entry.name
         noise = {name: float(np.median(part.sd)) if normal else entry.noise}
-        draws = Draws(state, sites, noise, generator(0))
+        draws = Draws(state, sites, noise, Scores.fresh(state.solution, generator(0)))
         if not normal:
             draws.add_noise()
         values, weights = draws.values()[..., 0], state.solution.weighted.weights

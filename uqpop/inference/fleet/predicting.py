@@ -29,7 +29,8 @@ def predict_rows(
     for batch in answer(question.density, measurements, request):
         for who, refusal in batch.refusals.items():
             status[who] = str(refusal)
-        pending = [own for found in batch.answers for own in question.apart(found)]
+        most = int((offsets[batch.who + 1] - offsets[batch.who]).max())
+        pending = [own for found in batch.answers for own in question.apart(found, most)]
         while pending:
             found = pending.pop()
             who = np.atleast_1d(found.who)

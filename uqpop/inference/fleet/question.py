@@ -12,6 +12,7 @@ from uqpop.data.measurements import Measurements
 from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.inference.density import PriorDensity
 from uqpop.inference.engine import Answer
+from uqpop.inference.error_draws import Scores
 from uqpop.inference.methods import METHODS
 from uqpop.inference.prediction import output_names
 from uqpop.inference.refusals import trusted
@@ -26,7 +27,9 @@ from uqpop.sampling.weights import statistics
 
 MEASURES = ("log_evidence", "information_gain", "p_value")
 # Predictions are drawn for so many numbers at a time.
-ROOM = 2**21
+ROOM = 2**18
+# One individual's are drawn for this many times as many, since each time runs its readings again.
+ALONE = 8
 
 
 @dataclass(frozen=True)
@@ -144,11 +147,10 @@ class Question:
         weights, found = state.solution.weighted.weights, []
         if np.ndim(answer.who) and not trusted(state.solution.samples, sites.table).all():
             raise UqpopError("Some samples lie where the model's runs failed.")
-        step = max(1, ROOM // weights.size)
+        step = max(1, ALONE * ROOM // weights.size)
         for part in (sites.subset(slice(at, at + step)) for at in range(0, len(sites), step)):
-            draws = Draws(
-                state, part, self.predict_noise, generator(self.request.seed), jointly=False
-            )
+            scores = Scores.fresh(state.solution, generator(self.request.seed), "marginal")
+            draws = Draws(state, part, self.predict_noise, scores)
             draws.add_noise()
             values = draws.values()
             if (missing := np.isnan(values)).any():
@@ -160,8 +162,14 @@ class Question:
             found.append(statistics(values, weights, self.levels))
         return np.concatenate(found, axis=-2)
 
-    def apart(self, answer: Answer) -> Iterator[Answer]:
-        """The answer; or each individual's, if their predictions cannot be drawn together."""
+    def apart(self, answer: Answer, rows: int = 1) -> Iterator[Answer]:
+        """The answer, in parts whose predictions at so many rows can be drawn together."""
         noises = noise_by_name(self.density.model, self.predict_noise or {}).values()
         together = all(kind.independent for _, kind in noises) and answer.likelihood.independent
-        return iter([answer]) if together else answer.singly()
+        if not (together and np.ndim(answer.who)):
+            return answer.singly()
+        width = max(rows * len(self.columns), len(answer.likelihood.sites))
+        step = max(1, ROOM // (width * len(answer.solution.samples)))
+        if step >= len(answer.who):
+            return iter([answer])
+        return (answer[start : start + step] for start in range(0, len(answer.who), step))

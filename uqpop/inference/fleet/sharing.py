@@ -10,6 +10,7 @@ from uqpop.arrays import BoolArray, FloatArray, IntArray, generator, sobol_norma
 from uqpop.distributions import SCORE_LIMIT
 from uqpop.inference.density import PriorDensity
 from uqpop.inference.dilution import mixed, odds_for
+from uqpop.inference.error_draws import Scores
 from uqpop.inference.fleet.bins import Bins, Ranked
 from uqpop.inference.fleet.pool import Pool, Totals
 from uqpop.inference.fleet.question import Question
@@ -115,7 +116,7 @@ class Sharing:
         """The predictions at these samples."""
         question, state = self.question, State(solution, likelihood, likelihood.error)
         sites, rng = question.future_sites(likelihood.sites), generator(question.request.seed)
-        return Draws(state, sites, question.predict_noise, rng, jointly=False)
+        return Draws(state, sites, question.predict_noise, Scores.fresh(solution, rng, "marginal"))
 
     def _plain(self, normal: NormalReadings, count: int) -> tuple[Found, BoolArray]:
         """The posteriors, and whether `count` bins are fine enough for them."""

@@ -203,7 +203,9 @@ class Relative(Scaled):
 
     def scale(self, truth: FloatArray, unknowns: FloatArray) -> FloatArray:
         share, floor = resolve(unknowns, self.share, self.floor)[1]
-        return np.hypot(share * truth, floor)
+        if self.floor == 0:
+            return np.abs(share * truth)
+        return floor * np.sqrt(1 + (share / floor * truth) ** 2)  # np.hypot is ten times slower
 
 
 @dataclass(frozen=True)
