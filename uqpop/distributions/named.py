@@ -76,6 +76,8 @@ class ScipyLaw(Law):
         return normal_scores(below - half_step, above + half_step)
 
     def _log_density(self, values: FloatArray) -> FloatArray:
+        if self.uniform:
+            return np.full(len(values), -np.log(self._scale))
         if self._family == "norm":
             return normal_log_density(self.to_scores(values[:, 0])) - np.log(self._scale)
         return (self.frozen.logpmf if self.discrete else self.frozen.logpdf)(values[:, 0])

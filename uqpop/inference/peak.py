@@ -8,20 +8,21 @@ from uqpop.arrays import FloatArray, IntArray, generator
 from uqpop.distributions import SCORE_LIMIT, Initial
 from uqpop.inference.density import PriorDensity
 from uqpop.inference.linear import Linear, conjugate_noise
+from uqpop.inference.methods import Solution
+from uqpop.inference.problem import Problem
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.sampling.gauss_newton import Surface, climb, smooth_step
 from uqpop.sampling.mixture import log_standard_normal
-from uqpop.sampling.target import WeightedSample
 from uqpop.sampling.weights import resample
 
-# The best few of so many samples lie on every peak that could be the highest.
+# Climbs start from the best few of so many samples. The highest peak may hold too little mass for
+# any, so they start from those that a search finds too.
 STARTS, EXAMPLES = 6, 4096
-LEAST_GAIN = 1e-9  # in log density
+# In log density: the gain at which the last climbs end, and how close to the best they must start.
+LEAST_GAIN, CLOSE = 1e-9, 0.5
 
 
-def most_probable(
-    density: PriorDensity, likelihood: Likelihood, weighted: WeightedSample
-) -> FloatArray:
+def most_probable(density: PriorDensity, likelihood: Likelihood, solution: Solution) -> FloatArray:
     """The parameters and the noise's unknowns with the highest density in the user's units."""
     if noise := conjugate_noise(likelihood):
         fit = Linear(density, likelihood).regression
@@ -42,13 +43,19 @@ def most_probable(
         residuals = np.hstack([target.residuals(scores), scores]).reshape(shape)
         return (target.log_density(scores) + change_of_units(scores)).reshape(shape[:2]), residuals
 
+    weighted, summits = solution.weighted, solution.peaks
     examples = weighted.scores[resample(weighted.weights, EXAMPLES, generator(None))]
     starts = examples[
         np.argsort(-target.log_density(examples) - change_of_units(examples))[:STARTS]
     ]
+    if summits is None:
+        problem = Problem.of(density, likelihood.measurements, np.zeros(1, np.intp))
+        summits = problem.climbed[1].points[0] if problem.can_climb else starts[:0, :size]
+    starts = np.vstack([starts, np.pad(summits[:STARTS], ((0, 0), (0, starts.shape[1] - size)))])
     held, levels = np.flatnonzero(named.discrete), np.array(target.levels, np.intp)
     surface = Surface(evaluate, held, levels, smooth_step(evaluate, starts[None]))
-    best, height = starts[0], -np.inf
+    best, height, rough = starts[0], -np.inf, climb(surface, starts[None])
+    starts = rough.points[0, rough.levels[0] >= rough.levels.max() - CLOSE]
     # A climb leaves a discrete parameter as it is, so whole numbers are tried in turn.
     while len(starts):
         peaks = climb(surface, starts[:, None], LEAST_GAIN)  # apart, since neighbours would join

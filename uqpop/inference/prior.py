@@ -647,7 +647,7 @@ class Posterior(Prior):
         """The maximum a posteriori estimate: the peak of the density in the user's units."""
         if self.method == "abc":
             raise UqpopError('The method "abc" gives no density to maximise. Use the mean.')
-        peak = most_probable(self.basis, self.likelihood, self.solution.weighted)
+        peak = most_probable(self.basis, self.likelihood, self.solution)
         return ByName(dict(zip(self.names, peak.tolist(), strict=True)))
 
     def predictive_check(self, seed: Seed = None) -> PredictiveCheck:

@@ -19,8 +19,9 @@ from uqpop.inference.methods import (
 )
 from uqpop.inference.problem import Problem
 from uqpop.inference.refusals import IMPOSSIBLE, fit_probability, require_in_range
-from uqpop.likelihood.drawing import Drawing
+from uqpop.likelihood.drawing import Drawing, patched
 from uqpop.likelihood.samples import Samples
+from uqpop.sampling.patches import MOST_DIMENSIONS
 from uqpop.sampling.smc import from_approximation
 from uqpop.sampling.target import WeightedSample
 from uqpop.sampling.walker import MANY
@@ -73,7 +74,7 @@ class Request:
 
 
 def solutions(problem: Problem, request: Request) -> Iterator[Found]:
-    """Each row's posterior: by reweighting, by importance sampling, or else by tempering."""
+    """Each row's posterior: by reweighting, around its peaks, from patches, or by tempering."""
     left, method = np.arange(len(problem)), chosen(problem.likelihood, request.method)
     afforded = request.readings <= SMALL or len(left) <= FEW or not problem.can_climb
     if method == "auto" and problem.shares_samples and afforded:
@@ -93,30 +94,40 @@ def solutions(problem: Problem, request: Request) -> Iterator[Found]:
 
 
 def _alone(problem: Problem, row: int, method: str, request: Request) -> Solution:
-    density, likelihood = problem.alone(row)
-    method = "auto" if method == "amortized" else method
+    (density, likelihood), own = problem.alone(row), problem[np.array([row])]
+    method, rng = "auto" if method == "amortized" else method, generator(request.seed)
+    near = method in ("auto", "importance") and own.can_climb and _are_likely(own)[0]
+    if near and (solution := _by_patches(own, request, rng)):
+        return solution
     if request.check:
         require_in_range(density, likelihood)
     if method == "importance":
         raise UqpopError(
-            "Importance sampling does not serve these data: their posterior is far from a few "
-            'normal peaks, or has no slopes to follow. Use method="auto".'
+            "Importance sampling does not serve these data: their posterior has many peaks or a "
+            'long thin ridge, or no slopes to follow. Use method="auto".'
         )
-    rng = generator(request.seed)
-    if (
-        method == "auto"
-        and _is_large(problem)
-        and _are_likely(own := problem[np.array([row])]).all()
-    ):
+    if near and len(density.model.initial) > MANY and not likelihood.loadings.size:
         normal = own.climbed[1].laplace[0]
         weighted = from_approximation(density.target(likelihood), normal, ENOUGH_IN_FEW, rng)
         return Solution(Samples(density.model, weighted.scores), weighted, "smc")
     return solve(density, likelihood, method, rng)
 
 
-def _is_large(problem: Problem) -> bool:
-    large = len(problem.density.model.initial) > MANY and not problem.likelihood.loadings.size
-    return large and problem.can_climb
+def _by_patches(one: Problem, request: Request, rng: np.random.Generator) -> Solution | None:
+    (posteriors, peaks), model = one.climbed, one.density.model
+    if not model.vectorized or peaks.points.shape[2] > MOST_DIMENSIONS:
+        return None
+    wanted = min(ENOUGH, request.count(one.likelihood.width) // 2)
+    for drawn in patched(posteriors, peaks, wanted, rng):
+        if drawn.effective_size >= wanted / 2 and _are_even(drawn):
+            return Solution(
+                Samples(model, drawn.scores), drawn, "importance", None, peaks.points[0]
+            )
+    return None
+
+
+def _are_even(drawn: WeightedSample, ease: float = 1.0) -> Any:
+    return drawn.weights.max(axis=-1) * np.minimum(drawn.effective_size, ENOUGH) * ease < HEAVIEST
 
 
 def _are_likely(problem: Problem) -> BoolArray:
@@ -143,7 +154,7 @@ def _by_importance(problem: Problem, request: Request) -> tuple[IntArray, Soluti
         drawn, shares = drawing(posteriors[mine], proposal[mine, :number])
         size = drawn.effective_size
         served = (shares >= LEAST_SHARE * ease) | ((size >= ENOUGH) & (shares > 0))
-        served &= drawn.weights.max(axis=1) * size.clip(max=ENOUGH) * ease < HEAVIEST
+        served &= _are_even(drawn, ease)
         rows.append(mine[served])
         parts.append(drawn if served.all() else drawn[served])
     if not len(served := np.concatenate(rows)):

@@ -1,5 +1,6 @@
 """Weighted draws of many posteriors around their peaks: straight, and bent where those fail."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,8 +10,10 @@ from uqpop.arrays import BoolArray, FloatArray, IntArray
 from uqpop.likelihood.emulated import Training
 from uqpop.likelihood.posteriors import Posteriors, pieces
 from uqpop.sampling.adaptive import adaptive_sample, importance_sample, joined
+from uqpop.sampling.gauss_newton import Peaks
 from uqpop.sampling.mixture import Mixture
 from uqpop.sampling.newton import least_squares
+from uqpop.sampling.patches import patchwork
 from uqpop.sampling.target import WeightedSample
 from uqpop.sampling.triangular import Triangular
 from uqpop.sampling.walker import MANY
@@ -85,37 +88,49 @@ class Drawing:
         made, good = int(min(self.count, max(LEAST_BENT, afforded))), self.ease**2 * GOOD_SHARE
         trial = partial(_weigh_bent, mapping, cells, width, guide)
         final = partial(_weigh_bent, mapping, cells, width, own) if emulated else trial
+        folded = np.zeros(len(whole), bool)
+        if self.probing and len(mapping.cuts) > 2:
+            folded[owners[_folds_back(own, mapping, prior, cells)]] = True
+        made, good = (each, 0.0) if folded.all() else (made, good)  # then no draw would be kept
         parts = adaptive_sample((trial, final), mapping.reach, made // each, spare, self.seed, good)
         drawn = joined(parts, each, self.count)
-        shares = drawn.effective_size / made
-        if self.probing and len(mapping.cuts) > 2:
-            shares[owners[_folds_back(own, mapping, prior, cells)]] = 0
-        return drawn, shares
+        return drawn, drawn.effective_size / made * ~folded
+
+
+def patched(
+    own: Posteriors, peaks: Peaks, wanted: int, rng: np.random.Generator
+) -> Iterator[WeightedSample]:
+    """Ever better samples of one posterior from a patchwork, aiming at this effective size."""
+    own, prior = replace(own, stand_in=None), own.whole(own.priors.normal)
+    seeds = np.vstack([peaks.points[0], _on_ridges(own, prior, peaks.points[:, :1])[0]])
+    shape = wanted, own.likelihood.loadings.shape[-1]
+    return patchwork(own.surface(peaks.step), own.weigh, seeds, prior[0], shape, rng)
+
+
+def _on_ridges(own: Posteriors, prior: Mixture, centres: FloatArray) -> FloatArray:
+    """Draws of each prior, moved straight to where they fit the readings under the peak's noise."""
+    size, vectorized = own.size, own.likelihood.error.model.vectorized
+    points = prior.draw_each(PROBES if vectorized else COSTLY_PROBES)
+    points[..., size:] = centres[..., size:]
+    flat, owners = points.reshape(-1, points.shape[2]), np.arange(len(own)).repeat(points.shape[1])
+    readings = slice(-size - own.likelihood.extra_count)
+
+    def misses(scores: FloatArray, rows: IntArray) -> FloatArray:
+        whole = np.hstack([scores, flat[rows, size:]])[:, None]
+        return own.residuals(whole, owners[rows])[:, 0, readings]
+
+    steps = PROBE_STEPS - 2 * (not vectorized)
+    flat[:, :size] = least_squares(misses, flat[:, :size], 1.0, steps)[0]
+    return flat.reshape(points.shape)
 
 
 def _folds_back(own: Posteriors, mapping: Triangular, prior: Mixture, cells: Mixture) -> BoolArray:
     """Which peaks' ridges turn back over their tangents, where the map cannot follow.
 
-    Draws of the prior are moved straight onto the ridge, and each that lands high must be in reach.
+    Each draw of the prior that lands high on the ridge must be in reach.
     """
-    size, everyone, vectorized = (
-        own.size,
-        np.arange(len(own)),
-        own.likelihood.error.model.vectorized,
-    )
-    count, spare = PROBES if vectorized else COSTLY_PROBES, mapping.centres.shape[2]
-    points = prior.draw_each(count)
-    points[..., size:] = mapping.centres[..., size:]
-    flat, owners = points.reshape(-1, spare), everyone.repeat(count)
-
-    def misses(scores: FloatArray, rows: IntArray) -> FloatArray:
-        whole = np.hstack([scores, flat[rows, size:]])[:, None]
-        return own.residuals(whole, owners[rows])[:, 0, : -spare - amounts]
-
-    amounts = own.likelihood.loadings.shape[-1]
-    flat[:, :size] = least_squares(misses, flat[:, :size], 1.0, PROBE_STEPS - 2 * (not vectorized))[
-        0
-    ]
+    points, everyone = _on_ridges(own, prior, mapping.centres), np.arange(len(own))
+    size, count, amounts = own.size, points.shape[1], own.likelihood.loadings.shape[-1]
     levels = own.weigh(
         np.hstack([mapping.centres, points]), np.zeros((count + 1, amounts)), everyone
     )[2]

@@ -236,13 +236,13 @@ class Posteriors:
         own = self if self.working else self.near()
         searching = starts is None
         starts = np.hstack([own.starts(), own._outposts()]) if starts is None else starts
-        peaks = climb(own._surface(step or smooth_step(own._evaluate, starts)), starts, gain)
+        peaks = climb(own.surface(step or smooth_step(own._evaluate, starts)), starts, gain)
         if searching and len(rows := np.flatnonzero(own._may_have_missed(peaks))):
             starts = np.hstack([peaks.points[rows], own[rows].starts(MORE_CELLS)])
-            peaks = peaks.replaced(rows, climb(own[rows]._surface(peaks.step), starts))
+            peaks = peaks.replaced(rows, climb(own[rows].surface(peaks.step), starts))
         for _ in range(2 * bool(own.working)):
             own = own.near(peaks.points[:, :1])
-            peaks = climb(own._surface(peaks.step), peaks.points, gain)
+            peaks = climb(own.surface(peaks.step), peaks.points, gain)
         if own.stand_in and len(rows := own.misled(peaks.laplace.draw_each(CHECKED))):
             exact = replace(own, stand_in=None)
             again = exact[rows].climbed(None if searching else starts[rows], peaks.step)[1]
@@ -267,7 +267,8 @@ class Posteriors:
         poor = self.misfit_at(peaks) > POOR * likelihood.count
         return (peaks.count >= SEVERAL) | (disagree & poor)
 
-    def _surface(self, step: float) -> Surface:
+    def surface(self, step: float) -> Surface:
+        """The log densities, with this step for their slopes."""
         held = np.flatnonzero(self.likelihood.error.model.initial.discrete)
         return Surface(self._evaluate, held, self.size + self.likelihood.levels, step)
 

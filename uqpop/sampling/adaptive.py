@@ -58,7 +58,7 @@ def importance_sample(
     mixture = mixture.beside(prior, DEFENSIVE)
     points = mixture.placed(choice, radial)
     scores, log_tilt, log_density = weigh(points, normals, np.arange(len(points)))
-    return _weighted(scores, log_tilt, log_density - _log_density(mixture, points)), points
+    return weighted_by(scores, log_tilt, log_density - _log_density(mixture, points)), points
 
 
 def adaptive_sample(
@@ -102,7 +102,7 @@ def _in_turn(parts: list[WeightedSample]) -> WeightedSample:
     with np.errstate(divide="ignore"):
         logs = [np.log(p.weights * p.weights.shape[1]) + p.log_evidence[:, None] for p in parts]
     scores, log_tilt = np.hstack([p.scores for p in parts]), np.hstack([p.log_tilt for p in parts])
-    return _weighted(scores, log_tilt, np.hstack(logs))
+    return weighted_by(scores, log_tilt, np.hstack(logs))
 
 
 def _for_some(
@@ -122,7 +122,7 @@ def joined(parts: WeightedSample, each: int, count: int) -> WeightedSample:
     places = part, draw * kept
     with np.errstate(divide="ignore"):
         log_weights = np.log(count * kept * parts.weights[places]) + parts.log_evidence[part]
-    return _weighted(parts.scores[places], parts.log_tilt[places], log_weights)
+    return weighted_by(parts.scores[places], parts.log_tilt[places], log_weights)
 
 
 def _freedom(size: int) -> float:
@@ -152,7 +152,9 @@ def _log_density(mixture: Mixture, points: FloatArray) -> FloatArray:
     return height + shares(mixture.log_peaks[..., None] - falls)[1]
 
 
-def _weighted(scores: FloatArray, log_tilt: FloatArray, log_weights: FloatArray) -> WeightedSample:
+def weighted_by(
+    scores: FloatArray, log_tilt: FloatArray, log_weights: FloatArray
+) -> WeightedSample:
     peak, count = log_weights.max(axis=1, keepdims=True).clip(-1e300), log_weights.shape[1]
     shifted = log_weights - peak
     weights = np.exp(np.maximum(shifted, LEAST_LOG_WEIGHT)) * (shifted > LEAST_LOG_WEIGHT)

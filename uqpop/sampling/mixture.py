@@ -51,6 +51,11 @@ class Mixture:
         scales = np.linalg.norm(self.factors, axis=-1, keepdims=True)
         return np.linalg.inv(self.factors / scales) / scales.mT
 
+    @property
+    def precisions(self) -> FloatArray:
+        """The inverse of each covariance."""
+        return self._whiteners.mT @ self._whiteners
+
     @cached_property
     def log_peaks(self) -> FloatArray:
         """The log of each component's weight times its density at its mean."""
