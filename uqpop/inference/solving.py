@@ -96,17 +96,19 @@ def solutions(problem: Problem, request: Request) -> Iterator[Found]:
 def _alone(problem: Problem, row: int, method: str, request: Request) -> Solution:
     (density, likelihood), own = problem.alone(row), problem[np.array([row])]
     method, rng = "auto" if method == "amortized" else method, generator(request.seed)
-    near = method in ("auto", "importance") and own.can_climb and _are_likely(own)[0]
+    # An error that is sampled would be drawn as it lies at the peak, which is what has failed.
+    near = method in ("auto", "importance") and own.can_climb and not likelihood.loadings.size
+    near = near and _are_likely(own)[0]
     if near and (solution := _by_patches(own, request, rng)):
         return solution
-    if request.check:
+    if request.check and method != "linear":  # which is quicker than this look
         require_in_range(density, likelihood)
     if method == "importance":
         raise UqpopError(
             "Importance sampling does not serve these data: their posterior has many peaks or a "
             'long thin ridge, or no slopes to follow. Use method="auto".'
         )
-    if near and len(density.model.initial) > MANY and not likelihood.loadings.size:
+    if near and len(density.model.initial) > MANY:
         normal = own.climbed[1].laplace[0]
         weighted = from_approximation(density.target(likelihood), normal, ENOUGH_IN_FEW, rng)
         return Solution(Samples(density.model, weighted.scores), weighted, "smc")

@@ -23,7 +23,7 @@ from uqpop.sampling.target import WeightedSample
 from uqpop.sampling.weights import effective_size
 
 # Each individual gets the most draws that keep all to about this many outputs, within these bounds.
-ROOM, LEAST_DRAWS, MOST_DRAWS = 2**21, 256, 1024
+ROOM, LEAST_DRAWS, MOST_DRAWS = 2**21, 256, 512
 # Moments from fewer effective draws would add more error than they remove.
 LEAST_EFFECTIVE = 50
 # Draws are weighted anew under a changed prior while they keep this share of their effective size.

@@ -12,6 +12,7 @@ from scipy import special
 
 from uqpop.arrays import FloatArray
 from uqpop.population.mixed import FixedEffects, Mixed
+from uqpop.sampling.mixture import shares
 
 # The slab's sds, in units of what the group could explain.
 SLAB = np.array([0.125, 0.25, 0.5, 1.0, 2.0])
@@ -79,31 +80,27 @@ class Terms:
         sizes = sizes.clip(1e-14, 1)
         return (1 / sizes - 1) / variance, mean[span] @ axes / sizes / variance, axes
 
-    def log_factors(self, key: Hashable, mixed: Mixed) -> FloatArray:
-        """The log Bayes factor of each sd in the slab, against none."""
-        precisions, slopes, _ = self.evidence(key, mixed)
-        variances = (SLAB[:, None] * self.terms[key].unit) ** 2
+    def _log_factors(self, key: Hashable, mixed: Mixed) -> tuple[FloatArray, float]:
+        """The log Bayes factor of each sd in the slab, against none; and the mean precision."""
+        (precisions, slopes, _), term = self.evidence(key, mixed), self.terms[key]
+        variances = (SLAB[:, None] * term.unit) ** 2
         grown = 1 + variances * precisions
         factors = (variances * slopes**2 / grown - np.log(grown)).sum(axis=1) / 2
-        return factors - self.terms[key].cost
+        return factors - term.cost, precisions.mean() * term.unit**2
 
     def learned(self, mixed: Mixed) -> dict[Hashable, float]:
         """Each term's variance, moved most of the way to what the table now shows."""
         variances = dict(self.variances)
-        for family in {term.family for term in self.terms.values()} - {None}:
+        for family in {term.family for term in self.terms.values() if term.size} - {None}:
             keys = [key for key, term in self.terms.items() if term.family == family and term.size]
-            factors = np.array([self.log_factors(key, mixed) for key in keys]).reshape(
-                -1, len(SLAB)
-            )
-            odds, share = special.logsumexp(factors, axis=1) - np.log(len(SLAB)), 1 / PRIOR_COUNT
+            each = (self._log_factors(key, mixed) for key in keys)
+            factors, precisions = map(np.array, zip(*each, strict=True))
+            (slab, odds), share = shares(factors.T - np.log(len(SLAB))), 1 / PRIOR_COUNT
             for _ in range(20):
                 matter = special.expit(odds + special.logit(share))
                 share = (matter.sum() + 1) / (len(keys) + PRIOR_COUNT)
-            for key, own, chance in zip(
-                keys, special.softmax(factors, axis=1), matter, strict=True
-            ):
-                precision = self.evidence(key, mixed)[0].mean() * self.terms[key].unit ** 2
-                kept = chance * own / (1 + SLAB**2 * precision)
-                wanted = max(self.terms[key].least, kept @ SLAB**2 / (kept.sum() + 1 - chance))
+            kept = matter * slab / (1 + np.outer(SLAB**2, precisions))
+            for key, own in zip(keys, SLAB**2 @ kept / (kept.sum(axis=0) + 1 - matter), strict=True):
+                wanted = max(self.terms[key].least, own)
                 variances[key] = wanted**0.75 * self.variances.get(key, wanted) ** 0.25
         return variances
