@@ -202,3 +202,31 @@ def test_a_faint_peak_in_the_priors_tail_keeps_its_share(method):
     assert result["a_sd"].to_numpy() == pytest.approx(
         2 * roots * np.sqrt(share * (1 - share)), 0.05
     )
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("noise", [0.02, 0.1])
+def test_a_ridge_that_turns_back_is_sampled_from_patches(noise, seed):
+    def radius(a, b):
+        return np.hypot(a, b)
+
+    initial = {"a": stats.norm(0.8, 1), "b": NORMAL}
+    model = uq.Model(lambda a, b: {"r": radius(a, b)}, initial, True)
+    posterior = uq.standard_prior(model).infer({"r": 1.5}, {"r": noise}, "importance", seed=seed)
+
+    def log_density(a, b):
+        return stats.norm.logpdf(1.5, radius(a, b), noise) + NORMAL.logpdf([a - 0.8, b]).sum(axis=0)
+
+    axis = np.linspace(-2.2, 2.2, 601)
+    assert_moments(posterior, moments(log_density, axis, axis), 0.05)
+
+
+def test_the_highest_peak_is_found_though_it_holds_no_sample():
+    def function(a, b):  # the readings fit at a = ±1, and b is fixed only at the one
+        return {"x": a * a, "y": b * np.exp(8 * (a + 1))}
+
+    initial = {"a": stats.norm(0.3, 1), "b": NORMAL}
+    prior = uq.standard_prior(uq.Model(function, initial, True))
+    posterior = prior.infer({"x": 1, "y": 0}, {"x": 0.05, "y": 1})
+    assert posterior.quantile(0.999)["a"] < 0
+    assert posterior.map["a"] == pytest.approx(1, abs=0.001)

@@ -9,7 +9,7 @@ import numpy as np
 from uqpop.arrays import BoolArray, FloatArray, IntArray
 from uqpop.likelihood.emulated import Training
 from uqpop.likelihood.posteriors import Posteriors, pieces
-from uqpop.sampling.adaptive import adaptive_sample, importance_sample, joined
+from uqpop.sampling.adaptive import Stream, adaptive_sample, importance_sample, joined
 from uqpop.sampling.gauss_newton import Peaks
 from uqpop.sampling.mixture import Mixture
 from uqpop.sampling.newton import least_squares
@@ -44,13 +44,17 @@ class Drawing:
     seed: int
     ease: float = 1.0
     probing: bool = False  # whether to look for parts of a ridge that the draws cannot reach
+    apart: bool = False  # whether each individual gets numbers of its own
+
+    def _stream(self, own: Posteriors, count: int) -> Stream:
+        return Stream(count, own.likelihood.loadings.shape[-1], self.seed, self.apart)
 
     def __call__(self, own: Posteriors, peaks: Mixture) -> tuple[WeightedSample, FloatArray]:
         """The draws around a normal at each peak, and the share of them that is effective."""
-        prior, spare = own.whole(own.priors.normal), own.likelihood.loadings.shape[-1]
+        prior = own.whole(own.priors.normal)
         model, good = own.likelihood.error.model, self.ease * GOOD_SHARE
         if model.vectorized or model.initial.discrete.any() or own.size > MANY:
-            drawn = importance_sample(own.weigh, peaks, prior, self.count, spare, self.seed)[0]
+            drawn = importance_sample(own.weigh, peaks, prior, self._stream(own, self.count))[0]
             shares = drawn.effective_size / self.count
         else:  # each run counts, so none is spent on a proposal that may fail
             (drawn, shares), good = self._bent(own, peaks, prior, emulated=True), good / 2
@@ -82,7 +86,7 @@ class Drawing:
         if model.initial.discrete.any():  # whose steps have no curvature
             mapping = replace(mapping, cuts=(0, size))
         cells = Mixture(peaks.weights[owners] ** 0, peaks.means[owners], prior.covariances)
-        width, spare = guide.quickest.width, likelihood.loadings.shape[-1]
+        width = guide.quickest.width
         afforded = np.inf if emulated else BENT_ROOM / (mapping.cost * (width + OVERHEAD))
         # Adapting costs more than bending, so whoever is at ease does less of it still.
         made, good = int(min(self.count, max(LEAST_BENT, afforded))), self.ease**2 * GOOD_SHARE
@@ -92,7 +96,9 @@ class Drawing:
         if self.probing and len(mapping.cuts) > 2:
             folded[owners[_folds_back(own, mapping, prior, cells)]] = True
         made, good = (each, 0.0) if folded.all() else (made, good)  # then no draw would be kept
-        parts = adaptive_sample((trial, final), mapping.reach, made // each, spare, self.seed, good)
+        parts = adaptive_sample(
+            (trial, final), mapping.reach, self._stream(own, made // each), good
+        )
         drawn = joined(parts, each, self.count)
         return drawn, drawn.effective_size / made * ~folded
 

@@ -10,6 +10,7 @@ from uqpop.population.fit import PINNED, Fit
 from uqpop.population.fits import Fits
 from uqpop.population.individuals import Draws, corrected, linear_fits, off_plateaus, within_ranges
 from uqpop.population.law import PopulationLaw
+from uqpop.population.leaping import leap
 from uqpop.population.mixed import Linear, Mixed
 from uqpop.population.mixtures import best_mixture, next_individual, thinned
 from uqpop.population.output_coordinates import in_outputs
@@ -21,6 +22,8 @@ from uqpop.sampling.weights import moments, normalise, resample
 # The fits are made exact under the population, and the population fitted to them, until its mean
 # and spread move by less than this share of that spread.
 MOST_ROUNDS, SETTLED = 10, 0.02
+# Leaps come before those rounds, until one is this short.
+MOST_LEAPS, LANDED = 8, 0.1
 # The covariance is drawn as often as keeps the work to so many individuals, within these bounds.
 ROOM, LEAST_DRAWS, MOST_DRAWS = 2**13, 16, 128
 # Those draws are this much wider than the curvature says, and none may outweigh this many others.
@@ -44,24 +47,8 @@ def deconvolve(fit: Fit, normal: bool, rng: np.random.Generator) -> tuple[Popula
     mixed = Mixed(
         _as_readings(fits), terms.effects, variances, fit.mixed.theta[: variances.spread_size]
     )
-    draws = Draws(fit)
-    for _ in range(MOST_ROUNDS * bool(axes.size)):
-        before, spread = mixed, variances.spread(mixed.theta)
-        new, excess = corrected(draws, fits, mixed.centres, spread)
-        # Whole steps would swing to and fro where the readings say little.
-        if variances.excess is not None:
-            new, excess = new.halfway_to(fits), (excess + variances.excess) / 2
-        fits = new
-        terms = replace(terms, variances=terms.learned(mixed))
-        variances = replace(variances, excess=excess)
-        mixed = Mixed(_as_readings(fits), terms.effects, variances, mixed.theta).maximised(
-            STEPS_EACH
-        )
-        moves = np.abs((mixed.centres - before.centres) @ axes).mean(axis=0) / np.sqrt(
-            np.diag(spread)
-        )
-        if max(moves.max(), np.abs(mixed.theta - before.theta)[: len(moves)].max()) < SETTLED:
-            break
+    if axes.size:
+        fits, terms, mixed = _made_exact(fit, fits, terms, mixed)
     law = _normal_law(fit, terms, mixed, rng)
     if normal or not axes.size:
         return law, "hierarchical"
@@ -88,6 +75,37 @@ def deconvolve(fit: Fit, normal: bool, rng: np.random.Generator) -> tuple[Popula
     return replace(
         law, mixture=mixture, maps=np.tile(np.eye(size), (len(shaped.weights), 1, 1))
     ), "mixture"
+
+
+def _made_exact(fit: Fit, fits: Fits, terms: Terms, mixed: Mixed) -> tuple[Fits, Terms, Mixed]:
+    """The quadratics that are exact under the population which is fitted to them."""
+    draws, axes, variances = Draws(fit), fit.directions.axes, mixed.variances
+    centres, theta = mixed.centres, mixed.theta
+    doubts = np.array([terms.variance(("mean", axis)) for axis in range(axes.shape[1])])
+    for _ in range(MOST_LEAPS):
+        fits = corrected(draws, fits, centres, spread := variances.spread(theta))[0]
+        if not draws.weights.size:
+            return fits, terms, mixed
+        mean = (centres - terms.offset).mean(axis=0) @ axes
+        shift, new = leap(*draws.deviations(centres), variances, theta, (mean, doubts))
+        moves = np.r_[shift / np.sqrt(np.diag(spread)), (new - theta)[: len(shift)]]
+        centres, theta = centres + axes @ shift, new
+        if np.abs(moves).max() < LANDED:
+            break
+    for _ in range(MOST_ROUNDS):
+        new, excess = corrected(draws, fits, centres, spread := variances.spread(theta))
+        # Whole steps would swing to and fro where the readings say little.
+        if variances.excess is not None:
+            new, excess = new.halfway_to(fits), (excess + variances.excess) / 2
+        fits, variances = new, replace(variances, excess=excess)
+        terms = replace(terms, variances=terms.learned(mixed))
+        mixed = Mixed(_as_readings(fits), terms.effects, variances, theta).maximised(STEPS_EACH)
+        moves = np.abs((mixed.centres - centres) @ axes).mean(axis=0) / np.sqrt(np.diag(spread))
+        moves = np.r_[moves, np.abs(mixed.theta - theta)[: len(moves)]]
+        centres, theta = mixed.centres, mixed.theta
+        if moves.max() < SETTLED:
+            break
+    return fits, terms, mixed
 
 
 def _shape(

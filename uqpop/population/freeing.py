@@ -15,8 +15,9 @@ from uqpop.population.mixed import Mixed
 # The processes weigh as much as this many individuals. Real tables are predicted about as well with
 # twice that, and worse if it is chosen for each table by cross-validation or by its evidence.
 PULL = 8
-# Their size is fitted again so many times, as the parameters come to explain more of the error.
-ROUNDS = 3
+# Their size is fitted again as the parameters come to explain more of the error, until it changes
+# by less than this share.
+MOST_ROUNDS, SETTLED = 10, 0.02
 # So many shapes of the error are freed, of those whose variance the readings see this share of.
 MOST_SHAPES, LEAST_SEEN = 20, 0.01
 MOST_STEPS, LEAST_GAIN = 12, 0.1
@@ -98,9 +99,11 @@ def freed_covariance(mixed: Mixed, joint: bool) -> FloatArray:
     # The mean was fitted to these individuals, and so lies a little too near them.
     readings = _Readings(root.T @ information @ root, slopes @ root * np.sqrt(count / (count - 1)))
     best = target = unit = np.eye(root.shape[1])
-    for _ in range(ROUNDS):
+    for _ in range(MOST_ROUNDS):
         best = readings.likeliest(target, best)
         # The share of the error's variance that the parameters leave, as a geometric mean.
         share = np.exp(2 * np.log(np.linalg.cholesky(best).diagonal()[first:]).mean())
+        if abs(np.log(share / target[-1, -1])) < SETTLED:
+            break
         target = linalg.block_diag(unit[:first, :first], share * unit[first:, first:])
     return mixed.covariance + root @ (best - unit) @ root.T

@@ -27,7 +27,7 @@ ROOM, LEAST_DRAWS, MOST_DRAWS = 2**21, 256, 512
 # Moments from fewer effective draws would add more error than they remove.
 LEAST_EFFECTIVE = 50
 # Draws are weighted anew under a changed prior while they keep this share of their effective size.
-KEPT = 0.75
+KEPT = 0.9
 # A model is as good as linear over a posterior with under this share of the population's variance.
 NARROW = 0.01
 # Information is kept above this share of the prior's, so that a move of the mean can be stated.
@@ -72,7 +72,8 @@ def _samples(
         else:
             posteriors, peaks = posteriors.climbed(own.means, fit.step)
             own = peaks.laplace
-        yield rows, Drawing(_count(measurements), fit.step, seed)(posteriors, own)[0]
+        # An error common to all would swamp what they say together of a weakly seen parameter.
+        yield rows, Drawing(_count(measurements), fit.step, seed, apart=True)(posteriors, own)[0]
 
 
 class Draws:
@@ -85,8 +86,8 @@ class Draws:
         self.bare = np.zeros((count, draws))  # the log weights, less the log prior
         self.needed = np.full(count, np.inf)  # the effective size below which they are drawn anew
 
-    def weights(self, priors: Priors, proposal: Mixture, chosen: IntArray) -> FloatArray:
-        """The weights of the chosen individuals' `scores` under these priors."""
+    def update(self, priors: Priors, proposal: Mixture, chosen: IntArray) -> None:
+        """Find the `weights` under these priors, of the chosen `rows` that have enough draws."""
         levels = self.bare[chosen] + priors.mixture[chosen].log_density(self.scores[chosen])
         weights = special.softmax(levels, axis=1)
         stale = chosen[effective_size(weights) < self.needed[chosen]]
@@ -96,7 +97,16 @@ class Draws:
             self.bare[rows] -= priors.mixture[rows].log_density(scores)
             self.needed[rows] = np.maximum(KEPT * drawn.effective_size, LEAST_EFFECTIVE)
             weights[np.searchsorted(chosen, rows)] = drawn.weights
-        return weights
+        served = effective_size(weights) > LEAST_EFFECTIVE
+        self.rows, self.weights, self.proposal = chosen[served], weights[served], proposal
+
+    def deviations(self, centres: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Everyone's weighted draws along the axes; of the proposal for those who have none."""
+        scores, weights = self.scores.copy(), np.full(self.bare.shape, 1 / self.bare.shape[1])
+        others = np.setdiff1d(np.arange(len(centres)), self.rows)
+        scores[others] = self.proposal[others].draw_each(weights.shape[1])
+        weights[self.rows] = self.weights
+        return (scores - centres[:, None]) @ self.fit.directions.axes, weights
 
 
 def corrected(
@@ -128,8 +138,8 @@ def corrected(
         fits.gradient.copy(),
         fits.scores.copy(),
     )
-    weights = draws.weights(priors, proposal, chosen)
-    rows, weights = chosen[served := effective_size(weights) > LEAST_EFFECTIVE], weights[served]
+    draws.update(priors, proposal, chosen)
+    rows, weights = draws.rows, draws.weights
     points = whitener @ axes.T @ (draws.scores[rows] - centres[rows, None]).mT
     mean = np.vecdot(points, weights[:, None])
     points -= mean[..., None]

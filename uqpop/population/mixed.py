@@ -142,13 +142,13 @@ class Variances:
     def log_prior(self, theta: FloatArray) -> FloatArray:
         """The log density of θ.
 
-        A variance v that readings fix to d has the prior 1 / (v + d), which gives Student's
-        predictive if they are exact. If they say little, it tapers off so that the population is
-        about as wide as the initial distribution.
+        A spread s that readings fix to the variance d has the prior 1 / √(s² + d). That gives
+        Student's predictive if they are exact, and is flat near 0 (Gelman, 2006). If they say
+        little, it tapers off so that the population is about as wide as the initial distribution.
         """
         rank, sizes = self.axes.shape[1], theta[..., self.spread_size :]
         variances = np.exp(2 * theta[..., :rank])
-        spreads = -np.log1p(self.doubts / variances) - 2 * variances / (1 + 1 / self.doubts)
+        spreads = -np.log1p(self.doubts / variances) / 2 - 2 * variances / (1 + 1 / self.doubts)
         rows = -(rank - 1 + 2 * CORRELATION_SHAPE) * np.log(
             np.linalg.norm(self._free(theta), axis=-1)
         )

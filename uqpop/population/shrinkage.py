@@ -100,7 +100,9 @@ class Terms:
                 matter = special.expit(odds + special.logit(share))
                 share = (matter.sum() + 1) / (len(keys) + PRIOR_COUNT)
             kept = matter * slab / (1 + np.outer(SLAB**2, precisions))
-            for key, own in zip(keys, SLAB**2 @ kept / (kept.sum(axis=0) + 1 - matter), strict=True):
+            for key, own in zip(
+                keys, SLAB**2 @ kept / (kept.sum(axis=0) + 1 - matter), strict=True
+            ):
                 wanted = max(self.terms[key].least, own)
                 variances[key] = wanted**0.75 * self.variances.get(key, wanted) ** 0.25
         return variances

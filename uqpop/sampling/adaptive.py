@@ -4,6 +4,7 @@ The adaptation is population Monte Carlo (Cappé and others, 2008).
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import TypeAlias
 
@@ -31,26 +32,42 @@ KNOTS = 512
 EVERY = slice(None)
 
 
-def importance_sample(
-    weigh: Weigh,
-    proposal: Mixture,
-    prior: Mixture,
-    count: int,
-    spare: int,
-    seed: int,
-    part: slice = EVERY,
-) -> tuple[WeightedSample, FloatArray]:
-    """`count` weighted draws for each target, and the points of its `proposal` that gave them.
+@dataclass(frozen=True)
+class Stream:
+    """`count` quasi-random draws for each target, with `spare` more scores than the mixtures have.
 
-    `prior` is one normal for each. The draws have `spare` more scores than the mixtures. Only a
-    `part` of them may be made.
+    Targets share their numbers, and so their errors. Drawn `apart`, they take successive runs of
+    one sequence, so that the errors cancel in a sum over targets.
     """
-    choice, radial, normals = (a[part] for a in _base(count, proposal.means.shape[-1], spare, seed))
+
+    count: int
+    spare: int
+    seed: int
+    apart: bool = False
+
+    def numbers(self, targets: int, size: int, part: slice) -> tuple[FloatArray, ...]:
+        """A uniform for the component, standard Student draws, and the spare normals."""
+        choice, radial, normals = _base(self.count, size, self.spare, self.seed)
+        if self.apart:
+            shape = targets, 1 << (self.count - 1).bit_length()
+            runs = _base(targets * shape[1], size, 0, self.seed)[:2]
+            choice, radial = (a.reshape(*shape, *a.shape[1:])[:, : self.count] for a in runs)
+        return choice[..., part], radial[..., part, :], normals[part]
+
+
+def importance_sample(
+    weigh: Weigh, proposal: Mixture, prior: Mixture, stream: Stream, part: slice = EVERY
+) -> tuple[WeightedSample, FloatArray]:
+    """Weighted draws for each target, and the points of its `proposal` that gave them.
+
+    `prior` is one normal for each. Only a `part` of the draws may be made.
+    """
+    choice, radial, normals = stream.numbers(len(prior.means), prior.means.shape[-1], part)
     # Far peaks get more than their share, so that a slight one is still well drawn.
     flatter = proposal.weights**FLATTENING
     flatter /= flatter.sum(axis=1, keepdims=True)
     mixture = Mixture(flatter, proposal.means, proposal.covariances)
-    if count >= AMPLE:
+    if stream.count >= AMPLE:
         mean, spread = proposal.moments
         mixture = mixture.beside(
             Mixture(prior.weights, mean[:, None], WIDER * spread[:, None]), 0.2
@@ -62,7 +79,7 @@ def importance_sample(
 
 
 def adaptive_sample(
-    weighs: tuple[Weigh, Weigh], reach: FloatArray, count: int, spare: int, seed: int, good: float
+    weighs: tuple[Weigh, Weigh], reach: FloatArray, stream: Stream, good: float
 ) -> WeightedSample:
     """The same for targets that are roughly standard normal, and may `reach` so far on each axis.
 
@@ -74,20 +91,24 @@ def adaptive_sample(
         Mixture(ones, 0 * reach[:, None], (sds[..., None] ** 2 * unit)[:, None])
         for sds in (reach**0, reach)
     )
-    targets, found = np.arange(len(reach)), []
+    targets, found, count = np.arange(len(reach)), [], stream.count
     trials, same = min(count, int(np.clip(count // 2, *TRIAL_DRAWS))), weighs[0] is weighs[1]
     for turn in range(ROUNDS + 1):
-        ready, trial, own = np.ones(len(targets), bool), None, (count, spare, seed + turn)
+        ready, trial, own = (
+            np.ones(len(targets), bool),
+            None,
+            replace(stream, seed=stream.seed + turn),
+        )
         if turn < ROUNDS:
             weigh = partial(_for_some, weighs[0], targets)
-            trial, points = importance_sample(weigh, proposal, wide, *own, slice(trials))
+            trial, points = importance_sample(weigh, proposal, wide, own, slice(trials))
             ready = (trial.effective_size >= good * trials) | (trial.effective_size == 0)
         if ready.any():
             # A trial that passes is the first part of the draws.
             parts = [trial[ready]] if trial and same else []
             if (made := trials * len(parts)) < count:
                 weigh, rest = partial(_for_some, weighs[1], targets[ready]), slice(made, None)
-                parts.append(importance_sample(weigh, proposal[ready], wide[ready], *own, rest)[0])
+                parts.append(importance_sample(weigh, proposal[ready], wide[ready], own, rest)[0])
             found.append((targets[ready], _in_turn(parts)))
         if not trial or ready.all():
             break
@@ -132,7 +153,6 @@ def _freedom(size: int) -> float:
 
 @lru_cache(maxsize=16)
 def _base(count: int, size: int, spare: int, seed: int) -> tuple[FloatArray, ...]:
-    """Quasi-random numbers: a uniform for the component, standard Student draws, and normals."""
     scores = sobol_normal(count, size + 1 + spare, generator(seed))
     # Each point is stretched by its own length. A further random number would make them less even.
     normals, freedom = scores[:, :size], _freedom(size)

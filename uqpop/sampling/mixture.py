@@ -133,7 +133,10 @@ class Mixture:
         for component in range(1, edges.shape[1]):
             mine = choice >= edges[:, component - 1, None]
             some = np.flatnonzero(mine.any(axis=0))
-            drawn = self.means[:, component, None] + standard[some] @ self.factors[:, component].mT
+            drawn = (
+                self.means[:, component, None]
+                + standard[..., some, :] @ self.factors[:, component].mT
+            )
             points[:, some] = np.where(mine[:, some, None], drawn, points[:, some])
         return points
 
