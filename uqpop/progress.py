@@ -34,10 +34,8 @@ def _show(label: str, done: threading.Event) -> None:
     from rich import progress
     from rich.console import Console
 
-    columns, console = (
-        (progress.SpinnerColumn(), label, progress.TimeElapsedColumn()),
-        Console(stderr=True),
-    )
+    columns = (progress.SpinnerColumn(), label, progress.TimeElapsedColumn())
+    console = Console(stderr=True)
     with progress.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
         bar.add_task("")
         done.wait()

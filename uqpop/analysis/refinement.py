@@ -138,10 +138,8 @@ def refined(
     def stand_in(process: _Process, scores: FloatArray) -> FloatArray:
         return base(scores) + process.regressor.predict(whitened(scores))
 
-    whitener, new = (
-        np.linalg.inv(event.normal[1][np.ix_(seen, seen)]).T,
-        np.zeros((wanted, len(event.normal[0]))),
-    )
+    whitener = np.linalg.inv(event.normal[1][np.ix_(seen, seen)]).T
+    new = np.zeros((wanted, len(event.normal[0])))
     new[1:, seen] = WIDTH * sobol_normal(wanted - 1, len(seen), rng)
     new = event.scores(new).clip(-SCORE_LIMIT, SCORE_LIMIT)
     points, values, process, runs, settled = np.zeros((0, len(seen))), np.zeros(0), None, 0, 0
@@ -160,11 +158,9 @@ def refined(
             )
         surprise = process.surprise(whitened(new), outputs) if process else 1.0
         tested = process is not None
-        points, values, runs = (
-            np.vstack([points, whitened(new[good])]),
-            np.r_[values, outputs[good]],
-            runs + len(new),
-        )
+        points = np.vstack([points, whitened(new[good])])
+        values = np.r_[values, outputs[good]]
+        runs = runs + len(new)
         process = _Process.fitted(points, values, process)
         current = replace(
             quantity, site=replace(site, stand_in=(model, partial(stand_in, process)))

@@ -194,10 +194,8 @@ class _Trial:
         """Run the model at those points where the surrogate claims to know it; give the misses."""
         points = points[self.surrogate.trusted(points)]
         order = [self.surrogate.inputs.names.index(name) for name in self.model.inputs.names]
-        runs, wanted = (
-            run_points(self.model, points[:, order], **self.options),
-            self.surrogate.layout,
-        )
+        runs = run_points(self.model, points[:, order], **self.options)
+        wanted = self.surrogate.layout
         if different := [
             n for n, shape in wanted.shapes.items() if runs.layout.shapes.get(n) != shape
         ]:

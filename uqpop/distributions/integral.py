@@ -43,12 +43,10 @@ class Integral:
             series = np.hstack([series[:, ~split], self._fit(starts, stops)])
             earlier = np.r_[earlier[~split], roughness[split], roughness[split]]
             order = np.argsort(left)
-            left, right, series, earlier = (
-                left[order],
-                right[order],
-                series[:, order],
-                earlier[order],
-            )
+            left = left[order]
+            right = right[order]
+            series = series[:, order]
+            earlier = earlier[order]
 
     def _fit(self, left: FloatArray, right: FloatArray) -> FloatArray:
         """The mass per unit of each panel's own coordinate, shape (coefficients, panels)."""

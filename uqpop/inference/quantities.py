@@ -122,11 +122,9 @@ class Quantity:
 
     def _draws(self, scores: FloatArray, draw: Scores) -> Draws:
         assert self.site
-        state, sites, even = (
-            self.origin.state,
-            self.site.sites,
-            WeightedSample.of_initial(scores[:, : self._size]),
-        )
+        state = self.origin.state
+        sites = self.site.sites
+        even = WeightedSample.of_initial(scores[:, : self._size])
         parts = sites.columns, sites.rows, sites.table, sites.lengths
         if self.site.laws:
             sites = RandomSites(*parts, self._futures(len(scores), draw))

@@ -183,10 +183,8 @@ class Draws:
                 )
             noise = _inner(kind, places)
             where = mine if len(mine) < len(self.sites) else slice(None)
-            truth, unknowns = (
-                self.values()[..., where],
-                self._values_of(noise.unknowns(places.name)),
-            )
+            truth = self.values()[..., where]
+            unknowns = self._values_of(noise.unknowns(places.name))
             scores = self.draw.each(len(mine)) if noise.independent else self.draw(len(mine))
             with np.errstate(all="ignore"):
                 drawn = noise.draw(truth, unknowns, np.broadcast_to(scores, truth.shape))

@@ -106,10 +106,8 @@ def share_outside(fits: FirstFits) -> float:
     much anyway, its parameters are only the best that fit, and the learned error does the rest.
     """
     table, initial, (index, own) = fits.table, fits.table.model.initial, fits.table.rows
-    measurements, scores = (
-        table.measurements,
-        np.where(initial.uniform, fits.scores.clip(-EDGE, EDGE), fits.scores),
-    )
+    measurements = table.measurements
+    scores = np.where(initial.uniform, fits.scores.clip(-EDGE, EDGE), fits.scores)
     values = initial.from_scores(scores)
     rates = (initial.from_scores(scores + STEP) - values) / STEP
     stated = np.hypot(np.nan_to_num(measurements.sd), FLOOR * table.spread)
@@ -129,14 +127,10 @@ def share_outside(fits: FirstFits) -> float:
     # The scatter that would be left with no ranges, as a share of the unit.
     least = np.mean((stated / unit) ** 2)
     scatter = max(least, left / fits.spare.sum()) if fits.spare.sum() >= 1 else least
-    wanted, errors = (
-        values + rates * steps,
-        np.abs(rates) * np.sqrt(scatter * np.abs(spread.diagonal(0, 1, 2))),
-    )
-    beyond, slack = (
-        np.maximum(initial.low - wanted, wanted - initial.high),
-        SPREAD_SLACK * values.std(axis=0),
-    )
+    wanted = values + rates * steps
+    errors = np.abs(rates) * np.sqrt(scatter * np.abs(spread.diagonal(0, 1, 2)))
+    beyond = np.maximum(initial.low - wanted, wanted - initial.high)
+    slack = SPREAD_SLACK * values.std(axis=0)
     # Noise can excuse any one individual for lying past an end, but not most of them.
     most = ((beyond > slack) & (np.abs(fits.scores) > 1)).mean(
         axis=0

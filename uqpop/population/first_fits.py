@@ -36,10 +36,8 @@ def slopes_of(table: Table, scores: FloatArray, step: float) -> tuple[FloatArray
     size = scores.shape[1]
     steps = step * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
     outputs = table.sites.at(Samples(table.model, scores[:, None] + steps))
-    ahead, behind = (
-        outputs[:, 1 : size + 1] - outputs[:, :1],
-        outputs[:, :1] - outputs[:, size + 1 :],
-    )
+    ahead = outputs[:, 1 : size + 1] - outputs[:, :1]
+    behind = outputs[:, :1] - outputs[:, size + 1 :]
     # Beside a place where the model is undefined, one side serves.
     slopes = np.where(
         np.isnan(ahead), behind, np.where(np.isnan(behind), ahead, (ahead + behind) / 2)
@@ -91,10 +89,8 @@ class FirstFits:
     def unexplained(self) -> FloatArray:
         """The size of each residual once the initial distribution's pull on the fit is undone."""
         (index, own), spread = self.table.rows, self.table.spread
-        slopes, misses = (
-            self.linear[1] / spread[index][..., None],
-            (self.residuals / spread)[index] * own,
-        )
+        slopes = self.linear[1] / spread[index][..., None]
+        misses = (self.residuals / spread)[index] * own
         steps = np.vecdot(np.linalg.pinv(slopes, RESOLUTION), misses[:, None])
         return np.abs(misses - np.vecdot(slopes, steps[:, None]))[own] * spread
 
@@ -118,10 +114,8 @@ class FirstFits:
         """By output, the scatter about the fits; about the spread if nothing shows it."""
         table, scales = self.table, np.ones(len(self.table.model.layout.shapes))
         for output in np.unique(table.output):
-            mine, spread = (
-                (table.output == output) & (self.spare > 0.02),
-                table.spread[table.output == output][0],
-            )
+            mine = (table.output == output) & (self.spare > 0.02)
+            spread = table.spread[table.output == output][0]
             sizes = np.abs(self.residuals[mine]) / np.sqrt(self.spare[mine])
             scales[output] = (
                 max(np.quantile(sizes, 0.8) / 1.28, FLOOR * spread)

@@ -52,11 +52,9 @@ class _Readings:
         for _ in range(MOST_STEPS):
             root = np.linalg.cholesky(best)
             root = root @ np.linalg.eigh(root.T @ seen.information.mean(axis=0) @ root)[1]
-            information, slopes, back = (
-                root.T @ seen.information @ root,
-                seen.slopes @ root,
-                np.linalg.inv(root),
-            )
+            information = root.T @ seen.information @ root
+            slopes = seen.slopes @ root
+            back = np.linalg.inv(root)
             gradient = slopes.T @ slopes - information.sum(axis=0)
             gradient += PULL * (back @ target @ back.T - unit)
             diagonals = information.diagonal(0, 1, 2)

@@ -133,11 +133,9 @@ def corrected(
     priors = fit.priors(centres, axes @ spread @ axes.T)
     proposal = _normals(fit, centres, means, covariances)
     chosen = np.flatnonzero(~(plain & narrow) & (np.diff(measurements.offsets) > 0))
-    information, gradient, scores = (
-        fits.information.copy(),
-        fits.gradient.copy(),
-        fits.scores.copy(),
-    )
+    information = fits.information.copy()
+    gradient = fits.gradient.copy()
+    scores = fits.scores.copy()
     draws.update(priors, proposal, chosen)
     rows, weights = draws.rows, draws.weights
     points = whitener @ axes.T @ (draws.scores[rows] - centres[rows, None]).mT

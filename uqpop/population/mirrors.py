@@ -44,10 +44,8 @@ def with_mirrors(
         )
         return found, np.linalg.norm(left, axis=1) < 1
 
-    middle, whitener = (
-        centre @ axes,
-        np.linalg.inv(np.linalg.cholesky(axes.T @ covariance @ axes)).T,
-    )
+    middle = centre @ axes
+    whitener = np.linalg.inv(np.linalg.cholesky(axes.T @ covariance @ axes)).T
     middle = members[np.linalg.norm((members - middle) @ whitener, axis=1).argmin()]
     candidates, goal = initial.scores[:CANDIDATES] @ axes, outputs(middle[None])
     # Each start is the best in a slab of its own, so that not all fall to the nearest solution.

@@ -30,10 +30,8 @@ def described(table: Table) -> Description | None:
         or len(columns) * len(table) > 8 * len(measurements.row) + 1000
     ):
         return None
-    rows, place = (
-        np.full((len(table), len(columns)), np.nan),
-        np.searchsorted(columns, measurements.column),
-    )
+    rows = np.full((len(table), len(columns)), np.nan)
+    place = np.searchsorted(columns, measurements.column)
     rows[measurements.individual, place] = measurements.low
     if np.isfinite(rows).sum() < len(place):
         return None

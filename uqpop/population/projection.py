@@ -65,10 +65,8 @@ def projected(
     guards = np.r_[pivots, np.arange(len(sites.readings))[:: 1 + len(sites.readings) // GUARDS]]
     probe = sites.probe.subset(guards)
     outputs = probe(fit.scores)
-    centre, scale = (
-        np.nanmean(outputs, axis=0),
-        np.hypot(np.nanstd(outputs, axis=0), sites.sds[guards]),
-    )
+    centre = np.nanmean(outputs, axis=0)
+    scale = np.hypot(np.nanstd(outputs, axis=0), sites.sds[guards])
     fence = Fence(
         probe, len(pivots), centre, scale, float(np.nanmax(np.abs(outputs - centre) / scale))
     )

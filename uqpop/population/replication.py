@@ -108,10 +108,8 @@ def checked(
     if _follow_the_fits(sites, fit):
         order = rng.permutation(len(table))
         (sites, moves), missing = _exchanged(fit, sites, order, rng), missing | missing[order]
-    error, sds = (
-        fit.model_error.at(sites),
-        np.sqrt(noise.known + noise.parts @ fit.squares)[places],
-    )
+    error = fit.model_error.at(sites)
+    sds = np.sqrt(noise.known + noise.parts @ fit.squares)[places]
     if not table.has_plain_noise:  # whose size only the scatter about the fits shows
         kept = (1 - fit.flat(fit.mixed.fitted_variances * fit.mixed.weights)).clip(0.1)
         sds = np.maximum(

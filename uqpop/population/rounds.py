@@ -155,10 +155,8 @@ def relinked(fit: Fit, step: float = 1.0) -> tuple[Fit, float]:
     """With the link moved by `step` towards its likeliest losses, and what those gain."""
     table, (index, own) = fit.table, fit.table.rows
     link = level_link(table) if fit.link is None else fit.link.copy()
-    outputs, which = (
-        table.sites.at(Samples(table.model, fit.scores[:, None]))[:, 0],
-        table.output[index],
-    )
+    outputs = table.sites.at(Samples(table.model, fit.scores[:, None]))[:, 0]
+    which = table.output[index]
     columns = np.zeros((*fit.mixed.linear.values.shape, *link[:, 2].shape))
     effects = np.nan_to_num(hinges(link[which], outputs)[0]) * own[..., None]
     columns[(*np.indices(own.shape), which)] = effects

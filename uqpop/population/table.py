@@ -202,10 +202,8 @@ def _without_slips(
 
 
 def _require_enough(model: Model, measurements: Measurements) -> None:
-    names, counts = (
-        list(model.layout.columns),
-        np.bincount(measurements.column, minlength=model.layout.width),
-    )
+    names = list(model.layout.columns)
+    counts = np.bincount(measurements.column, minlength=model.layout.width)
     for number, entry in enumerate(measurements.noises):
         if not counts[entry.own].any():
             raise UqpopError(

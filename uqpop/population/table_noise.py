@@ -198,11 +198,9 @@ class WorkingNoise:
     def exact(self, squares: FloatArray) -> Measurements:
         """The table's own readings, less the gross errors, with the noise as stated or learned."""
         table, measurements = self.table, self.table.measurements
-        noises, group, sd = (
-            list(measurements.noises),
-            measurements.group.copy(),
-            measurements.sd.copy(),
-        )
+        noises = list(measurements.noises)
+        group = measurements.group.copy()
+        sd = measurements.sd.copy()
         learned = self.learned(squares)
         for output, (name, span) in enumerate(table.model.layout.spans.items()):
             if (mine := (table.output == output) & (self.unstated | (group < 0))).any():

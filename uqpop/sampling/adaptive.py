@@ -94,11 +94,9 @@ def adaptive_sample(
     targets, found, count = np.arange(len(reach)), [], stream.count
     trials, same = min(count, int(np.clip(count // 2, *TRIAL_DRAWS))), weighs[0] is weighs[1]
     for turn in range(ROUNDS + 1):
-        ready, trial, own = (
-            np.ones(len(targets), bool),
-            None,
-            replace(stream, seed=stream.seed + turn),
-        )
+        ready = np.ones(len(targets), bool)
+        trial = None
+        own = replace(stream, seed=stream.seed + turn)
         if turn < ROUNDS:
             weigh = partial(_for_some, weighs[0], targets)
             trial, points = importance_sample(weigh, proposal, wide, own, slice(trials))

@@ -53,10 +53,8 @@ def patchwork(
         if (heights := _heights(proposal, points)) is None:
             return
         top, more = proposal.log_peaks.max(), rng.standard_normal((len(points), spare))
-        peaks, (scores, log_tilt, level) = (
-            np.exp(proposal.log_peaks - top),
-            weigh(points[None], more, ONLY),
-        )
+        peaks = np.exp(proposal.log_peaks - top)
+        (scores, log_tilt, level) = weigh(points[None], more, ONLY)
         total = (peaks @ heights).clip(1e-300)
         level -= np.log(total) + top + _log_peak(points.shape[1])
         drawn = weighted_by(scores, log_tilt, level)[0]
@@ -67,10 +65,8 @@ def patchwork(
         ready = share >= (LOW_SHARE if turn == MOST_ROUNDS - 1 else GOOD_SHARE)
         count = max(TRIAL, int(wanted / share)) if ready and turn >= LEAST_ROUNDS else 0
         covered = (peaks * (heights @ (drawn.weights / total)))[:-1] + patches.weights
-        kept, heaviest = (
-            np.argsort(covered)[ADDED - MOST_PATCHES :],
-            drawn.weights.argsort()[-ADDED:],
-        )
+        kept = np.argsort(covered)[ADDED - MOST_PATCHES :]
+        heaviest = drawn.weights.argsort()[-ADDED:]
         weights = covered[kept] / covered[kept].sum()
         patches = Mixture(weights, patches.means[kept], patches.covariances[kept]).beside(
             _patches(surface, points[heaviest]), drawn.weights[heaviest].sum() / 2

@@ -94,10 +94,8 @@ def _average(squares: FloatArray, kernels: list[_Kernel]) -> tuple[FloatArray, F
     shares = special.softmax(odds, axis=(0, 1))
     shares[shares < 0.1 * shares.max(axis=(0, 1))] = 0.0  # too light to be worth predicting with
     shares /= shares.sum(axis=(0, 1))
-    fitted, predicted = (
-        np.zeros(squares.shape),
-        np.zeros((len(kernels[0].points), squares.shape[1])),
-    )
+    fitted = np.zeros(squares.shape)
+    predicted = np.zeros((len(kernels[0].points), squares.shape[1]))
     for kernel, own, share in zip(kernels, weights, shares, strict=True):
         if share.any():
             mean = (own * share).sum(axis=1)

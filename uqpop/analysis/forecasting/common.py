@@ -96,11 +96,9 @@ class Common:
 
     def _error_slopes(self, parts: Parts, means: FloatArray, covariances: FloatArray) -> FloatArray:
         """The covariance of z with the common amounts, which are linear in scores and misses."""
-        likelihood, size, count = (
-            parts.answer.likelihood,
-            parts.futures.dimension,
-            self.errors.shape[1],
-        )
+        likelihood = parts.answer.likelihood
+        size = parts.futures.dimension
+        count = self.errors.shape[1]
         first = size + parts.track.own_scores
         if not (count and likelihood.at_sites.sd.any()):
             return covariances[..., first : first + count]

@@ -115,11 +115,9 @@ class Course:
 
     def checked(self, measurements: Measurements) -> Measurements:
         """The measurements, with a fault for each part whose future is not defined."""
-        faults, owner, rows = (
-            measurements.faults.copy(),
-            measurements.owner,
-            self.present(measurements),
-        )
+        faults = measurements.faults.copy()
+        owner = measurements.owner
+        rows = self.present(measurements)
         now, last = self.row_times(measurements)[rows], measurements.settings[rows]
 
         def blame(parts: Any, fault: str) -> None:

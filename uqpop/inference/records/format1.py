@@ -96,10 +96,8 @@ def _loadings(measurements: Measurements, error: ModelError, solution: Solution)
     sites = likelihood.sites
     if not (count := solution.extra.shape[1] - len(likelihood.unknowns)):
         return np.zeros((len(sites), 0))
-    order, whole = (
-        np.lexsort((*sites.settings.T[::-1], sites.columns)),
-        error.at(sites, likelihood.stated),
-    )
+    order = np.lexsort((*sites.settings.T[::-1], sites.columns))
+    whole = error.at(sites, likelihood.stated)
     covariance = whole.loadings @ whole.loadings.T + np.diag(whole.variance)
     scale = np.sqrt(np.diag(covariance))[order].clip(1e-300)
     sizes, axes = np.linalg.eigh(covariance[np.ix_(order, order)] / np.outer(scale, scale))
