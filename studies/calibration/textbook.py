@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 import uqpop as uq
-from uqpop.population.kde import binned_kde
+from uqpop.population.inversion.kde import binned_kde
 from uqpop.sampling.weights import normalise
 
 SAMPLES = 40_000

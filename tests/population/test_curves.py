@@ -18,7 +18,7 @@ from tests.population.curve_cases import (
     sampled_decay,
     simulate,
 )
-from uqpop.population.smoothing import SpillError
+from uqpop.population.inversion.smoothing import SpillError
 
 NORMAL, TIMES = stats.norm(), np.linspace(0.1, 1, 8)
 
@@ -119,7 +119,7 @@ def test_a_curved_unseen_direction_that_cannot_be_inverted_is_refused(monkeypatc
     def spill(description, *_):
         raise SpillError(description)
 
-    monkeypatch.setattr("uqpop.population.projection.invert", spill)
+    monkeypatch.setattr("uqpop.population.pullback.projection.invert", spill)
     ranges = dict.fromkeys("bc", stats.uniform(0.5, 1))
     model = uq.Model(lambda b, c: {"u": (b * c)[:, None] * TIMES}, ranges, True)
     table, _ = simulate(model, 30, 0.001, dict.fromkeys("bc", stats.norm(1, 0.01)))

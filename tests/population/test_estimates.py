@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from uqpop.population.check import misplaced_mass
-from uqpop.population.flattening import Flattening
-from uqpop.population.kde import binned_kde
-from uqpop.population.matching import match
+from uqpop.population.inversion.check import misplaced_mass
+from uqpop.population.inversion.flattening import Flattening
+from uqpop.population.inversion.kde import binned_kde
+from uqpop.population.inversion.matching import match
 from uqpop.sampling.target import WeightedSample
 
 

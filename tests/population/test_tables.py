@@ -7,9 +7,9 @@ from scipy import stats
 
 import uqpop as uq
 from studies.calibration.cases import TABLES, two_peaks
-from uqpop.population.observed import observe
+from uqpop.population.inversion.observed import observe
 from uqpop.population.plain import described
-from uqpop.population.table import read_population
+from uqpop.population.reading.table import read_population
 
 WIDE = stats.uniform(-30, 60)
 LINE = uq.Model(lambda a: {"q": a}, {"a": WIDE}, vectorized=True)

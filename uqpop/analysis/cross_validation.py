@@ -19,7 +19,7 @@ from uqpop.inference.construction import require_model
 from uqpop.inference.summary import require_probability
 from uqpop.likelihood.noise.entries import noise_by_name, with_defaults
 from uqpop.models import Model
-from uqpop.population.description import LEAST_ROWS
+from uqpop.population.inversion.description import LEAST_ROWS
 from uqpop.population.pipeline import ESTIMATORS, MODEL_ERRORS
 from uqpop.progress import working
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from uqpop.arrays import FloatArray, upper_triangle
-from uqpop.population.flattening import Flattening
+from uqpop.population.inversion.flattening import Flattening
 from uqpop.sampling.mixture import LOG_ROOT_2PI
 from uqpop.sampling.mixture_fit import fit_mixture
 from uqpop.sampling.weights import effective_size, moments, resample

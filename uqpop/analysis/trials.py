@@ -21,7 +21,7 @@ from uqpop.likelihood.noise.entries import noise_by_name, owners
 from uqpop.likelihood.sites import ranks
 from uqpop.likelihood.table import from_table
 from uqpop.models import Model
-from uqpop.population.covariates import Coding
+from uqpop.population.reading.covariates import Coding
 
 # Individuals are predicted in groups whose quantiles take up to this many numbers, 128 MB.
 ROOM = 2**24

@@ -15,9 +15,9 @@ from uqpop.inference.refusals import trusted_part
 from uqpop.likelihood.model_error import ModelError
 from uqpop.likelihood.samples import Samples
 from uqpop.models import Model
-from uqpop.population.description import describe_distributions
+from uqpop.population.inversion.description import describe_distributions
 from uqpop.population.pipeline import ESTIMATORS, MODEL_ERRORS, of_distributions
-from uqpop.population.table import read_population
+from uqpop.population.reading.table import read_population
 from uqpop.progress import working
 from uqpop.surrogate import Surrogate
 

@@ -15,9 +15,9 @@ from uqpop.likelihood.model_error import ModelError
 from uqpop.likelihood.posteriors import Priors
 from uqpop.likelihood.samples import Samples
 from uqpop.models import Model
-from uqpop.population.findings import Findings
-from uqpop.population.law import PopulationLaw
-from uqpop.population.ratio import AnyRatio, MixtureRatio, Updated
+from uqpop.population.deconvolution.law import PopulationLaw
+from uqpop.population.inversion.ratio import AnyRatio, MixtureRatio, Updated
+from uqpop.population.reading.findings import Findings
 from uqpop.sampling.mixture import Mixture
 from uqpop.sampling.mixture_fit import fit_mixture
 from uqpop.sampling.target import Target, WeightedSample

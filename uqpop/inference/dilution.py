@@ -10,7 +10,7 @@ from uqpop.arrays import FloatArray
 from uqpop.inference.density import PriorDensity
 from uqpop.inference.methods import Solution
 from uqpop.likelihood.samples import Samples
-from uqpop.population.ratio import Updated
+from uqpop.population.inversion.ratio import Updated
 from uqpop.sampling.target import WeightedSample
 
 

@@ -40,7 +40,7 @@ from uqpop.inference.typicality import ATYPICAL, USUAL, judged, ordinary_share, 
 from uqpop.likelihood.batches import batches
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.samples import Samples
-from uqpop.population.covariates import is_empty
+from uqpop.population.reading.covariates import is_empty
 from uqpop.progress import working
 from uqpop.sampling.target import WeightedSample
 from uqpop.sampling.weights import resample

@@ -32,9 +32,9 @@ from uqpop.likelihood.clock import checked_order
 from uqpop.likelihood.groups import continued
 from uqpop.likelihood.noise.entries import with_defaults
 from uqpop.models import Layout, Model
-from uqpop.population.check import Check
 from uqpop.population.effects import effects
-from uqpop.population.findings import Outlier, outlier_notes, outlier_table, outliers_of
+from uqpop.population.inversion.check import Check
+from uqpop.population.reading.findings import Outlier, outlier_notes, outlier_table, outliers_of
 from uqpop.sampling.weights import expectation
 
 if TYPE_CHECKING:

@@ -17,8 +17,8 @@ from uqpop.likelihood.model_error import MOST_CORRELATED, TAIL_WIDENING
 from uqpop.likelihood.noise import Additive
 from uqpop.likelihood.samples import Samples
 from uqpop.models import Model
-from uqpop.population.probe import Probe
-from uqpop.population.reach import extreme, range_text, widen
+from uqpop.population.inversion.probe import Probe
+from uqpop.population.inversion.reach import extreme, range_text, widen
 from uqpop.sampling.target import WeightedSample
 
 # Data are refused when even the best parameters would give such a misfit less often than this.

@@ -12,7 +12,7 @@ from uqpop.plots import style
 from uqpop.plots.corner import MAIN, PRIOR, ZOOM, corner
 from uqpop.plots.densities import Marginal, is_skewed
 from uqpop.plots.style import Scale
-from uqpop.population.check import Check
+from uqpop.population.inversion.check import Check
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,7 +7,7 @@ from scipy import special
 
 from uqpop.arrays import generator
 from uqpop.models import Model
-from uqpop.population.law import PopulationLaw
+from uqpop.population.deconvolution.law import PopulationLaw
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -13,25 +13,29 @@ from uqpop.arrays import BoolArray
 from uqpop.errors import UqpopError
 from uqpop.likelihood.learned_error import LearnedError
 from uqpop.likelihood.samples import FEW_COLUMNS, Samples
-from uqpop.population.check import Check
-from uqpop.population.contradictions import require_agreement, require_distinct, share_outside
-from uqpop.population.deconvolution import deconvolve
-from uqpop.population.description import Description
-from uqpop.population.directions import MOST_DIRECTIONS, independent_outputs
-from uqpop.population.findings import Findings, outliers_of
-from uqpop.population.first_fits import EDGE, FirstFits, first_fits
-from uqpop.population.fitting import fit_population
-from uqpop.population.identification import identify
-from uqpop.population.inversion import SHOWN_DRAWS, invert
-from uqpop.population.law import PopulationLaw
-from uqpop.population.mirrors import with_mirrors
+from uqpop.population.deconvolution.deconvolve import deconvolve
+from uqpop.population.deconvolution.law import PopulationLaw
+from uqpop.population.deconvolution.reference import ReferenceSites
+from uqpop.population.fitting.contradictions import (
+    require_agreement,
+    require_distinct,
+    share_outside,
+)
+from uqpop.population.fitting.first_fits import EDGE, FirstFits, first_fits
+from uqpop.population.fitting.identification import identify
+from uqpop.population.fitting.stages import fit_population
+from uqpop.population.inversion.check import Check
+from uqpop.population.inversion.description import Description
+from uqpop.population.inversion.directions import MOST_DIRECTIONS, independent_outputs
+from uqpop.population.inversion.invert import SHOWN_DRAWS, invert
+from uqpop.population.inversion.ratio import AnyRatio, MixtureRatio, Updated
+from uqpop.population.inversion.smoothing import SpillError
 from uqpop.population.plain import described, slips
-from uqpop.population.projection import projected
-from uqpop.population.ratio import AnyRatio, MixtureRatio, Updated
-from uqpop.population.reference import ReferenceSites
+from uqpop.population.pullback.mirrors import with_mirrors
+from uqpop.population.pullback.projection import projected
+from uqpop.population.reading.findings import Findings, outliers_of
+from uqpop.population.reading.table import Table
 from uqpop.population.replication import checked, require_fit
-from uqpop.population.smoothing import SpillError
-from uqpop.population.table import Table
 from uqpop.sampling.weights import resample
 
 MODEL_ERRORS = ("auto", "always", "never")

@@ -6,12 +6,12 @@ from uqpop.arrays import BoolArray
 from uqpop.distributions import SCORE_LIMIT
 from uqpop.likelihood.noise import Additive, Normal
 from uqpop.likelihood.samples import Samples
-from uqpop.population.description import Description
-from uqpop.population.gaps import LEAST_ROWS, wide_gaps
-from uqpop.population.probe import Probe
-from uqpop.population.reach import extreme
-from uqpop.population.table import Table
-from uqpop.population.table_noise import MOST_GROSS
+from uqpop.population.fitting.table_noise import MOST_GROSS
+from uqpop.population.inversion.description import Description
+from uqpop.population.inversion.probe import Probe
+from uqpop.population.inversion.reach import extreme
+from uqpop.population.reading.gaps import LEAST_ROWS, wide_gaps
+from uqpop.population.reading.table import Table
 
 
 def described(table: Table) -> Description | None:

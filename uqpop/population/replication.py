@@ -7,10 +7,10 @@ from uqpop.arrays import FloatArray, IntArray, square_root
 from uqpop.errors import UqpopError, quoted
 from uqpop.likelihood.samples import Samples
 from uqpop.likelihood.sites import Sites, ranks
-from uqpop.population.check import Check, misplaced_mass
-from uqpop.population.fit import Fit
-from uqpop.population.inversion import MOST_MISPLACED
-from uqpop.population.table import Table
+from uqpop.population.fitting.fit import Fit
+from uqpop.population.inversion.check import Check, misplaced_mass
+from uqpop.population.inversion.invert import MOST_MISPLACED
+from uqpop.population.reading.table import Table
 from uqpop.sampling.target import WeightedSample
 
 PLACES, NEARLY_ALL = 6, 0.95

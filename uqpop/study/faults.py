@@ -15,7 +15,7 @@ from uqpop.errors import UqpopError
 from uqpop.likelihood.clock import checked_order, clocks
 from uqpop.likelihood.table import from_table
 from uqpop.models import Model
-from uqpop.population.covariates import Coding
+from uqpop.population.reading.covariates import Coding
 from uqpop.study.file import Study
 from uqpop.study.schema import Table
 from uqpop.study.tables import DIALECT, FAULT

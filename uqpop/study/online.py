@@ -11,7 +11,7 @@ from uqpop.display import MOST_ROWS_SHOWN
 from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.inference import Prior, load, population_prior, standard_prior
 from uqpop.models import Model
-from uqpop.population.findings import outlier_notes
+from uqpop.population.reading.findings import outlier_notes
 from uqpop.study import dependencies, models
 from uqpop.study.answers import answer_fleet, require_room
 from uqpop.study.content import digest

@@ -259,3 +259,12 @@ def test_no_result_depends_on_units():
     )
     assert (other["a_low"].to_numpy() - 4e11) / 1e8 == pytest.approx(one["a_low"], abs=0.003)
     assert other["b_sd"].to_numpy() / 1e-9 == pytest.approx(one["b_sd"], abs=1e-4)
+
+
+def test_a_far_quantile_is_read_from_enough_samples():
+    initial = {"a": stats.lognorm(1), "b": stats.norm()}
+    model = uq.Model(lambda a, b: {"y": np.log(a), "z": b}, initial, True)
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 2)), columns=["y", "z"])
+    fleet = uq.standard_prior(model).infer_fleet(table, {"y": 1, "z": 1}, [0.9999])
+    wanted = np.exp(stats.norm.ppf(0.9999, table["y"] / 2, 0.5**0.5))
+    assert np.sqrt(np.mean((fleet["a_q0.9999"] / wanted - 1) ** 2)) < 0.01

@@ -29,7 +29,7 @@ from uqpop.inference.summary import MOST_UNDEFINED, require_probability
 from uqpop.likelihood.groups import continued
 from uqpop.likelihood.noise.base import as_number
 from uqpop.likelihood.noise.entries import with_defaults
-from uqpop.population.findings import Outlier, outlier_notes, outlier_table, outliers_of
+from uqpop.population.reading.findings import Outlier, outlier_notes, outlier_table, outliers_of
 
 # So many draws of the prior show whether the output rises or falls.
 TREND_DRAWS = 64

@@ -18,7 +18,7 @@ from uqpop.inference.fleet.predicting import predict_rows
 from uqpop.inference.fleet.question import Options, Question, Results
 from uqpop.inference.fleet.running import Part, Spread, read_fleet, requiring_readings
 from uqpop.likelihood.groups import continued
-from uqpop.population.findings import Outlier, outlier_notes, outliers_of
+from uqpop.population.reading.findings import Outlier, outlier_notes, outliers_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -21,13 +21,14 @@ from uqpop.inference.state import State
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.normal import NormalReadings
 from uqpop.likelihood.samples import Samples
-from uqpop.population.ratio import Ratio, Updated
+from uqpop.population.inversion.ratio import Ratio, Updated
 from uqpop.sampling.weights import LEAST_LOG_WEIGHT
 
 # The engine judges an individual with this much weight where the model is unknown or undefined.
 MOST_SUSPECT = 5e-4
-# A sum stops at this many times enough effective samples, with quantiles to about 0.004 sd.
-MARGIN = 1.5
+# A sum stops at this many times enough effective samples, with quantiles to about 0.004 sd. One
+# that leaves less than this in its tail takes as many more.
+MARGIN, TAIL = 1.5, 0.05
 # A predicted measurement has one draw of noise for each sample, and so needs more of them.
 ENOUGH_WITH_NOISE = 24_000
 # For individuals who keep too few samples, so many times as many are drawn, up to a limit. The
@@ -218,7 +219,8 @@ class Sharing:
             even = False
         if not counted.any():
             raise np.linalg.LinAlgError("no sample is usable")
-        return _Drawn(quantities, counted, MARGIN * self._least if even else np.inf)
+        tail = min(self.question.levels.min(), 1 - self.question.levels.max(), TAIL)
+        return _Drawn(quantities, counted, MARGIN * self._least * TAIL / tail if even else np.inf)
 
     @cached_property
     def _denser(self) -> "Sharing | None":

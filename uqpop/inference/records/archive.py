@@ -21,8 +21,8 @@ from uqpop.inference.records.stored_model import (
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.samples import Samples
 from uqpop.models import Model
-from uqpop.population.check import Check
-from uqpop.population.ratio import Updated
+from uqpop.population.inversion.check import Check
+from uqpop.population.inversion.ratio import Updated
 
 _DENSITY = ("initial", "error", "ratio", "law", "covariates", "findings")
 _VERDICT = ("p_value", "atypical", "odds", "untrusted")

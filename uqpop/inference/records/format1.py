@@ -18,8 +18,8 @@ from uqpop.likelihood.model_error import ModelError
 from uqpop.likelihood.noise import Normal
 from uqpop.likelihood.samples import Samples
 from uqpop.likelihood.tabulated_error import TabulatedError
-from uqpop.population.findings import Findings
-from uqpop.population.ratio import MixtureRatio, Ratio
+from uqpop.population.inversion.ratio import MixtureRatio, Ratio
+from uqpop.population.reading.findings import Findings
 from uqpop.sampling.target import WeightedSample
 
 

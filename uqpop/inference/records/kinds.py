@@ -10,19 +10,19 @@ from uqpop.likelihood.learned_error import Basis, Interpolation, LearnedError
 from uqpop.likelihood.model_error import ModelError
 from uqpop.likelihood.tabulated_error import TabulatedError
 from uqpop.likelihood.trend import Trend
-from uqpop.population.atoms import WithAtoms
-from uqpop.population.check import Check
-from uqpop.population.covariates import Coding, Covariate
-from uqpop.population.departures import Bend, Interaction
-from uqpop.population.findings import Findings
-from uqpop.population.flattening import Flattening, Step
-from uqpop.population.kde import Grid
-from uqpop.population.law import PopulationLaw
-from uqpop.population.marginal import Curve, Marginal
-from uqpop.population.probe import Probe, SiteProbe
-from uqpop.population.projection import Fence
-from uqpop.population.ratio import MixtureRatio, Ratio, Term
-from uqpop.population.tilt import Tilt
+from uqpop.population.deconvolution.law import PopulationLaw
+from uqpop.population.inversion.atoms import WithAtoms
+from uqpop.population.inversion.check import Check
+from uqpop.population.inversion.flattening import Flattening, Step
+from uqpop.population.inversion.kde import Grid
+from uqpop.population.inversion.marginal import Curve, Marginal
+from uqpop.population.inversion.probe import Probe, SiteProbe
+from uqpop.population.inversion.ratio import MixtureRatio, Ratio, Term
+from uqpop.population.inversion.tilt import Tilt
+from uqpop.population.pullback.projection import Fence
+from uqpop.population.reading.covariates import Coding, Covariate
+from uqpop.population.reading.departures import Bend, Interaction
+from uqpop.population.reading.findings import Findings
 from uqpop.sampling.approximation import Approximation
 from uqpop.sampling.chains import Trace
 from uqpop.sampling.mixture import Mixture

@@ -1,0 +1,246 @@
+"""The law of one more individual, from fits that each have their own uncertainty."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from uqpop.arrays import FloatArray, IntArray, sobol_normal, square_root
+from uqpop.population.deconvolution.fits import Fits
+from uqpop.population.deconvolution.individuals import (
+    Draws,
+    corrected,
+    linear_fits,
+    off_plateaus,
+    within_ranges,
+)
+from uqpop.population.deconvolution.law import PopulationLaw
+from uqpop.population.deconvolution.leaping import leap
+from uqpop.population.deconvolution.mixtures import best_mixture, next_individual, thinned
+from uqpop.population.deconvolution.output_coordinates import in_outputs
+from uqpop.population.fitting.fit import PINNED, Fit
+from uqpop.population.fitting.mixed import Linear, Mixed
+from uqpop.population.fitting.rounds import STEPS_EACH
+from uqpop.population.fitting.shrinkage import SLAB, Terms
+from uqpop.sampling.mixture import Mixture
+from uqpop.sampling.weights import moments, normalise, resample
+
+# The fits are made exact under the population, and the population fitted to them, until its mean
+# and spread move by less than this share of that spread.
+MOST_ROUNDS, SETTLED = 10, 0.02
+# Leaps come before those rounds, until one is this short.
+MOST_LEAPS, LANDED = 8, 0.1
+# The covariance is drawn as often as keeps the work to so many individuals, within these bounds.
+ROOM, LEAST_DRAWS, MOST_DRAWS = 2**13, 16, 128
+# Those draws are this much wider than the curvature says, and none may outweigh this many others.
+WIDENING, HEAVIEST = 1.15, 8.0
+KEPT_DRAWS, KEPT_CODES = 256, 256
+# Ranges are filled in, and the shape fitted, in turns. The first are filled in under a normal,
+# which hides some of the shape, so a mixture pays only these shares of its penalty.
+PENALTIES = (0.25, 0.5, 0.75, 1.0)
+
+
+def deconvolve(fit: Fit, normal: bool, rng: np.random.Generator) -> tuple[PopulationLaw, str]:
+    """The law, which is a mixture unless it must be `normal` or fits as well so; and its name."""
+    size, axes = fit.size, fit.directions.axes
+    own = {
+        key: replace(term, directions=term.directions[:size])
+        for key, term in fit.terms.terms.items()
+        if term.directions[:size].any() or key == "shared"
+    }
+    terms, fits = Terms(fit.directions.offset, own, fit.terms.variances), linear_fits(fit)
+    variances = replace(fit.mixed.variances, kernels=np.zeros((0, 0, 0)))
+    mixed = Mixed(
+        _as_readings(fits), terms.effects, variances, fit.mixed.theta[: variances.spread_size]
+    )
+    if axes.size:
+        fits, terms, mixed = _made_exact(fit, fits, terms, mixed)
+    law = _normal_law(fit, terms, mixed, rng)
+    if normal or not axes.size:
+        return law, "hierarchical"
+    shaped = None
+    for penalty in PENALTIES if fit.table.measurements.ranged.any() else [1.0]:
+        if not (shaped := _shape(fit, fits, mixed, law, shaped, penalty, rng)):
+            return law, "hierarchical"
+    assert shaped
+    fixed = np.eye(size) - axes @ axes.T
+    mean, covariance = law.mixture.moments
+    # The doubt about shared parameters, and how the others' mean moves with it, stay as they were.
+    common = (
+        covariance
+        @ fixed
+        @ np.linalg.pinv(fixed @ covariance @ fixed, 1e-14, hermitian=True)
+        @ fixed
+        @ covariance
+    )
+    mixture = Mixture(
+        shaped.weights,
+        shaped.means @ axes.T + mean @ fixed,
+        axes @ shaped.covariances @ axes.T + common,
+    )
+    return replace(
+        law, mixture=mixture, maps=np.tile(np.eye(size), (len(shaped.weights), 1, 1))
+    ), "mixture"
+
+
+def _made_exact(fit: Fit, fits: Fits, terms: Terms, mixed: Mixed) -> tuple[Fits, Terms, Mixed]:
+    """The quadratics that are exact under the population which is fitted to them."""
+    draws, axes, variances = Draws(fit), fit.directions.axes, mixed.variances
+    centres, theta = mixed.centres, mixed.theta
+    doubts = np.array([terms.variance(("mean", axis)) for axis in range(axes.shape[1])])
+    for _ in range(MOST_LEAPS):
+        fits = corrected(draws, fits, centres, spread := variances.spread(theta))[0]
+        if not draws.weights.size:
+            return fits, terms, mixed
+        mean = (centres - terms.offset).mean(axis=0) @ axes
+        shift, new = leap(*draws.deviations(centres), variances, theta, (mean, doubts))
+        moves = np.r_[shift / np.sqrt(np.diag(spread)), (new - theta)[: len(shift)]]
+        centres, theta = centres + axes @ shift, new
+        if np.abs(moves).max() < LANDED:
+            break
+    for _ in range(MOST_ROUNDS):
+        new, excess = corrected(draws, fits, centres, spread := variances.spread(theta))
+        # Whole steps would swing to and fro where the readings say little.
+        if variances.excess is not None:
+            new, excess = new.halfway_to(fits), (excess + variances.excess) / 2
+        fits, variances = new, replace(variances, excess=excess)
+        terms = replace(terms, variances=terms.learned(mixed))
+        mixed = Mixed(_as_readings(fits), terms.effects, variances, theta).maximised(STEPS_EACH)
+        moves = np.abs((mixed.centres - centres) @ axes).mean(axis=0) / np.sqrt(np.diag(spread))
+        moves = np.r_[moves, np.abs(mixed.theta - theta)[: len(moves)]]
+        centres, theta = mixed.centres, mixed.theta
+        if moves.max() < SETTLED:
+            break
+    return fits, terms, mixed
+
+
+def _shape(
+    fit: Fit,
+    fits: Fits,
+    mixed: Mixed,
+    law: PopulationLaw,
+    last: Mixture | None,
+    penalty: float,
+    rng: np.random.Generator,
+) -> Mixture | None:
+    """One more individual's scores along the axes, less any effects; None if a normal fits as well.
+
+    Ranges are filled in under the `last` such shape. A mixture pays this share of its `penalty`.
+    """
+    axes, effects = fit.directions.axes, fit.table.codes @ law.effects.T
+    fixed, spread = np.eye(fit.size) - axes @ axes.T, mixed.variances.spread(mixed.theta)
+
+    def shape(rows: IntArray, scores: FloatArray) -> FloatArray:
+        assert last
+        return last.log_density((scores - effects[rows, None]) @ axes)
+
+    def left(fits: Fits) -> Fits:
+        fits = within_ranges(fit, fits, mixed.centres, spread, shape if last else None, rng)
+        fits = off_plateaus(fit, fits, rng)
+        fits = fits.moved(fits.scores + (mixed.centres - fits.scores) @ fixed)
+        return replace(fits, scores=fits.scores - effects).along(axes)
+
+    plain = not (law.coding.width or law.shared.any() or fit.directions.pinned is not None)
+    # The linear fits know only the size of a noise that is not stated reading by reading.
+    if (
+        plain
+        and fit.table.has_plain_noise
+        and (own := in_outputs(fit, left(linear_fits(fit)), rng))
+    ):
+        return own
+    found = best_mixture(fits := left(fits), penalty)
+    return next_individual(fits, found, rng) if len(found.weights) > 1 else None
+
+
+def _as_readings(fits: Fits) -> Linear:
+    """Readings with unit noise whose log likelihoods are these quadratics."""
+    sizes, axes = np.linalg.eigh(fits.information)
+    seen = sizes > 1e-13 * sizes[:, -1:].clip(1e-100)
+    roots = np.sqrt(np.where(seen, sizes, 1.0))
+    design = (roots * seen)[..., None] * axes.mT
+    values = (
+        np.vecdot(design, fits.scores[:, None])
+        + np.vecdot(axes.mT, fits.gradient[:, None]) / roots * seen
+    )
+    return Linear(values, design, np.ones(values.shape), design[..., :0])
+
+
+def _draws(mixed: Mixed, rng: np.random.Generator) -> tuple[Mixed, FloatArray]:
+    """Weighted draws of the population's covariance, by importance sampling about its peak."""
+    if not len(mixed.theta):
+        return mixed.at(mixed.theta[None]), np.ones(1)
+    count = 2 ** int(np.log2(np.clip(ROOM / len(mixed.linear.values), LEAST_DRAWS, MOST_DRAWS)))
+    half = sobol_normal(count // 2, len(mixed.theta), rng)
+    scores, root = np.vstack([half, -half]), square_root(np.linalg.inv(mixed.newton[1]))
+    scores = scores[:, : root.shape[1]]
+    widening = 1 + (WIDENING - 1) * 2 / np.sqrt(1 + len(mixed.theta))
+    draws = mixed.at(mixed.theta + widening * scores @ root.T)
+    levels = draws.level + (scores**2).sum(axis=1) / 2
+    if not (kept := np.isfinite(levels)).any():
+        return mixed.at(mixed.theta[None]), np.ones(1)
+    weights = normalise(levels[kept])[0].clip(1e-12, HEAVIEST / count)
+    return draws if kept.all() else mixed.at(draws.theta[kept]), weights / weights.sum()
+
+
+def _normal_law(fit: Fit, terms: Terms, mixed: Mixed, rng: np.random.Generator) -> PopulationLaw:
+    """A normal population, with its mean, covariance and effects integrated out."""
+    table, size, unseen = fit.table, fit.size, fit.directions.unseen
+    coding, (draws, weights) = table.coding, _draws(mixed, rng)
+    # From the fixed effects to the mean, and then to the effect of each code.
+    unit = np.eye(len(mixed.effects.variances))
+    moves = np.zeros((len(unit), size, 1 + coding.width))
+    for key in terms.terms:
+        columns = 1 + np.flatnonzero(coding.owners == key[2]) if key[0] == "effect" else [0]
+        moves[:, :, columns] += terms.coefficients(key, unit) if terms.terms[key].size else 0
+    to_means = moves.reshape(len(unit), -1)
+    means, roots = draws.estimates[0] @ to_means, to_means.T @ draws.estimates[1]
+    spreads = draws.covariance + unseen @ unseen.T + PINNED * np.eye(size)
+    centre, covariance = moments(means, weights)
+    covariance += np.tensordot(weights[:, None, None] * roots, roots, ([0, 2], [0, 2]))
+    shape, first = (size, 1 + coding.width), roots[:, :: 1 + coding.width]
+    centres = means[:, :: 1 + coding.width] + fit.directions.offset
+    mixture = thinned(Mixture(weights, centres, spreads + first @ first.mT), len(table))
+    picks = resample(weights, KEPT_DRAWS, rng)
+    normals = sobol_normal(KEPT_DRAWS, len(unit), rng)
+    mean_draws = (means[picks] + np.vecdot(roots[picks], normals[:, None])).reshape(-1, *shape)
+    mean_draws[:, :, 0] += fit.directions.offset
+    estimates, between = _estimates(fit, terms, mixed)
+    return PopulationLaw(
+        coding,
+        mixture,
+        maps=np.tile(np.eye(size), (len(mixture.weights), 1, 1)),
+        effects=centre.reshape(shape)[:, 1:],
+        covariance=covariance.reshape(shape + shape)[:, 1:, :, 1:],
+        estimates=estimates,
+        between=between,
+        codes=table.codes[:: 1 + len(table) // KEPT_CODES],
+        shared=table.shared,
+        mean_draws=mean_draws,
+        spread_draws=spreads[picks],
+    )
+
+
+def _estimates(fit: Fit, terms: Terms, mixed: Mixed) -> tuple[FloatArray, FloatArray]:
+    """Each effect and its sd, as if it were sure to exist; and the spread between categories."""
+    coding, axes, count = fit.table.coding, fit.directions.axes, len(fit.table)
+    means, variances = np.zeros((2, fit.size, coding.width))
+    between = np.zeros((len(coding.names), fit.size, fit.size))
+    for key, term in terms.terms.items():
+        if key[0] != "effect" or key[2] >= len(coding.covariates):
+            continue
+        _, axis, place = key
+        covariate, own = coding.covariates[place], coding.owners == place
+        precisions, slopes, turns = terms.evidence(key, mixed)
+        # A level is told against the whole population, whose share of each is its centre.
+        contrast = (np.eye(own.sum()) - covariate.centre) @ turns if covariate.levels else turns
+        doubts = 1 / (precisions + 1 / (2 * SLAB[-1] * term.unit) ** 2)
+        means[:, own] += np.outer(axes[:, axis], contrast @ (doubts * slopes))
+        # Few individuals leave the spread itself in doubt, as in Student's interval.
+        widening = (special.stdtrit(max(count - 2, 3), 0.95) / special.ndtri(0.95)) ** 2
+        variances[:, own] += np.outer(axes[:, axis] ** 2, widening * contrast**2 @ doubts)
+        if (levels := len(covariate.levels)) > 1:
+            spread = (
+                terms.variance(key) * (1 + 1 / levels) * max(levels - 1, 3) / max(levels - 3, 1.5)
+            )
+            between[place] += spread * np.outer(axes[:, axis], axes[:, axis])
+    return np.array([means, np.sqrt(variances)]), between

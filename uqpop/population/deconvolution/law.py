@@ -1,0 +1,143 @@
+"""A fitted population: the law of one more individual's scores, given its covariates."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from uqpop.arrays import BoolArray, FloatArray
+from uqpop.population.reading.covariates import Coding
+from uqpop.sampling.mixture import Mixture
+
+# Unknown covariates are averaged over in at most this many groups of the table's individuals, and
+# in one if they move the scores by less than this share of their own variance.
+MOST_GROUPS, SLIGHT = 6, 0.25
+# A number's effect goes on for at most this many standard deviations past the table's range. For
+# each one past it, the doubt grows by the second of these shares of the effect, and by the third
+# of the population's own spread.
+REACH, EFFECT_DOUBT, SPREAD_DOUBT = 2.0, 0.5, 0.3
+
+
+@dataclass(frozen=True)
+class PopulationLaw:
+    """The scores follow `mixture`, moved by `effects` @ codes.
+
+    The doubt about the population is in both, as a prediction needs. That doubt is common to all
+    individuals, and `mean_draws` and `spread_draws` hold equally likely draws of it.
+    """
+
+    coding: Coding
+    mixture: Mixture  # at the table's average covariates
+    maps: FloatArray  # (components, parameters, parameters): how each follows a move of the first
+    effects: FloatArray  # (parameters, codes), shrunk
+    covariance: FloatArray  # of those, (parameters, codes, parameters, codes)
+    estimates: FloatArray  # (2, parameters, codes): each effect without its shrinkage, and its sd
+    between: FloatArray  # (covariates, parameters, parameters): the covariance between categories
+    codes: FloatArray  # of some of the table's individuals
+    shared: BoolArray  # the parameters that have one value for all
+    mean_draws: FloatArray  # (draws, parameters, 1 + codes): the mean, and then the effects
+    spread_draws: FloatArray  # (draws, parameters, parameters): the covariance about that
+
+    def at(
+        self, values: Mapping[str, np.ndarray], count: int, known: Mapping[str, Any] | None = None
+    ) -> tuple[Mixture, FloatArray]:
+        """A mixture for each individual; and the mean and variance of its codes, (count, 2, codes).
+
+        The `known` values stand in for those that are empty.
+        """
+        codes = self.coding.coded(values, count)
+        if known:
+            given = {name: np.array([value], object) for name, value in known.items()}
+            codes = np.where(np.isnan(codes), self.coding.coded(given, 1), codes)
+        codes, extra, variances = self._reached(codes)
+        patterns = np.where(np.isnan(codes), np.inf, self.coding.partners(codes))
+        patterns, kinds = np.unique(patterns, axis=0, return_inverse=True)
+        averaged = [self._averaged(codes, kinds == kind, own) for kind, own in enumerate(patterns)]
+        groups, size = max(len(own.weights) for own, _ in averaged), len(self.effects)
+        weights, means = np.zeros((count, groups)), np.zeros((count, groups, size))
+        covariances = np.zeros((count, groups, size, size))
+        for kind, (own, variance) in enumerate(averaged):
+            rows, used = kinds == kind, len(own.weights)
+            weights[rows, :used], means[rows, :used] = own.weights, own.means
+            covariances[rows, :used] = own.covariances
+            variances[rows] += variance
+        means += (codes @ self.effects.T)[:, None]
+        doubt = np.einsum("ic,acbd,id->iab", codes, self.covariance, codes, optimize=count > 8)
+        covariances += (extra + doubt)[:, None]
+        base, maps = self.mixture, self.maps
+        mixture = Mixture(
+            (weights[:, :, None] * base.weights).reshape(count, -1),
+            (base.means + (maps @ means[:, :, None, :, None])[..., 0]).reshape(count, -1, size),
+            (base.covariances + maps @ covariances[:, :, None] @ maps.mT).reshape(
+                count, -1, size, size
+            ),
+        )
+        return mixture, np.stack([codes, variances], axis=1)
+
+    def _reached(self, codes: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """Codes held near the table's; the scores' added covariance; and the codes' variance."""
+        codes, variances, size = codes.copy(), np.zeros(codes.shape), len(self.effects)
+        extra = np.zeros((len(codes), size, size))
+        within = self.spread_draws.mean(axis=0)
+        # Where the table has not shown a departure, only its size is known.
+        for place, departure in enumerate(self.coding.departures, len(self.coding.covariates)):
+            own = self.coding.owners == place
+            variances[:, own] = np.outer(np.nan_to_num(departure.doubt(codes)), departure.variances)
+            extra += self.effects[:, own] * variances[:, None, own] @ self.effects[:, own].T
+        for place, covariate in enumerate(self.coding.covariates):
+            own = np.flatnonzero(self.coding.owners == place)
+            if covariate.levels:
+                new = (codes[:, own] == 0).all(axis=1) & (len(own) > 1)
+                extra[new] += self.between[place]
+                variances[np.ix_(new, own)] = covariate.centre
+                continue
+            inside = codes[:, own[0]].clip(*covariate.ends)
+            beyond = np.nan_to_num(codes[:, own[0]] - inside)
+            followed = REACH * np.tanh(beyond / REACH)
+            codes[:, own[0]] = inside + followed
+            variances[:, own[0]] = (
+                np.minimum(np.hypot(beyond - followed, EFFECT_DOUBT * beyond), 2 * REACH) ** 2
+            )
+            effect = np.outer(*[self.effects[:, own[0]]] * 2)
+            extra += (
+                variances[:, own[0], None, None] * effect
+                + (SPREAD_DOUBT * beyond[:, None, None]) ** 2 * within
+            )
+        # No doubt makes the prior much wider than the initial distribution.
+        sizes, axes = np.linalg.eigh(extra)
+        return codes, (axes * sizes.clip(0, 1)[:, None]) @ axes.mT, variances
+
+    def _averaged(
+        self, codes: FloatArray, rows: BoolArray, pattern: FloatArray
+    ) -> tuple[Mixture, FloatArray]:
+        """Fill in these rows' missing codes from their others, by regression over the table.
+
+        The `pattern` is infinite for those, and holds any codes that the table's individuals must
+        share to count. The results are the spread of the scores that is left, and each code's
+        variance.
+        """
+        size, variances, missing = len(self.effects), np.zeros(len(pattern)), np.isinf(pattern)
+        if not missing.any():
+            return Mixture(np.ones(1), np.zeros((1, size)), np.zeros((1, size, size))), variances
+        given, wanted = self.codes[:, ~missing], self.codes[:, missing]
+        # The ridge keeps a chance correlation in a short table from counting.
+        ridge = (1 + given.shape[1]) * np.eye(given.shape[1])
+        slopes = np.linalg.solve(given.T @ given + ridge, given.T @ wanted)
+        codes[np.ix_(rows, missing)] = codes[np.ix_(rows, ~missing)] @ slopes
+        left = wanted - given @ slopes
+        alike = (np.isclose(self.codes, pattern) | missing | (pattern == 0)).all(axis=1)
+        left = left[alike] if alike.any() else left
+        variances[missing], moves = left.var(axis=0), left @ self.effects[:, missing].T
+        white = moves @ np.linalg.inv(np.linalg.cholesky(self.mixture.moments[1])).T
+        _, sizes, axes = np.linalg.svd(white, full_matrices=False)
+        along, groups = (white @ axes[0]).round(6), np.zeros(len(moves), np.intp)
+        if sizes[0] ** 2 > SLIGHT * len(moves):
+            groups = np.unique(
+                np.digitize(along, np.linspace(along.min(), along.max(), MOST_GROUPS + 1)[1:-1]),
+                return_inverse=True,
+            )[1]
+        parts = [moves[groups == group] for group in range(groups.max() + 1)]
+        spreads = [np.atleast_2d(np.cov(part.T, bias=True)) for part in parts]
+        means = np.array([part.mean(axis=0) for part in parts])
+        return Mixture(np.bincount(groups) / len(groups), means, np.array(spreads)), variances

@@ -1,0 +1,71 @@
+"""The population under which individuals' draws are likeliest, sought directly.
+
+Readings that bound a parameter on one side only leave a long ridge between its mean and its spread.
+Quadratics cannot show that, so rounds that are fitted to them would creep along it.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import optimize
+
+from uqpop.arrays import FloatArray
+from uqpop.population.fitting.mixed import STEP, Variances
+from uqpop.sampling.mixture import shares
+
+# Draws stand for their posteriors within this of the population that they were made under: in log
+# spreads, and in standard deviations of its mean.
+REACH = 0.4
+# The search ends at slopes that are this share of their scatter between tables.
+FLAT = 0.05
+
+
+def leap(
+    deviations: FloatArray,
+    weights: FloatArray,
+    variances: Variances,
+    theta: FloatArray,
+    mean: tuple[FloatArray, FloatArray],
+) -> tuple[FloatArray, FloatArray]:
+    """The move of the mean along the axes, and the new θ.
+
+    Each individual's `deviations` from its centre, (individuals, draws, axes), have these `weights`
+    under θ. `mean` has the population's mean and the variances of its prior.
+    """
+    count, rank, variances = len(weights), len(mean[0]), replace(variances, excess=None)
+    units = np.r_[np.sqrt(np.diag(variances.spread(theta))), variances.reach(theta)]
+    steps = STEP * np.eye(len(units) + 1, len(units), -1)
+    flat, spread = np.moveaxis(deviations, 2, 0).reshape(rank, -1), variances.spread(theta)
+    bare = np.log(weights + 1e-300) - _log_normal(flat, spread).reshape(weights.shape)
+
+    def cost(move: FloatArray) -> tuple[float, FloatArray]:
+        shifts, thetas = np.split((move + steps) * units, [rank], axis=1)
+        spreads, gaps = variances.spread(theta + thetas), flat - shifts[0, :, None]
+        own, levels = shares((bare + _log_normal(gaps, spreads[0]).reshape(bare.shape))[..., None])
+        # Integrating the mean out would add the volume.
+        volumes = np.linalg.slogdet(spreads + np.diag(variances.doubts))[1]
+        priors = variances.log_prior(theta + thetas)
+        priors += (volumes - (mean[0] + shifts) ** 2 @ (1 / mean[1])) / 2
+        # The slope is that of the expected log density, which needs only the draws' moments.
+        pulls = gaps * own.ravel()
+        squares = pulls @ gaps.T - 2 * (shifts - shifts[0])[:, None] * pulls.sum(axis=1)[:, None]
+        falls = np.linalg.solve(spreads, squares).trace(0, 1, 2)
+        costs = (falls + count * np.linalg.slogdet(spreads)[1]) / 2 - priors
+        return -(levels.sum() + priors[0]) / count, (costs[1:] - costs[0]) / STEP / count
+
+    found = optimize.minimize(
+        cost,
+        0 * units,
+        jac=True,
+        method="L-BFGS-B",
+        bounds=[(-REACH, REACH)] * len(units),
+        options={"gtol": FLAT / np.sqrt(count), "ftol": 0},
+    )
+    return found.x[:rank] * units[:rank], theta + found.x[rank:] * units[rank:]
+
+
+def _log_normal(points: FloatArray, covariance: FloatArray) -> FloatArray:
+    """Up to a constant, for `points` of shape (axes, points)."""
+    root = np.linalg.cholesky(covariance)
+    white = np.linalg.inv(root) @ points
+    return -np.einsum("ij,ij->j", white, white) / 2 - np.log(root.diagonal()).sum()

@@ -1,0 +1,217 @@
+"""Each individual's best parameters under the initial distribution, whatever a few readings say."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from uqpop.arrays import BoolArray, FloatArray
+from uqpop.data.measurements import Measurements, NoiseGroup
+from uqpop.errors import UqpopError
+from uqpop.likelihood.likelihood import Likelihood
+from uqpop.likelihood.model_error import ModelError
+from uqpop.likelihood.noise import Student
+from uqpop.likelihood.posteriors import Posteriors, Priors
+from uqpop.likelihood.samples import Samples
+from uqpop.population.fitting.table_noise import FIRST_GUESS, FLOOR, WorkingNoise
+from uqpop.population.inversion.directions import RESOLUTION
+from uqpop.population.reading.table import Table
+from uqpop.sampling.gauss_newton import Peaks
+from uqpop.sampling.mixture import Mixture
+
+# Of fits that are this close in log density, the one like a typical individual's is taken.
+AS_GOOD = 5.0
+# The tails under which a first fit ignores a wild reading.
+FREEDOM = 4.0
+# Everyone is also fitted from the fits of so many others, and with each integer moved by these.
+NEIGHBOURS, INTEGER_SHIFTS = 3, (-1.5, -1.0, -0.6, -0.3, 0.3, 0.6, 1.0, 1.5)
+# The ratios of growing to steady noise variance that are tried, and the nats that one must gain.
+GROWTHS, GROWTH_MARGIN = np.array([0, 0.3, 1, 3, 10, 100]), 2.5
+# This score lies 0.02% of a uniform range from its end.
+EDGE = 3.5
+
+
+def slopes_of(table: Table, scores: FloatArray, step: float) -> tuple[FloatArray, FloatArray]:
+    """The model at each individual's readings; and its slopes, with the parameters last."""
+    size = scores.shape[1]
+    steps = step * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
+    outputs = table.sites.at(Samples(table.model, scores[:, None] + steps))
+    ahead = outputs[:, 1 : size + 1] - outputs[:, :1]
+    behind = outputs[:, :1] - outputs[:, size + 1 :]
+    # Beside a place where the model is undefined, one side serves.
+    slopes = np.where(
+        np.isnan(ahead), behind, np.where(np.isnan(behind), ahead, (ahead + behind) / 2)
+    )
+    slopes = np.nan_to_num(slopes.mT / step) * ~table.model.initial.discrete
+    return outputs[:, 0], slopes * table.rows[1][..., None]
+
+
+@dataclass(frozen=True)
+class FirstFits:
+    """Arrays over readings are flat, in the table's order."""
+
+    table: Table
+    scores: FloatArray
+    step: float  # that serves for finite differences
+    values: FloatArray  # the readings, less any known bias
+
+    @cached_property
+    def linear(self) -> tuple[FloatArray, FloatArray]:
+        """The outputs and their slopes, held short of the ends of uniform ranges."""
+        uniform = self.table.model.initial.uniform
+        return slopes_of(
+            self.table, np.where(uniform, self.scores.clip(-EDGE, EDGE), self.scores), self.step
+        )
+
+    @cached_property
+    def truth(self) -> FloatArray:
+        """The fitted value of each reading."""
+        samples = Samples(self.table.model, self.scores[:, None])
+        return self.table.sites.at(samples)[:, 0][self.table.rows[1]]
+
+    @property
+    def residuals(self) -> FloatArray:
+        """The readings less their fits; 0 for a range."""
+        return (self.values - self.truth) * ~self.table.measurements.ranged
+
+    @cached_property
+    def spare(self) -> FloatArray:
+        """The share of each exact reading that its individual's own parameters do not take up."""
+        table, (index, own) = self.table, self.table.rows
+        exact = ~table.measurements.ranged
+        slopes = self.linear[1][..., ~table.shared] * (exact / table.spread)[index][..., None]
+        slopes /= np.linalg.norm(slopes, axis=1, keepdims=True).clip(1e-300)
+        left, sizes, _ = np.linalg.svd(slopes, full_matrices=False)
+        taken = np.vecdot(left**2, (sizes > RESOLUTION)[:, None])[own]
+        return (1 - taken).clip(0).round(9) * exact
+
+    @property
+    def unexplained(self) -> FloatArray:
+        """The size of each residual once the initial distribution's pull on the fit is undone."""
+        (index, own), spread = self.table.rows, self.table.spread
+        slopes = self.linear[1] / spread[index][..., None]
+        misses = (self.residuals / spread)[index] * own
+        steps = np.vecdot(np.linalg.pinv(slopes, RESOLUTION), misses[:, None])
+        return np.abs(misses - np.vecdot(slopes, steps[:, None]))[own] * spread
+
+    def growth(self) -> BoolArray:
+        """By output, whether the scatter about the fits grows with their size.
+
+        These residuals owe nothing to the fitted values, unlike those of a population's fit.
+        """
+        table, scales = self.table, self.scales()
+        found = np.zeros(len(scales), bool)
+        for output in np.unique(table.output[self.spare > 0.02]):
+            mine = (table.output == output) & (self.spare > 0.02)
+            spare, sizes = self.spare[mine], self.truth[mine] ** 2
+            squares = (self.residuals[mine] ** 2 / spare / scales[output] ** 2).clip(1e-12, 25)
+            variances = 1 + GROWTHS[:, None] * sizes / sizes.mean().clip(1e-300)
+            levels = -np.log(variances) @ spare - spare.sum() * np.log(squares / variances @ spare)
+            found[output] = (levels.max() - levels[0]) / 2 > GROWTH_MARGIN
+        return found
+
+    def scales(self) -> FloatArray:
+        """By output, the scatter about the fits; about the spread if nothing shows it."""
+        table, scales = self.table, np.ones(len(self.table.model.layout.shapes))
+        for output in np.unique(table.output):
+            mine = (table.output == output) & (self.spare > 0.02)
+            spread = table.spread[table.output == output][0]
+            sizes = np.abs(self.residuals[mine]) / np.sqrt(self.spare[mine])
+            scales[output] = (
+                max(np.quantile(sizes, 0.8) / 1.28, FLOOR * spread)
+                if mine.any()
+                else FIRST_GUESS * spread
+            )
+        return scales
+
+
+def first_fits(table: Table) -> FirstFits:
+    """Everyone's best fit, sought over the whole initial range and from the others' fits."""
+    noise = WorkingNoise.of(table, np.zeros(len(table.output)))
+    stated = np.sqrt(noise.known + noise.slack)
+    rough = replace(noise.as_normal(np.zeros(0)), sd=np.hypot(stated, FIRST_GUESS * table.spread))
+    peaks = _climbed(table, rough, None)
+    if (lost := np.isinf(peaks.levels[:, 0])).all():
+        raise _undefined(len(table))
+    scores = peaks.points[:, 0]
+    ranked = np.flatnonzero(~lost)[np.argsort((peaks.levels[:, 0] / np.diff(rough.offsets))[~lost])]
+    middle = np.median(scores[~lost], axis=0)
+    typical = (better := ranked[len(ranked) // 2 :])[
+        np.abs(scores[better] - middle).sum(axis=1).argmin()
+    ]
+    others = np.tile(
+        scores[[typical, *better[:: -(-len(better) // NEIGHBOURS)]]], (len(table), 1, 1)
+    )
+    scales = FirstFits(
+        table, np.where(lost[:, None], scores[typical], scores), peaks.step, noise.values
+    ).scales()
+    robust = _robust(table, rough, np.hypot(stated, scales[table.output]))
+    # Everyone is fitted twice in one batch: from all these starts, and from the typical one alone.
+    starts, twice = np.hstack([peaks.points, others[:, 1:]]), np.tile(np.arange(len(table)), 2)
+    starts = np.vstack([starts, others[:, :1].repeat(starts.shape[1], axis=1)])
+    both = _climbed(table, robust[twice], starts)
+    best, alike = _over_integers(table, robust, both[: len(table)]), both[len(table) :]
+    if (lost := np.isinf(np.maximum(best.levels[:, 0], alike.levels[:, 0]))).any():
+        raise _undefined(int(lost.sum()))
+    # Where the model has mirror images, all individuals must be fitted on the same side.
+    chosen = _misfits(alike) < _misfits(best) + AS_GOOD
+    return FirstFits(
+        table,
+        np.where(chosen[:, None], alike.points[:, 0], best.points[:, 0]),
+        best.step,
+        noise.values,
+    )
+
+
+def _misfits(peaks: Peaks) -> FloatArray:
+    return -peaks.levels[:, 0] - (peaks.points[:, 0] ** 2).sum(axis=1) / 2
+
+
+def _undefined(count: int) -> UqpopError:
+    return UqpopError(
+        f"The model has no finite outputs at the readings of {count} of the population's "
+        "individuals, for any parameters tried. Check their conditions, and narrow the initial "
+        "range to where the model is defined."
+    )
+
+
+def _robust(table: Table, measurements: Measurements, sds: FloatArray) -> Measurements:
+    """The exact readings with heavy-tailed noise of about these sds."""
+    groups = [
+        NoiseGroup(
+            name,
+            Student(
+                float(np.median(sds[table.output == output]))
+                if (table.output == output).any()
+                else 1.0,
+                FREEDOM,
+            ),
+            np.arange(span.start, span.stop),
+        )
+        for output, (name, span) in enumerate(table.model.layout.spans.items())
+    ]
+    exact = ~table.measurements.ranged
+    return replace(
+        measurements, noises=tuple(groups), group=table.output, sd=np.where(exact, np.nan, sds)
+    )
+
+
+def _climbed(table: Table, measurements: Measurements, starts: FloatArray | None) -> Peaks:
+    likelihood = Likelihood.of(measurements, ModelError(table.model, surrogate=False))
+    return Posteriors(Priors(Mixture.standard(len(table.model.initial))), likelihood).climbed(
+        starts
+    )[1]
+
+
+def integer_starts(table: Table, scores: FloatArray) -> FloatArray:
+    """The scores, and the same with each integer moved; shape (individuals, starts, parameters)."""
+    axes = np.eye(scores.shape[1])[table.model.initial.discrete]
+    moves = np.multiply.outer(INTEGER_SHIFTS, axes).reshape(-1, scores.shape[1])
+    return np.concatenate([scores[:, None], (scores[:, None] + moves)], axis=1)
+
+
+def _over_integers(table: Table, measurements: Measurements, peaks: Peaks) -> Peaks:
+    """An integer has no slope to follow, so its other values are tried."""
+    if not table.model.initial.discrete.any():
+        return peaks
+    return _climbed(table, measurements, integer_starts(table, peaks.points[:, 0]))

@@ -1,0 +1,107 @@
+"""What a table can and cannot show of the parameters. That is a property of the whole table.
+
+One unit at one temperature cannot tell a rate from an activation energy; units at three can.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from uqpop.arrays import FloatArray
+from uqpop.errors import UqpopError
+from uqpop.likelihood.samples import Samples
+from uqpop.population.fitting.first_fits import FirstFits, slopes_of
+from uqpop.population.inversion.directions import ERROR_MARGIN, RESOLUTION
+from uqpop.population.reading.table import Table
+
+# The directions are counted at this many individuals' fits, over this many individuals' sites.
+PLACES, POOLED = 8, 256
+
+
+@dataclass(frozen=True)
+class Directions:
+    """How the scores are split. Each matrix has orthonormal columns, of shape (parameters, some).
+
+    If what the table cannot see is a curved set, the population is fitted on a flat slice across
+    it, which passes through `pinned`, and only its outputs are kept.
+    """
+
+    axes: FloatArray  # along which individuals are seen to vary
+    shared: FloatArray  # that have one value for all
+    unseen: FloatArray  # that keep their initial distribution
+    pinned: FloatArray | None = None
+
+    @property
+    def offset(self) -> FloatArray:
+        """The part of the scores that is not fitted."""
+        return np.zeros(len(self.axes)) if self.pinned is None else self.pinned
+
+
+def identify(fits: FirstFits) -> Directions:
+    """The directions that all the table's readings together respond to, if any do."""
+    table, initial = fits.table, fits.table.model.initial
+    unit, free = np.eye(len(initial)), ~table.shared
+    some = table[np.unique(np.linspace(0, len(table) - 1, POOLED).astype(np.intp))]
+    places = fits.scores[np.linspace(0, len(table) - 1, PLACES + 2).astype(np.intp)[1:-1]].clip(
+        -2, 2
+    )
+    each = [_seen(some, place, fits.step, free) for place in places]
+    rank = max(own.shape[1] for own in each)
+    if not (rank or _seen(some, places[0], fits.step, table.shared).size):
+        raise UqpopError(
+            "The population's outputs do not depend on the parameters, so they tell nothing about "
+            "them. Use other outputs."
+        )
+    span = _span(each, len(initial))
+    if span.shape[1] < free.sum():
+        # Every fit lies where the initial density is highest along the unseen directions, so only
+        # a step away from the fits shows whether those directions bend.
+        aside = (free * np.cos(np.arange(len(initial)))) @ (unit - span @ span.T)
+        span = _span(
+            each + [_seen(some, place + aside, fits.step, free) for place in places], len(initial)
+        )
+    # An integer that another parameter can offset makes separate sets, and no flat one.
+    shares = (span[initial.discrete] ** 2).sum(axis=1)
+    if span.shape[1] == rank and np.allclose(shares, shares.round(), atol=1e-3):
+        unseen = linalg.null_space(np.hstack([span, unit[:, table.shared]]).T, 1e-6)
+        return Directions(span, unit[:, table.shared], unseen)
+    centre = fits.scores[np.abs(fits.scores - np.median(fits.scores, axis=0)).sum(axis=1).argmin()]
+    axes = _seen(some, centre, fits.step, free & ~initial.discrete)
+    if axes.shape[1] < rank:
+        axes = _seen(some, centre, fits.step, free)
+    return Directions(
+        axes, unit[:, table.shared], unit[:, :0], free * centre - axes @ (axes.T @ centre)
+    )
+
+
+def _seen(table: Table, place: FloatArray, step: float, chosen: np.ndarray) -> FloatArray:
+    """The directions among the `chosen` parameters that would show, if all had these scores."""
+    model, (index, own) = table.model, table.rows
+    scores = np.tile(place, (len(table), 1))
+    slopes = slopes_of(table, scores, step)[1]
+    for integer in np.flatnonzero(model.initial.discrete):
+        moved = scores[:, None] + np.outer([-0.7, 0.7], np.eye(len(place))[integer])
+        change = np.diff(table.sites.at(Samples(model, moved)), axis=1)[:, 0]
+        if not np.nan_to_num(change).any():  # a step this short stayed within one value
+            moved[:, :, integer] = [-3, 3]
+            change = np.diff(table.sites.at(Samples(model, moved)), axis=1)[:, 0]
+        slopes[:, :, integer] = np.nan_to_num(change) * own
+    slopes = (slopes / table.spread[index][..., None])[own] * chosen / np.sqrt(own.sum())
+    _, sizes, axes = np.linalg.svd(slopes, full_matrices=False)
+    # A surrogate's error does not average out along a curve, and can mimic a direction.
+    error = np.sqrt(np.mean((model.error_sd(table.measurements.column) / table.spread) ** 2))
+    floor = max(RESOLUTION * sizes[0], min(ERROR_MARGIN * error, sizes[0] / 2))
+    return axes[sizes > floor].T
+
+
+def _span(each: list[FloatArray], size: int) -> FloatArray:
+    """Columns that span all these, and are the parameters' own axes wherever they can be."""
+    if not (whole := np.hstack(each)).size:
+        return np.zeros((size, 0))
+    span = linalg.orth(whole, 10 * RESOLUTION)
+    projector = (span @ span.T).round(6)
+    chosen = np.sort(linalg.qr(projector, pivoting=True)[2][: span.shape[1]])
+    return np.linalg.qr(projector[:, chosen])[0] * np.sign(
+        np.linalg.qr(projector[:, chosen])[1].diagonal()
+    )

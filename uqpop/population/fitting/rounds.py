@@ -1,0 +1,167 @@
+"""The rounds of a fit.
+
+The model is linearised about each individual's peak, the mixed model is fitted, and the peaks are
+found again under it, until they settle (Lindstrom and Bates, 1990).
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from uqpop.arrays import FloatArray
+from uqpop.likelihood.likelihood import Likelihood
+from uqpop.likelihood.link import hinges, linked
+from uqpop.likelihood.posteriors import Posteriors
+from uqpop.likelihood.samples import Samples
+from uqpop.population.fitting.error_basis import ErrorBasis
+from uqpop.population.fitting.error_terms import error_terms
+from uqpop.population.fitting.first_fits import integer_starts, slopes_of
+from uqpop.population.fitting.fit import PINNED, Fit
+from uqpop.population.fitting.linking import level_link, likeliest_losses
+from uqpop.population.fitting.mixed import Linear, Mixed
+from uqpop.population.fitting.shrinkage import Terms
+from uqpop.population.fitting.table_noise import WorkingNoise
+
+MOST_ROUNDS, STEPS_EACH = 12, 4
+# Rounds end when the peaks move by less than this share of the population's spread, on average.
+SETTLED = 0.02
+# The variance of an integer's score within its step.
+WITHIN_STEP = 0.02
+# The population's mean score has Student's prior with this variance and these degrees of freedom.
+MEAN_VARIANCE, MEAN_FREEDOM = 0.5, 4
+
+
+def settled(fit: Fit, search: bool) -> Fit:
+    """After rounds enough that the peaks, the gross errors and the variances stay as they are."""
+    axes = fit.directions.axes
+    for turn in range(MOST_ROUNDS):
+        before, fit = fit, with_noise_updated(fit)
+        fit = refitted(replace(fit, scores=best_scores(fit, search and turn == 1)))
+        if fit.link is not None:
+            # A link and the scores can offset each other, so whole steps may swing for ever.
+            fit = refitted(relinked(fit, 1 / (1 + turn))[0], 1)
+        spreads = (
+            np.diag(fit.mixed.covariance)[: fit.size]
+            + np.diag(fit.mixed.latent_covariance.mean(axis=0))[: fit.size]
+        )
+        moves = np.sqrt(np.mean((fit.scores - before.scores) ** 2, axis=0) / (spreads + PINNED))
+        change = np.abs(fit.mixed.theta - before.mixed.theta)[: axes.shape[1]]
+        if (
+            turn > 1
+            and max(moves.max(), change.max(initial=0)) < SETTLED
+            and (fit.noise.gross == before.noise.gross).all()
+        ):
+            break
+    return fit
+
+
+def best_scores(fit: Fit, search: bool) -> FloatArray:
+    """Each individual's peak under the fitted population; sought all over it, if asked."""
+    mixed, size = fit.mixed, fit.size
+    error = replace(fit.model_error, surrogate=False)
+    if learned := fit.learned:  # the scatter is in the readings' own sds
+        error = replace(
+            error,
+            learned=replace(learned, variance=0 * learned.variance, unstated=0 * learned.unstated),
+        )
+    priors = fit.priors(mixed.centres[:, :size], mixed.covariance[:size, :size])
+    posteriors = Posteriors(priors, Likelihood.of(fit.noise.as_normal(fit.squares), error))
+    latent, integers = mixed.latent[:, :size], fit.table.model.initial.discrete
+    fixed = np.eye(size) - fit.directions.axes @ fit.directions.axes.T
+    # The last peak is a start too, in case the linear step has overshot.
+    starts = np.stack(
+        [np.where(integers, fit.scores, latent), fit.scores + (latent - fit.scores) @ fixed], axis=1
+    )
+    if search:
+        starts = np.concatenate(
+            [starts, posteriors.starts()[:, ::2], integer_starts(fit.table, starts[:, 0])[:, 1:]],
+            axis=1,
+        )
+    peaks = posteriors.climbed(starts, fit.step)[1]
+    return np.where(np.isfinite(peaks.levels[:, :1]), peaks.points[:, 0], fit.scores)
+
+
+def refitted(fit: Fit, steps: int = STEPS_EACH) -> Fit:
+    """The mixed model fitted again about the scores, with its priors brought up to date."""
+    mixed, axes, terms = fit.mixed, fit.directions.axes, fit.terms
+    variances, (mean, root) = terms.learned(mixed), mixed.estimates
+    for axis in range(axes.shape[1]):
+        place = terms.span(("mean", axis)).start
+        square = mean[place] ** 2 + root[place] @ root[place]
+        variances["mean", axis] = (MEAN_FREEDOM * MEAN_VARIANCE + square) / (MEAN_FREEDOM + 1)
+    own = {**terms.terms, **(error_terms(fit, fit.error) if fit.error else {})}
+    linear = linearised(fit.noise, fit.scores, fit.step, fit.error, fit.link)
+    terms = Terms(terms.offset, own, variances)
+    information = axes.T @ mixed.mean_information[: fit.size, : fit.size] @ axes
+    spread = mixed.variances.spread(mixed.theta)
+    doubts = np.diag(np.linalg.inv(information + 1e-9 * np.eye(len(spread))) - spread).clip(
+        1e-8 * fit.units**2
+    )
+    mixed = Mixed(linear, terms.effects, replace(mixed.variances, doubts=doubts), mixed.theta)
+    return replace(fit, terms=terms, mixed=mixed.maximised(steps))
+
+
+def linearised(
+    noise: WorkingNoise,
+    scores: FloatArray,
+    step: float,
+    error: ErrorBasis | None,
+    link: FloatArray | None = None,
+) -> Linear:
+    """The table, with the model taken as linear about these scores."""
+    table, (index, own) = noise.table, noise.table.rows
+    outputs, design = slopes_of(table, scores, step)
+    if link is not None:
+        link = link[table.output[index]]
+        design = (
+            design
+            * np.nan_to_num(1 + np.vecdot(hinges(link, outputs)[1], link[..., 2, :]))[..., None]
+        )
+        outputs = linked(link, outputs)
+    functions = error.functions[index] * own[..., None] if error else design[..., :0]
+    values = np.nan_to_num(noise.values[index] - outputs + np.vecdot(design, scores[:, None]))
+    fixed = np.where(own & np.isfinite(outputs), noise.fixed[index], np.inf)
+    parts = [values, np.concatenate([design, functions], axis=2), fixed, noise.parts[index]]
+    if len(integers := np.flatnonzero(table.model.initial.discrete)):
+        # An integer has no slope, and counts as read directly, at the middle of its step.
+        initial, shape = table.model.initial, (len(table), len(integers))
+        middles = initial.to_scores(initial.from_scores(scores))[:, integers]
+        rows = np.broadcast_to(np.eye(parts[1].shape[2])[integers], (*shape, parts[1].shape[2]))
+        more = middles, rows, np.full(shape, WITHIN_STEP), np.zeros((*shape, parts[3].shape[2]))
+        parts = [np.concatenate(pair, axis=1) for pair in zip(parts, more, strict=True)]
+    return Linear(*parts)
+
+
+def with_noise_updated(fit: Fit) -> Fit:
+    """With the noise's tails, the ranges' stand-ins and the gross errors that the fit implies."""
+    mixed, noise, size = fit.mixed, fit.noise, fit.size
+    fitted = noise.values - fit.flat(mixed.residuals)
+    # A reading is judged by its individual's other readings, and not by how unusual that one is.
+    covariance, axes = mixed.covariance.copy(), fit.directions.axes
+    covariance[:size, :size] += axes @ axes.T
+    design, (information, slope, factor, _) = mixed.linear.design, mixed.through(covariance)
+    pulls = slope - np.vecdot(information, (mixed.centres - mixed.effects.offset)[:, None])
+    misses = fit.flat(
+        mixed.linear.values - np.vecdot(design, (mixed.centres + pulls @ covariance)[:, None])
+    )
+    doubts = fit.flat(np.vecdot(design @ (covariance @ factor), design)).clip(0)
+    kept = (1 - doubts * fit.flat(mixed.weights)).clip(1e-6)
+    sizes = misses / kept / np.sqrt(doubts / kept + noise.known + noise.parts @ fit.squares)
+    noise = noise.updated(fit.squares, fitted, fit.flat(mixed.fitted_variances))
+    return replace(fit, noise=noise.screened(sizes))
+
+
+def relinked(fit: Fit, step: float = 1.0) -> tuple[Fit, float]:
+    """With the link moved by `step` towards its likeliest losses, and what those gain."""
+    table, (index, own) = fit.table, fit.table.rows
+    link = level_link(table) if fit.link is None else fit.link.copy()
+    outputs = table.sites.at(Samples(table.model, fit.scores[:, None]))[:, 0]
+    which = table.output[index]
+    columns = np.zeros((*fit.mixed.linear.values.shape, *link[:, 2].shape))
+    effects = np.nan_to_num(hinges(link[which], outputs)[0]) * own[..., None]
+    columns[(*np.indices(own.shape), which)] = effects
+    lost, gain = likeliest_losses(
+        fit.mixed, columns.reshape(*columns.shape[:2], -1), link[:, 2].ravel()
+    )
+    link[:, 2] += step * (lost.reshape(-1, 2) - link[:, 2])
+    return replace(fit, link=link), gain

@@ -1,0 +1,107 @@
+"""A normal population, its covariates, its noise and the model's error, fitted together."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+import numpy as np
+
+from uqpop.arrays import FloatArray
+from uqpop.likelihood.samples import Samples
+from uqpop.population.fitting.error_fitting import (
+    SIZE_MARGIN,
+    freed,
+    is_better,
+    with_error,
+    with_link,
+)
+from uqpop.population.fitting.first_fits import FirstFits
+from uqpop.population.fitting.fit import Fit
+from uqpop.population.fitting.identification import Directions
+from uqpop.population.fitting.mixed import Mixed, Variances
+from uqpop.population.fitting.rounds import STEPS_EACH, best_scores, linearised, refitted, settled
+from uqpop.population.fitting.shrinkage import Term, Terms
+from uqpop.population.fitting.table_noise import LEAST_SPARE, WorkingNoise
+from uqpop.population.reading.table import Table
+
+# An individual is well fitted if no reading misses by this many standard deviations.
+WELL_FITTED = 3.0
+
+
+def fit_population(first: FirstFits, directions: Directions) -> Fit:
+    """The fit, with a model error if the table shows one."""
+    table, scales = first.table, first.scales()
+    noise = WorkingNoise.of(table, first.spare).at(first.truth)
+    # An excess over the stated noise keeps a wrong model from forcing its fits.
+    spare = np.bincount(table.output, first.spare, len(scales))
+    # Noise that is correlated along a curve already stands for the model's error.
+    may_err = spare.sum() >= LEAST_SPARE and table.has_plain_noise
+    noise = noise.with_sizes(scales, (spare >= LEAST_SPARE) & may_err, first.growth())
+    misses = first.residuals / np.sqrt(
+        first.spare.clip(0.02) * (scales[table.output] ** 2 + noise.known)
+    )
+    fit = settled(_start(noise.screened(misses / 2), directions, first), search=True)
+    fit = _with_rescues(fit)
+    plain = _without_slight_sizes(fit)
+    if not (may_err and is_better(rough := with_error(fit, scales), plain)):
+        return plain
+    return freed(_without_slight_sizes(with_link(settled(rough, search=False))))
+
+
+def _start(noise: WorkingNoise, directions: Directions, first: FirstFits) -> Fit:
+    axes, scores = directions.axes, first.scores.copy()
+    scores[:, first.table.shared] = np.median(scores[:, first.table.shared], axis=0)
+    if directions.pinned is not None:
+        scores = directions.pinned + scores @ (
+            axes @ axes.T + directions.shared @ directions.shared.T
+        )
+    units = (scores @ axes).std(axis=0).clip(1e-4)
+    variances = Variances(axes, np.zeros((0, 0, 0)), 0.01 * units**2)
+    theta = np.r_[np.log(units), np.zeros(variances.spread_size - len(units)), -1.0 * noise.grows]
+    terms = Terms(
+        directions.offset, _population_terms(noise.table, directions, units), {"shared": 1.0}
+    )
+    mixed = Mixed(linearised(noise, scores, first.step, None), terms.effects, variances, theta)
+    return Fit(noise, directions, scores, first.step, units, terms, mixed.maximised(3 * STEPS_EACH))
+
+
+def _population_terms(
+    table: Table, directions: Directions, units: FloatArray
+) -> dict[Hashable, Term]:
+    ones, axes = np.ones((len(table), 1)), directions.axes
+    terms: dict[Hashable, Term] = {"shared": Term(directions.shared, ones)}
+    for axis, unit in enumerate(units):
+        terms["mean", axis] = Term(axes[:, [axis]], ones)
+        for place, family in enumerate(table.coding.families):
+            codes = table.codes[:, table.coding.owners == place]
+            terms["effect", axis, place] = Term(axes[:, [axis]], codes, unit / 2, family)
+    return terms
+
+
+def _with_rescues(fit: Fit) -> Fit:
+    """Without the gross errors that were only a wrong local fit, which set a reading aside."""
+    if not fit.noise.gross.any():
+        return fit
+    table, noise = fit.table, replace(fit.noise, gross=np.zeros_like(fit.noise.gross))
+    scores, who = best_scores(replace(fit, noise=noise), search=True), table.measurements.individual
+    fitted = table.sites.at(Samples(table.model, scores[:, None]))[:, 0][table.rows[1]]
+    missed = ~(np.abs(noise.values - fitted) < WELL_FITTED * noise.as_normal(fit.squares).sd)
+    rescued = np.setdiff1d(who[fit.noise.gross], who[missed])
+    if not len(rescued):
+        return fit
+    scores = np.where(np.isin(np.arange(len(table)), rescued)[:, None], scores, fit.scores)
+    noise = replace(noise, gross=fit.noise.gross & ~np.isin(who, rescued))
+    return settled(refitted(replace(fit, noise=noise, scores=scores)), search=False)
+
+
+def _without_slight_sizes(fit: Fit) -> Fit:
+    """Without any growth of the noise, or excess over the stated one, that chance explains."""
+    for size in np.flatnonzero(
+        fit.noise.grows | ~np.isin(fit.noise.outputs, fit.table.output[fit.noise.unstated])
+    )[::-1]:
+        mixed, kept = fit.mixed, np.arange(len(fit.noise.outputs)) != size
+        theta = np.delete(mixed.theta, size - len(kept))
+        linear = replace(mixed.linear, parts=mixed.linear.parts[..., kept])
+        simpler = Mixed(linear, mixed.effects, mixed.variances, theta).maximised(STEPS_EACH)
+        if simpler.level > -np.inf and simpler.log_likelihood > mixed.log_likelihood - SIZE_MARGIN:
+            fit = replace(fit, noise=fit.noise.keeping(kept), mixed=simpler)
+    return fit

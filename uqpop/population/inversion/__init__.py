@@ -1,0 +1,1 @@
+"""Data-consistent inversion of a distribution of outputs, which needs no fits."""

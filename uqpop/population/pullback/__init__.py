@@ -1,0 +1,1 @@
+"""Pull back: share a fitted population among all the parameters that give the same readings."""

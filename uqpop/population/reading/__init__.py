@@ -1,0 +1,1 @@
+"""A population's table, read: its individuals in a fixed order, and their coded covariates."""
