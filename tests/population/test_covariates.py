@@ -77,9 +77,10 @@ def test_a_pair_of_categories_that_the_table_lacks_gets_a_wider_prior():
     assert unseen.mean["a"] == pytest.approx(1, abs=unseen.sd["a"])
 
 
-def test_empty_covariates_in_the_population_do_not_pass_for_spread():
+@pytest.mark.parametrize("known", [[1, 2, 3], [1]])
+def test_empty_covariates_in_the_population_do_not_pass_for_spread(known):
     table = lines(200, weight=0.05)[0]
-    table["weight"] = table["weight"].where(table.index % 4 > 0)
+    table["weight"] = table["weight"].where(np.isin(table.index % 4, known))
     own = prior_of(LINE, table, covariates=NAMES).given(weight=80)
     assert own.mean["b"] == pytest.approx(1, abs=0.04)
     assert own.sd["b"] == pytest.approx(0.1, rel=0.2)

@@ -43,6 +43,8 @@ MODEL_ERRORS = ("auto", "always", "never")
 MOST_REDUNDANT, EXACT = 2, 2e-3
 # So few noisy rows show no shape that fits would miss, and fits take their noise out far sooner.
 MOST_SMALL = 100
+# So many individuals with all their covariates, or half of the table, can stand for the rest.
+ENOUGH_KNOWN = 20
 
 
 @dataclass(frozen=True)
@@ -142,7 +144,7 @@ def _inverted(
 def _for_covariates(first: FirstFits) -> FirstFits:
     """With the departures that the fits show, and without those who lack a covariate that matters.
 
-    Taken as average, these would put its effect into everyone's spread. They stay if they are most.
+    Taken as average, these would put its effect into everyone's spread.
     """
     table, scores = first.table, first.scores.clip(-EDGE, EDGE)
     codes = table.coding.coded(table.measurements.covariates, len(table))
@@ -152,7 +154,7 @@ def _for_covariates(first: FirstFits) -> FirstFits:
         first = replace(first, table=table)
         codes = coding.coded(table.measurements.covariates, len(table))
     kept = ~coding.lacking(codes, scores)
-    if kept.all() or kept.mean() < 0.5:
+    if kept.all() or kept.sum() < min(len(kept) / 2, ENOUGH_KNOWN):
         return first
     values = first.values[kept[table.measurements.individual]]
     return FirstFits(table[np.flatnonzero(kept)], first.scores[kept], first.step, values)
