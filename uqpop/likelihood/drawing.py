@@ -29,6 +29,8 @@ MOST_FITS = 6
 # A ridge is probed from so many draws, or fewer for a costly model, by so many steps each. One that
 # lands within this depth of the peak, and this many standard deviations out, has been missed.
 PROBES, COSTLY_PROBES, PROBE_STEPS, DEPTH, OUT_OF_REACH = 64, 12, 7, 4.0, 12.0
+# A patchwork starts from, and is tested at, so many.
+PATCH_PROBES = 192
 
 
 @dataclass(frozen=True)
@@ -108,15 +110,17 @@ def patched(
 ) -> Iterator[WeightedSample]:
     """Ever better samples of one posterior from a patchwork, aiming at this effective size."""
     own, prior = replace(own, stand_in=None), own.whole(own.priors.normal)
-    seeds = np.vstack([peaks.points[0], _on_ridges(own, prior, peaks.points[:, :1])[0]])
-    shape = wanted, own.likelihood.loadings.shape[-1]
-    return patchwork(own.surface(peaks.step), own.weigh, seeds, prior[0], shape, rng)
+
+    def on_ridge() -> FloatArray:
+        starts = prior.draw_apart(PATCH_PROBES, rng)
+        return np.vstack([peaks.points[0], _on_ridges(own, starts, peaks.points[:, :1])[0]])
+
+    return patchwork(own.surface(peaks.step), own.weigh, on_ridge, prior[0], wanted, rng)
 
 
-def _on_ridges(own: Posteriors, prior: Mixture, centres: FloatArray) -> FloatArray:
-    """Draws of each prior, moved straight to where they fit the readings under the peak's noise."""
+def _on_ridges(own: Posteriors, points: FloatArray, centres: FloatArray) -> FloatArray:
+    """These `points`, moved straight to where they fit the readings under the peak's noise."""
     size, vectorized = own.size, own.likelihood.error.model.vectorized
-    points = prior.draw_each(PROBES if vectorized else COSTLY_PROBES)
     points[..., size:] = centres[..., size:]
     flat, owners = points.reshape(-1, points.shape[2]), np.arange(len(own)).repeat(points.shape[1])
     readings = slice(-size - own.likelihood.extra_count)
@@ -135,8 +139,9 @@ def _folds_back(own: Posteriors, mapping: Triangular, prior: Mixture, cells: Mix
 
     Each draw of the prior that lands high on the ridge must be in reach.
     """
-    points, everyone = _on_ridges(own, prior, mapping.centres), np.arange(len(own))
-    size, count, amounts = own.size, points.shape[1], own.likelihood.loadings.shape[-1]
+    count = PROBES if own.likelihood.error.model.vectorized else COSTLY_PROBES
+    points, everyone = _on_ridges(own, prior.draw_each(count), mapping.centres), np.arange(len(own))
+    size, amounts = own.size, own.likelihood.loadings.shape[-1]
     levels = own.weigh(
         np.hstack([mapping.centres, points]), np.zeros((count + 1, amounts)), everyone
     )[2]

@@ -13,11 +13,16 @@ from scipy import special
 from uqpop.arrays import FloatArray
 
 
+def _softplus(values: FloatArray) -> FloatArray:
+    """log(1 + e^x), several times as fast as np.logaddexp."""
+    return values.clip(0) + np.log1p(np.exp(-np.abs(values)))
+
+
 def hinges(link: FloatArray, outputs: FloatArray) -> tuple[FloatArray, FloatArray]:
     """What losing the whole slope at each end would add to the outputs, (..., 2); and its slope."""
     widths = link[..., 1, :]
     beyond = (link[..., 0, :] - outputs[..., None]) / widths
-    return widths * np.logaddexp(0, beyond), -special.expit(beyond)
+    return widths * _softplus(beyond), -special.expit(beyond)
 
 
 def linked(link: FloatArray, outputs: FloatArray) -> FloatArray:
@@ -26,8 +31,5 @@ def linked(link: FloatArray, outputs: FloatArray) -> FloatArray:
     with np.errstate(invalid="ignore"):
         for knee, width, lost in np.moveaxis(link, (-1, -2), (0, 1)):
             if lost.any():
-                beyond = (knee - outputs) / width
-                result = result + lost * width * (
-                    beyond.clip(0) + np.log1p(np.exp(-np.abs(beyond)))
-                )
+                result = result + lost * width * _softplus((knee - outputs) / width)
     return result

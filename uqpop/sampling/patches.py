@@ -2,10 +2,12 @@
 
 Each patch is the Laplace approximation of the target within a window. New patches go where the
 weights are heaviest (Raftery and Bao, 2010), and all take the share of the mass that they were
-found to cover (Douc and others, 2007). Every round draws afresh, so its weights are an honest test.
+found to cover (Douc and others, 2007). Weights cannot show a stretch of ridge that no draw reaches,
+so a sample is offered only if fresh points on the ridge all lie under patches.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
@@ -14,7 +16,8 @@ from uqpop.arrays import FloatArray, monomials, seeded_sobol
 from uqpop.sampling.adaptive import DEFENSIVE, Weigh, weighted_by
 from uqpop.sampling.gauss_newton import Surface
 from uqpop.sampling.mixture import Mixture
-from uqpop.sampling.target import WeightedSample
+from uqpop.sampling.target import Map, WeightedSample
+from uqpop.sampling.weights import exponentials
 
 # Each patch takes the window, in scores, with the highest bound on its mass at so many points.
 WINDOWS, TESTS = 2.0 ** np.arange(1, -8, -1), 8
@@ -29,6 +32,9 @@ LEAST_ROUNDS, MOST_ROUNDS, LOW_SHARE, GOOD_SHARE = 5, 20, 0.08, 0.3
 POWER, MOST_DIMENSIONS = 16, 12
 # A centre this far below the best in log density is on no ridge.
 DEPTH = 1e3
+# A point counts if the ridge there is within so many nats of its heaviest. It lies under no patch
+# if it has this many times the mean weight. The search ends when such are found so many times.
+COUNTED, BARE, MOST_BARE = 9.0, 50.0, 3
 # Rounding must leave a squared distance right to about 0.001.
 LARGEST_SQUARE = 1e12
 ONLY = np.zeros(1, np.intp)
@@ -37,40 +43,46 @@ ONLY = np.zeros(1, np.intp)
 def patchwork(
     surface: Surface,
     weigh: Weigh,
-    seeds: FloatArray,
+    on_ridge: Callable[[], FloatArray],
     prior: Mixture,
-    shape: tuple[int, int],
+    wanted: int,
     rng: np.random.Generator,
 ) -> Iterator[WeightedSample]:
-    """Ever better samples, for the caller to judge, from patches that start at the `seeds`.
+    """Ever better samples of about the `wanted` effective size, for the caller to judge.
 
-    `shape` has the effective size that is wanted, and the number of spare scores for `weigh`.
+    `on_ridge` gives new points from all over the target's ridges.
     """
-    (wanted, spare), patches, count = shape, _patches(surface, seeds), 0
+    patches, count, failures = _patches(surface, on_ridge()), 0, 0
     for turn in range(1, MOST_ROUNDS + 1):
         proposal = patches.beside(prior, DEFENSIVE)
         points = _drawn(proposal, count or TRIAL, rng)
-        if (heights := _heights(proposal, points)) is None:
+        parts, log_proposal = _densities(proposal, points)
+        scores, log_tilt, level = weigh(points[None], points[:, :0], ONLY)
+        drawn = weighted_by(scores, log_tilt, level - log_proposal)[0]
+        share, heaviest = drawn.effective_size / len(points), drawn.weights.argsort()[-ADDED:]
+        if not share > 0:
             return
-        top, more = proposal.log_peaks.max(), rng.standard_normal((len(points), spare))
-        peaks = np.exp(proposal.log_peaks - top)
-        (scores, log_tilt, level) = weigh(points[None], more, ONLY)
-        total = (peaks @ heights).clip(1e-300)
-        level -= np.log(total) + top + _log_peak(points.shape[1])
-        drawn = weighted_by(scores, log_tilt, level)[0]
-        if count:
+        centres = points[heaviest]
+        if count and len(bare := _bare(surface, proposal, on_ridge(), drawn.log_evidence)):
+            centres, failures = np.vstack([bare, centres])[: 2 * ADDED], failures + 1
+            if failures == MOST_BARE:
+                return
+        elif count:
             yield drawn
-        if not (share := drawn.effective_size / len(points)):
-            return
         ready = share >= (LOW_SHARE if turn == MOST_ROUNDS - 1 else GOOD_SHARE)
         count = max(TRIAL, int(wanted / share)) if ready and turn >= LEAST_ROUNDS else 0
-        covered = (peaks * (heights @ (drawn.weights / total)))[:-1] + patches.weights
-        kept = np.argsort(covered)[ADDED - MOST_PATCHES :]
-        heaviest = drawn.weights.argsort()[-ADDED:]
-        weights = covered[kept] / covered[kept].sum()
-        patches = Mixture(weights, patches.means[kept], patches.covariances[kept]).beside(
-            _patches(surface, points[heaviest]), drawn.weights[heaviest].sum() / 2
-        )
+        covered = parts(drawn.weights)[:-1] + patches.weights
+        kept = np.argsort(covered)[len(centres) - MOST_PATCHES :]
+        patches = replace(patches[kept], weights=covered[kept] / covered[kept].sum())
+        patches = patches.beside(_patches(surface, centres), drawn.weights[heaviest].sum() / 2)
+
+
+def _bare(surface: Surface, proposal: Mixture, points: FloatArray, evidence: float) -> FloatArray:
+    """Those of these points on a ridge that count, and that the proposal does not cover."""
+    points, levels, _, curvatures = surface.at(points, ONLY.repeat(len(points)))
+    masses = levels - np.linalg.slogdet(curvatures)[1] / 2
+    weights = levels - _densities(proposal, points)[1] - evidence
+    return points[(masses > masses.max() - COUNTED) & (weights > np.log(BARE))]
 
 
 def _patches(surface: Surface, centres: FloatArray) -> Mixture:
@@ -104,26 +116,24 @@ def _drawn(mixture: Mixture, count: int, rng: np.random.Generator) -> FloatArray
     return mixture.means[chosen] + np.vecdot(mixture.factors[chosen], standard)
 
 
-def _heights(mixture: Mixture, points: FloatArray) -> FloatArray | None:
-    """Each component's density over its peak's, (components, points); None if rounding rules.
+def _densities(mixture: Mixture, points: FloatArray) -> tuple[Map, FloatArray]:
+    """What shares the points' weights among the components; and the log density of Student's t.
 
-    The distances are expanded in monomials, so that one matrix product gives them all.
+    The distances are expanded in monomials, so that one matrix product gives them all. The density
+    is infinite if rounding rules it, which leaves the points no weight.
     """
     size, origin = points.shape[1], mixture.means[mixture.weights.argmax()]
     precisions, means = mixture.precisions / (POWER - size), mixture.means - origin
     pulls, (row, column) = np.vecdot(precisions, means[:, None]), np.triu_indices(size)
-    if np.vecdot(precisions.diagonal(0, 1, 2), means**2).max() > LARGEST_SQUARE:
-        return None
     squares = precisions[:, row, column] * (2 - (row == column))
     terms = np.column_stack([1 + np.vecdot(pulls, means), -2 * pulls, squares])
-    heights = terms @ monomials(points - origin, 2).T
+    heights = (terms @ monomials(points - origin, 2).T).clip(1)
     np.reciprocal(heights, out=heights)
     for _ in range(int(np.log2(POWER / 2))):
         heights *= heights
-    return heights
-
-
-def _log_peak(size: int) -> float:
-    """The log of Student's peak over that of the normal with the same scale."""
-    half = (POWER - size) / 2
-    return float(special.gammaln(POWER / 2) - special.gammaln(half) - size / 2 * np.log(half))
+    (peaks, top), half = exponentials(mixture.log_peaks), (POWER - size) / 2
+    top += special.gammaln(POWER / 2) - special.gammaln(half) - size / 2 * np.log(half)
+    if np.vecdot(precisions.diagonal(0, 1, 2), means**2).max() > LARGEST_SQUARE:
+        top = np.inf
+    total = (peaks @ heights).clip(1e-300)
+    return lambda weights: peaks * (heights @ (weights / total)), np.log(total) + top

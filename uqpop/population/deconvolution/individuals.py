@@ -15,8 +15,8 @@ from uqpop.likelihood.batches import batches
 from uqpop.likelihood.drawing import Drawing
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.posteriors import Posteriors, Priors
-from uqpop.likelihood.samples import Samples
 from uqpop.population.deconvolution.fits import Fits
+from uqpop.population.deconvolution.reference import ReferenceSites
 from uqpop.population.fitting.fit import Fit
 from uqpop.sampling.mixture import Mixture
 from uqpop.sampling.target import WeightedSample
@@ -162,18 +162,16 @@ def off_plateaus(fit: Fit, fits: Fits, rng: np.random.Generator) -> Fits:
     A capped output says only that the individual is somewhere past the cap. Data-consistent
     inversion spreads it there as the initial distribution does, and a quadratic cannot say that.
     """
-    table, axes, size = fit.table, fit.directions.axes, fit.size
-    steps = np.multiply.outer([1, 2, -1, -2], BRINK * axes.T).reshape(-1, size)
-    outputs = table.sites.at(Samples(table.model, fit.scores[:, None] + steps)).reshape(
-        len(table), 2, 2, axes.shape[1], -1
-    )
-    level = (outputs[:, :, 0] == outputs[:, :, 1]).all(axis=-1).any(axis=1)
-    # What some individuals' readings never respond to is no plateau, and nor is an integer's step.
-    away = table.sites.at(
-        Samples(table.model, fit.scores[:, None] + np.vstack([3 * axes.T, -3 * axes.T]))
-    )
-    responds = (away.reshape(outputs[:, :, 0].shape) != outputs[:, :, 0]).any(axis=(1, 3))
-    level &= responds & ~np.abs(axes[table.model.initial.discrete]).any(axis=0)
+    axes, size, sites = fit.directions.axes, fit.size, ReferenceSites(fit)
+    # Where others' readings still respond, they show how the population goes on.
+    points = fit.scores + np.multiply.outer([[1, 2], [-1, -2]], BRINK * axes.T)[..., None, :]
+    outputs = sites(points.reshape(-1, size)).reshape(*points.shape[:-1], -1)
+    level = (outputs[:, 0] == outputs[:, 1]).all(axis=-1).any(axis=0).T
+    # What the readings never respond to is no plateau, and nor is an integer's step.
+    points = fit.scores + np.multiply.outer([1, -1], 3 * axes.T)[..., None, :]
+    away = sites(points.reshape(-1, size)).reshape(outputs[:, 0].shape)
+    level &= (away != outputs[:, 0]).any(axis=(0, 3)).T
+    level &= ~np.abs(axes[fit.table.model.initial.discrete]).any(axis=0)
     if not len(chosen := np.flatnonzero(level.any(axis=1))):
         return fits
     fixed, unit = fit.scores @ (np.eye(size) - axes @ axes.T), np.eye(axes.shape[1])

@@ -11,7 +11,7 @@ import numpy as np
 from uqpop.arrays import FloatArray
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.link import hinges, linked
-from uqpop.likelihood.posteriors import Posteriors
+from uqpop.likelihood.posteriors import Posteriors, Priors
 from uqpop.likelihood.samples import Samples
 from uqpop.population.fitting.error_basis import ErrorBasis
 from uqpop.population.fitting.error_terms import error_terms
@@ -33,30 +33,29 @@ MEAN_VARIANCE, MEAN_FREEDOM = 0.5, 4
 
 def settled(fit: Fit, search: bool) -> Fit:
     """After rounds enough that the peaks, the gross errors and the variances stay as they are."""
-    axes = fit.directions.axes
+    rank, size = fit.directions.axes.shape[1], fit.size
+    centres, covariance, share, last = 0.0, 0.0, 1.0, np.inf
     for turn in range(MOST_ROUNDS):
         before, fit = fit, with_noise_updated(fit)
-        fit = refitted(replace(fit, scores=best_scores(fit, search and turn == 1)))
+        centres += share * (fit.mixed.centres[:, :size] - centres)
+        covariance += share * (fit.mixed.covariance[:size, :size] - covariance)
+        priors = fit.priors(centres, covariance)
+        fit = refitted(replace(fit, scores=best_scores(fit, search and turn == 1, priors)))
         if fit.link is not None:
             # A link and the scores can offset each other, so whole steps may swing for ever.
             fit = refitted(relinked(fit, 1 / (1 + turn))[0], 1)
-        spreads = (
-            np.diag(fit.mixed.covariance)[: fit.size]
-            + np.diag(fit.mixed.latent_covariance.mean(axis=0))[: fit.size]
-        )
+        spreads = np.diag(fit.mixed.covariance + fit.mixed.latent_covariance.mean(axis=0))[:size]
         moves = np.sqrt(np.mean((fit.scores - before.scores) ** 2, axis=0) / (spreads + PINNED))
-        change = np.abs(fit.mixed.theta - before.mixed.theta)[: axes.shape[1]]
-        if (
-            turn > 1
-            and max(moves.max(), change.max(initial=0)) < SETTLED
-            and (fit.noise.gross == before.noise.gross).all()
-        ):
+        move = np.r_[moves, np.abs(fit.mixed.theta - before.mixed.theta)[:rank]].max()
+        if turn > 1 and move < SETTLED and (fit.noise.gross == before.noise.gross).all():
             break
+        # So may the peaks and the population, where few readings leave each on a bent ridge.
+        share, last = share / 2 if turn > 1 and move > last else share, move
     return fit
 
 
-def best_scores(fit: Fit, search: bool) -> FloatArray:
-    """Each individual's peak under the fitted population; sought all over it, if asked."""
+def best_scores(fit: Fit, search: bool, priors: Priors | None = None) -> FloatArray:
+    """Each individual's peak under the fitted population, or these `priors`; all over them, if asked."""
     mixed, size = fit.mixed, fit.size
     error = replace(fit.model_error, surrogate=False)
     if learned := fit.learned:  # the scatter is in the readings' own sds
@@ -64,7 +63,7 @@ def best_scores(fit: Fit, search: bool) -> FloatArray:
             error,
             learned=replace(learned, variance=0 * learned.variance, unstated=0 * learned.unstated),
         )
-    priors = fit.priors(mixed.centres[:, :size], mixed.covariance[:size, :size])
+    priors = priors or fit.priors(mixed.centres[:, :size], mixed.covariance[:size, :size])
     posteriors = Posteriors(priors, Likelihood.of(fit.noise.as_normal(fit.squares), error))
     latent, integers = mixed.latent[:, :size], fit.table.model.initial.discrete
     fixed = np.eye(size) - fit.directions.axes @ fit.directions.axes.T

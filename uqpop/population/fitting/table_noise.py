@@ -12,6 +12,7 @@ from scipy import special
 from uqpop.arrays import BoolArray, FloatArray, IntArray
 from uqpop.data.measurements import Measurements, NoiseGroup
 from uqpop.likelihood.noise import Lognormal, Noise, Normal, Relative, Student, Unknown
+from uqpop.likelihood.noise.independent import Scaled
 from uqpop.likelihood.ranges import moments_between
 from uqpop.population.reading.table import Table
 
@@ -229,6 +230,9 @@ def _as_normal(
     unknowns = np.tile([law.from_scores(np.zeros((1, 1)))[0, 0] for law in laws], (2, 1))
     with np.errstate(all="ignore"):
         before, after = noise.residuals(values, np.array([truth, truth + step]), unknowns)
+        if isinstance(noise, Scaled | Student):
+            # A scale that grew with the step would flatten the slope, and the value would run away.
+            after = noise.residuals(values - step, truth[None], unknowns[:1])[0]
         slope = (before - after) / step
         shifted, variance = truth + before / slope, slope**-2.0
     sound = np.isfinite(shifted) & np.isfinite(variance)

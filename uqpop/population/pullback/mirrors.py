@@ -19,7 +19,8 @@ from uqpop.sampling.weights import resample
 # An image's outputs differ by less than this share of the noise or, if that is less, the second of
 # the population's spread; and its scores by more than this many of the population's sds.
 ALIKE, ALIKE_IN_SPREAD, APART = 0.3, 0.003, 2.0
-CANDIDATES, STARTS, MOST_STEPS = 2048, 16, 60
+# Most searches end at the population itself, so there are many, unless each run is costly.
+CANDIDATES, STARTS, COSTLY_STARTS, MOST_STEPS = 2048, 128, 32, 60
 MEMBERS, MOST_COMPONENTS = 2048, 4
 # An image with less of the mass is left out.
 LEAST_SHARE = 1e-3
@@ -47,17 +48,18 @@ def with_mirrors(
     middle = centre @ axes
     whitener = np.linalg.inv(np.linalg.cholesky(axes.T @ covariance @ axes)).T
     middle = members[np.linalg.norm((members - middle) @ whitener, axis=1).argmin()]
+    count = STARTS if initial.model.vectorized else COSTLY_STARTS
     candidates, goal = initial.scores[:CANDIDATES] @ axes, outputs(middle[None])
     # Each start is the best in a slab of its own, so that not all fall to the nearest solution.
     candidates = candidates[np.argsort(candidates @ np.cos(1 + np.arange(axes.shape[1])))].reshape(
-        STARTS, -1, axes.shape[1]
+        count, -1, axes.shape[1]
     )
     costs = np.nan_to_num(
         np.linalg.norm(outputs(candidates.reshape(-1, axes.shape[1])) - goal, axis=1), nan=np.inf
     )
     found, alike = solved(
-        candidates[np.arange(STARTS), costs.reshape(STARTS, -1).argmin(axis=1)],
-        goal.repeat(STARTS, axis=0),
+        candidates[np.arange(count), costs.reshape(count, -1).argmin(axis=1)],
+        goal.repeat(count, axis=0),
     )
     integers = np.abs(axes[initial.model.initial.discrete]).any(axis=0)
     images, here = [middle], jacobian(outputs, middle[None], goal)[0]
