@@ -230,3 +230,13 @@ def test_the_highest_peak_is_found_though_it_holds_no_sample():
     posterior = prior.infer({"x": 1, "y": 0}, {"x": 0.05, "y": 1})
     assert posterior.quantile(0.999)["a"] < 0
     assert posterior.map["a"] == pytest.approx(1, abs=0.001)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_thin_winding_ridge_is_not_answered_from_a_part_of_it(seed):
+    model = uq.Model(lambda a, b: {"y": b - 2 * np.sin(2 * a)}, dict.fromkeys("ab", NORMAL), True)
+    posterior = uq.standard_prior(model).infer({"y": 0}, {"y": 0.001}, seed=seed)
+    a = np.linspace(-6, 6, 4001)
+    weights = NORMAL.pdf(a) * NORMAL.pdf(b := 2 * np.sin(2 * a))
+    assert posterior.sd["b"] == pytest.approx(np.sqrt(np.average(b**2, weights=weights)), rel=0.05)
+    assert posterior.log_evidence == pytest.approx(np.log(np.trapezoid(weights, a)), abs=0.06)

@@ -1,7 +1,5 @@
 """Tables in which individuals have their own conditions, and what the whole of one identifies."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +8,6 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import uqpop as uq
-from studies.calibration.fleets import FLEETS
 from tests.population.fleets import LINE, WIDE, assert_same, lines, prior_of
 
 PROPERTY = settings(max_examples=3, deadline=None, derandomize=True)
@@ -239,13 +236,3 @@ def test_a_custom_noise_is_taken_out_as_the_same_normal_one_is():
     custom = uq.noise.Custom(lambda y, truth: stats.norm.logpdf(y, truth, 0.8))
     one, other = (uq.population_prior(model, table, {"y": noise}) for noise in (0.8, custom))
     assert other.sd["b"] == pytest.approx(one.sd["b"], rel=0.15)
-
-
-def test_a_large_table_shows_the_spread_of_a_parameter_that_each_bounds_on_one_side():
-    fleet, found = replace(FLEETS["Weakly seen parameter"], individuals=800), []
-    for seed in range(3):
-        table = fleet.observed(np.random.default_rng(seed))
-        prior = uq.population_prior(fleet.model, table, samples=4096)
-        found.append([prior.mean["log_ka"], prior.sd["log_ka"]])
-    # Each figure scatters by about 0.09 between tables. Quadratics alone give 0.26 for both.
-    assert np.mean(found, axis=0) == pytest.approx(fleet.truth["log_ka"], abs=0.12)

@@ -6,38 +6,34 @@ import numpy as np
 from scipy import special
 
 from uqpop.arrays import FloatArray, IntArray, sobol_normal, square_root
+from uqpop.population.deconvolution.draws import Draws
+from uqpop.population.deconvolution.exact import Population, as_readings, made_exact
 from uqpop.population.deconvolution.fits import Fits
 from uqpop.population.deconvolution.individuals import (
-    Draws,
     corrected,
     linear_fits,
     off_plateaus,
     within_ranges,
 )
 from uqpop.population.deconvolution.law import PopulationLaw
-from uqpop.population.deconvolution.leaping import leap
 from uqpop.population.deconvolution.mixtures import best_mixture, next_individual, thinned
-from uqpop.population.deconvolution.output_coordinates import in_outputs
+from uqpop.population.deconvolution.output_coordinates import MARGIN, in_outputs
 from uqpop.population.fitting.fit import PINNED, Fit
-from uqpop.population.fitting.mixed import Linear, Mixed
-from uqpop.population.fitting.rounds import STEPS_EACH
+from uqpop.population.fitting.mixed import Mixed
 from uqpop.population.fitting.shrinkage import SLAB, Terms
 from uqpop.sampling.mixture import Mixture
 from uqpop.sampling.weights import moments, normalise, resample
 
-# The fits are made exact under the population, and the population fitted to them, until its mean
-# and spread move by less than this share of that spread.
-MOST_ROUNDS, SETTLED = 10, 0.02
-# Leaps come before those rounds, until one is this short.
-MOST_LEAPS, LANDED = 8, 0.1
 # The covariance is drawn as often as keeps the work to so many individuals, within these bounds.
-ROOM, LEAST_DRAWS, MOST_DRAWS = 2**13, 16, 128
+ROOM, LEAST_DRAWS, MOST_DRAWS = 2**13, 32, 128
 # Those draws are this much wider than the curvature says, and none may outweigh this many others.
 WIDENING, HEAVIEST = 1.15, 8.0
 KEPT_DRAWS, KEPT_CODES = 256, 256
 # Ranges are filled in, and the shape fitted, in turns. The first are filled in under a normal,
 # which hides some of the shape, so a mixture pays only these shares of its penalty.
 PENALTIES = (0.25, 0.5, 0.75, 1.0)
+# The shares of a normal that are tried beside a population fitted in its outputs.
+BLENDS = np.arange(10) / 10
 
 
 def deconvolve(fit: Fit, normal: bool, rng: np.random.Generator) -> tuple[PopulationLaw, str]:
@@ -51,16 +47,16 @@ def deconvolve(fit: Fit, normal: bool, rng: np.random.Generator) -> tuple[Popula
     terms, fits = Terms(fit.directions.offset, own, fit.terms.variances), linear_fits(fit)
     variances = replace(fit.mixed.variances, kernels=np.zeros((0, 0, 0)))
     mixed = Mixed(
-        _as_readings(fits), terms.effects, variances, fit.mixed.theta[: variances.spread_size]
+        as_readings(fits), terms.effects, variances, fit.mixed.theta[: variances.spread_size]
     )
-    if axes.size:
-        fits, terms, mixed = _made_exact(fit, fits, terms, mixed)
-    law = _normal_law(fit, terms, mixed, rng)
+    draws, population = Draws(fit), Population(fits, terms, mixed)
+    population = made_exact(draws, population) if axes.size else population
+    law = _normal_law(fit, population.terms, population.mixed, rng)
     if normal or not axes.size:
         return law, "hierarchical"
     shaped = None
     for penalty in PENALTIES if fit.table.measurements.ranged.any() else [1.0]:
-        if not (shaped := _shape(fit, fits, mixed, law, shaped, penalty, rng)):
+        if not (shaped := _shape(draws, population, law, shaped, penalty, rng)):
             return law, "hierarchical"
     assert shaped
     fixed = np.eye(size) - axes @ axes.T
@@ -83,41 +79,9 @@ def deconvolve(fit: Fit, normal: bool, rng: np.random.Generator) -> tuple[Popula
     ), "mixture"
 
 
-def _made_exact(fit: Fit, fits: Fits, terms: Terms, mixed: Mixed) -> tuple[Fits, Terms, Mixed]:
-    """The quadratics that are exact under the population which is fitted to them."""
-    draws, axes, variances = Draws(fit), fit.directions.axes, mixed.variances
-    centres, theta = mixed.centres, mixed.theta
-    doubts = np.array([terms.variance(("mean", axis)) for axis in range(axes.shape[1])])
-    for _ in range(MOST_LEAPS):
-        fits = corrected(draws, fits, centres, spread := variances.spread(theta))[0]
-        if not draws.weights.size:
-            return fits, terms, mixed
-        mean = (centres - terms.offset).mean(axis=0) @ axes
-        shift, new = leap(*draws.deviations(centres), variances, theta, (mean, doubts))
-        moves = np.r_[shift / np.sqrt(np.diag(spread)), (new - theta)[: len(shift)]]
-        centres, theta = centres + axes @ shift, new
-        if np.abs(moves).max() < LANDED:
-            break
-    for _ in range(MOST_ROUNDS):
-        new, excess = corrected(draws, fits, centres, spread := variances.spread(theta))
-        # Whole steps would swing to and fro where the readings say little.
-        if variances.excess is not None:
-            new, excess = new.halfway_to(fits), (excess + variances.excess) / 2
-        fits, variances = new, replace(variances, excess=excess)
-        terms = replace(terms, variances=terms.learned(mixed))
-        mixed = Mixed(_as_readings(fits), terms.effects, variances, theta).maximised(STEPS_EACH)
-        moves = np.abs((mixed.centres - centres) @ axes).mean(axis=0) / np.sqrt(np.diag(spread))
-        moves = np.r_[moves, np.abs(mixed.theta - theta)[: len(moves)]]
-        centres, theta = mixed.centres, mixed.theta
-        if moves.max() < SETTLED:
-            break
-    return fits, terms, mixed
-
-
 def _shape(
-    fit: Fit,
-    fits: Fits,
-    mixed: Mixed,
+    draws: Draws,
+    population: Population,
     law: PopulationLaw,
     last: Mixture | None,
     penalty: float,
@@ -127,6 +91,7 @@ def _shape(
 
     Ranges are filled in under the `last` such shape. A mixture pays this share of its `penalty`.
     """
+    fit, fits, mixed = draws.fit, population.fits, population.mixed
     axes, effects = fit.directions.axes, fit.table.codes @ law.effects.T
     fixed, spread = np.eye(fit.size) - axes @ axes.T, mixed.variances.spread(mixed.theta)
 
@@ -147,22 +112,24 @@ def _shape(
         and fit.table.has_plain_noise
         and (own := in_outputs(fit, left(linear_fits(fit)), rng))
     ):
-        return own
+        # They also err where the readings are few and noisy, so the exact likelihood decides.
+        corrected(draws, fits, mixed.centres, spread + own.moments[1])  # draws that cover both
+        normal = law.mixture
+        normal = Mixture(normal.weights, normal.means @ axes, axes.T @ normal.covariances @ axes)
+        if blend := _blend(own, normal, draws):
+            return blend
     found = best_mixture(fits := left(fits), penalty)
     return next_individual(fits, found, rng) if len(found.weights) > 1 else None
 
 
-def _as_readings(fits: Fits) -> Linear:
-    """Readings with unit noise whose log likelihoods are these quadratics."""
-    sizes, axes = np.linalg.eigh(fits.information)
-    seen = sizes > 1e-13 * sizes[:, -1:].clip(1e-100)
-    roots = np.sqrt(np.where(seen, sizes, 1.0))
-    design = (roots * seen)[..., None] * axes.mT
-    values = (
-        np.vecdot(design, fits.scores[:, None])
-        + np.vecdot(axes.mT, fits.gradient[:, None]) / roots * seen
-    )
-    return Linear(values, design, np.ones(values.shape), design[..., :0])
+def _blend(shaped: Mixture, normal: Mixture, draws: Draws) -> Mixture | None:
+    """The likeliest blend of the two; None if the normal alone is about as likely."""
+    odds, shares = draws.log_evidences(shaped) - draws.log_evidences(normal), BLENDS[:, None]
+    with np.errstate(divide="ignore"):
+        gains = np.logaddexp(np.log1p(-shares) + odds, np.log(shares)).sum(axis=1)
+    if gains.max() < MARGIN:
+        return None
+    return shaped.beside(normal, share) if (share := BLENDS[gains.argmax()]) else shaped
 
 
 def _draws(mixed: Mixed, rng: np.random.Generator) -> tuple[Mixed, FloatArray]:

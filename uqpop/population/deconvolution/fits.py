@@ -18,6 +18,15 @@ class Fits:
     def __getitem__(self, rows: BoolArray | IntArray) -> "Fits":
         return Fits(self.scores[rows], self.gradient[rows], self.information[rows])
 
+    def put(self, rows: IntArray, other: "Fits") -> None:
+        """Take the `other` quadratics in place of these rows'."""
+        self.scores[rows], self.gradient[rows] = other.scores, other.gradient
+        self.information[rows] = other.information
+
+    def copy(self) -> "Fits":
+        """The same, to `put` others in."""
+        return Fits(self.scores.copy(), self.gradient.copy(), self.information.copy())
+
     def along(self, axes: FloatArray) -> "Fits":
         """The same quadratics in the coordinates of these orthonormal columns."""
         return Fits(self.scores @ axes, self.gradient @ axes, axes.T @ self.information @ axes)

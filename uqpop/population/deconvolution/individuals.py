@@ -4,34 +4,26 @@ A quadratic at the peak misleads where the model bends, or a reading is a range.
 the one that gives the exact posterior's mean and covariance, as in expectation propagation.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 from scipy import special
 
 from uqpop.arrays import FloatArray, IntArray
-from uqpop.data.measurements import Measurements
-from uqpop.likelihood.batches import batches
-from uqpop.likelihood.drawing import Drawing
-from uqpop.likelihood.likelihood import Likelihood
-from uqpop.likelihood.posteriors import Posteriors, Priors
+from uqpop.population.deconvolution.draws import Draws, drawn_in_batches
 from uqpop.population.deconvolution.fits import Fits
 from uqpop.population.deconvolution.reference import ReferenceSites
 from uqpop.population.fitting.fit import Fit
 from uqpop.sampling.mixture import Mixture
-from uqpop.sampling.target import WeightedSample
-from uqpop.sampling.weights import effective_size
 
-# Each individual gets the most draws that keep all to about this many outputs, within these bounds.
-ROOM, LEAST_DRAWS, MOST_DRAWS = 2**21, 256, 512
-# Moments from fewer effective draws would add more error than they remove.
-LEAST_EFFECTIVE = 50
-# Draws are weighted anew under a changed prior while they keep this share of their effective size.
-KEPT = 0.9
 # A model is as good as linear over a posterior with under this share of the population's variance.
 NARROW = 0.01
 # Information is kept above this share of the prior's, so that a move of the mean can be stated.
 LEAST_INFORMATION = 0.01
+# The same for a shared parameter, in its scores.
+FAINT = 1e-5
+# Quasi-random draws give a mean as well as so many times more random ones would.
+QUASI_RANDOM_GAIN = 10
 # A fit on the brink of a plateau shows it within this distance, in normal scores.
 BRINK = 0.05
 
@@ -53,62 +45,6 @@ def linear_fits(fit: Fit) -> Fits:
     )
 
 
-def _count(measurements: Measurements) -> int:
-    return 2 ** int(np.log2(np.clip(ROOM / len(measurements.row), LEAST_DRAWS, MOST_DRAWS)))
-
-
-def _samples(
-    fit: Fit, measurements: Measurements, priors: Priors, proposal: Mixture, chosen: IntArray
-) -> Iterator[tuple[IntArray, WeightedSample]]:
-    """Draws of the chosen individuals' exact posteriors, batch by batch."""
-    for seed, rows in enumerate(batches(measurements, chosen)):
-        likelihood = Likelihood.of(measurements[rows], fit.model_error[rows])
-        posteriors, own = Posteriors(priors[rows], likelihood), proposal[rows]
-        own = posteriors.whole(own)
-        if all(group.kind.elementwise for group in likelihood.others) and not len(
-            likelihood.unknowns
-        ):
-            posteriors = posteriors.near().near(own.means)
-        else:
-            posteriors, peaks = posteriors.climbed(own.means, fit.step)
-            own = peaks.laplace
-        # An error common to all would swamp what they say together of a weakly seen parameter.
-        yield rows, Drawing(_count(measurements), fit.step, seed, apart=True)(posteriors, own)[0]
-
-
-class Draws:
-    """Draws of each individual's parameters, which serve again while its prior changes little."""
-
-    def __init__(self, fit: Fit) -> None:
-        self.fit, self.measurements = fit, fit.noise.exact(fit.squares)
-        count, draws = len(self.measurements), _count(self.measurements)
-        self.scores = np.zeros((count, fit.size, draws)).mT
-        self.bare = np.zeros((count, draws))  # the log weights, less the log prior
-        self.needed = np.full(count, np.inf)  # the effective size below which they are drawn anew
-
-    def update(self, priors: Priors, proposal: Mixture, chosen: IntArray) -> None:
-        """Find the `weights` under these priors, of the chosen `rows` that have enough draws."""
-        levels = self.bare[chosen] + priors.mixture[chosen].log_density(self.scores[chosen])
-        weights = special.softmax(levels, axis=1)
-        stale = chosen[effective_size(weights) < self.needed[chosen]]
-        for rows, drawn in _samples(self.fit, self.measurements, priors, proposal, stale):
-            self.scores[rows] = scores = drawn.scores[..., : self.fit.size]
-            self.bare[rows] = np.log(drawn.weights + 1e-300)
-            self.bare[rows] -= priors.mixture[rows].log_density(scores)
-            self.needed[rows] = np.maximum(KEPT * drawn.effective_size, LEAST_EFFECTIVE)
-            weights[np.searchsorted(chosen, rows)] = drawn.weights
-        served = effective_size(weights) > LEAST_EFFECTIVE
-        self.rows, self.weights, self.proposal = chosen[served], weights[served], proposal
-
-    def deviations(self, centres: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Everyone's weighted draws along the axes; of the proposal for those who have none."""
-        scores, weights = self.scores.copy(), np.full(self.bare.shape, 1 / self.bare.shape[1])
-        others = np.setdiff1d(np.arange(len(centres)), self.rows)
-        scores[others] = self.proposal[others].draw_each(weights.shape[1])
-        weights[self.rows] = self.weights
-        return (scores - centres[:, None]) @ self.fit.directions.axes, weights
-
-
 def corrected(
     draws: Draws, fits: Fits, centres: FloatArray, spread: FloatArray
 ) -> tuple[Fits, FloatArray]:
@@ -122,21 +58,12 @@ def corrected(
     means, covariances = fits.along(axes).given(centres @ axes, spread)
     root = np.linalg.cholesky(spread)
     whitener = np.linalg.inv(root)
-    plain = (
-        np.bincount(
-            measurements.individual, np.isnan(measurements.sd) | measurements.ranged, len(means)
-        )
-        == 0
-    )
-    plain &= not fit.table.model.initial.discrete.any()
+    unusual = np.isnan(measurements.sd) | measurements.ranged
+    plain = np.bincount(measurements.individual, unusual, len(means)) == 0
+    plain &= not (fit.table.model.initial.discrete.any() or draws.slides)
     narrow = np.linalg.eigvalsh(whitener @ covariances @ whitener.T)[:, -1] < NARROW
-    priors = fit.priors(centres, axes @ spread @ axes.T)
-    proposal = _normals(fit, centres, means, covariances)
     chosen = np.flatnonzero(~(plain & narrow) & (np.diff(measurements.offsets) > 0))
-    information = fits.information.copy()
-    gradient = fits.gradient.copy()
-    scores = fits.scores.copy()
-    draws.update(priors, proposal, chosen)
+    draws.update(centres, spread, _normals(fit, centres, means, covariances), chosen)
     rows, weights = draws.rows, draws.weights
     points = whitener @ axes.T @ (draws.scores[rows] - centres[rows, None]).mT
     mean = np.vecdot(points, weights[:, None])
@@ -146,14 +73,35 @@ def corrected(
     lacking = (sizes - 1 / (1 + LEAST_INFORMATION)).clip(0)
     excess = root @ ((turns * lacking[:, None]) @ turns.mT).sum(axis=0) @ root.T
     # The readings fix a mix of the axes and the shared parameters, and that mix is what moves.
-    old, about = fits[rows], centres[rows] + mean @ (axes @ root).T
+    old = (draws.local if draws.slides else fits)[rows]
+    about = centres[rows] + mean @ (axes @ root).T
     inner = np.linalg.pinv(axes.T @ old.information @ axes, 1e-10, hermitian=True)
     mix = axes.T + inner @ axes.T @ old.information @ fixed
     rest, white = np.eye(fit.size) - axes @ mix, whitener @ mix
-    moved, scores[rows] = old.moved(about), about
-    information[rows] = rest.mT @ old.information @ rest + white.mT @ own @ white
-    gradient[rows] = (moved.gradient[:, None] @ rest + mean[:, None] @ white)[:, 0]
-    return Fits(scores, gradient, information), excess
+    information = rest.mT @ old.information @ rest + white.mT @ own @ white
+    gradient = (old.moved(about).gradient[:, None] @ rest + mean[:, None] @ white)[:, 0]
+    new, fits = Fits(about, gradient, information), fits.copy()
+    fits.put(rows, _with_exact_slopes(draws, new) if draws.slides else new)
+    return fits, excess
+
+
+def _with_exact_slopes(draws: Draws, fits: Fits) -> Fits:
+    """The quadratics, with the mean slope of the draws along each shared parameter.
+
+    Where that scatters by more than one individual shows, as on a thin bent ridge, theirs stays.
+    """
+    rows, weights, directions = draws.rows, draws.weights[:, None], draws.fit.directions
+    paths, slopes, shared = draws.paths[rows], draws.slopes[rows], directions.shared
+    pulls = paths @ directions.axes @ np.linalg.inv(draws.spread) @ directions.axes.T
+    whole = slopes - pulls @ draws.scores[rows].mT
+    whole -= np.vecdot(whole, weights)[..., None]
+    doubts = np.vecdot(whole**2, weights**2) / QUASI_RANDOM_GAIN
+    shown = (
+        np.vecdot(paths @ fits.information + pulls, paths).sum(axis=0) / max(len(rows), 1) + FAINT
+    )
+    gaps = np.vecdot(slopes, weights) - np.vecdot(paths, fits.gradient[:, None])
+    gradient = fits.gradient + gaps * shown / (shown + doubts) @ shared.T
+    return Fits(fits.scores, gradient, fits.information + FAINT * shared @ shared.T)
 
 
 def off_plateaus(fit: Fit, fits: Fits, rng: np.random.Generator) -> Fits:
@@ -219,11 +167,9 @@ def _imputed(
 ) -> Fits:
     """The chosen fits as posterior draws, each known to this share of the `prior`'s width."""
     (centres, spread), axes = prior, fit.directions.axes
-    scores, gradient, information = (
-        part.copy() for part in (fits.scores, fits.gradient, fits.information)
-    )
+    fits, measurements = fits.copy(), fit.noise.exact(fit.squares)
     priors, normals = fit.priors(centres, axes @ spread @ axes.T), _normals(fit, centres, *proposal)
-    for rows, drawn in _samples(fit, fit.noise.exact(fit.squares), priors, normals, chosen):
+    for rows, _, drawn in drawn_in_batches(fit, measurements, priors, normals, chosen):
         rows, drawn = rows[served := drawn.effective_size > 1], drawn[served]
         points, weights = drawn.scores[..., : fit.size], drawn.weights
         if shape:
@@ -235,6 +181,6 @@ def _imputed(
         levels = (rng.permutation(each) + rng.random()) / max(len(rows), 1)
         below = weights[each[:, None], order].cumsum(axis=1)[:, :-1] < levels[:, None]
         picks = order[each, below.sum(axis=1)]
-        scores[rows], gradient[rows] = points[each, picks], 0
-        information[rows] = axes @ np.linalg.inv(spread) @ axes.T / width**2
-    return Fits(scores, gradient, information)
+        information = axes @ np.linalg.inv(spread) @ axes.T / width**2
+        fits.put(rows, Fits(points[each, picks], np.zeros(fit.size), information))
+    return fits

@@ -55,7 +55,7 @@ def settled(fit: Fit, search: bool) -> Fit:
 
 
 def best_scores(fit: Fit, search: bool, priors: Priors | None = None) -> FloatArray:
-    """Each individual's peak under the fitted population, or these `priors`; all over them, if asked."""
+    """Each individual's peak under the population or other `priors`; sought widely, if asked."""
     mixed, size = fit.mixed, fit.size
     error = replace(fit.model_error, surrogate=False)
     if learned := fit.learned:  # the scatter is in the readings' own sds

@@ -1,0 +1,136 @@
+"""A normal population, fitted to what its individuals' readings say exactly."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import linalg
+
+from uqpop.arrays import FloatArray
+from uqpop.population.deconvolution.draws import Draws
+from uqpop.population.deconvolution.fits import Fits
+from uqpop.population.deconvolution.individuals import corrected
+from uqpop.population.deconvolution.leaping import leap
+from uqpop.population.fitting.mixed import Linear, Mixed
+from uqpop.population.fitting.rounds import STEPS_EACH
+from uqpop.population.fitting.shrinkage import Terms
+
+# The fits are made exact under the population, and the population fitted to them, until its mean
+# and spread move by less than this share of that spread.
+MOST_ROUNDS, SETTLED = 10, 0.02
+# Leaps come before those rounds, until one is this short.
+MOST_LEAPS, LANDED = 8, 0.1
+# Shared parameters move by steps of at most so many scores, until one is this share of their doubt.
+MOST_SLIDES, LONGEST_SLIDE, SLID = 10, 0.5, 0.3
+# One step may show their information to be up to this many times more or less than was thought.
+SURPRISE = 4.0
+
+
+@dataclass(frozen=True)
+class Population:
+    """Individuals' quadratics, and the mixed model that is fitted to them."""
+
+    fits: Fits
+    terms: Terms
+    mixed: Mixed
+
+    def refitted(self, fits: Fits, theta: FloatArray, excess: FloatArray | None) -> "Population":
+        """The same for other quadratics, from this θ."""
+        terms = replace(self.terms, variances=self.terms.learned(self.mixed))
+        variances = replace(self.mixed.variances, excess=excess)
+        mixed = Mixed(as_readings(fits), terms.effects, variances, theta)
+        return Population(fits, terms, mixed.maximised(STEPS_EACH))
+
+    @property
+    def shared(self) -> tuple[FloatArray, FloatArray]:
+        """The shared parameters' scores, and the information about them."""
+        (mean, root), span = self.mixed.estimates, self.terms.span("shared")
+        return mean[span], np.linalg.inv(root[span] @ root[span].T)
+
+    def centres_given(self, shared: FloatArray) -> FloatArray:
+        """Each individual's prior mean, if the shared parameters have these scores."""
+        (mean, root), (found, information) = self.mixed.estimates, self.shared
+        mean = mean + root @ root[self.terms.span("shared")].T @ information @ (shared - found)
+        effects = self.mixed.effects
+        return effects.offset + effects.moves(mean / np.sqrt(effects.variances))
+
+
+def made_exact(draws: Draws, population: Population) -> Population:
+    """The population under which the quadratics that it is fitted to are exact.
+
+    They give the slope of the shared parameters' likelihood, but not its curvature, which is
+    learned from step to step as in the method of Broyden, Fletcher, Goldfarb and Shanno.
+    """
+    shared, information = population.shared
+    slope = step = 0 * shared
+    for _ in range(MOST_SLIDES):
+        population = _given_shared(draws, population, shared)
+        if not draws.slides:
+            return population
+        found, apparent = population.shared
+        before, slope = slope, apparent @ (found - shared)
+        information = _learned(information, step, before - slope) if step.any() else apparent
+        step = np.linalg.solve(information, slope)
+        if step @ slope < SLID**2:
+            break
+        step /= max(1, np.abs(step).max() / LONGEST_SLIDE)
+        shared = shared + step
+    # The quadratics are stretched along the shared parameters, to have that curvature.
+    directions, fits = draws.fit.directions.shared, population.fits
+    stretch = np.linalg.solve(linalg.sqrtm(apparent), linalg.sqrtm(information)).real
+    whole = np.eye(len(directions)) + directions @ (stretch - np.eye(len(step))) @ directions.T
+    fits = Fits(fits.scores, fits.gradient @ whole, whole.T @ fits.information @ whole)
+    return population.refitted(fits, population.mixed.theta, population.mixed.variances.excess)
+
+
+def _learned(information: FloatArray, step: FloatArray, fall: FloatArray) -> FloatArray:
+    """The information after a `step` over which the slope had this `fall`."""
+    foreseen = information @ step
+    ratio = (fall @ step) / (foreseen @ step)
+    fall = fall + (np.clip(ratio, 1 / SURPRISE, SURPRISE) - ratio) * foreseen
+    return (
+        information
+        + np.outer(fall, fall) / (fall @ step)
+        - np.outer(foreseen, foreseen) / (foreseen @ step)
+    )
+
+
+def _given_shared(draws: Draws, population: Population, shared: FloatArray) -> Population:
+    fits, terms, variances = population.fits, population.terms, population.mixed.variances
+    axes, excess = draws.fit.directions.axes, None
+    centres, theta = population.centres_given(shared), population.mixed.theta
+    doubts = np.array([terms.variance(("mean", axis)) for axis in range(axes.shape[1])])
+    for _ in range(MOST_LEAPS):
+        fits = corrected(draws, fits, centres, spread := variances.spread(theta))[0]
+        if not draws.weights.size:
+            return population
+        mean = (centres - terms.offset).mean(axis=0) @ axes
+        shift, new = leap(*draws.deviations(), variances, theta, (mean, doubts))
+        moves = np.r_[shift / np.sqrt(np.diag(spread)), (new - theta)[: len(shift)]]
+        centres, theta = centres + axes @ shift, new
+        if np.abs(moves).max() < LANDED:
+            break
+    for _ in range(MOST_ROUNDS):
+        new, lacking = corrected(draws, fits, centres, spread := variances.spread(theta))
+        # Whole steps would swing to and fro where the readings say little.
+        if excess is not None:
+            new, lacking = new.halfway_to(fits), (lacking + excess) / 2
+        fits, excess, before = new, lacking, (centres, theta)
+        population = population.refitted(fits, theta, excess)
+        centres, theta = population.centres_given(shared), population.mixed.theta
+        moves = np.abs((centres - before[0]) @ axes).mean(axis=0) / np.sqrt(np.diag(spread))
+        if np.r_[moves, np.abs(theta - before[1])[: len(moves)]].max() < SETTLED:
+            break
+    return population
+
+
+def as_readings(fits: Fits) -> Linear:
+    """Readings with unit noise whose log likelihoods are these quadratics."""
+    sizes, axes = np.linalg.eigh(fits.information)
+    seen = sizes > 1e-13 * sizes[:, -1:].clip(1e-100)
+    roots = np.sqrt(np.where(seen, sizes, 1.0))
+    design = (roots * seen)[..., None] * axes.mT
+    values = (
+        np.vecdot(design, fits.scores[:, None])
+        + np.vecdot(axes.mT, fits.gradient[:, None]) / roots * seen
+    )
+    return Linear(values, design, np.ones(values.shape), design[..., :0])
