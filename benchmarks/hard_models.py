@@ -98,17 +98,22 @@ def many_parameters() -> Iterator[Ratio]:
     yield Ratio("100 parameters", "NumPyro's NUTS", seconds, theirs, 1, check)
 
 
-def linear() -> Ratio:
-    design = np.vander(np.linspace(0, 1, 20), 3)
-    initial, data = dict.fromkeys("abc", stats.norm()), design @ [0.3, -0.5, 1]
-    prior = uq.standard_prior(
-        uq.Model(lambda a, b, c: {"y": (design @ [a, b, c]).T}, initial, True)
-    )
+def linear(size: int, count: int) -> Ratio:
+    """`count` readings that are linear in `size` parameters, against the normal equations."""
+    rng, names = np.random.default_rng(0), [f"p{i}" for i in range(size)]
+    design = rng.normal(size=(count, size))
+    data = rng.normal(design @ rng.normal(0, 0.5, size), 0.1)
+
+    def function(**inputs: np.ndarray) -> dict:
+        return {"y": (design @ [inputs[name] for name in names]).T}
+
+    prior = uq.standard_prior(uq.Model(function, dict.fromkeys(names, stats.norm()), True))
     seconds, found = timed(lambda: moments_of(prior.infer({"y": data}, {"y": 0.1}, "linear")), 20)
-    covariance = np.linalg.inv(np.eye(3) + design.T @ design / 0.01)
+    covariance = np.linalg.inv(np.eye(size) + design.T @ design / 0.01)
     wanted = covariance @ design.T @ data / 0.01, np.sqrt(np.diag(covariance))
     error = checked("linear", np.abs((found - wanted) / wanted[1]).max(), 1e-6)
-    return Ratio('A linear model, `method="linear"`', "", seconds, np.nan, None, f"{error:.0e} sd")
+    work = f'`method="linear"`, {size} parameters and {count} readings'
+    return Ratio(work, "", seconds, np.nan, None, f"{error:.0e} sd")
 
 
 def small_tables() -> Iterator[Ratio]:
@@ -133,4 +138,4 @@ def small_tables() -> Iterator[Ratio]:
 
 
 def measure() -> list[Ratio]:
-    return [costly(), *many_parameters(), linear(), *small_tables()]
+    return [costly(), *many_parameters(), linear(3, 20), linear(5, 100), *small_tables()]

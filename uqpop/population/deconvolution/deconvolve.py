@@ -7,7 +7,7 @@ from scipy import special
 
 from uqpop.arrays import FloatArray, IntArray, sobol_normal, square_root
 from uqpop.population.deconvolution.draws import Draws
-from uqpop.population.deconvolution.exact import Population, as_readings, made_exact
+from uqpop.population.deconvolution.exact import Hierarchy, as_readings, made_exact
 from uqpop.population.deconvolution.fits import Fits
 from uqpop.population.deconvolution.individuals import (
     corrected,
@@ -49,7 +49,7 @@ def deconvolve(fit: Fit, normal: bool, rng: np.random.Generator) -> tuple[Popula
     mixed = Mixed(
         as_readings(fits), terms.effects, variances, fit.mixed.theta[: variances.spread_size]
     )
-    draws, population = Draws(fit), Population(fits, terms, mixed)
+    draws, population = Draws(fit), Hierarchy(fits, terms, mixed)
     population = made_exact(draws, population) if axes.size else population
     law = _normal_law(fit, population.terms, population.mixed, rng)
     if normal or not axes.size:
@@ -81,7 +81,7 @@ def deconvolve(fit: Fit, normal: bool, rng: np.random.Generator) -> tuple[Popula
 
 def _shape(
     draws: Draws,
-    population: Population,
+    population: Hierarchy,
     law: PopulationLaw,
     last: Mixture | None,
     penalty: float,

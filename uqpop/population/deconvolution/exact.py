@@ -26,19 +26,19 @@ SURPRISE = 4.0
 
 
 @dataclass(frozen=True)
-class Population:
+class Hierarchy:
     """Individuals' quadratics, and the mixed model that is fitted to them."""
 
     fits: Fits
     terms: Terms
     mixed: Mixed
 
-    def refitted(self, fits: Fits, theta: FloatArray, excess: FloatArray | None) -> "Population":
+    def refitted(self, fits: Fits, theta: FloatArray, excess: FloatArray | None) -> "Hierarchy":
         """The same for other quadratics, from this θ."""
         terms = replace(self.terms, variances=self.terms.learned(self.mixed))
         variances = replace(self.mixed.variances, excess=excess)
         mixed = Mixed(as_readings(fits), terms.effects, variances, theta)
-        return Population(fits, terms, mixed.maximised(STEPS_EACH))
+        return Hierarchy(fits, terms, mixed.maximised(STEPS_EACH))
 
     @property
     def shared(self) -> tuple[FloatArray, FloatArray]:
@@ -54,7 +54,7 @@ class Population:
         return effects.offset + effects.moves(mean / np.sqrt(effects.variances))
 
 
-def made_exact(draws: Draws, population: Population) -> Population:
+def made_exact(draws: Draws, population: Hierarchy) -> Hierarchy:
     """The population under which the quadratics that it is fitted to are exact.
 
     They give the slope of the shared parameters' likelihood, but not its curvature, which is
@@ -94,7 +94,7 @@ def _learned(information: FloatArray, step: FloatArray, fall: FloatArray) -> Flo
     )
 
 
-def _given_shared(draws: Draws, population: Population, shared: FloatArray) -> Population:
+def _given_shared(draws: Draws, population: Hierarchy, shared: FloatArray) -> Hierarchy:
     fits, terms, variances = population.fits, population.terms, population.mixed.variances
     axes, excess = draws.fit.directions.axes, None
     centres, theta = population.centres_given(shared), population.mixed.theta

@@ -96,9 +96,8 @@ def _with_exact_slopes(draws: Draws, fits: Fits) -> Fits:
     whole = slopes - pulls @ draws.scores[rows].mT
     whole -= np.vecdot(whole, weights)[..., None]
     doubts = np.vecdot(whole**2, weights**2) / QUASI_RANDOM_GAIN
-    shown = (
-        np.vecdot(paths @ fits.information + pulls, paths).sum(axis=0) / max(len(rows), 1) + FAINT
-    )
+    shown = np.vecdot(paths @ fits.information + pulls, paths)
+    shown = shown.sum(axis=0) / max(len(rows), 1) + FAINT
     gaps = np.vecdot(slopes, weights) - np.vecdot(paths, fits.gradient[:, None])
     gradient = fits.gradient + gaps * shown / (shown + doubts) @ shared.T
     return Fits(fits.scores, gradient, fits.information + FAINT * shared @ shared.T)
