@@ -108,3 +108,91 @@ def test_the_rarer_labelling_of_two_rates_gets_its_share():
     odds = laws["ke"].rvs(10_000, rng) / laws["ka"].rvs(10_000, rng)
     swapped = prior.weights @ (prior.values[:, 0] < prior.values[:, 1])
     assert swapped == pytest.approx(np.mean(odds / (1 + odds)), abs=0.02)
+
+
+def power(a, p, t):
+    return {"y": a * np.abs(t) ** p}
+
+
+POWER = {"a": stats.lognorm(1.5), "p": stats.uniform(0.1, 1.5)}
+
+
+@pytest.mark.parametrize("noise", [None, 1e-3])
+def test_exact_readings_with_survivors_give_tobins_shared_exponent(noise):
+    rng, laws = np.random.default_rng(0), {"a": stats.lognorm(0.3, scale=2), "p": 0.6}
+    table = simulated(power, laws, rng.uniform(0.5, 8, (300, 1)), 0, rng)
+    x, y = np.log(table[["t", "y"]].to_numpy().T)
+
+    def cost(own):
+        law = stats.norm(own[0] + own[1] * x, np.exp(own[2]))
+        return -np.where(y > np.log(5), law.logsf(np.log(5)), law.logpdf(y)).sum()
+
+    table["y"] = [pd.Interval(5, np.inf) if value > 5 else value for value in table["y"]]
+    prior = prior_of(power, POWER, table, noise, shared=["p"])
+    assert prior.mean["p"] == pytest.approx(optimize.minimize(cost, [0.7, 0.6, -1]).x[1], abs=0.02)
+
+
+def test_exact_curves_get_no_heavy_tails_and_no_slips():
+    rng, laws = np.random.default_rng(0), {"a": stats.lognorm(0.3, scale=2), "p": 0.6}
+    table = simulated(power, laws, rng.uniform(0.5, 8, (300, 3)), 0, rng)
+    prior = prior_of(power, POWER, table, None, shared=["p"])
+    assert prior.outliers.empty
+    assert prior.mean["p"] == pytest.approx(0.6, abs=1e-4)
+
+
+def test_readings_that_miss_their_own_parameter_leave_a_shared_one_its_doubt():
+    def settling(level, start, t):
+        return {"y": level + start * np.exp(-t)}
+
+    rng, laws = np.random.default_rng(0), {"level": 5.0, "start": stats.norm(1, 0.5)}
+    table = simulated(settling, laws, rng.uniform(0, 20, (50, 1)), 0.1, rng)
+    initial = {"level": stats.norm(5, 3), "start": stats.norm(0, 2)}
+    prior = prior_of(settling, initial, table, 0.1, shared=["level"])
+    design = np.column_stack([np.ones(50), np.exp(-table["t"])])
+    covariance = np.linalg.inv(design.T / (0.1**2 + (0.5 * design[:, 1]) ** 2) @ design)
+    assert prior.sd["level"] == pytest.approx(covariance[0, 0] ** 0.5, rel=0.1)
+
+
+def test_an_integer_with_many_values_keeps_its_spread():
+    rng, laws = np.random.default_rng(0), {"a": stats.binom(12, 0.5, loc=1), "k": 0.7}
+    table = simulated(decay, laws, rng.uniform(0, 2, (200, 2)), 0.2, rng)
+    initial = {"a": stats.randint(1, 20), "k": stats.lognorm(1)}
+    prior = prior_of(decay, initial, table, 0.2, shared=["k"])
+    assert (prior.mean["a"], prior.sd["a"]) == pytest.approx((7, 3**0.5), abs=0.3)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_columns_with_their_stated_noise_get_no_error_in_place_of_a_spread(seed):
+    def columns(a, k):
+        return {f"at {t}": decay(a, k, t)["y"] for t in (1, 4, 8)}
+
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(columns(*(law.rvs(500, rng) for law in DECAYS.values())))
+    table += rng.normal(0, 0.7, table.shape)
+    model = uq.Model(columns, {"a": stats.uniform(0, 20), "k": stats.loguniform(0.01, 10)}, True)
+    prior = uq.population_prior(model, table, dict.fromkeys(table, 0.7), samples=8192)
+    assert prior.sd["a"] == pytest.approx(1.5, rel=0.2)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_small_group_of_fast_ones_is_kept(seed):
+    rng = np.random.default_rng(seed)
+    rates = np.where(np.arange(500) < 40, 0.8, 0.15) * rng.lognormal(0, 0.15, 500)
+    laws = {"a": stats.norm(10, 1), "k": rates[:, None]}
+    table = simulated(decay, laws, rng.uniform(0, 8, (500, 2)), 0.5, rng)
+    assert prior_of(decay, DECAY, table, 0.5).probability("k", above=0.5) == pytest.approx(
+        0.08, abs=0.025
+    )
+
+
+def test_a_column_that_sums_two_noisy_ones_changes_nothing():
+    def outputs(a, b):
+        return {"u": np.exp(a / 2), "v": a + b, "s": np.exp(a / 2) + a + b}
+
+    rng, noise = np.random.default_rng(0), {"u": 0.2, "v": 0.2}
+    table = pd.DataFrame(outputs(rng.normal(0.5, 0.7, 500), rng.normal(1, 0.4, 500)))[list(noise)]
+    table += rng.normal(0, 0.2, table.shape)
+    model = uq.Model(outputs, dict.fromkeys("ab", stats.norm(0, 2)), True)
+    plain = uq.population_prior(model, table, noise)
+    summed = uq.population_prior(model, table.assign(s=table.sum(axis=1)), noise | {"s": 0.283})
+    assert dict(summed.sd) == pytest.approx(dict(plain.sd), rel=0.03)

@@ -155,7 +155,7 @@ def require_fit(check: Check) -> None:
     if check.misplaced > MOST_MISPLACED + 1.5 / np.sqrt(len(check.observed)):
         raise UqpopError(
             f"No prior was found that reproduces the population's {quoted(check.outputs)}: the "
-            f"best misplaces {check.misplaced:.0%} of it. Narrow the initial range, or measure "
-            "more of each individual, so that each has one best fit; or pass "
-            'estimator="hierarchical" to take the population as normal.'
+            f"best misplaces {check.misplaced:.0%} of it. State any noise with noise=, narrow the "
+            "initial range, or measure more of each individual, so that each has one best fit; or "
+            'pass estimator="hierarchical" to take the population as normal.'
         )

@@ -10,7 +10,7 @@ from uqpop.population.deconvolution.draws import Draws
 from uqpop.population.deconvolution.exact import Hierarchy, as_readings, made_exact
 from uqpop.population.deconvolution.fits import Fits
 from uqpop.population.deconvolution.individuals import (
-    corrected,
+    cover,
     linear_fits,
     off_plateaus,
     within_ranges,
@@ -95,6 +95,9 @@ def _shape(
     axes, effects = fit.directions.axes, fit.table.codes @ law.effects.T
     fixed, spread = np.eye(fit.size) - axes @ axes.T, mixed.variances.spread(mixed.theta)
 
+    whole = law.mixture
+    normal = Mixture(whole.weights, whole.means @ axes, axes.T @ whole.covariances @ axes)
+
     def shape(rows: IntArray, scores: FloatArray) -> FloatArray:
         assert last
         return last.log_density((scores - effects[rows, None]) @ axes)
@@ -105,31 +108,25 @@ def _shape(
         fits = fits.moved(fits.scores + (mixed.centres - fits.scores) @ fixed)
         return replace(fits, scores=fits.scores - effects).along(axes)
 
+    def odds(own: Mixture) -> FloatArray:
+        """The log of each individual's exact evidence under this law over the normal's."""
+        cover(draws, population.fits, spread + own.moments[1])
+        return draws.log_evidences(own, effects) - draws.log_evidences(normal, effects)
+
+    found = best_mixture(own := left(fits), penalty, lambda mixture: odds(mixture).sum())
+    shaped = next_individual(own, found, rng) if len(found.weights) > 1 else None
     plain = not (law.coding.width or law.shared.any() or fit.directions.pinned is not None)
     # The linear fits know only the size of a noise that is not stated reading by reading.
-    if (
-        plain
-        and fit.table.has_plain_noise
-        and (own := in_outputs(fit, left(linear_fits(fit)), rng))
-    ):
-        # They also err where the readings are few and noisy, so the exact likelihood decides.
-        corrected(draws, fits, mixed.centres, spread + own.moments[1])  # draws that cover both
-        normal = law.mixture
-        normal = Mixture(normal.weights, normal.means @ axes, axes.T @ normal.covariances @ axes)
-        if blend := _blend(own, normal, draws):
-            return blend
-    found = best_mixture(fits := left(fits), penalty)
-    return next_individual(fits, found, rng) if len(found.weights) > 1 else None
-
-
-def _blend(shaped: Mixture, normal: Mixture, draws: Draws) -> Mixture | None:
-    """The likeliest blend of the two; None if the normal alone is about as likely."""
-    odds, shares = draws.log_evidences(shaped) - draws.log_evidences(normal), BLENDS[:, None]
-    with np.errstate(divide="ignore"):
-        gains = np.logaddexp(np.log1p(-shares) + odds, np.log(shares)).sum(axis=1)
-    if gains.max() < MARGIN:
-        return None
-    return shaped.beside(normal, share) if (share := BLENDS[gains.argmax()]) else shaped
+    plain &= fit.table.has_plain_noise
+    if not (plain and (bent := in_outputs(fit, left(linear_fits(fit)), rng))):
+        return shaped
+    # They also err where the readings are few and noisy, so the exact likelihood decides.
+    gains = np.logaddexp(np.log1p(-BLENDS) + odds(bent)[:, None], np.log(BLENDS + 1e-300)).sum(
+        axis=0
+    )
+    if gains.max() < max(MARGIN, odds(shaped).sum() if shaped else 0):
+        return shaped
+    return bent.beside(normal, share) if (share := BLENDS[gains.argmax()]) else bent
 
 
 def _draws(mixed: Mixed, rng: np.random.Generator) -> tuple[Mixed, FloatArray]:

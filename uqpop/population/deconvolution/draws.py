@@ -52,9 +52,8 @@ def drawn_in_batches(
 class Draws:
     """Draws of each individual's parameters, which serve again while its prior changes little.
 
-    If it `slides`, it also holds the `slopes` of the log likelihood at each draw, along `paths` on
-    which a shared parameter moves and the individual's own make up for it; and each one's `local`
-    quadratic.
+    For each who `slides`, it also holds a `local` quadratic; and the log likelihood's `slopes` at
+    each draw, along `paths` on which a shared parameter moves and its own make up for that.
     """
 
     def __init__(self, fit: Fit) -> None:
@@ -63,7 +62,11 @@ class Draws:
         self.scores = np.zeros((count, fit.size, draws)).mT
         self.bare = np.zeros((count, draws))  # the log weights, less the log prior
         self.needed = np.full(count, np.inf)  # the effective size below which they are drawn anew
-        self.slides = shared.any() and not fit.table.model.initial.discrete[shared].any()
+        # Slopes miss what crosses the hard edge of a range, or an integer's step.
+        self.slides = (
+            np.bincount(self.measurements.individual, self.measurements.ranged, count) == 0
+        )
+        self.slides &= shared.any() and not fit.table.model.initial.discrete[shared].any()
         self.paths = np.zeros((count, shared.sum(), fit.size))
         self.slopes = np.zeros((count, shared.sum(), draws))
         none = np.zeros((count, fit.size))
@@ -88,10 +91,10 @@ class Draws:
             )
             self.needed[rows] = np.maximum(KEPT * drawn.effective_size, LEAST_EFFECTIVE)
             weights[np.searchsorted(chosen, rows)] = drawn.weights
-            if self.slides:
+            if self.slides[rows].any():
                 self._slide(rows, own, drawn)
         served = effective_size(weights) > LEAST_EFFECTIVE
-        self.rows, self.weights = chosen[served], weights[served]
+        self.chosen, self.rows, self.weights = chosen, chosen[served], weights[served]
 
     def _slide(self, rows: IntArray, own: Posteriors, drawn: WeightedSample) -> None:
         """The mean slope is the same along any path, but scatters least along the posterior's."""
@@ -129,10 +132,14 @@ class Draws:
         weights[self.rows] = self.weights
         return (scores - self.centres[:, None]) @ self.fit.directions.axes, weights
 
-    def log_evidences(self, population: Mixture) -> FloatArray:
-        """Each individual's, up to a constant, under a `population` of scores along the axes."""
+    def log_evidences(self, population: Mixture, effects: FloatArray) -> FloatArray:
+        """Each individual's, up to a constant, if its scores less its `effects` follow this law.
+
+        It is 0 for one whose draws have failed.
+        """
         gaps, weights = self.deviations()
         normal = Mixture(np.ones(1), np.zeros((1, gaps.shape[2])), self.spread[None])
-        scores = gaps + (self.centres @ self.fit.directions.axes)[:, None]
+        scores = gaps + ((self.centres - effects) @ self.fit.directions.axes)[:, None]
         levels = population.log_density(scores) - normal.log_density(gaps)
+        levels[np.setdiff1d(self.chosen, self.rows)] = 0
         return special.logsumexp(levels, axis=1, b=weights)

@@ -64,7 +64,7 @@ def made_exact(draws: Draws, population: Hierarchy) -> Hierarchy:
     slope = step = 0 * shared
     for _ in range(MOST_SLIDES):
         population = _given_shared(draws, population, shared)
-        if not draws.slides:
+        if not draws.slides.any():
             return population
         found, apparent = population.shared
         before, slope = slope, apparent @ (found - shared)

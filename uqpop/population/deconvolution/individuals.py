@@ -60,7 +60,7 @@ def corrected(
     whitener = np.linalg.inv(root)
     unusual = np.isnan(measurements.sd) | measurements.ranged
     plain = np.bincount(measurements.individual, unusual, len(means)) == 0
-    plain &= not (fit.table.model.initial.discrete.any() or draws.slides)
+    plain &= ~draws.slides & ~fit.table.model.initial.discrete.any()
     narrow = np.linalg.eigvalsh(whitener @ covariances @ whitener.T)[:, -1] < NARROW
     chosen = np.flatnonzero(~(plain & narrow) & (np.diff(measurements.offsets) > 0))
     draws.update(centres, spread, _normals(fit, centres, means, covariances), chosen)
@@ -73,24 +73,37 @@ def corrected(
     lacking = (sizes - 1 / (1 + LEAST_INFORMATION)).clip(0)
     excess = root @ ((turns * lacking[:, None]) @ turns.mT).sum(axis=0) @ root.T
     # The readings fix a mix of the axes and the shared parameters, and that mix is what moves.
-    old = (draws.local if draws.slides else fits)[rows]
+    fits, sliding = fits.copy(), rows[draws.slides[rows]]
+    fits.put(sliding, draws.local[sliding])
+    old = fits[rows]
     about = centres[rows] + mean @ (axes @ root).T
-    inner = np.linalg.pinv(axes.T @ old.information @ axes, 1e-10, hermitian=True)
+    inner = np.linalg.inv(
+        axes.T @ old.information @ axes + LEAST_INFORMATION * whitener.T @ whitener
+    )
     mix = axes.T + inner @ axes.T @ old.information @ fixed
     rest, white = np.eye(fit.size) - axes @ mix, whitener @ mix
     information = rest.mT @ old.information @ rest + white.mT @ own @ white
     gradient = (old.moved(about).gradient[:, None] @ rest + mean[:, None] @ white)[:, 0]
-    new, fits = Fits(about, gradient, information), fits.copy()
-    fits.put(rows, _with_exact_slopes(draws, new) if draws.slides else new)
+    fits.put(rows, Fits(about, gradient, information))
+    fits.put(sliding, _with_exact_slopes(draws, sliding, fits[sliding]))
     return fits, excess
 
 
-def _with_exact_slopes(draws: Draws, fits: Fits) -> Fits:
+def cover(draws: Draws, fits: Fits, spread: FloatArray) -> None:
+    """Draw the same individuals under another `spread`, of at most twice the initial variance."""
+    fit, (sizes, turns) = draws.fit, np.linalg.eigh(spread)
+    axes, centres, spread = fit.directions.axes, draws.centres, turns * sizes.clip(max=2) @ turns.T
+    fits = fits.moved(fits.scores + (centres - fits.scores) @ (np.eye(fit.size) - axes @ axes.T))
+    proposal = _normals(fit, centres, *fits.along(axes).given(centres @ axes, spread))
+    draws.update(centres, spread, proposal, draws.chosen)
+
+
+def _with_exact_slopes(draws: Draws, rows: IntArray, fits: Fits) -> Fits:
     """The quadratics, with the mean slope of the draws along each shared parameter.
 
     Where that scatters by more than one individual shows, as on a thin bent ridge, theirs stays.
     """
-    rows, weights, directions = draws.rows, draws.weights[:, None], draws.fit.directions
+    weights, directions = draws.weights[np.isin(draws.rows, rows), None], draws.fit.directions
     paths, slopes, shared = draws.paths[rows], draws.slopes[rows], directions.shared
     pulls = paths @ directions.axes @ np.linalg.inv(draws.spread) @ directions.axes.T
     whole = slopes - pulls @ draws.scores[rows].mT

@@ -3,6 +3,8 @@
 This is extreme deconvolution (Bovy, Hogg and Roweis, 2011), in the normal scores.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from uqpop.arrays import FloatArray
@@ -58,8 +60,14 @@ def deconvolved(fits: Fits, start: Mixture | None = None) -> tuple[Mixture, floa
     return mixture, level
 
 
-def best_mixture(fits: Fits, penalty: float = 1.0) -> Mixture:
-    """A normal, or a mixture if Schwarz's criterion, with this share of its penalty, prefers it."""
+def best_mixture(
+    fits: Fits, penalty: float = 1.0, gain: Callable[[Mixture], float] | None = None
+) -> Mixture:
+    """A normal, or a mixture if Schwarz's criterion, with this share of its penalty, prefers it.
+
+    One that takes individuals to where their quadratics say nothing needs the exact `gain` in log
+    likelihood over the normal.
+    """
     (count, size), (normal, level) = fits.scores.shape, deconvolved(fits)
     most = min(MOST_COMPONENTS, count // (ROWS_PER_COMPONENT * (size + 1)))
     centres, spreads = fits.given(normal.means[0], normal.covariances[0])
@@ -72,9 +80,10 @@ def best_mixture(fits: Fits, penalty: float = 1.0) -> Mixture:
             moved - centres, np.vecdot(np.linalg.inv(spreads), (moved - centres)[..., None, :])
         )
         near = np.average(distances, axis=1, weights=shares(levels)[0] + 1e-300).max() < REACH**2
-        found -= cost * (len(start.weights) - 1)
-        if near and mixture.weights.min() * count > size + 1.5 and found > level:
-            best, level = mixture, found
+        price = cost * (len(start.weights) - 1)
+        better = mixture.weights.min() * count > size + 1.5 and found - price > level
+        if better and (near or (gain and gain(mixture) > count * price)):
+            best, level = mixture, found - price
     return best
 
 

@@ -24,7 +24,9 @@ AS_GOOD = 5.0
 # The tails under which a first fit ignores a wild reading.
 FREEDOM = 4.0
 # Everyone is also fitted from the fits of so many others, and with each integer moved by these.
-NEIGHBOURS, INTEGER_SHIFTS = 3, (-1.5, -1.0, -0.6, -0.3, 0.3, 0.6, 1.0, 1.5)
+NEIGHBOURS, INTEGER_SHIFTS = 3, np.outer([-1, 1], np.geomspace(0.03, 1.5, 9)).ravel()
+# The integers are moved so many times in turn.
+INTEGER_SWEEPS = 3
 # The ratios of growing to steady noise variance that are tried, and the nats that one must gain.
 GROWTHS, GROWTH_MARGIN = np.array([0, 0.3, 1, 3, 10, 100]), 2.5
 # This score lies 0.02% of a uniform range from its end.
@@ -212,6 +214,6 @@ def integer_starts(table: Table, scores: FloatArray) -> FloatArray:
 
 def _over_integers(table: Table, measurements: Measurements, peaks: Peaks) -> Peaks:
     """An integer has no slope to follow, so its other values are tried."""
-    if not table.model.initial.discrete.any():
-        return peaks
-    return _climbed(table, measurements, integer_starts(table, peaks.points[:, 0]))
+    for _ in range(INTEGER_SWEEPS * table.model.initial.discrete.any()):
+        peaks = _climbed(table, measurements, integer_starts(table, peaks.points[:, 0]))
+    return peaks

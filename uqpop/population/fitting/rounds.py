@@ -25,8 +25,8 @@ from uqpop.population.fitting.table_noise import WorkingNoise
 MOST_ROUNDS, STEPS_EACH = 12, 4
 # Rounds end when the peaks move by less than this share of the population's spread, on average.
 SETTLED = 0.02
-# The variance of an integer's score within its step.
-WITHIN_STEP = 0.02
+# An integer's score is read to this variance, which must be too small to pass for its spread.
+WITHIN_STEP = 1e-4
 # The population's mean score has Student's prior with this variance and these degrees of freedom.
 MEAN_VARIANCE, MEAN_FREEDOM = 0.5, 4
 
@@ -71,11 +71,9 @@ def best_scores(fit: Fit, search: bool, priors: Priors | None = None) -> FloatAr
     starts = np.stack(
         [np.where(integers, fit.scores, latent), fit.scores + (latent - fit.scores) @ fixed], axis=1
     )
+    starts = np.hstack([starts, integer_starts(fit.table, starts[:, 0])[:, 1:]])
     if search:
-        starts = np.concatenate(
-            [starts, posteriors.starts()[:, ::2], integer_starts(fit.table, starts[:, 0])[:, 1:]],
-            axis=1,
-        )
+        starts = np.hstack([starts, posteriors.starts()[:, ::2]])
     peaks = posteriors.climbed(starts, fit.step)[1]
     return np.where(np.isfinite(peaks.levels[:, :1]), peaks.points[:, 0], fit.scores)
 

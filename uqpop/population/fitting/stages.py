@@ -8,6 +8,7 @@ import numpy as np
 from uqpop.arrays import FloatArray
 from uqpop.likelihood.samples import Samples
 from uqpop.population.fitting.error_fitting import (
+    ERROR_MARGIN_EACH,
     SIZE_MARGIN,
     freed,
     is_better,
@@ -94,7 +95,10 @@ def _with_rescues(fit: Fit) -> Fit:
 
 
 def _without_slight_sizes(fit: Fit) -> Fit:
-    """Without any growth of the noise, or excess over the stated one, that chance explains."""
+    """Without any growth of the noise, or excess over the stated one, that chance explains.
+
+    Linearising mimics an excess too, where that can trade with a parameter's spread.
+    """
     for size in np.flatnonzero(
         fit.noise.grows | ~np.isin(fit.noise.outputs, fit.table.output[fit.noise.unstated])
     )[::-1]:
@@ -102,6 +106,7 @@ def _without_slight_sizes(fit: Fit) -> Fit:
         theta = np.delete(mixed.theta, size - len(kept))
         linear = replace(mixed.linear, parts=mixed.linear.parts[..., kept])
         simpler = Mixed(linear, mixed.effects, mixed.variances, theta).maximised(STEPS_EACH)
-        if simpler.level > -np.inf and simpler.log_likelihood > mixed.log_likelihood - SIZE_MARGIN:
+        margin = SIZE_MARGIN + ERROR_MARGIN_EACH * len(fit.table) * (not fit.noise.grows[size])
+        if simpler.level > -np.inf and simpler.log_likelihood > mixed.log_likelihood - margin:
             fit = replace(fit, noise=fit.noise.keeping(kept), mixed=simpler)
     return fit

@@ -24,6 +24,8 @@ FIRST_GUESS = 0.1
 LEAST_SPARE = 4
 # The tails that are tried, and the gain in log likelihood at which heavy ones are believed.
 FREEDOMS, TAIL_MARGIN = np.array([3.0, 4.0, 6.0, 10.0, 20.0]), 3.0
+# Standardised misses with less than this mean square lie under the floor, and are rounding.
+EXACT = 0.1
 # A reading is a gross error if chance would put one as far out in this share of tables. If over
 # this share of the readings are, the fault is not in single ones.
 CHANCE, MOST_GROSS = 1e-3, 0.05
@@ -242,6 +244,8 @@ def _as_normal(
 def _tails(sizes: FloatArray) -> tuple[float, float]:
     """Student's degrees of freedom and scale for these standardised misses; ∞ and 1 if normal."""
     squares, freedom = sizes[:: 1 + len(sizes) // 20_000] ** 2, FREEDOMS[:, None]
+    if squares.mean() < EXACT:
+        return np.inf, 1.0
     scales = np.full(freedom.shape, squares.mean() + 1e-300)
     for _ in range(12):
         scales = ((freedom + 1) * squares / (freedom + squares / scales)).mean(

@@ -21,6 +21,8 @@ from uqpop.sampling.weights import quantiles, resample
 # Misplacing more than this can move a mean by more than a tenth of a standard deviation.
 MOST_MISPLACED = 0.1
 SHOWN_DRAWS = 4096
+# A column is a sum of others if it differs from one by less than this share of its noise.
+SUMMED = 0.1
 # A short table misplaces much by chance; it must do so by this many standard deviations more.
 CHANCE_MARGIN = 4.0
 # The most that an output which was not inverted may differ from what the others imply, as a gap
@@ -36,7 +38,7 @@ def invert(
     if description.is_table:
         description = replace(description, rows=description.rows[inside])
     kept = independent_outputs(description, initial)
-    used, mean_ratio = description.subset(kept), None
+    used, mean_ratio = _with_shared_noise(description, kept).subset(kept), None
     if estimator == "auto" and len(kept) > 1:
         updated, draws, unreachable, misplaced = joint_ratio(used, initial, rng)
     else:
@@ -76,6 +78,29 @@ def invert(
         mean_ratio,
     )
     return updated.normalised(), check
+
+
+def _with_shared_noise(description: Description, kept: list[int]) -> Description:
+    """With the correlations of noise that show where a column is an exact sum of the `kept` ones.
+
+    Its noise is then the same sum of theirs, which has its stated variance only if they vary
+    together.
+    """
+    rows, noise = description.rows, description.noise.copy()
+    rows, (one, other) = rows[np.isfinite(rows).all(axis=1)], np.triu_indices(len(kept), 1)
+    if not (len(one) and noise.any() and len(rows) > len(kept) + 1):
+        return description
+    rows, sds = rows - rows.mean(axis=0), np.sqrt(np.diag(noise))
+    factors = np.linalg.lstsq(rows[:, kept] / rows[:, kept].std(axis=0), rows)[0]
+    factors /= rows[:, kept].std(axis=0)[:, None]
+    sums = (rows - rows[:, kept] @ factors).std(axis=0) < SUMMED * sds
+    parts = factors[:, sums] * sds[kept, None] / sds[sums]
+    found = np.linalg.lstsq(2 * (parts[one] * parts[other]).T, 1 - (parts**2).sum(axis=0), 0.01)[0]
+    found *= np.abs(parts[one] * parts[other]).max(axis=1, initial=0) > 0.01
+    one, other = np.array(kept)[one], np.array(kept)[other]
+    noise[one, other] = noise[other, one] = found * sds[one] * sds[other]
+    possible = np.linalg.eigvalsh(noise[np.ix_(kept, kept)]).min() >= 0
+    return replace(description, noise=noise) if possible else description
 
 
 def _against_rows(description: Description, updated: Updated, rng: np.random.Generator) -> float:
