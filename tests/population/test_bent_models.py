@@ -196,3 +196,12 @@ def test_a_column_that_sums_two_noisy_ones_changes_nothing():
     plain = uq.population_prior(model, table, noise)
     summed = uq.population_prior(model, table.assign(s=table.sum(axis=1)), noise | {"s": 0.283})
     assert dict(summed.sd) == pytest.approx(dict(plain.sd), rel=0.03)
+
+
+def test_a_noisy_column_that_never_varies_is_no_sum():
+    model = uq.Model(
+        lambda a, b: {"u": a, "v": b, "s": a + b}, dict.fromkeys("ab", stats.norm()), True
+    )
+    table = pd.DataFrame({"u": np.random.default_rng(0).normal(0, 0.5, 200), "v": 0.3})
+    prior = uq.population_prior(model, table.assign(s=table["u"] + 0.3), dict.fromkeys("uvs", 0.01))
+    assert (prior.mean["b"], prior.sd["b"]) == pytest.approx((0.3, 0), abs=0.02)

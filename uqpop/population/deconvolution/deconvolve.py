@@ -121,9 +121,8 @@ def _shape(
     if not (plain and (bent := in_outputs(fit, left(linear_fits(fit)), rng))):
         return shaped
     # They also err where the readings are few and noisy, so the exact likelihood decides.
-    gains = np.logaddexp(np.log1p(-BLENDS) + odds(bent)[:, None], np.log(BLENDS + 1e-300)).sum(
-        axis=0
-    )
+    each = np.logaddexp(np.log1p(-BLENDS) + odds(bent)[:, None], np.log(BLENDS + 1e-300))
+    gains = each.sum(axis=0)
     if gains.max() < max(MARGIN, odds(shaped).sum() if shaped else 0):
         return shaped
     return bent.beside(normal, share) if (share := BLENDS[gains.argmax()]) else bent

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from uqpop.arrays import FloatArray
+from uqpop.distributions import SCORE_LIMIT
 from uqpop.population.deconvolution.fits import Fits
 from uqpop.population.inversion.predictive import predictive
 from uqpop.population.inversion.smoothing import MOST_COMPONENTS
@@ -82,6 +83,7 @@ def best_mixture(
         near = np.average(distances, axis=1, weights=shares(levels)[0] + 1e-300).max() < REACH**2
         price = cost * (len(start.weights) - 1)
         better = mixture.weights.min() * count > size + 1.5 and found - price > level
+        better &= np.abs(mixture.means).max() < SCORE_LIMIT or near
         if better and (near or (gain and gain(mixture) > count * price)):
             best, level = mixture, found - price
     return best

@@ -87,16 +87,14 @@ def _with_shared_noise(description: Description, kept: list[int]) -> Description
     together.
     """
     rows, noise = description.rows, description.noise.copy()
-    rows, (one, other) = rows[np.isfinite(rows).all(axis=1)], np.triu_indices(len(kept), 1)
-    if not (len(one) and noise.any() and len(rows) > len(kept) + 1):
+    rows, sds = rows[np.isfinite(rows).all(axis=1)][:DRAWS], np.sqrt(np.diag(noise))
+    if not (1 < len(kept) < len(sds) and sds.all() and len(rows) > len(kept) + 1):
         return description
-    rows, sds = rows - rows.mean(axis=0), np.sqrt(np.diag(noise))
-    factors = np.linalg.lstsq(rows[:, kept] / rows[:, kept].std(axis=0), rows)[0]
-    factors /= rows[:, kept].std(axis=0)[:, None]
-    sums = (rows - rows[:, kept] @ factors).std(axis=0) < SUMMED * sds
-    parts = factors[:, sums] * sds[kept, None] / sds[sums]
-    found = np.linalg.lstsq(2 * (parts[one] * parts[other]).T, 1 - (parts**2).sum(axis=0), 0.01)[0]
-    found *= np.abs(parts[one] * parts[other]).max(axis=1, initial=0) > 0.01
+    rows, (one, other) = (rows - rows.mean(axis=0)) / sds, np.triu_indices(len(kept), 1)
+    factors = np.linalg.lstsq(rows[:, kept], rows)[0]
+    factors = factors[:, (rows - rows[:, kept] @ factors).std(axis=0) < SUMMED]
+    products = 2 * (factors[one] * factors[other]).round(2)
+    found = np.linalg.lstsq(products.T, 1 - (factors**2).sum(axis=0))[0]
     one, other = np.array(kept)[one], np.array(kept)[other]
     noise[one, other] = noise[other, one] = found * sds[one] * sds[other]
     possible = np.linalg.eigvalsh(noise[np.ix_(kept, kept)]).min() >= 0
