@@ -205,3 +205,81 @@ def test_a_noisy_column_that_never_varies_is_no_sum():
     table = pd.DataFrame({"u": np.random.default_rng(0).normal(0, 0.5, 200), "v": 0.3})
     prior = uq.population_prior(model, table.assign(s=table["u"] + 0.3), dict.fromkeys("uvs", 0.01))
     assert (prior.mean["b"], prior.sd["b"]) == pytest.approx((0.3, 0), abs=0.02)
+
+
+@pytest.mark.parametrize("noise", [3e-5, 3e-8])
+def test_very_precise_readings_with_a_shared_parameter_get_no_slips_and_no_error(noise):
+    rng, laws = np.random.default_rng(0), {"a": stats.lognorm(0.3, scale=2), "p": 0.6}
+    table = simulated(power, laws, rng.uniform(0.5, 8, (100, 3)), noise, rng)
+    prior = prior_of(power, POWER, table, noise, shared=["p"])
+    assert prior.outliers.empty
+    assert "Model error" not in str(prior)
+    assert prior.mean["p"] == pytest.approx(0.6, abs=noise)
+
+
+def plies(n, b, t):
+    return {"y": n + b + 0.1 * n * t}
+
+
+@pytest.mark.parametrize(
+    ("count", "most", "span", "noise"),
+    [(stats.binom(12, 0.5, loc=1), 20, 4, 0.3), (stats.bernoulli(0.3), 2, 10, None)],
+)
+def test_an_integer_in_doubt_keeps_its_spread_and_so_does_what_offsets_it(count, most, span, noise):
+    rng = np.random.default_rng(1)
+    table = simulated(
+        plies, {"n": count, "b": stats.norm()}, rng.uniform(0, span, (200, 4)), 0.3, rng
+    )
+    prior = prior_of(plies, {"n": stats.randint(0, most), "b": stats.norm(0, 3)}, table, noise)
+    assert dict(prior.sd) == pytest.approx({"n": count.std(), "b": 1}, rel=0.2)
+    assert prior.noise["y"] == pytest.approx(0.3, rel=0.1)
+
+
+def line(a, b, t):
+    return {"y": a + b * t}
+
+
+def test_two_readings_of_each_line_at_its_own_times_show_the_noise_of_maximum_likelihood():
+    rng, laws = np.random.default_rng(0), {"a": stats.norm(0, 0.5), "b": stats.norm(1, 0.2)}
+    table = simulated(line, laws, times := rng.uniform(0, 8, (300, 2)), 0.5, rng)
+    prior = prior_of(line, {"a": stats.norm(0, 3), "b": stats.norm(0, 2)}, table, None)
+    design, read = np.dstack([times**0, times]), table["y"].to_numpy().reshape(times.shape)
+
+    def cost(x):
+        root = design @ np.array([[x[2], 0], [x[3], x[4]]])
+        covariances, misses = root @ root.mT + x[5] ** 2 * np.eye(2), read - design @ x[:2]
+        squares = np.vecdot(misses, np.linalg.solve(covariances, misses[..., None])[..., 0])
+        return (squares + np.linalg.slogdet(covariances)[1]).sum() / 2
+
+    best = optimize.minimize(cost, [0, 1, 0.5, 0, 0.2, 0.5]).x
+    assert prior.noise["y"] == pytest.approx(best[5], rel=0.02)
+    assert prior.sd["b"] == pytest.approx(np.hypot(*best[3:5]), rel=0.1)
+    assert prior.outliers.empty
+
+
+@pytest.mark.parametrize("readings", [1, 2])
+def test_a_curve_that_dies_away_shows_its_noise_with_no_reading_to_spare(readings):
+    rng = np.random.default_rng(1)
+    table = simulated(decay, DECAYS, rng.uniform(0, 8, (800 // readings, readings)), 0.7, rng)
+    prior = prior_of(decay, DECAY, table, None)
+    assert prior.noise["y"] == pytest.approx(0.7, rel=0.15)
+    assert prior.interval(0.9)["k"] == pytest.approx(DECAYS["k"].interval(0.9), rel=0.15)
+
+
+def test_two_exact_groups_with_one_reading_each_are_not_taken_for_noise():
+    def root(a, t):
+        return power(a, 0.5, t)
+
+    rng = np.random.default_rng(0)
+    truth = np.r_[rng.normal(2, 0.2, 90), rng.normal(6, 0.4, 210)]
+    table = simulated(root, {"a": truth[:, None]}, rng.uniform(1, 8, (300, 1)), 0, rng)
+    prior = prior_of(root, {"a": stats.uniform(0, 10)}, table, None)
+    assert not prior.noise
+    assert prior.interval(0.9)["a"] == pytest.approx(np.quantile(truth, [0.05, 0.95]), rel=0.05)
+
+
+def test_stated_heavy_tails_on_precise_readings_leave_the_population_as_it_is():
+    rng = np.random.default_rng(0)
+    table = simulated(decay, DECAYS, rng.uniform(0, 8, (200, 2)), 6e-4, rng)
+    heavy, plain = (prior_of(decay, DECAY, table, n) for n in (uq.noise.Student(6e-4, 10), 6e-4))
+    assert dict(heavy.sd) == pytest.approx(dict(plain.sd), rel=0.02)

@@ -16,7 +16,7 @@ from uqpop.likelihood.model_error import ModelError
 from uqpop.likelihood.samples import Samples
 from uqpop.models import Model
 from uqpop.population.inversion.description import describe_distributions
-from uqpop.population.pipeline import ESTIMATORS, MODEL_ERRORS, of_distributions
+from uqpop.population.pipeline import ESTIMATORS, MODEL_ERRORS, estimate, of_distributions
 from uqpop.population.reading.table import read_population
 from uqpop.progress import working
 from uqpop.surrogate import Surrogate
@@ -51,8 +51,8 @@ def population_prior(
         and a cell may be a `pd.Interval`. Or `{output: distribution}`, with a tuple of outputs for
         a joint distribution.
     noise : mapping, optional
-        The table's measurement noise, which is taken out. By default it is learned, if individuals
-        have more readings than their parameters take up; if not, the readings count as exact.
+        The table's measurement noise, which is taken out. By default it is learned, if spare
+        readings or differing conditions show it; if not, the readings count as exact.
     covariates : list of str
         Columns, of numbers or categories, on which the parameters may depend. Which depends on
         which is learned.
@@ -107,7 +107,7 @@ def population_prior(
         population = population.to_frame()
     if hasattr(population, "columns"):
         table = read_population(model, population, noise, conditions, covariates, shared)
-        found = ESTIMATORS[estimator](table, initial, model_error, rng)
+        found = estimate(table, initial, estimator, model_error, rng)
     else:
         _require_distributions(model, population, noise, [*covariates, *shared], estimator)
         description = describe_distributions(model, population, conditions, rng)

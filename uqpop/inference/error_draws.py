@@ -155,9 +155,7 @@ def error_at(
         )
         same &= (sites.settings[..., None, :] == seen.settings[..., None, :, :]).all(axis=-1)
         place = same.argmax(axis=-1)
-        gain = np.take_along_axis(old.variance / widths, same.argmax(axis=-1), -1) * same.any(
-            axis=-1
-        )
+        gain = np.take_along_axis(old.variance / widths, place, -1) * same.any(axis=-1)
         patterns = np.take_along_axis(old.loadings / widths[..., None], place[..., None], axis=-2)
         mean += gain[..., None, :] * (gathered(scaled, place) - amounts @ patterns.mT)
         loadings = loadings - gain[..., None] * patterns

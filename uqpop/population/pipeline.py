@@ -14,6 +14,7 @@ from uqpop.errors import UqpopError
 from uqpop.likelihood.learned_error import LearnedError
 from uqpop.likelihood.samples import FEW_COLUMNS, Samples
 from uqpop.population.deconvolution.deconvolve import deconvolve
+from uqpop.population.deconvolution.individuals import log_evidences
 from uqpop.population.deconvolution.law import PopulationLaw
 from uqpop.population.deconvolution.reference import ReferenceSites
 from uqpop.population.fitting.contradictions import (
@@ -22,8 +23,9 @@ from uqpop.population.fitting.contradictions import (
     share_outside,
 )
 from uqpop.population.fitting.first_fits import EDGE, FirstFits, first_fits
+from uqpop.population.fitting.fit import Fit
 from uqpop.population.fitting.identification import identify
-from uqpop.population.fitting.stages import fit_population
+from uqpop.population.fitting.stages import fit_population, quieter, shown_noise
 from uqpop.population.inversion.check import Check
 from uqpop.population.inversion.description import Description
 from uqpop.population.inversion.directions import MOST_DIRECTIONS, independent_outputs
@@ -45,6 +47,8 @@ MOST_REDUNDANT, EXACT = 2, 2e-3
 MOST_SMALL = 100
 # So many individuals with all their covariates, or half of the table, can stand for the rest.
 ENOUGH_KNOWN = 20
+# Noise that only a comparison of individuals can show must gain this many nats over far less.
+NOISE_MARGIN = 3.0
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,19 @@ ESTIMATORS: dict[str, Callable[[Table, Samples, str, np.random.Generator], Estim
     "kde": kde,
     "hierarchical": hierarchical,
 }
+
+
+def estimate(
+    table: Table, initial: Samples, estimator: str, model_error: str, rng: np.random.Generator
+) -> Estimate:
+    """What one of the `ESTIMATORS` makes of a table."""
+    try:
+        return ESTIMATORS[estimator](table, initial, model_error, rng)
+    except np.linalg.LinAlgError:
+        raise UqpopError(
+            "The population's fits are too sharp to compute with. State its noise with noise=, or "
+            "raise it; or fix the parameters that offset each other."
+        ) from None
 
 
 def _needs_no_fits(description: Description, table: Table, initial: Samples) -> bool:
@@ -160,6 +177,21 @@ def _for_covariates(first: FirstFits) -> FirstFits:
     return FirstFits(table[np.flatnonzero(kept)], first.scores[kept], first.step, values)
 
 
+def _with_noise_shown(first: FirstFits) -> Fit:
+    """The fit. With no readings to spare, noise counts only if it makes the table likelier.
+
+    A linearised model can mistake a population's shape for noise, so the exact likelihood decides.
+    """
+    directions, (within, shown) = identify(first), shown_noise(first)
+    fit = fit_population(first, directions, shown)
+    if (shown == within).all():
+        return fit
+    gain = log_evidences(fit) - log_evidences(quieter(fit, ~within[fit.noise.outputs]))
+    if np.nansum(gain) > NOISE_MARGIN:
+        return fit
+    return fit_population(first, directions, within)
+
+
 def _fitted(
     table: Table, initial: Samples, model_error: str, normal: bool, rng: np.random.Generator
 ) -> Estimate:
@@ -169,7 +201,7 @@ def _fitted(
         require_agreement(first, initial)
     unreachable = share_outside(first)
     table = (first := _for_covariates(first)).table
-    fit = fit_population(first, identify(first))
+    fit = _with_noise_shown(first)
     law, name = deconvolve(fit, normal, rng)
     sites, count = ReferenceSites(fit), -(-SHOWN_DRAWS // len(table))
     drawn, ratio = None, None

@@ -173,6 +173,7 @@ def _log_density(mixture: Mixture, points: FloatArray) -> FloatArray:
 def weighted_by(
     scores: FloatArray, log_tilt: FloatArray, log_weights: FloatArray
 ) -> WeightedSample:
+    """Each target's draws under `log_weights` of shape (targets, draws), with its evidence."""
     peak, count = log_weights.max(axis=1, keepdims=True).clip(-1e300), log_weights.shape[1]
     shifted = log_weights - peak
     weights = np.exp(np.maximum(shifted, LEAST_LOG_WEIGHT)) * (shifted > LEAST_LOG_WEIGHT)

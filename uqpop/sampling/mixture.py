@@ -85,6 +85,13 @@ class Mixture:
         white = self._whiteners @ (points - self.means[..., None])
         return np.einsum("...dn,...dn->...n", white, white)
 
+    def distance_terms(self, origin: FloatArray) -> FloatArray:
+        """The same as coefficients of `monomials(points - origin, 2)`, (components, terms)."""
+        precisions, means = self.precisions, self.means - origin
+        pulls, (row, column) = np.vecdot(precisions, means[:, None]), np.triu_indices(len(origin))
+        squares = precisions[:, row, column] * (2 - (row == column))
+        return np.column_stack([np.vecdot(pulls, means), -2 * pulls, squares])
+
     def log_parts(self, points: FloatArray) -> FloatArray:
         """The log of weight times density for each component, shape (components, points)."""
         return self.log_peaks[..., None] - 0.5 * self.distances(points)

@@ -17,7 +17,7 @@ from uqpop.sampling.adaptive import DEFENSIVE, Weigh, weighted_by
 from uqpop.sampling.gauss_newton import Surface
 from uqpop.sampling.mixture import Mixture
 from uqpop.sampling.target import Map, WeightedSample
-from uqpop.sampling.weights import exponentials
+from uqpop.sampling.weights import exponentials, resample
 
 # Each patch takes the window, in scores, with the highest bound on its mass at so many points.
 WINDOWS, TESTS = 2.0 ** np.arange(1, -8, -1), 8
@@ -109,9 +109,8 @@ def _patches(surface: Surface, centres: FloatArray) -> Mixture:
 
 def _drawn(mixture: Mixture, count: int, rng: np.random.Generator) -> FloatArray:
     """Draws of Student's t at the components, each of which gets its share to within one."""
-    size, edges = mixture.means.shape[1], np.cumsum(mixture.weights)[:-1]
+    size, chosen = mixture.means.shape[1], resample(mixture.weights, count, rng)
     stretch = np.sqrt((POWER - size) / rng.chisquare(POWER - size, (count, 1, 1)))
-    chosen = rng.permutation(np.searchsorted(edges, (np.arange(count) + rng.random()) / count))
     standard = stretch * rng.standard_normal((count, 1, size))
     return mixture.means[chosen] + np.vecdot(mixture.factors[chosen], standard)
 
@@ -123,17 +122,16 @@ def _densities(mixture: Mixture, points: FloatArray) -> tuple[Map, FloatArray]:
     is infinite if rounding rules it, which leaves the points no weight.
     """
     size, origin = points.shape[1], mixture.means[mixture.weights.argmax()]
-    precisions, means = mixture.precisions / (POWER - size), mixture.means - origin
-    pulls, (row, column) = np.vecdot(precisions, means[:, None]), np.triu_indices(size)
-    squares = precisions[:, row, column] * (2 - (row == column))
-    terms = np.column_stack([1 + np.vecdot(pulls, means), -2 * pulls, squares])
+    terms = mixture.distance_terms(origin) / (POWER - size)
+    terms[:, 0] += 1
     heights = (terms @ monomials(points - origin, 2).T).clip(1)
     np.reciprocal(heights, out=heights)
     for _ in range(int(np.log2(POWER / 2))):
         heights *= heights
     (peaks, top), half = exponentials(mixture.log_peaks), (POWER - size) / 2
     top += special.gammaln(POWER / 2) - special.gammaln(half) - size / 2 * np.log(half)
-    if np.vecdot(precisions.diagonal(0, 1, 2), means**2).max() > LARGEST_SQUARE:
+    squares = np.vecdot(mixture.precisions.diagonal(0, 1, 2), (mixture.means - origin) ** 2)
+    if squares.max() > LARGEST_SQUARE * (POWER - size):
         top = np.inf
     total = (peaks @ heights).clip(1e-300)
     return lambda weights: peaks * (heights @ (weights / total)), np.log(total) + top

@@ -109,6 +109,17 @@ class Noise(ABC):
     def residuals(self, values: FloatArray, truth: FloatArray, unknowns: FloatArray) -> FloatArray:
         """The readings' departures in units of the noise; smooth, even where it is bounded."""
 
+    def as_normal(
+        self, values: FloatArray, truth: FloatArray, unknowns: FloatArray, step: FloatArray
+    ) -> tuple[FloatArray, Any]:
+        """Values and variances of normal readings that pull on this `truth` as these do.
+
+        `step` is a change of the truth that serves for differences.
+        """
+        before, after = (self.residuals(values, own, unknowns) for own in (truth, truth + step))
+        slope = (before - after) / step
+        return truth + before / slope, slope**-2.0
+
     @abstractmethod
     def draw(self, truth: FloatArray, unknowns: FloatArray, scores: FloatArray) -> FloatArray:
         """Simulated readings, from standard normal `scores` of the same shape as `truth`."""

@@ -57,6 +57,11 @@ class Scaled(Independent):
     def residuals(self, values: FloatArray, truth: FloatArray, unknowns: FloatArray) -> FloatArray:
         return (values - truth) / self.scale(truth, unknowns)
 
+    def as_normal(
+        self, values: FloatArray, truth: FloatArray, unknowns: FloatArray, step: FloatArray
+    ) -> tuple[FloatArray, Any]:
+        return values, self.scale(truth, unknowns) ** 2
+
     def draw(self, truth: FloatArray, unknowns: FloatArray, scores: FloatArray) -> FloatArray:
         return truth + self.scale(truth, unknowns) * scores
 
@@ -252,6 +257,13 @@ class Student(Independent):
         """Deviance residuals, under which a wild reading counts for little."""
         misses = (values - truth) / self._scale(truth)
         return np.sign(misses) * np.sqrt((self.freedom + 1) * np.log1p(misses**2 / self.freedom))
+
+    def as_normal(
+        self, values: FloatArray, truth: FloatArray, unknowns: FloatArray, step: FloatArray
+    ) -> tuple[FloatArray, Any]:
+        """As in reweighted least squares. The residuals' tangent would overshoot from afar."""
+        squares = self.freedom * self._scale(truth) ** 2 + (values - truth) ** 2
+        return values, squares / (self.freedom + 1)
 
     def to_scores(self, values: FloatArray, truth: FloatArray, unknowns: FloatArray) -> FloatArray:
         misses = (values - truth) / self._scale(truth)

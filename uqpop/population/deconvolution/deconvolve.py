@@ -5,19 +5,20 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from uqpop.arrays import FloatArray, IntArray, sobol_normal, square_root
+from uqpop.arrays import FloatArray, sobol_normal, square_root
 from uqpop.population.deconvolution.draws import Draws
 from uqpop.population.deconvolution.exact import Hierarchy, as_readings, made_exact
-from uqpop.population.deconvolution.fits import Fits
-from uqpop.population.deconvolution.individuals import (
-    cover,
-    linear_fits,
-    off_plateaus,
-    within_ranges,
-)
+from uqpop.population.deconvolution.individuals import linear_fits
 from uqpop.population.deconvolution.law import PopulationLaw
-from uqpop.population.deconvolution.mixtures import best_mixture, next_individual, thinned
+from uqpop.population.deconvolution.likelihoods import Likelihoods
+from uqpop.population.deconvolution.mixtures import (
+    best_mixture,
+    mixture_starts,
+    next_individual,
+    thinned,
+)
 from uqpop.population.deconvolution.output_coordinates import MARGIN, in_outputs
+from uqpop.population.deconvolution.plateaus import on_plateaus
 from uqpop.population.fitting.fit import PINNED, Fit
 from uqpop.population.fitting.mixed import Mixed
 from uqpop.population.fitting.shrinkage import SLAB, Terms
@@ -29,9 +30,6 @@ ROOM, LEAST_DRAWS, MOST_DRAWS = 2**13, 32, 128
 # Those draws are this much wider than the curvature says, and none may outweigh this many others.
 WIDENING, HEAVIEST = 1.15, 8.0
 KEPT_DRAWS, KEPT_CODES = 256, 256
-# Ranges are filled in, and the shape fitted, in turns. The first are filled in under a normal,
-# which hides some of the shape, so a mixture pays only these shares of its penalty.
-PENALTIES = (0.25, 0.5, 0.75, 1.0)
 # The shares of a normal that are tried beside a population fitted in its outputs.
 BLENDS = np.arange(10) / 10
 
@@ -52,13 +50,8 @@ def deconvolve(fit: Fit, normal: bool, rng: np.random.Generator) -> tuple[Popula
     draws, population = Draws(fit), Hierarchy(fits, terms, mixed)
     population = made_exact(draws, population) if axes.size else population
     law = _normal_law(fit, population.terms, population.mixed, rng)
-    if normal or not axes.size:
+    if normal or not axes.size or not (shaped := _shape(draws, population, law, rng)):
         return law, "hierarchical"
-    shaped = None
-    for penalty in PENALTIES if fit.table.measurements.ranged.any() else [1.0]:
-        if not (shaped := _shape(draws, population, law, shaped, penalty, rng)):
-            return law, "hierarchical"
-    assert shaped
     fixed = np.eye(size) - axes @ axes.T
     mean, covariance = law.mixture.moments
     # The doubt about shared parameters, and how the others' mean moves with it, stay as they were.
@@ -80,52 +73,36 @@ def deconvolve(fit: Fit, normal: bool, rng: np.random.Generator) -> tuple[Popula
 
 
 def _shape(
-    draws: Draws,
-    population: Hierarchy,
-    law: PopulationLaw,
-    last: Mixture | None,
-    penalty: float,
-    rng: np.random.Generator,
+    draws: Draws, population: Hierarchy, law: PopulationLaw, rng: np.random.Generator
 ) -> Mixture | None:
-    """One more individual's scores along the axes, less any effects; None if a normal fits as well.
-
-    Ranges are filled in under the `last` such shape. A mixture pays this share of its `penalty`.
-    """
-    fit, fits, mixed = draws.fit, population.fits, population.mixed
-    axes, effects = fit.directions.axes, fit.table.codes @ law.effects.T
-    fixed, spread = np.eye(fit.size) - axes @ axes.T, mixed.variances.spread(mixed.theta)
-
+    """One more individual's scores along the axes, less any effects; None if a normal serves."""
+    fit, mixed, axes = draws.fit, population.mixed, draws.fit.directions.axes
+    effects, spread = fit.table.codes @ law.effects.T, mixed.variances.spread(mixed.theta)
     whole = law.mixture
-    normal = Mixture(whole.weights, whole.means @ axes, axes.T @ whole.covariances @ axes)
-
-    def shape(rows: IntArray, scores: FloatArray) -> FloatArray:
-        assert last
-        return last.log_density((scores - effects[rows, None]) @ axes)
-
-    def left(fits: Fits) -> Fits:
-        fits = within_ranges(fit, fits, mixed.centres, spread, shape if last else None, rng)
-        fits = off_plateaus(fit, fits, rng)
-        fits = fits.moved(fits.scores + (mixed.centres - fits.scores) @ fixed)
-        return replace(fits, scores=fits.scores - effects).along(axes)
-
-    def odds(own: Mixture) -> FloatArray:
-        """The log of each individual's exact evidence under this law over the normal's."""
-        cover(draws, population.fits, spread + own.moments[1])
-        return draws.log_evidences(own, effects) - draws.log_evidences(normal, effects)
-
-    found = best_mixture(own := left(fits), penalty, lambda mixture: odds(mixture).sum())
-    shaped = next_individual(own, found, rng) if len(found.weights) > 1 else None
-    plain = not (law.coding.width or law.shared.any() or fit.directions.pinned is not None)
-    # The linear fits know only the size of a noise that is not stated reading by reading.
-    plain &= fit.table.has_plain_noise
-    if not (plain and (bent := in_outputs(fit, left(linear_fits(fit)), rng))):
+    doubted = Mixture(whole.weights, whole.means @ axes, axes.T @ whole.covariances @ axes)
+    normal = Mixture(np.ones(1), doubted.moments[0][None], spread[None])
+    plateaus = on_plateaus(fit, population.fits, rng)
+    linear = plateaus.put_in(linear_fits(fit)).held_at(mixed.centres, axes).along(axes)
+    bent = None if law.coding.width else in_outputs(fit, linear, rng)
+    drawn = plateaus.among(draws.under(population.fits, mixed.centres, spread))
+    starts = mixture_starts(Likelihoods.of(drawn, axes, effects), normal)
+    if not (starts or bent):
+        return None
+    # Draws under a wider population also reach a group that lies far out.
+    sizes, turns = np.linalg.eigh(spread + np.diag(np.diag(spread)))
+    drawn = draws.under(population.fits, mixed.centres, turns * sizes.clip(max=2) @ turns.T)
+    each = Likelihoods.of(plateaus.among(drawn), axes, effects)
+    found = best_mixture(each, normal, starts)
+    shaped = next_individual(each, found, rng) if len(found.weights) > 1 else None
+    if not bent:
         return shaped
-    # They also err where the readings are few and noisy, so the exact likelihood decides.
-    each = np.logaddexp(np.log1p(-BLENDS) + odds(bent)[:, None], np.log(BLENDS + 1e-300))
-    gains = each.sum(axis=0)
-    if gains.max() < max(MARGIN, odds(shaped).sum() if shaped else 0):
+    # Linear fits err where the readings are few and noisy, so the exact likelihood decides.
+    usual = each.log_evidences(doubted)
+    odds = each.log_evidences(bent) - usual
+    gains = np.logaddexp(np.log1p(-BLENDS) + odds[:, None], np.log(BLENDS + 1e-300)).sum(axis=0)
+    if gains.max() < max(MARGIN, (each.log_evidences(shaped) - usual).sum() if shaped else 0):
         return shaped
-    return bent.beside(normal, share) if (share := BLENDS[gains.argmax()]) else bent
+    return bent.beside(doubted, share) if (share := BLENDS[gains.argmax()]) else bent
 
 
 def _draws(mixed: Mixed, rng: np.random.Generator) -> tuple[Mixed, FloatArray]:

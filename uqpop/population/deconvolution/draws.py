@@ -1,12 +1,12 @@
 """Weighted draws of each individual's exact posterior under a fitted population."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
-from uqpop.arrays import FloatArray, IntArray
+from uqpop.arrays import BoolArray, FloatArray, IntArray
 from uqpop.data.measurements import Measurements
 from uqpop.likelihood.batches import batches
 from uqpop.likelihood.drawing import Drawing
@@ -14,6 +14,7 @@ from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.posteriors import Posteriors, Priors
 from uqpop.population.deconvolution.fits import Fits
 from uqpop.population.fitting.fit import Fit
+from uqpop.population.fitting.integers import neighbours
 from uqpop.sampling.mixture import Mixture, log_standard_normal
 from uqpop.sampling.target import WeightedSample
 from uqpop.sampling.weights import effective_size
@@ -24,10 +25,24 @@ ROOM, LEAST_DRAWS, MOST_DRAWS = 2**21, 256, 512
 LEAST_EFFECTIVE = 50
 # Draws are weighted anew under a changed prior while they keep this share of their effective size.
 KEPT = 0.9
+# A model is as good as linear over a posterior with under this share of the population's variance.
+NARROW = 0.01
 
 
 def _count(measurements: Measurements) -> int:
     return 2 ** int(np.log2(np.clip(ROOM / len(measurements.row), LEAST_DRAWS, MOST_DRAWS)))
+
+
+def normals(fit: Fit, centres: FloatArray, means: FloatArray, covariances: FloatArray) -> Mixture:
+    """Normals with these moments along the axes, and at the `centres` across them.
+
+    Each also spreads over its integers' steps.
+    """
+    axes, unit = fit.directions.axes, np.eye(fit.size)
+    centres = centres + (means - centres @ axes) @ axes.T
+    _, above, below = neighbours(fit.table.model.initial, centres, 0)
+    steps = axes.T @ ((above - below)[..., None] ** 2 / 24 * unit) @ axes
+    return fit.priors(centres, axes @ (covariances + steps) @ axes.T).mixture
 
 
 def drawn_in_batches(
@@ -49,8 +64,28 @@ def drawn_in_batches(
         yield rows, posteriors, drawing(posteriors, own)[0]
 
 
+@dataclass(frozen=True)
+class Drawn:
+    """Everyone's posterior under normal priors with these `centres`, and this `spread`."""
+
+    centres: FloatArray
+    spread: FloatArray
+    fits: Fits  # the quadratics that stand for those who have no draws
+    rows: IntArray  # those who have
+    scores: FloatArray  # (rows, draws, parameters)
+    weights: FloatArray  # (rows, draws)
+    proposal: Mixture  # a normal for everyone
+
+    def deviations(self, axes: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Everyone's draws less their centres, along the axes; and their weights."""
+        scores = self.proposal.draw_each(count := self.weights.shape[1])
+        weights = np.full(scores.shape[:2], 1 / count)
+        scores[self.rows], weights[self.rows] = self.scores, self.weights
+        return (scores - self.centres[:, None]) @ axes, weights
+
+
 class Draws:
-    """Draws of each individual's parameters, which serve again while its prior changes little.
+    """A store of each individual's draws, which serve again while its prior changes little.
 
     For each who `slides`, it also holds a `local` quadratic; and the log likelihood's `slopes` at
     each draw, along `paths` on which a shared parameter moves and its own make up for that.
@@ -59,44 +94,49 @@ class Draws:
     def __init__(self, fit: Fit) -> None:
         self.fit, self.measurements = fit, fit.noise.exact(fit.squares)
         count, draws, shared = len(self.measurements), _count(self.measurements), fit.table.shared
-        self.scores = np.zeros((count, fit.size, draws)).mT
-        self.bare = np.zeros((count, draws))  # the log weights, less the log prior
-        self.needed = np.full(count, np.inf)  # the effective size below which they are drawn anew
+        self._scores = np.zeros((count, fit.size, draws)).mT
+        self._bare = np.zeros((count, draws))  # the log weights, less the log prior
+        self._needed = np.full(count, np.inf)  # the effective size below which they are drawn anew
         # Slopes miss what crosses the hard edge of a range, or an integer's step.
-        self.slides = (
-            np.bincount(self.measurements.individual, self.measurements.ranged, count) == 0
-        )
+        self.slides = ~self._having(self.measurements.ranged)
         self.slides &= shared.any() and not fit.table.model.initial.discrete[shared].any()
         self.paths = np.zeros((count, shared.sum(), fit.size))
         self.slopes = np.zeros((count, shared.sum(), draws))
         none = np.zeros((count, fit.size))
         self.local = Fits(none, none.copy(), np.zeros((count, fit.size, fit.size)))
 
-    def update(
-        self, centres: FloatArray, spread: FloatArray, proposal: Mixture, chosen: IntArray
-    ) -> None:
-        """Find the `weights` under this population, of the chosen `rows` that have enough draws."""
-        axes = self.fit.directions.axes
-        priors = self.fit.priors(centres, axes @ spread @ axes.T)
-        self.centres, self.spread, self.proposal = centres, spread, proposal
-        levels = self.bare[chosen] + priors.mixture[chosen].log_density(self.scores[chosen])
+    def _having(self, readings: BoolArray) -> BoolArray:
+        return np.bincount(self.measurements.individual, readings, len(self.measurements)) > 0
+
+    def under(self, fits: Fits, centres: FloatArray, spread: FloatArray) -> Drawn:
+        """The posteriors under this population, with draws wherever the `fits` may mislead."""
+        fit, axes, measurements = self.fit, self.fit.directions.axes, self.measurements
+        fits = fits.held_at(centres, axes)
+        means, covariances = fits.along(axes).given(centres @ axes, spread)
+        whitener = np.linalg.inv(np.linalg.cholesky(spread))
+        needs = np.linalg.eigvalsh(whitener @ covariances @ whitener.T)[:, -1] >= NARROW
+        needs |= self._having(np.isnan(measurements.sd) | measurements.ranged) | self.slides
+        needs |= fit.table.model.initial.discrete.any()
+        chosen = np.flatnonzero(needs & (np.diff(measurements.offsets) > 0))
+        priors = fit.priors(centres, axes @ spread @ axes.T)
+        proposal = normals(fit, centres, means, covariances)
+        levels = self._bare[chosen] + priors.mixture[chosen].log_density(self._scores[chosen])
         weights = special.softmax(levels, axis=1)
-        stale = chosen[effective_size(weights) < self.needed[chosen]]
-        for rows, own, drawn in drawn_in_batches(
-            self.fit, self.measurements, priors, proposal, stale
-        ):
-            self.scores[rows] = scores = drawn.scores[..., : self.fit.size]
-            self.bare[rows] = np.log(drawn.weights + 1e-300) - own.priors.mixture.log_density(
-                scores
-            )
-            self.needed[rows] = np.maximum(KEPT * drawn.effective_size, LEAST_EFFECTIVE)
+        stale = chosen[effective_size(weights) < self._needed[chosen]]
+        for rows, own, drawn in drawn_in_batches(fit, measurements, priors, proposal, stale):
+            self._scores[rows] = scores = drawn.scores[..., : fit.size]
+            log_prior = own.priors.mixture.log_density(scores)
+            self._bare[rows] = np.log(drawn.weights + 1e-300) - log_prior
+            self._needed[rows] = np.maximum(KEPT * drawn.effective_size, LEAST_EFFECTIVE)
             weights[np.searchsorted(chosen, rows)] = drawn.weights
             if self.slides[rows].any():
-                self._slide(rows, own, drawn)
-        served = effective_size(weights) > LEAST_EFFECTIVE
-        self.chosen, self.rows, self.weights = chosen, chosen[served], weights[served]
+                self._slide(rows, own, drawn, spread)
+        rows = chosen[served := effective_size(weights) > LEAST_EFFECTIVE]
+        return Drawn(centres, spread, fits, rows, self._scores[rows], weights[served], proposal)
 
-    def _slide(self, rows: IntArray, own: Posteriors, drawn: WeightedSample) -> None:
+    def _slide(
+        self, rows: IntArray, own: Posteriors, drawn: WeightedSample, spread: FloatArray
+    ) -> None:
         """The mean slope is the same along any path, but scatters least along the posterior's."""
         fit, size, everyone = self.fit, self.fit.size, np.arange(len(rows))
         axes, shared = fit.directions.axes, fit.directions.shared
@@ -106,7 +146,7 @@ class Draws:
         middles, _, slopes, curvatures = own.surface(fit.step).at(middles, everyone)
         information = curvatures[:, :size, :size] - np.eye(size)
         self.local.put(rows, Fits(middles[:, :size], (slopes + middles)[:, :size], information))
-        precision = axes.T @ information @ axes + np.linalg.inv(self.spread)
+        precision = axes.T @ information @ axes + np.linalg.inv(spread)
         self.paths[rows] = (
             shared - axes @ np.linalg.solve(precision, axes.T @ information @ shared)
         ).mT
@@ -120,26 +160,3 @@ class Draws:
             with np.errstate(invalid="ignore"):
                 rises = (levels(step) - levels(-step)) / (2 * fit.step)
             self.slopes[rows, place] = np.where(np.isfinite(rises), rises, 0.0)
-
-    def deviations(self) -> tuple[FloatArray, FloatArray]:
-        """Everyone's weighted draws less their centres, along the axes.
-
-        Those who have none get draws of their proposal.
-        """
-        scores, weights = self.scores.copy(), np.full(self.bare.shape, 1 / self.bare.shape[1])
-        others = np.setdiff1d(np.arange(len(scores)), self.rows)
-        scores[others] = self.proposal[others].draw_each(weights.shape[1])
-        weights[self.rows] = self.weights
-        return (scores - self.centres[:, None]) @ self.fit.directions.axes, weights
-
-    def log_evidences(self, population: Mixture, effects: FloatArray) -> FloatArray:
-        """Each individual's, up to a constant, if its scores less its `effects` follow this law.
-
-        It is 0 for one whose draws have failed.
-        """
-        gaps, weights = self.deviations()
-        normal = Mixture(np.ones(1), np.zeros((1, gaps.shape[2])), self.spread[None])
-        scores = gaps + ((self.centres - effects) @ self.fit.directions.axes)[:, None]
-        levels = population.log_density(scores) - normal.log_density(gaps)
-        levels[np.setdiff1d(self.chosen, self.rows)] = 0
-        return special.logsumexp(levels, axis=1, b=weights)

@@ -100,17 +100,19 @@ def _given_shared(draws: Draws, population: Hierarchy, shared: FloatArray) -> Hi
     centres, theta = population.centres_given(shared), population.mixed.theta
     doubts = np.array([terms.variance(("mean", axis)) for axis in range(axes.shape[1])])
     for _ in range(MOST_LEAPS):
-        fits = corrected(draws, fits, centres, spread := variances.spread(theta))[0]
-        if not draws.weights.size:
+        drawn = draws.under(fits, centres, spread := variances.spread(theta))
+        if not len(drawn.rows):
             return population
+        fits = corrected(draws, drawn)[0]
         mean = (centres - terms.offset).mean(axis=0) @ axes
-        shift, new = leap(*draws.deviations(), variances, theta, (mean, doubts))
+        shift, new = leap(*drawn.deviations(axes), variances, theta, (mean, doubts))
         moves = np.r_[shift / np.sqrt(np.diag(spread)), (new - theta)[: len(shift)]]
         centres, theta = centres + axes @ shift, new
         if np.abs(moves).max() < LANDED:
             break
     for _ in range(MOST_ROUNDS):
-        new, lacking = corrected(draws, fits, centres, spread := variances.spread(theta))
+        spread = variances.spread(theta)
+        new, lacking = corrected(draws, draws.under(fits, centres, spread))
         # Whole steps would swing to and fro where the readings say little.
         if excess is not None:
             new, lacking = new.halfway_to(fits), (lacking + excess) / 2

@@ -36,6 +36,10 @@ class Fits:
         change = self.information @ (scores - self.scores)[:, :, None]
         return Fits(scores, self.gradient - change[:, :, 0], self.information)
 
+    def held_at(self, centres: FloatArray, axes: FloatArray) -> "Fits":
+        """The same, written about the `centres` in every direction but these orthonormal `axes`."""
+        return self.moved(centres + (self.scores - centres) @ axes @ axes.T)
+
     def halfway_to(self, other: "Fits") -> "Fits":
         """The means of these quadratics and the others."""
         gradient, information = other.moved(self.scores).gradient, other.information

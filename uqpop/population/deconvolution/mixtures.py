@@ -1,24 +1,21 @@
-"""A population that is not normal, from fits that each have their own uncertainty.
+"""A population that is not normal, from individuals who each have their own uncertainty.
 
 This is extreme deconvolution (Bovy, Hogg and Roweis, 2011), in the normal scores.
 """
-
-from collections.abc import Callable
 
 import numpy as np
 
 from uqpop.arrays import FloatArray
 from uqpop.distributions import SCORE_LIMIT
-from uqpop.population.deconvolution.fits import Fits
+from uqpop.population.deconvolution.likelihoods import Likelihoods
 from uqpop.population.inversion.predictive import predictive
 from uqpop.population.inversion.smoothing import MOST_COMPONENTS
 from uqpop.sampling.mixture import Mixture, shares
-from uqpop.sampling.mixture_fit import fit_mixture
+from uqpop.sampling.mixture_fit import fit_mixture, relative_axes
 
 ROWS_PER_COMPONENT = 5  # for each parameter, and once more
-MOST_STEPS = 200
-# A quadratic holds within this many standard deviations of the posterior that it was matched to.
-REACH = 3.0
+# Every start gets a few steps, and the best two all that they need.
+TRIAL_STEPS, MOST_STEPS = 15, 200
 # Splitting misses a small group, which shows as a gap of this share of a standard deviation.
 WIDE_GAP = 0.3
 # Iteration stops when the mean log likelihood gains less than this.
@@ -30,23 +27,13 @@ LEAST_VARIANCE = 1e-12
 GROUPS = {60: (0.25, 0.55, 0.8, 0.93, 0.985), 300: (0.5, 0.9), np.inf: ()}
 
 
-def _parts(fits: Fits, mixture: Mixture) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """By component and individual: the log of weight times evidence, the mean, the covariance."""
-    means, covariances = mixture.means[:, None], mixture.covariances[:, None]
-    centres, spreads = fits.given(means, covariances)
-    steps, gaps = centres - fits.scores, centres - means
-    levels = np.vecdot(steps, 2 * fits.gradient - np.vecdot(fits.information, steps[..., None, :]))
-    levels -= np.vecdot(gaps @ np.linalg.inv(mixture.covariances), gaps)
-    levels += np.linalg.slogdet(spreads)[1] - np.linalg.slogdet(covariances)[1]
-    return np.log(mixture.weights)[:, None] + levels / 2, centres, spreads
-
-
-def deconvolved(fits: Fits, start: Mixture | None = None) -> tuple[Mixture, float]:
-    """The likeliest mixture near `start`, or the likeliest normal, and its mean log likelihood."""
-    size, level = fits.scores.shape[1], -np.inf
-    mixture = start or Mixture.standard(size)
-    for _ in range(MOST_STEPS):
-        levels, centres, spreads = _parts(fits, mixture)
+def deconvolved(
+    each: Likelihoods, mixture: Mixture, steps: int = MOST_STEPS
+) -> tuple[Mixture, float]:
+    """The likeliest mixture near this one, and its mean log likelihood."""
+    size, level = mixture.means.shape[1], -np.inf
+    for _ in range(steps):
+        levels, centres, spreads = each.under(mixture)
         weights, totals = shares(levels)
         previous, level = level, float(totals.mean())
         if level - previous < TOLERANCE:
@@ -61,32 +48,30 @@ def deconvolved(fits: Fits, start: Mixture | None = None) -> tuple[Mixture, floa
     return mixture, level
 
 
-def best_mixture(
-    fits: Fits, penalty: float = 1.0, gain: Callable[[Mixture], float] | None = None
-) -> Mixture:
-    """A normal, or a mixture if Schwarz's criterion, with this share of its penalty, prefers it.
+def mixture_starts(each: Likelihoods, normal: Mixture) -> list[Mixture]:
+    """Mixtures that the individuals' means under this `normal` hint at; perhaps none."""
+    _, (centres,), (spreads,) = each.under(normal)
+    most = min(MOST_COMPONENTS, len(centres) // (ROWS_PER_COMPONENT * (centres.shape[1] + 1)))
+    starts = [_parted(centres, centres.shape[1] + 2)] * (most > 1)
+    # Means lie along the lines on which few readings leave them, and so hint at too many groups.
+    while len((own := fit_mixture(centres, most, iterations=50)).weights) > 1:
+        starts, most = [*starts, own], len(own.weights) * 2 // 3
+    return [own.blurred(spreads.mean(axis=0)) for own in starts if len(own.weights) > 1]
 
-    One that takes individuals to where their quadratics say nothing needs the exact `gain` in log
-    likelihood over the normal.
-    """
-    (count, size), (normal, level) = fits.scores.shape, deconvolved(fits)
-    most = min(MOST_COMPONENTS, count // (ROWS_PER_COMPONENT * (size + 1)))
-    centres, spreads = fits.given(normal.means[0], normal.covariances[0])
-    starts = fit_mixture(centres, most, iterations=50), _parted(centres, size + 2)
-    best, cost = normal, penalty * (size + 1) * (size + 2) / 4 * np.log(count) / count
-    for start in (start for start in starts if 1 < len(start.weights) <= most):
-        mixture, found = deconvolved(fits, start.blurred(spreads.mean(axis=0)))
-        levels, moved, _ = _parts(fits, mixture)
-        distances = np.vecdot(
-            moved - centres, np.vecdot(np.linalg.inv(spreads), (moved - centres)[..., None, :])
-        )
-        near = np.average(distances, axis=1, weights=shares(levels)[0] + 1e-300).max() < REACH**2
-        price = cost * (len(start.weights) - 1)
-        better = mixture.weights.min() * count > size + 1.5 and found - price > level
-        better &= np.abs(mixture.means).max() < SCORE_LIMIT or near
-        if better and (near or (gain and gain(mixture) > count * price)):
-            best, level = mixture, found - price
-    return best
+
+def best_mixture(each: Likelihoods, normal: Mixture, starts: list[Mixture]) -> Mixture:
+    """The likeliest normal, or a mixture from the `starts` that Schwarz's criterion prefers."""
+    (normal, level), count, size = deconvolved(each, normal), len(each), normal.means.shape[1]
+    cost = (size + 1) * (size + 2) / 4 * np.log(count) / count
+
+    def gain(found: tuple[Mixture, float]) -> float:
+        weights, means = found[0].weights, found[0].means
+        real = weights.min() * count > size + 1.5 and np.abs(means).max() < SCORE_LIMIT
+        return found[1] - level - cost * (len(weights) - 1) if real else -np.inf
+
+    trials = sorted((deconvolved(each, start, TRIAL_STEPS) for start in starts), key=gain)
+    found = (deconvolved(each, own) for own, _ in trials[::-1][:2])
+    return next((own[0] for own in found if gain(own) > 0), normal)
 
 
 def _parted(points: FloatArray, least: int) -> Mixture:
@@ -103,17 +88,16 @@ def _parted(points: FloatArray, least: int) -> Mixture:
     return Mixture(sizes / len(points), np.array(means), np.array(spreads))
 
 
-def next_individual(fits: Fits, mixture: Mixture, rng: np.random.Generator) -> Mixture:
+def next_individual(each: Likelihoods, mixture: Mixture, rng: np.random.Generator) -> Mixture:
     """The scores of one more individual, with the mixture's means and spreads integrated out."""
-    levels, _, spreads = _parts(fits, mixture)
+    levels, _, spreads = each.under(mixture)
     parts = []
     for own, spread, mean, covariance in zip(
         shares(levels)[0], spreads, mixture.means, mixture.covariances, strict=True
     ):
         # Fits with one common noise would tell as much as these do with their several noises.
-        precisions = np.linalg.solve(covariance, spread @ fits.information)
-        total = np.linalg.inv(np.average(precisions, axis=0, weights=own))
-        total = (total + total.T) / 2
+        axes, left = relative_axes(covariance, np.average(spread, axis=0, weights=own))
+        total = axes / (1 - left).clip(1e-9) @ axes.T
         seen = Mixture(np.ones(1), mean[None], total[None])
         part = predictive(seen, round(own.sum()), total - covariance, rng)
         # Doubt about a spread never makes it wider than the initial distribution's.

@@ -10,7 +10,13 @@ from scipy.spatial import KDTree
 
 from uqpop.arrays import FloatArray, IntArray, sobol_normal
 from uqpop.population.deconvolution.fits import Fits
-from uqpop.population.deconvolution.mixtures import best_mixture, deconvolved, next_individual
+from uqpop.population.deconvolution.likelihoods import Likelihoods
+from uqpop.population.deconvolution.mixtures import (
+    best_mixture,
+    deconvolved,
+    mixture_starts,
+    next_individual,
+)
 from uqpop.population.deconvolution.reference import ReferenceSites
 from uqpop.population.fitting.fit import Fit
 from uqpop.sampling.mixture import Mixture
@@ -35,11 +41,12 @@ WORST_CONDITION = 1e5
 def in_outputs(fit: Fit, fits: Fits, rng: np.random.Generator) -> Mixture | None:
     """One more individual's scores along the axes, if outputs describe the `fits` better."""
     sites, axes, model = ReferenceSites(fit), fit.directions.axes, fit.table.model
-    if (
-        model.has_history
-        or model.initial.discrete.any()
-        or len(pivots := sites.pivots(axes.shape[1])) < axes.shape[1]
-    ):
+    if model.has_history or model.initial.discrete.any() or fit.table.shared.any():
+        return None
+    # The linear fits know only the size of a noise that is not stated reading by reading.
+    if fit.directions.pinned is not None or not fit.table.has_plain_noise:
+        return None
+    if len(pivots := sites.pivots(axes.shape[1])) < axes.shape[1]:
         return None
     spread = fit.mixed.variances.spread(fit.mixed.theta)
     if np.median(np.linalg.eigvals(fits.information @ spread).real.min(axis=1)) < LEAST_SEEN:
@@ -56,14 +63,13 @@ def in_outputs(fit: Fit, fits: Fits, rng: np.random.Generator) -> Mixture | None
     if np.linalg.cond(scale @ slopes).max() > WORST_CONDITION:
         return None
     back = np.linalg.inv(scale @ slopes)
-    own = Fits(
-        (outputs - centre) @ scale.T,
-        (fits.gradient[:, None] @ back)[:, 0],
-        back.mT @ fits.information @ back,
-    )
-    if len(outputs) * (deconvolved(own)[1] - deconvolved(fits)[1]) <= MARGIN:
+    places, gradient = (outputs - centre) @ scale.T, (fits.gradient[:, None] @ back)[:, 0]
+    own = Likelihoods(Fits(places, gradient, back.mT @ fits.information @ back))
+    normal, level = deconvolved(own, start := Mixture.standard(len(centre)))
+    if len(outputs) * (level - deconvolved(Likelihoods(fits), start)[1]) <= MARGIN:
         return None
-    points = next_individual(own, best_mixture(own), rng).draw(DRAWS, rng)
+    found = best_mixture(own, normal, mixture_starts(own, normal))
+    points = next_individual(own, found, rng).draw(DRAWS, rng)
     whitener = np.linalg.inv(np.linalg.cholesky(np.atleast_2d(np.cov(points.T)))).T / SLACK
 
     def residuals(scores: FloatArray, rows: IntArray) -> FloatArray:
@@ -71,7 +77,7 @@ def in_outputs(fit: Fit, fits: Fits, rng: np.random.Generator) -> Mixture | None
             misses = (probe(scores @ axes.T) - centre) @ scale.T - points[rows]
             return np.hstack([misses @ whitener, scores])
 
-    nearest = KDTree(own.scores @ whitener).query(points @ whitener)[1]
+    nearest = KDTree(places @ whitener).query(points @ whitener)[1]
     solved = least_squares(residuals, fits.scores[nearest], 0.0)[0]
     mixture = fit_mixture(solved, MOST_COMPONENTS, iterations=30)
     return _within(mixture, lambda scores: SLACK * probe(scores @ axes.T) @ scale.T @ whitener, rng)

@@ -72,9 +72,8 @@ def with_error(fit: Fit, scales: FloatArray) -> Fit:
     variances = replace(mixed.variances, kernels=np.vstack([apart, error.kernels]))
     sizes = np.repeat([-1.0, -2.5], len(apart))
     theta = np.r_[mixed.theta[:first], sizes, mixed.theta[first:] - 0.3]
-    mixed = Mixed(
-        linearised(fit.noise, fit.scores, fit.step, error), terms.effects, variances, theta
-    )
+    linear = linearised(fit.noise, fit.scores, fit.step, error, last=mixed)
+    mixed = Mixed(linear, terms.effects, variances, theta)
     fit = replace(fit, terms=terms, mixed=mixed, error=error)
     # An error can follow the parameters only if these have a meaning of their own.
     if fit.directions.pinned is None and (axes := fit.directions.axes).size:

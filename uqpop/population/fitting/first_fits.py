@@ -13,6 +13,7 @@ from uqpop.likelihood.model_error import ModelError
 from uqpop.likelihood.noise import Student
 from uqpop.likelihood.posteriors import Posteriors, Priors
 from uqpop.likelihood.samples import Samples
+from uqpop.population.fitting.integers import integer_starts, neighbours
 from uqpop.population.fitting.table_noise import FIRST_GUESS, FLOOR, WorkingNoise
 from uqpop.population.inversion.directions import RESOLUTION
 from uqpop.population.reading.table import Table
@@ -23,8 +24,8 @@ from uqpop.sampling.mixture import Mixture
 AS_GOOD = 5.0
 # The tails under which a first fit ignores a wild reading.
 FREEDOM = 4.0
-# Everyone is also fitted from the fits of so many others, and with each integer moved by these.
-NEIGHBOURS, INTEGER_SHIFTS = 3, np.outer([-1, 1], np.geomspace(0.03, 1.5, 9)).ravel()
+# Everyone is also fitted from the fits of so many others.
+NEIGHBOURS = 3
 # The integers are moved so many times in turn.
 INTEGER_SWEEPS = 3
 # The ratios of growing to steady noise variance that are tried, and the nats that one must gain.
@@ -34,18 +35,21 @@ EDGE = 3.5
 
 
 def slopes_of(table: Table, scores: FloatArray, step: float) -> tuple[FloatArray, FloatArray]:
-    """The model at each individual's readings; and its slopes, with the parameters last."""
-    size = scores.shape[1]
-    steps = step * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
-    outputs = table.sites.at(Samples(table.model, scores[:, None] + steps))
-    ahead = outputs[:, 1 : size + 1] - outputs[:, :1]
-    behind = outputs[:, :1] - outputs[:, size + 1 :]
+    """The model's tangent at each individual's readings: its values, and its slopes last."""
+    size, (here, above, below) = scores.shape[1], neighbours(table.model.initial, scores, step)
+    ends = (
+        np.where(np.eye(size, dtype=bool), end[:, None], here[:, None]) for end in (above, below)
+    )
+    outputs = table.sites.at(Samples(table.model, np.hstack([here[:, None], *ends])))
+    with np.errstate(invalid="ignore"):
+        ahead = (outputs[:, 1 : size + 1] - outputs[:, :1]) / (above - here)[..., None]
+        behind = (outputs[:, :1] - outputs[:, size + 1 :]) / (here - below)[..., None]
     # Beside a place where the model is undefined, one side serves.
     slopes = np.where(
         np.isnan(ahead), behind, np.where(np.isnan(behind), ahead, (ahead + behind) / 2)
     )
-    slopes = np.nan_to_num(slopes.mT / step) * ~table.model.initial.discrete
-    return outputs[:, 0], slopes * table.rows[1][..., None]
+    slopes = np.nan_to_num(slopes.mT) * table.rows[1][..., None]
+    return outputs[:, 0] + np.vecdot(slopes, (scores - here)[:, None]), slopes
 
 
 @dataclass(frozen=True)
@@ -59,11 +63,11 @@ class FirstFits:
 
     @cached_property
     def linear(self) -> tuple[FloatArray, FloatArray]:
-        """The outputs and their slopes, held short of the ends of uniform ranges."""
-        uniform = self.table.model.initial.uniform
-        return slopes_of(
-            self.table, np.where(uniform, self.scores.clip(-EDGE, EDGE), self.scores), self.step
-        )
+        """The outputs and their slopes, short of the ends of uniform ranges; integers are held."""
+        initial = self.table.model.initial
+        scores = np.where(initial.uniform, self.scores.clip(-EDGE, EDGE), self.scores)
+        outputs, slopes = slopes_of(self.table, neighbours(initial, scores, 0)[0], self.step)
+        return outputs, slopes * ~initial.discrete
 
     @cached_property
     def truth(self) -> FloatArray:
@@ -129,7 +133,7 @@ class FirstFits:
 
 def first_fits(table: Table) -> FirstFits:
     """Everyone's best fit, sought over the whole initial range and from the others' fits."""
-    noise = WorkingNoise.of(table, np.zeros(len(table.output)))
+    noise = WorkingNoise.of(table, False)
     stated = np.sqrt(noise.known + noise.slack)
     rough = replace(noise.as_normal(np.zeros(0)), sd=np.hypot(stated, FIRST_GUESS * table.spread))
     peaks = _climbed(table, rough, None)
@@ -205,15 +209,9 @@ def _climbed(table: Table, measurements: Measurements, starts: FloatArray | None
     )[1]
 
 
-def integer_starts(table: Table, scores: FloatArray) -> FloatArray:
-    """The scores, and the same with each integer moved; shape (individuals, starts, parameters)."""
-    axes = np.eye(scores.shape[1])[table.model.initial.discrete]
-    moves = np.multiply.outer(INTEGER_SHIFTS, axes).reshape(-1, scores.shape[1])
-    return np.concatenate([scores[:, None], (scores[:, None] + moves)], axis=1)
-
-
 def _over_integers(table: Table, measurements: Measurements, peaks: Peaks) -> Peaks:
     """An integer has no slope to follow, so its other values are tried."""
     for _ in range(INTEGER_SWEEPS * table.model.initial.discrete.any()):
-        peaks = _climbed(table, measurements, integer_starts(table, peaks.points[:, 0]))
+        starts = integer_starts(table.model.initial, peaks.points[:, 0])
+        peaks = _climbed(table, measurements, np.hstack([peaks.points[:, :1], starts]))
     return peaks

@@ -10,8 +10,8 @@ from scipy import linalg
 
 from uqpop.arrays import FloatArray
 from uqpop.errors import UqpopError
-from uqpop.likelihood.samples import Samples
 from uqpop.population.fitting.first_fits import FirstFits, slopes_of
+from uqpop.population.fitting.integers import neighbours
 from uqpop.population.inversion.directions import ERROR_MARGIN, RESOLUTION
 from uqpop.population.reading.table import Table
 
@@ -67,6 +67,7 @@ def identify(fits: FirstFits) -> Directions:
         unseen = linalg.null_space(np.hstack([span, unit[:, table.shared]]).T, 1e-6)
         return Directions(span, unit[:, table.shared], unseen)
     centre = fits.scores[np.abs(fits.scores - np.median(fits.scores, axis=0)).sum(axis=1).argmin()]
+    centre = neighbours(initial, centre[None], 0)[0, 0]
     axes = _seen(some, centre, fits.step, free & ~initial.discrete)
     if axes.shape[1] < rank:
         axes = _seen(some, centre, fits.step, free)
@@ -75,18 +76,30 @@ def identify(fits: FirstFits) -> Directions:
     )
 
 
+def spare_between(fits: FirstFits) -> FloatArray:
+    """By output, how many readings' worth of its noise no spread of the parameters can mimic.
+
+    Two readings of a line leave nothing to spare within an individual. Yet if the times differ
+    between individuals, no covariance Σ gives each one's noise as J Σ Jᵀ, where J holds its slopes.
+    """
+    table = fits.table[np.unique(np.linspace(0, len(fits.table) - 1, POOLED).astype(np.intp))]
+    (index, own), place = table.rows, np.median(fits.scores, axis=0).clip(-2, 2)
+    exact = (own & ~table.measurements.ranged[index]) / table.spread[index]
+    slopes = slopes_of(table, np.tile(place, (len(table), 1)), fits.step)[1][..., ~table.shared]
+    slopes *= exact[..., None]
+    slopes /= np.linalg.norm(slopes, axis=(0, 1)).clip(1e-300)
+    squares, outputs = slopes.mT @ slopes, np.arange(len(table.model.layout.shapes))
+    gram = np.einsum("iac,ibd->abcd", squares, squares).reshape(2 * [squares[0].size])
+    mine = (exact > 0) & (table.output[index] == outputs[:, None, None])
+    overlaps = np.einsum("oir,ira,irb->oab", mine, slopes, slopes).reshape(len(outputs), -1)
+    mimicked = np.vecdot(overlaps @ np.linalg.pinv(gram, RESOLUTION**2, hermitian=True), overlaps)
+    return (mine.sum(axis=(1, 2)) - mimicked) * len(fits.table) / len(table)
+
+
 def _seen(table: Table, place: FloatArray, step: float, chosen: np.ndarray) -> FloatArray:
     """The directions among the `chosen` parameters that would show, if all had these scores."""
     model, (index, own) = table.model, table.rows
-    scores = np.tile(place, (len(table), 1))
-    slopes = slopes_of(table, scores, step)[1]
-    for integer in np.flatnonzero(model.initial.discrete):
-        moved = scores[:, None] + np.outer([-0.7, 0.7], np.eye(len(place))[integer])
-        change = np.diff(table.sites.at(Samples(model, moved)), axis=1)[:, 0]
-        if not np.nan_to_num(change).any():  # a step this short stayed within one value
-            moved[:, :, integer] = [-3, 3]
-            change = np.diff(table.sites.at(Samples(model, moved)), axis=1)[:, 0]
-        slopes[:, :, integer] = np.nan_to_num(change) * own
+    slopes = slopes_of(table, np.tile(place, (len(table), 1)), step)[1]
     slopes = (slopes / table.spread[index][..., None])[own] * chosen / np.sqrt(own.sum())
     _, sizes, axes = np.linalg.svd(slopes, full_matrices=False)
     # A surrogate's error does not average out along a curve, and can mimic a direction.

@@ -197,10 +197,11 @@ class Mixed:
         (information, slope), size = self.sums, covariance.shape[-1]
         spread = information @ covariance[..., None, :, :] + np.eye(size)
         unit = np.broadcast_to(np.eye(size), information.shape)
-        # Multiplying by an inverse would lose exact readings to rounding.
+        # Multiplying by an inverse would lose exact readings to rounding. So would making the
+        # result symmetric, since a row that is huge would lend its rounding to one that is not.
         solved = np.linalg.solve(spread, np.dstack([information, unit, slope]))
         marginal, factor = solved[..., :size], solved[..., size:-1]
-        return (marginal + marginal.mT) / 2, solved[..., -1], factor, np.linalg.slogdet(spread)[1]
+        return marginal, solved[..., -1], factor, np.linalg.slogdet(spread)[1]
 
     @cached_property
     def _marginal(self) -> tuple[FloatArray, ...]:

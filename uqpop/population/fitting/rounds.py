@@ -15,8 +15,9 @@ from uqpop.likelihood.posteriors import Posteriors, Priors
 from uqpop.likelihood.samples import Samples
 from uqpop.population.fitting.error_basis import ErrorBasis
 from uqpop.population.fitting.error_terms import error_terms
-from uqpop.population.fitting.first_fits import integer_starts, slopes_of
+from uqpop.population.fitting.first_fits import slopes_of
 from uqpop.population.fitting.fit import PINNED, Fit
+from uqpop.population.fitting.integers import integer_starts, with_steps
 from uqpop.population.fitting.linking import level_link, likeliest_losses
 from uqpop.population.fitting.mixed import Linear, Mixed
 from uqpop.population.fitting.shrinkage import Terms
@@ -25,8 +26,6 @@ from uqpop.population.fitting.table_noise import WorkingNoise
 MOST_ROUNDS, STEPS_EACH = 12, 4
 # Rounds end when the peaks move by less than this share of the population's spread, on average.
 SETTLED = 0.02
-# An integer's score is read to this variance, which must be too small to pass for its spread.
-WITHIN_STEP = 1e-4
 # The population's mean score has Student's prior with this variance and these degrees of freedom.
 MEAN_VARIANCE, MEAN_FREEDOM = 0.5, 4
 
@@ -71,7 +70,7 @@ def best_scores(fit: Fit, search: bool, priors: Priors | None = None) -> FloatAr
     starts = np.stack(
         [np.where(integers, fit.scores, latent), fit.scores + (latent - fit.scores) @ fixed], axis=1
     )
-    starts = np.hstack([starts, integer_starts(fit.table, starts[:, 0])[:, 1:]])
+    starts = np.hstack([starts, integer_starts(fit.table.model.initial, starts[:, 0])])
     if search:
         starts = np.hstack([starts, posteriors.starts()[:, ::2]])
     peaks = posteriors.climbed(starts, fit.step)[1]
@@ -87,7 +86,7 @@ def refitted(fit: Fit, steps: int = STEPS_EACH) -> Fit:
         square = mean[place] ** 2 + root[place] @ root[place]
         variances["mean", axis] = (MEAN_FREEDOM * MEAN_VARIANCE + square) / (MEAN_FREEDOM + 1)
     own = {**terms.terms, **(error_terms(fit, fit.error) if fit.error else {})}
-    linear = linearised(fit.noise, fit.scores, fit.step, fit.error, fit.link)
+    linear = linearised(fit.noise, fit.scores, fit.step, fit.error, fit.link, mixed)
     terms = Terms(terms.offset, own, variances)
     information = axes.T @ mixed.mean_information[: fit.size, : fit.size] @ axes
     spread = mixed.variances.spread(mixed.theta)
@@ -104,8 +103,9 @@ def linearised(
     step: float,
     error: ErrorBasis | None,
     link: FloatArray | None = None,
+    last: Mixed | None = None,
 ) -> Linear:
-    """The table, with the model taken as linear about these scores."""
+    """The table, with the model taken as linear about these scores, after the `last` fit."""
     table, (index, own) = noise.table, noise.table.rows
     outputs, design = slopes_of(table, scores, step)
     if link is not None:
@@ -118,15 +118,8 @@ def linearised(
     functions = error.functions[index] * own[..., None] if error else design[..., :0]
     values = np.nan_to_num(noise.values[index] - outputs + np.vecdot(design, scores[:, None]))
     fixed = np.where(own & np.isfinite(outputs), noise.fixed[index], np.inf)
-    parts = [values, np.concatenate([design, functions], axis=2), fixed, noise.parts[index]]
-    if len(integers := np.flatnonzero(table.model.initial.discrete)):
-        # An integer has no slope, and counts as read directly, at the middle of its step.
-        initial, shape = table.model.initial, (len(table), len(integers))
-        middles = initial.to_scores(initial.from_scores(scores))[:, integers]
-        rows = np.broadcast_to(np.eye(parts[1].shape[2])[integers], (*shape, parts[1].shape[2]))
-        more = middles, rows, np.full(shape, WITHIN_STEP), np.zeros((*shape, parts[3].shape[2]))
-        parts = [np.concatenate(pair, axis=1) for pair in zip(parts, more, strict=True)]
-    return Linear(*parts)
+    linear = Linear(values, np.dstack([design, functions]), fixed, noise.parts[index])
+    return with_steps(linear, table.model.initial, last)
 
 
 def with_noise_updated(fit: Fit) -> Fit:

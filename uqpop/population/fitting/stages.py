@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from uqpop.arrays import FloatArray
+from uqpop.arrays import BoolArray, FloatArray
 from uqpop.likelihood.samples import Samples
 from uqpop.population.fitting.error_fitting import (
     ERROR_MARGIN_EACH,
@@ -17,21 +17,33 @@ from uqpop.population.fitting.error_fitting import (
 )
 from uqpop.population.fitting.first_fits import FirstFits
 from uqpop.population.fitting.fit import Fit
-from uqpop.population.fitting.identification import Directions
+from uqpop.population.fitting.identification import Directions, spare_between
 from uqpop.population.fitting.mixed import Mixed, Variances
 from uqpop.population.fitting.rounds import STEPS_EACH, best_scores, linearised, refitted, settled
 from uqpop.population.fitting.shrinkage import Term, Terms
-from uqpop.population.fitting.table_noise import LEAST_SPARE, WorkingNoise
+from uqpop.population.fitting.table_noise import WorkingNoise
 from uqpop.population.reading.table import Table
 
 # An individual is well fitted if no reading misses by this many standard deviations.
 WELL_FITTED = 3.0
+# An output's noise can be learned from this many readings that the parameters do not take up.
+LEAST_SPARE = 4
 
 
-def fit_population(first: FirstFits, directions: Directions) -> Fit:
-    """The fit, with a model error if the table shows one."""
+def shown_noise(first: FirstFits) -> tuple[BoolArray, BoolArray]:
+    """The outputs whose noise shows within individuals; and all whose noise may show at all."""
+    table = first.table
+    within = np.bincount(table.output, first.spare, len(table.model.layout.shapes)) >= LEAST_SPARE
+    if not (unknown := table.output[WorkingNoise.of(table, ~within).unstated]).size:
+        return within, within
+    between = np.isin(np.arange(len(within)), unknown) & (spare_between(first) >= LEAST_SPARE)
+    return within, within | between
+
+
+def fit_population(first: FirstFits, directions: Directions, shown: BoolArray) -> Fit:
+    """The fit, with the noise of the outputs that are `shown`, and any error of the model."""
     table, scales = first.table, first.scales()
-    noise = WorkingNoise.of(table, first.spare).at(first.truth)
+    noise = WorkingNoise.of(table, shown).at(first.truth)
     # An excess over the stated noise keeps a wrong model from forcing its fits.
     spare = np.bincount(table.output, first.spare, len(scales))
     # Noise that is correlated along a curve already stands for the model's error.
@@ -40,12 +52,21 @@ def fit_population(first: FirstFits, directions: Directions) -> Fit:
     misses = first.residuals / np.sqrt(
         first.spare.clip(0.02) * (scales[table.output] ** 2 + noise.known)
     )
-    fit = settled(_start(noise.screened(misses / 2), directions, first), search=True)
-    fit = _with_rescues(fit)
+    fit = _with_rescues(settled(_start(noise.screened(misses / 2), directions, first), search=True))
     plain = _without_slight_sizes(fit)
     if not (may_err and is_better(rough := with_error(fit, scales), plain)):
         return plain
     return freed(_without_slight_sizes(with_link(settled(rough, search=False))))
+
+
+def quieter(fit: Fit, sizes: BoolArray) -> Fit:
+    """The fit with these sizes of its noise cut to a third, and the spread that then suits it."""
+    mixed, linear, cut = fit.mixed, fit.mixed.linear, np.flatnonzero(sizes) - len(sizes)
+    fixed = linear.fixed + linear.parts @ (fit.squares * sizes / 9)
+    held = replace(mixed, linear=replace(linear, fixed=fixed, parts=linear.parts * ~sizes))
+    theta = held.maximised(3 * STEPS_EACH).theta.copy()
+    theta[cut] = mixed.theta[cut] - np.log(3)
+    return replace(fit, mixed=mixed.at(theta))
 
 
 def _start(noise: WorkingNoise, directions: Directions, first: FirstFits) -> Fit:
@@ -55,7 +76,9 @@ def _start(noise: WorkingNoise, directions: Directions, first: FirstFits) -> Fit
         scores = directions.pinned + scores @ (
             axes @ axes.T + directions.shared @ directions.shared.T
         )
-    units = (scores @ axes).std(axis=0).clip(1e-4)
+    # First fits leave an integer where it is typical until the readings force it away.
+    least = 1e-4 + np.abs(axes[first.table.model.initial.discrete]).sum(axis=0) / 2
+    units = (scores @ axes).std(axis=0).clip(least)
     variances = Variances(axes, np.zeros((0, 0, 0)), 0.01 * units**2)
     theta = np.r_[np.log(units), np.zeros(variances.spread_size - len(units)), -1.0 * noise.grows]
     terms = Terms(

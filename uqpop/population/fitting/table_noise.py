@@ -12,7 +12,6 @@ from scipy import special
 from uqpop.arrays import BoolArray, FloatArray, IntArray
 from uqpop.data.measurements import Measurements, NoiseGroup
 from uqpop.likelihood.noise import Lognormal, Noise, Normal, Relative, Student, Unknown
-from uqpop.likelihood.noise.independent import Scaled
 from uqpop.likelihood.ranges import moments_between
 from uqpop.population.reading.table import Table
 
@@ -20,8 +19,6 @@ from uqpop.population.reading.table import Table
 FLOOR = 1e-4
 # Before anything is learned, the model is taken to miss by this share of the spread.
 FIRST_GUESS = 0.1
-# An output's noise is learned if its readings outnumber what the parameters take up by this many.
-LEAST_SPARE = 4
 # The tails that are tried, and the gain in log likelihood at which heavy ones are believed.
 FREEDOMS, TAIL_MARGIN = np.array([3.0, 4.0, 6.0, 10.0, 20.0]), 3.0
 # Standardised misses with less than this mean square lie under the floor, and are rounding.
@@ -55,12 +52,12 @@ class WorkingNoise:
     tails: FloatArray  # by output: Student's degrees of freedom, and its scale over the sd
 
     @classmethod
-    def of(cls, table: Table, spare: FloatArray) -> "WorkingNoise":
-        """The stated noise, with nothing learned. `spare` is each reading's share of freedom."""
+    def of(cls, table: Table, shown: BoolArray | bool) -> "WorkingNoise":
+        """The stated noise, with nothing learned. `shown` marks the outputs whose noise can be."""
         measurements, count = table.measurements, len(table.model.layout.shapes)
-        can_learn = np.bincount(table.output, spare, count)[table.output] >= LEAST_SPARE
+        can_learn = np.broadcast_to(shown, count)[table.output]
         open_level = np.array([_is_a_level(entry) for entry in measurements.noises] + [True])
-        ones, none, values = np.ones(len(spare)), np.zeros(0, np.intp), measurements.values
+        ones, none, values = np.ones(len(can_learn)), np.zeros(0, np.intp), measurements.values
         return cls(
             table,
             values,
@@ -224,19 +221,14 @@ def _as_normal(
     entry: NoiseGroup, values: FloatArray, truth: FloatArray, spread: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
     """Values and variances of normal readings that say about what these do."""
-    noise, step = entry.noise, 1e-4 * spread
-    if not noise.elementwise:
+    if not (noise := entry.noise).elementwise:
         # Only their exact likelihood can tell what such readings say, so they start as rough ones.
         return values, (FIRST_GUESS * spread) ** 2
     laws = noise.unknowns(entry.name).values()
-    unknowns = np.tile([law.from_scores(np.zeros((1, 1)))[0, 0] for law in laws], (2, 1))
+    unknowns = np.array([[law.from_scores(np.zeros((1, 1)))[0, 0] for law in laws]])
     with np.errstate(all="ignore"):
-        before, after = noise.residuals(values, np.array([truth, truth + step]), unknowns)
-        if isinstance(noise, Scaled | Student):
-            # A scale that grew with the step would flatten the slope, and the value would run away.
-            after = noise.residuals(values - step, truth[None], unknowns[:1])[0]
-        slope = (before - after) / step
-        shifted, variance = truth + before / slope, slope**-2.0
+        shifted, variance = noise.as_normal(values, truth[None], unknowns, 1e-4 * spread)
+    shifted, variance = (np.broadcast_to(own, (1, len(values)))[0] for own in (shifted, variance))
     sound = np.isfinite(shifted) & np.isfinite(variance)
     return np.where(sound, shifted, values), np.where(sound, variance, spread**2)
 

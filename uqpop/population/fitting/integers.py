@@ -1,0 +1,76 @@
+"""Integer parameters in a fit that is otherwise linear.
+
+An integer's score stands at the middle of its step, and its slope is the secant between its
+neighbours. Where it is certain, that it takes no score in between acts as one more reading.
+"""
+
+import numpy as np
+
+from uqpop.arrays import FloatArray, IntArray
+from uqpop.distributions import Initial
+from uqpop.population.fitting.mixed import Linear, Mixed
+
+# Steps are found on this grid of scores.
+GRID = np.linspace(-6, 6, 2401)
+# A search tries each integer with its score moved by these.
+SHIFTS = np.outer([-1, 1], np.geomspace(0.03, 1.5, 9)).ravel()
+# An integer that is certain is read to the first variance, and one that is in doubt to the second.
+CERTAIN, VAGUE = 1e-10, 1e2
+# It is certain if its step is this many standard deviations wide, so that 1 in 370 is mistaken.
+WIDE = 6.0
+
+
+def _middles(initial: Initial) -> dict[int, FloatArray]:
+    """By the position of each integer, the rising scores that stand for its values."""
+    if not len(places := np.flatnonzero(initial.discrete)):
+        return {}
+    scores = initial.to_scores(initial.from_scores(np.outer(GRID, np.ones(len(initial)))))
+    return {place: np.unique(scores[:, place]) for place in places.tolist()}
+
+
+def _ranks(middles: FloatArray, scores: FloatArray) -> IntArray:
+    return np.searchsorted((middles[1:] + middles[:-1]) / 2, scores)
+
+
+def neighbours(initial: Initial, scores: FloatArray, step: float) -> FloatArray:
+    """The scores, and each one's neighbours above and below, shape (3, individuals, parameters).
+
+    An integer's are the middles of steps, and at the end of its range one of them is its own.
+    """
+    found = scores + step * np.array([0, 1, -1])[:, None, None]
+    for place, middles in _middles(initial).items():
+        own = initial.to_scores(initial.from_scores(scores))[:, place]
+        ranks = _ranks(middles, own) + np.array([[0], [1], [-1]])
+        found[..., place] = middles[ranks.clip(0, len(middles) - 1)]
+    return found
+
+
+def integer_starts(initial: Initial, scores: FloatArray) -> FloatArray:
+    """The scores with each integer moved, shape (individuals, starts, parameters)."""
+    moves = np.multiply.outer(SHIFTS, np.eye(len(initial))[initial.discrete])
+    return scores[:, None] + moves.reshape(-1, len(initial))
+
+
+def with_steps(linear: Linear, initial: Initial, last: Mixed | None) -> Linear:
+    """With a reading of each integer at its step, wherever the `last` fit leaves no doubt of it.
+
+    Fits with and without a model error must have the same readings, so the first keep the second's.
+    """
+    count, _, size = linear.design.shape
+    for row, (place, middles) in enumerate(_middles(initial).items(), linear.values.shape[1]):
+        values, variances = np.zeros(count), np.full(count, VAGUE)
+        if last and size > len(initial):
+            values, variances = last.linear.values[:, row], last.linear.fixed[:, row]
+        elif last:
+            own, mean = last.weights[:, row], last.latent[:, place]
+            others = (1 / last.latent_covariance[:, place, place].clip(1e-100) - own).clip(1e-3)
+            ranks = _ranks(middles, mean + own * (mean - last.linear.values[:, row]) / others)
+            certain = np.gradient(middles)[ranks] * np.sqrt(others) > WIDE
+            values, variances = middles[ranks], np.where(certain, CERTAIN, VAGUE)
+        linear = Linear(
+            np.column_stack([linear.values, values]),
+            np.hstack([linear.design, np.broadcast_to(np.eye(size)[place], (count, 1, size))]),
+            np.column_stack([linear.fixed, variances]),
+            np.pad(linear.parts, ((0, 0), (0, 1), (0, 0))),
+        )
+    return linear
