@@ -43,6 +43,14 @@ def seeded_sobol(count: int, dimension: int, seed: int) -> FloatArray:
     return sobol_normal(count, dimension, generator(seed))
 
 
+def product(rows: FloatArray, matrix: FloatArray) -> FloatArray:
+    """`rows` @ `matrix`, with each column in one piece of memory if the rows are more numerous.
+
+    NumPy's loops are slow where the axis that lies together is short.
+    """
+    return (matrix.mT @ rows.mT).mT if rows.shape[-2] > matrix.shape[-1] else rows @ matrix
+
+
 def monomials(points: FloatArray, degree: int) -> FloatArray:
     """Every product of up to `degree` entries of the last axis, the constant first."""
     products: dict[tuple[int, ...], FloatArray] = {(): np.ones(points.shape[:-1])}

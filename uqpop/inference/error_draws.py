@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from uqpop.arrays import FloatArray, generator, seed_number, sobol_normal
+from uqpop.arrays import FloatArray, generator, product, seed_number, sobol_normal
 from uqpop.inference.methods import Solution
 from uqpop.inference.state import State
 from uqpop.likelihood.likelihood import Likelihood
@@ -85,9 +85,9 @@ class Scores:
         """Draws with the covariance `loadings` loadingsᵀ + diag(`variance`), or 0 if that is 0."""
         if self.dependence == "marginal":
             loadings, variance = loadings[..., :0], variance + np.vecdot(loadings, loadings)
-        drawn = self(loadings.shape[-1]) @ loadings.mT if loadings.size else 0.0
+        drawn = product(self(loadings.shape[-1]), loadings.mT) if loadings.size else 0.0
         if variance.any():
-            drawn = drawn + np.sqrt(variance.clip(0))[..., None, :] * self.each(variance.shape[-1])
+            drawn = drawn + (np.sqrt(variance.clip(0))[..., None] * self.each(variance.shape[-1]).mT).mT
         return drawn
 
 
@@ -147,7 +147,7 @@ def error_at(
         scaled = np.nan_to_num(likelihood.normal.scaled(likelihood.expected(solution.samples)))
     readings = NormalReadings.of(0 * old.mean, widths, old.loadings)
     amounts, loadings, variance = readings.amounts(scaled), new.loadings, new.variance
-    mean = amounts @ loadings.mT
+    mean = product(amounts, loadings.mT)
     if old.variance.any():
         # At a site that was read, the readings also show the part that is that site's own.
         same = (sites.columns[..., None] == seen.columns[..., None, :]) & np.isfinite(
@@ -157,7 +157,7 @@ def error_at(
         place = same.argmax(axis=-1)
         gain = np.take_along_axis(old.variance / widths, place, -1) * same.any(axis=-1)
         patterns = np.take_along_axis(old.loadings / widths[..., None], place[..., None], axis=-2)
-        mean += gain[..., None, :] * (gathered(scaled, place) - amounts @ patterns.mT)
+        mean += gain[..., None, :] * (gathered(scaled, place) - product(amounts, patterns.mT))
         loadings = loadings - gain[..., None] * patterns
         variance = np.where(
             gain > 0, np.take_along_axis(old.variance, place, -1) - gain**2, variance

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from uqpop.arrays import FloatArray, IntArray, square_root
+from uqpop.arrays import FloatArray, IntArray, product, square_root
 from uqpop.data.measurements import Measurements
 from uqpop.distributions import Initial
 from uqpop.likelihood.groups import (
@@ -187,7 +187,7 @@ class Likelihood:
 
     def sampled_error(self, extra: FloatArray) -> FloatArray:
         """The part of the error that `extra` holds, shape (..., samples, sites)."""
-        return extra[..., len(self.unknowns) :] @ self.loadings.mT
+        return product(extra[..., len(self.unknowns) :], self.loadings.mT)
 
     def truth(self, outputs: FloatArray, extra: FloatArray) -> FloatArray:
         """The outputs, plus whatever of the error is sampled."""

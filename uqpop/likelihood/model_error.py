@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from uqpop.arrays import FloatArray, IntArray, square_root
+from uqpop.arrays import FloatArray, IntArray, product, square_root
 from uqpop.likelihood.link import linked
 from uqpop.likelihood.samples import Samples
 from uqpop.likelihood.sites import Sites, gathered
@@ -60,7 +60,7 @@ class SiteError:
         if self.link is not None:
             outputs = linked(self.link[..., None, :, :, :], outputs)
         if self.trend:
-            outputs = outputs + self.trend.terms(scores) @ self.slopes.mT
+            outputs = outputs + product(self.trend.terms(scores), self.slopes.mT)
         return outputs + self.mean[..., None, :] if self.mean.any() else outputs
 
 

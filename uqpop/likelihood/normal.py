@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from uqpop.arrays import FloatArray
+from uqpop.arrays import FloatArray, product
 from uqpop.sampling.mixture import LOG_ROOT_2PI
 
 
@@ -55,7 +55,8 @@ class NormalReadings:
 
     def amounts(self, scaled: FloatArray) -> FloatArray:
         """The amounts' mean given these `scaled` misses, shape (..., samples, patterns)."""
-        return scaled @ (self.left * (self.sizes / (1 + self.sizes**2))[..., None, :] @ self.right)
+        gains = (self.sizes / (1 + self.sizes**2))[..., None, :]
+        return product(scaled, self.left * gains @ self.right)
 
     def scatter(self, scores: FloatArray) -> FloatArray:
         """Normal scores, as deviations of the amounts from that mean."""
@@ -65,4 +66,4 @@ class NormalReadings:
         if not self.sizes.size:
             return values
         taken = 1 - 1 / np.sqrt(1 + self.sizes**2)
-        return values - (values @ axes.mT) @ (taken[..., None] * axes)
+        return values - product(product(values, axes.mT), taken[..., None] * axes)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from uqpop.arrays import BoolArray, FloatArray, monomials
+from uqpop.arrays import BoolArray, FloatArray, monomials, product
 
 # The trend is level past this many of the population's standard deviations.
 REACH = 3.5
@@ -37,5 +37,5 @@ class Trend:
         """The terms at these scores, shape (..., terms)."""
         if self.uniform.any():
             scores = np.where(self.uniform, special.ndtr(scores), scores)
-        white = ((scores - self.centre) @ self.whitener).clip(-REACH, REACH)
-        return monomials(white, self.degree) @ self.basis
+        white = product(scores - self.centre, self.whitener).clip(-REACH, REACH)
+        return product(monomials(white, self.degree), self.basis)

@@ -26,6 +26,8 @@ def evaluate_rows(
     conditions). An individual's rows past its `lengths` repeat its last.
     """
     outputs = np.empty((*values.shape[:2], table.shape[1], len(columns)))
+    if _by_samples(values, table) and not model.has_history:
+        outputs = np.empty(outputs.transpose(0, 2, 3, 1).shape).transpose(0, 3, 1, 2)
     if not outputs.size:
         return outputs
     if model.has_history:
@@ -41,6 +43,11 @@ def evaluate_rows(
     if np.isinf(outputs).any():
         outputs[np.isinf(outputs)] = np.nan
     return outputs
+
+
+def _by_samples(values: FloatArray, table: FloatArray) -> bool:
+    """Whether samples outnumber rows. NumPy is quick if the more numerous lie side by side."""
+    return values.shape[1] > table.shape[1]
 
 
 def _history(model: Model, values: FloatArray, rows: FloatArray) -> FloatArray:
@@ -93,9 +100,12 @@ def _broadcast(
 
 
 def _called(model: Model, values: FloatArray, table: FloatArray) -> Any:
+    """Each output, shape (individuals, samples, rows)."""
     inputs = [*values.transpose(2, 0, 1)[:, :, :, None], *table.transpose(2, 0, 1)[:, :, None]]
+    order = (0, 2, 1) if _by_samples(values, table) else (0, 1, 2)
     with np.errstate(all="ignore"):
-        return model.function(**model.named([np.array(part) for part in inputs]))
+        found = model.function(**model.named([np.array(part.transpose(order)) for part in inputs]))
+    return {name: np.array(found[name], copy=None, subok=True, ndmin=3).transpose(order) for name in model.layout.shapes}
 
 
 def _broadcasts(model: Model) -> bool:

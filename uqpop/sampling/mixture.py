@@ -81,8 +81,8 @@ class Mixture:
 
     def distances(self, points: FloatArray) -> FloatArray:
         """The squared Mahalanobis distance from each component, shape (components, points)."""
-        points = np.ascontiguousarray(points.mT)[..., None, :, :]
-        white = self._whiteners @ (points - self.means[..., None])
+        gaps = np.subtract(points.mT[..., None, :, :], self.means[..., None], order="C")
+        white = self._whiteners @ gaps
         return np.einsum("...dn,...dn->...n", white, white)
 
     def distance_terms(self, origin: FloatArray) -> FloatArray:
@@ -135,17 +135,17 @@ class Mixture:
 
     def placed(self, choice: FloatArray, standard: FloatArray) -> FloatArray:
         """For each individual, `standard` points moved to the components that uniforms choose."""
-        edges = np.cumsum(self.weights, axis=1)
-        points = self.means[:, :1] + standard @ self.factors[:, 0].mT
+        edges, (count, _, size) = np.cumsum(self.weights, axis=1), self.means.shape
+        # Each coordinate lies together in memory, which makes NumPy's inner loops long.
+        points = np.empty((size, count, standard.shape[-2])).swapaxes(0, 1)
+        standard, means = standard.mT, self.means[..., None]
+        np.add(self.factors[:, 0] @ standard, means[:, 0], out=points)
         for component in range(1, edges.shape[1]):
             mine = choice >= edges[:, component - 1, None]
             some = np.flatnonzero(mine.any(axis=0))
-            drawn = (
-                self.means[:, component, None]
-                + standard[..., some, :] @ self.factors[:, component].mT
-            )
-            points[:, some] = np.where(mine[:, some, None], drawn, points[:, some])
-        return points
+            drawn = self.factors[:, component] @ standard[..., some] + means[:, component]
+            points[..., some] = np.where(mine[:, None, some], drawn, points[..., some])
+        return points.mT
 
     def marginal(self, kept: BoolArray | IntArray) -> "Mixture":
         """The mixture of these coordinates alone."""

@@ -37,6 +37,8 @@ DEPTH = 1e3
 COUNTED, BARE, MOST_BARE = 9.0, 50.0, 3
 # Rounding must leave a squared distance right to about 0.001.
 LARGEST_SQUARE = 1e12
+# Arrays of this many numbers stay in the cache.
+CACHED = 2**15
 ONLY = np.zeros(1, np.intp)
 
 
@@ -124,10 +126,11 @@ def _densities(mixture: Mixture, points: FloatArray) -> tuple[Map, FloatArray]:
     size, origin = points.shape[1], mixture.means[mixture.weights.argmax()]
     terms = mixture.distance_terms(origin) / (POWER - size)
     terms[:, 0] += 1
-    heights = (terms @ monomials(points - origin, 2).T).clip(1)
-    np.reciprocal(heights, out=heights)
-    for _ in range(int(np.log2(POWER / 2))):
-        heights *= heights
+    heights = terms @ monomials(points - origin, 2).T
+    for part in np.array_split(heights, 1 + heights.size // CACHED):
+        np.reciprocal(np.maximum(part, 1, out=part), out=part)
+        for _ in range(int(np.log2(POWER / 2))):
+            part *= part
     (peaks, top), half = exponentials(mixture.log_peaks), (POWER - size) / 2
     top += special.gammaln(POWER / 2) - special.gammaln(half) - size / 2 * np.log(half)
     squares = np.vecdot(mixture.precisions.diagonal(0, 1, 2), (mixture.means - origin) ** 2)
