@@ -283,3 +283,65 @@ def test_stated_heavy_tails_on_precise_readings_leave_the_population_as_it_is():
     table = simulated(decay, DECAYS, rng.uniform(0, 8, (200, 2)), 6e-4, rng)
     heavy, plain = (prior_of(decay, DECAY, table, n) for n in (uq.noise.Student(6e-4, 10), 6e-4))
     assert dict(heavy.sd) == pytest.approx(dict(plain.sd), rel=0.02)
+
+
+def test_relative_noise_is_learned_with_no_reading_to_spare():
+    rng = np.random.default_rng(0)
+    table = simulated(decay, DECAYS, rng.uniform(0, 10, (100, 2)), 0, rng, 0.1)
+    prior = prior_of(decay, DECAY, table, None)
+    assert prior.noise["y"].share == pytest.approx(0.1, rel=0.25)
+    assert prior.sd["a"] == pytest.approx(1.5, rel=0.3)
+
+
+@pytest.mark.parametrize("noise", [None, uq.noise.Relative(stats.loguniform(0.01, 1))])
+def test_a_detection_limit_does_not_hide_relative_noise(noise):
+    rng = np.random.default_rng(0)
+    table = simulated(decay, DECAYS, rng.uniform(0, 10, (50, 5)), 0, rng, 0.2)
+    table["y"] = [y if y > 2 else pd.Interval(-np.inf, 2) for y in table["y"]]
+    assert prior_of(decay, DECAY, table, noise).noise["y"].share == pytest.approx(0.2, rel=0.25)
+
+
+def test_rows_that_hold_by_definition_change_nothing():
+    rng, laws = np.random.default_rng(0), {"a": stats.norm(2, 0.3), "p": stats.norm(0.7, 0.07)}
+    table = simulated(power, laws, rng.uniform(0, 10, (50, 3)), 0.3, rng)
+    starts = pd.DataFrame({"t": 0.0, "y": 0.0}, table.index.unique())
+    plain, longer = (prior_of(power, POWER, t, None) for t in (table, pd.concat([starts, table])))
+    assert longer.noise["y"] == pytest.approx(0.3, rel=0.2)
+    assert dict(longer.sd) == pytest.approx(dict(plain.sd), rel=0.01)
+
+
+def test_two_slips_of_one_individual_do_not_hide_the_others():
+    rng, laws = np.random.default_rng(0), {"a": stats.norm(1, 0.5), "b": stats.norm(1, 0.2)}
+    table = simulated(line, laws, rng.uniform(1, 10, (45, 6)), 0.2, rng)
+    slips = [0, 1, 6, 9, 20, 50, 100, 200]
+    table.iloc[slips, 1] *= 10
+    prior = prior_of(line, {"a": stats.norm(0, 3), "b": stats.norm(1, 2)}, table, None)
+    assert sorted(prior.outliers["row"]) == slips
+    assert prior.noise["y"] == pytest.approx(0.2, rel=0.15)
+
+
+def test_a_thin_component_on_lucky_draws_is_no_second_population():
+    def crack(log_c, m, start, t):
+        power = 1 - m / 2
+        return {"y": np.maximum(start**power + power * np.exp(log_c) * t, 1e-3) ** (1 / power)}
+
+    names = "log_c", "m", "start"
+    initial = dict(zip(names, map(stats.uniform, [-5, 2.2, 0.5], [4, 1.8, 1.5]), strict=True))
+    laws = dict(zip(names, map(stats.norm, [-2.8, 3, 1], [0.2, 0.1, 0.05]), strict=True))
+    for rng in map(np.random.default_rng, range(5)):
+        table = simulated(crack, laws, rng.uniform(0, 10, (50, 6)), 0.03, rng)
+        assert prior_of(crack, initial, table, None).check.estimator == "hierarchical"
+
+
+def test_each_supplier_keeps_its_own_scatter(tmp_path):
+    rng, careless = np.random.default_rng(0), np.arange(200) < 60
+    rates = rng.normal(1, np.where(careless, 0.3, 0.05))
+    laws = {"a": stats.norm(1, 0.3), "b": rates[:, None]}
+    table = simulated(line, laws, rng.uniform(0, 10, (200, 4)), 0.2, rng)
+    table["supplier"] = np.where(careless, "B", "A").repeat(4)
+    initial = {"a": stats.norm(0, 3), "b": stats.norm(1, 2)}
+    prior_of(line, initial, table, None, covariates=["supplier"]).save(tmp_path / "prior.npz")
+    prior = uq.load(tmp_path / "prior.npz")
+    for supplier, own in {"A": rates[~careless], "B": rates[careless], None: rates}.items():
+        given = prior.given(supplier=supplier)
+        assert dict(given.sd) == pytest.approx({"a": 0.3, "b": own.std()}, rel=0.2)

@@ -87,7 +87,9 @@ class Scores:
             loadings, variance = loadings[..., :0], variance + np.vecdot(loadings, loadings)
         drawn = product(self(loadings.shape[-1]), loadings.mT) if loadings.size else 0.0
         if variance.any():
-            drawn = drawn + (np.sqrt(variance.clip(0))[..., None] * self.each(variance.shape[-1]).mT).mT
+            drawn = (
+                drawn + (np.sqrt(variance.clip(0))[..., None] * self.each(variance.shape[-1]).mT).mT
+            )
         return drawn
 
 

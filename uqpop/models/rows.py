@@ -105,7 +105,10 @@ def _called(model: Model, values: FloatArray, table: FloatArray) -> Any:
     order = (0, 2, 1) if _by_samples(values, table) else (0, 1, 2)
     with np.errstate(all="ignore"):
         found = model.function(**model.named([np.array(part.transpose(order)) for part in inputs]))
-    return {name: np.array(found[name], copy=None, subok=True, ndmin=3).transpose(order) for name in model.layout.shapes}
+    return {
+        name: np.array(found[name], copy=None, subok=True, ndmin=3).transpose(order)
+        for name in model.layout.shapes
+    }
 
 
 def _broadcasts(model: Model) -> bool:

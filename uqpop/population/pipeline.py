@@ -47,6 +47,8 @@ MOST_REDUNDANT, EXACT = 2, 2e-3
 MOST_SMALL = 100
 # So many individuals with all their covariates, or half of the table, can stand for the rest.
 ENOUGH_KNOWN = 20
+# A reading holds by definition if so many of the initial samples all give it.
+TRIED = 64
 # Noise that only a comparison of individuals can show must gain this many nats over far less.
 NOISE_MARGIN = 3.0
 
@@ -196,7 +198,7 @@ def _fitted(
     table: Table, initial: Samples, model_error: str, normal: bool, rng: np.random.Generator
 ) -> Estimate:
     require_distinct(table := table.thinned(rng))
-    first = first_fits(table)
+    first = first_fits(table.without_constants(initial.scores[:TRIED]))
     if model_error != "always":
         require_agreement(first, initial)
     unreachable = share_outside(first)

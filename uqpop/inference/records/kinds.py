@@ -56,7 +56,7 @@ KINDS: dict[str, tuple[type, str]] = {
     "PopulationLaw": (
         PopulationLaw,
         "coding mixture maps effects covariance estimates between codes shared mean_draws "
-        "spread_draws",
+        "spread_draws scatter",
     ),
     "Coding": (Coding, "covariates departures"),
     "Bend": (Bend, "code knots shapes variances"),

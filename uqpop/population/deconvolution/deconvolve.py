@@ -19,6 +19,7 @@ from uqpop.population.deconvolution.mixtures import (
 )
 from uqpop.population.deconvolution.output_coordinates import MARGIN, in_outputs
 from uqpop.population.deconvolution.plateaus import on_plateaus
+from uqpop.population.deconvolution.scatter import scatter_by_category
 from uqpop.population.fitting.fit import PINNED, Fit
 from uqpop.population.fitting.mixed import Mixed
 from uqpop.population.fitting.shrinkage import SLAB, Terms
@@ -50,7 +51,12 @@ def deconvolve(fit: Fit, normal: bool, rng: np.random.Generator) -> tuple[Popula
     draws, population = Draws(fit), Hierarchy(fits, terms, mixed)
     population = made_exact(draws, population) if axes.size else population
     law = _normal_law(fit, population.terms, population.mixed, rng)
-    if normal or not axes.size or not (shaped := _shape(draws, population, law, rng)):
+    if normal or not axes.size:
+        return law, "hierarchical"
+    mixed = population.mixed
+    spread = mixed.variances.spread(mixed.theta)
+    law = replace(law, scatter=scatter_by_category(fit, population.fits, mixed.centres, spread))
+    if not (shaped := _shape(draws, population, law, rng)):
         return law, "hierarchical"
     fixed = np.eye(size) - axes @ axes.T
     mean, covariance = law.mixture.moments
@@ -77,21 +83,22 @@ def _shape(
 ) -> Mixture | None:
     """One more individual's scores along the axes, less any effects; None if a normal serves."""
     fit, mixed, axes = draws.fit, population.mixed, draws.fit.directions.axes
-    effects, spread = fit.table.codes @ law.effects.T, mixed.variances.spread(mixed.theta)
-    whole = law.mixture
+    whole, spread, codes = law.mixture, mixed.variances.spread(mixed.theta), fit.table.codes
     doubted = Mixture(whole.weights, whole.means @ axes, axes.T @ whole.covariances @ axes)
     normal = Mixture(np.ones(1), doubted.moments[0][None], spread[None])
-    plateaus = on_plateaus(fit, population.fits, rng)
+    # Each individual is moved and scaled to where it would lie with average covariates.
+    widths, plateaus = law.widths(codes) @ axes**2, on_plateaus(fit, population.fits, rng)
+    shifts = codes @ law.effects.T @ axes + (1 - widths) * normal.means
     linear = plateaus.put_in(linear_fits(fit)).held_at(mixed.centres, axes).along(axes)
     bent = None if law.coding.width else in_outputs(fit, linear, rng)
     drawn = plateaus.among(draws.under(population.fits, mixed.centres, spread))
-    starts = mixture_starts(Likelihoods.of(drawn, axes, effects), normal)
+    starts = mixture_starts(Likelihoods.of(drawn, axes, shifts, widths), normal)
     if not (starts or bent):
         return None
     # Draws under a wider population also reach a group that lies far out.
     sizes, turns = np.linalg.eigh(spread + np.diag(np.diag(spread)))
     drawn = draws.under(population.fits, mixed.centres, turns * sizes.clip(max=2) @ turns.T)
-    each = Likelihoods.of(plateaus.among(drawn), axes, effects)
+    each = Likelihoods.of(plateaus.among(drawn), axes, shifts, widths)
     found = best_mixture(each, normal, starts)
     shaped = next_individual(each, found, rng) if len(found.weights) > 1 else None
     if not bent:

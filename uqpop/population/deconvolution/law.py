@@ -38,6 +38,14 @@ class PopulationLaw:
     shared: BoolArray  # the parameters that have one value for all
     mean_draws: FloatArray  # (draws, parameters, 1 + codes): the mean, and then the effects
     spread_draws: FloatArray  # (draws, parameters, parameters): the covariance about that
+    scatter: FloatArray | None = None  # (codes, parameters): what each adds to a variance's factor
+
+    def widths(self, codes: FloatArray) -> FloatArray:
+        """The factor on each score's standard deviation, shape (individuals, parameters)."""
+        if self.scatter is None:
+            return np.ones((len(codes), len(self.effects)))
+        # Codes that were filled in by regression may lie past every category.
+        return np.sqrt(1 + (codes @ self.scatter).clip((self.codes @ self.scatter).min(axis=0)))
 
     def at(
         self, values: Mapping[str, np.ndarray], count: int, known: Mapping[str, Any] | None = None
@@ -65,13 +73,13 @@ class PopulationLaw:
         means += (codes @ self.effects.T)[:, None]
         doubt = np.einsum("ic,acbd,id->iab", codes, self.covariance, codes, optimize=count > 8)
         covariances += (extra + doubt)[:, None]
-        base, maps = self.mixture, self.maps
+        base, maps, widths = self.mixture, self.maps, self.widths(codes)[:, None, None]
+        middles = base.means + (widths - 1) * (base.means - base.moments[0])
+        spreads = widths[..., None] * base.covariances * widths[..., None, :]
         mixture = Mixture(
             (weights[:, :, None] * base.weights).reshape(count, -1),
-            (base.means + (maps @ means[:, :, None, :, None])[..., 0]).reshape(count, -1, size),
-            (base.covariances + maps @ covariances[:, :, None] @ maps.mT).reshape(
-                count, -1, size, size
-            ),
+            (middles + (maps @ means[:, :, None, :, None])[..., 0]).reshape(count, -1, size),
+            (spreads + maps @ covariances[:, :, None] @ maps.mT).reshape(count, -1, size, size),
         )
         return mixture, np.stack([codes, variances], axis=1)
 

@@ -11,7 +11,7 @@ from uqpop.population.deconvolution.fits import Fits
 from uqpop.sampling.mixture import Mixture, shares
 
 # Each individual keeps as many draws as hold all their monomials to this many, but no fewer.
-ROOM, LEAST_DRAWS = 2**20, 128
+ROOM, LEAST_DRAWS = 2**21, 256
 
 
 @dataclass(frozen=True)
@@ -23,18 +23,27 @@ class Likelihoods:
     masses: FloatArray = field(default_factory=lambda: np.zeros((0, 0)))
 
     @classmethod
-    def of(cls, drawn: Drawn, axes: FloatArray, effects: FloatArray) -> "Likelihoods":
-        """Those of the scores less each individual's `effects`, along the axes."""
-        fits, rows, rank = drawn.fits, drawn.rows, axes.shape[1]
-        fits = Fits(fits.scores - effects, fits.gradient, fits.information).along(axes)
+    def of(
+        cls, drawn: Drawn, axes: FloatArray, centres: FloatArray, widths: FloatArray
+    ) -> "Likelihoods":
+        """Those of each individual's scores along the axes, less `centres` and over `widths`."""
+        fits, rows, rank = drawn.fits.along(axes), drawn.rows, axes.shape[1]
+        information = widths[:, :, None] * fits.information * widths[:, None]
+        fits = Fits((fits.scores - centres) / widths, fits.gradient * widths, information)
         count = max(LEAST_DRAWS, 2 * ROOM // (max(len(rows), 1) * (rank + 1) * (rank + 2)))
-        scores, weights = drawn.scores[:, :count], drawn.weights[:, :count]
+        points, weights = drawn.scores[:, :count] @ axes, drawn.weights[:, :count]
         prior = Mixture(np.ones(1), np.zeros((1, rank)), drawn.spread[None])
-        log_prior = prior.log_density((scores - drawn.centres[rows, None]) @ axes)
-        others = fits[np.setdiff1d(np.arange(len(effects)), rows)]
+        log_prior = prior.log_density(points - drawn.centres[rows, None] @ axes)
         return cls(
-            others, (scores - effects[rows, None]) @ axes, np.log(weights + 1e-300) - log_prior
+            fits[np.setdiff1d(np.arange(len(centres)), rows)],
+            (points - centres[rows, None]) / widths[rows, None],
+            np.log(weights + 1e-300) - log_prior,
         )
+
+    def halves(self) -> list["Likelihoods"]:
+        """The same from each half of the draws, for one to judge what is fitted to the other."""
+        parts = (np.array_split(own, 2, axis=1) for own in (self.points, self.masses))
+        return [Likelihoods(self.fits, *half) for half in zip(*parts, strict=True)]
 
     def __len__(self) -> int:
         return len(self.fits.scores) + len(self.points)

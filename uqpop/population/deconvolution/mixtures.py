@@ -60,18 +60,22 @@ def mixture_starts(each: Likelihoods, normal: Mixture) -> list[Mixture]:
 
 
 def best_mixture(each: Likelihoods, normal: Mixture, starts: list[Mixture]) -> Mixture:
-    """The likeliest normal, or a mixture from the `starts` that Schwarz's criterion prefers."""
-    (normal, level), count, size = deconvolved(each, normal), len(each), normal.means.shape[1]
-    cost = (size + 1) * (size + 2) / 4 * np.log(count) / count
+    """The likeliest normal, or a mixture from the `starts` that Schwarz's criterion prefers.
 
-    def gain(found: tuple[Mixture, float]) -> float:
-        weights, means = found[0].weights, found[0].means
-        real = weights.min() * count > size + 1.5 and np.abs(means).max() < SCORE_LIMIT
-        return found[1] - level - cost * (len(weights) - 1) if real else -np.inf
+    A thin component can fit lucky draws, so each is judged by draws that it has not seen.
+    """
+    (seen, unseen), count, size = each.halves(), len(each), normal.means.shape[1]
+    normal, cost = deconvolved(seen, normal)[0], (size + 1) * (size + 2) / 4 * np.log(count)
+    level = unseen.log_evidences(normal).sum()
 
-    trials = sorted((deconvolved(each, start, TRIAL_STEPS) for start in starts), key=gain)
-    found = (deconvolved(each, own) for own, _ in trials[::-1][:2])
-    return next((own[0] for own in found if gain(own) > 0), normal)
+    def gain(own: Mixture) -> float:
+        real = own.weights.min() * count > size + 1.5 and np.abs(own.means).max() < SCORE_LIMIT
+        found = unseen.log_evidences(own).sum() - level - cost * (len(own.weights) - 1)
+        return found if real else -np.inf
+
+    trials = sorted((deconvolved(seen, start, TRIAL_STEPS)[0] for start in starts), key=gain)
+    found = (deconvolved(seen, own)[0] for own in trials[::-1][:2])
+    return next((own for own in found if gain(own) > 0), normal)
 
 
 def _parted(points: FloatArray, least: int) -> Mixture:

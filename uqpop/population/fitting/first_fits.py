@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from uqpop.arrays import BoolArray, FloatArray
 from uqpop.data.measurements import Measurements, NoiseGroup
@@ -28,7 +29,7 @@ FREEDOM = 4.0
 NEIGHBOURS = 3
 # The integers are moved so many times in turn.
 INTEGER_SWEEPS = 3
-# The ratios of growing to steady noise variance that are tried, and the nats that one must gain.
+# The ratios of growing to steady noise variance that are tried, and the nats that decide.
 GROWTHS, GROWTH_MARGIN = np.array([0, 0.3, 1, 3, 10, 100]), 2.5
 # This score lies 0.02% of a uniform range from its end.
 EDGE = 3.5
@@ -100,31 +101,32 @@ class FirstFits:
         steps = np.vecdot(np.linalg.pinv(slopes, RESOLUTION), misses[:, None])
         return np.abs(misses - np.vecdot(slopes, steps[:, None]))[own] * spread
 
-    def growth(self) -> BoolArray:
-        """By output, whether the scatter about the fits grows with their size.
+    def may_grow(self) -> BoolArray:
+        """By output, whether the scatter about the fits leaves open that it grows with their size.
 
         These residuals owe nothing to the fitted values, unlike those of a population's fit.
         """
         table, scales = self.table, self.scales()
-        found = np.zeros(len(scales), bool)
+        found = np.ones(len(scales), bool)
         for output in np.unique(table.output[self.spare > 0.02]):
             mine = (table.output == output) & (self.spare > 0.02)
             spare, sizes = self.spare[mine], self.truth[mine] ** 2
             squares = (self.residuals[mine] ** 2 / spare / scales[output] ** 2).clip(1e-12, 25)
             variances = 1 + GROWTHS[:, None] * sizes / sizes.mean().clip(1e-300)
             levels = -np.log(variances) @ spare - spare.sum() * np.log(squares / variances @ spare)
-            found[output] = (levels.max() - levels[0]) / 2 > GROWTH_MARGIN
+            gains = (levels - levels[0]) / 2
+            found[output] = gains.max() > GROWTH_MARGIN or gains[-1] > -GROWTH_MARGIN
         return found
 
-    def scales(self) -> FloatArray:
-        """By output, the scatter about the fits; about the spread if nothing shows it."""
+    def scales(self, share: float = 0.8) -> FloatArray:
+        """By output, the scatter of this share about the fits; about the spread if none shows."""
         table, scales = self.table, np.ones(len(self.table.model.layout.shapes))
         for output in np.unique(table.output):
             mine = (table.output == output) & (self.spare > 0.02)
             spread = table.spread[table.output == output][0]
             sizes = np.abs(self.residuals[mine]) / np.sqrt(self.spare[mine])
             scales[output] = (
-                max(np.quantile(sizes, 0.8) / 1.28, FLOOR * spread)
+                max(np.quantile(sizes, share) / special.ndtri((1 + share) / 2), FLOOR * spread)
                 if mine.any()
                 else FIRST_GUESS * spread
             )
@@ -148,9 +150,10 @@ def first_fits(table: Table) -> FirstFits:
     others = np.tile(
         scores[[typical, *better[:: -(-len(better) // NEIGHBOURS)]]], (len(table), 1, 1)
     )
+    # A slip spoils all the residuals of its individual's rough fit.
     scales = FirstFits(
         table, np.where(lost[:, None], scores[typical], scores), peaks.step, noise.values
-    ).scales()
+    ).scales(0.5)
     robust = _robust(table, rough, np.hypot(stated, scales[table.output]))
     # Everyone is fitted twice in one batch: from all these starts, and from the typical one alone.
     starts, twice = np.hstack([peaks.points, others[:, 1:]]), np.tile(np.arange(len(table)), 2)

@@ -28,6 +28,8 @@ from uqpop.population.reading.table import Table
 WELL_FITTED = 3.0
 # An output's noise can be learned from this many readings that the parameters do not take up.
 LEAST_SPARE = 4
+# The first fits may set aside so many readings of one individual.
+FIRST_SLIPS = 3
 
 
 def shown_noise(first: FirstFits) -> tuple[BoolArray, BoolArray]:
@@ -48,11 +50,14 @@ def fit_population(first: FirstFits, directions: Directions, shown: BoolArray) -
     spare = np.bincount(table.output, first.spare, len(scales))
     # Noise that is correlated along a curve already stands for the model's error.
     may_err = spare.sum() >= LEAST_SPARE and table.has_plain_noise
-    noise = noise.with_sizes(scales, (spare >= LEAST_SPARE) & may_err, first.growth())
+    noise = noise.with_sizes(scales, (spare >= LEAST_SPARE) & may_err, first.may_grow())
     misses = first.residuals / np.sqrt(
         first.spare.clip(0.02) * (scales[table.output] ** 2 + noise.known)
     )
-    fit = _with_rescues(settled(_start(noise.screened(misses / 2), directions, first), search=True))
+    # Slips that stayed would inflate the noise, and so let the others back in.
+    for _ in range(FIRST_SLIPS):
+        noise = noise.screened(misses / 2)
+    fit = _with_rescues(settled(_start(noise, directions, first), search=True))
     plain = _without_slight_sizes(fit)
     if not (may_err and is_better(rough := with_error(fit, scales), plain)):
         return plain
@@ -122,9 +127,7 @@ def _without_slight_sizes(fit: Fit) -> Fit:
 
     Linearising mimics an excess too, where that can trade with a parameter's spread.
     """
-    for size in np.flatnonzero(
-        fit.noise.grows | ~np.isin(fit.noise.outputs, fit.table.output[fit.noise.unstated])
-    )[::-1]:
+    for size in np.flatnonzero(fit.noise.optional)[::-1]:
         mixed, kept = fit.mixed, np.arange(len(fit.noise.outputs)) != size
         theta = np.delete(mixed.theta, size - len(kept))
         linear = replace(mixed.linear, parts=mixed.linear.parts[..., kept])

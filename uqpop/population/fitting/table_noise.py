@@ -102,10 +102,24 @@ class WorkingNoise:
             mine = table.output == output
             learned = self.unstated[mine].any()
             sizes += [(output, False, scales[output])] * int(learned or excess[output])
-            if learned and grows[output] and (size := np.sqrt(np.mean(self.truth[mine] ** 2))) > 0:
+            growing = learned and (grows[output] or self._stated_to_grow[mine].any())
+            if growing and (size := np.sqrt(np.mean(self.truth[mine] ** 2))) > 0:
                 sizes.append((output, True, scales[output] / size))
         outputs, growing, units = np.array(sizes, float).reshape(-1, 3).T
         return replace(self, outputs=outputs.astype(np.intp), grows=growing > 0, units=units)
+
+    @property
+    def _stated_to_grow(self) -> BoolArray:
+        """For each reading, whether its noise was stated as a share of the output."""
+        measurements = self.table.measurements
+        kinds = [isinstance(entry.noise, Relative | Lognormal) for entry in measurements.noises]
+        return np.array([*kinds, False])[measurements.group]
+
+    @property
+    def optional(self) -> BoolArray:
+        """Which sizes a fit may do without: an excess over stated noise, or a growth of its own."""
+        learned, stated = (self.table.output[own] for own in (self.unstated, self._stated_to_grow))
+        return ~np.isin(self.outputs, learned) | (self.grows & ~np.isin(self.outputs, stated))
 
     def keeping(self, sizes: BoolArray) -> "WorkingNoise":
         """With only these sizes."""

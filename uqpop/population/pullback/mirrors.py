@@ -99,4 +99,5 @@ def with_mirrors(
                 )
             )
     weights, means, covariances, each = map(np.concatenate, zip(*parts, strict=True))
-    return replace(law, mixture=Mixture(weights / weights.sum(), means, covariances), maps=each)
+    mixture = Mixture(weights / weights.sum(), means, covariances)
+    return replace(law, mixture=mixture, maps=each, scatter=None)

@@ -12,6 +12,7 @@ from uqpop.data.measurements import Measurements, padded
 from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.likelihood.clock import checked_order, clocks
 from uqpop.likelihood.noise import Embedded, Normal
+from uqpop.likelihood.samples import Samples
 from uqpop.likelihood.sites import Sites
 from uqpop.models import Model
 from uqpop.population.inversion.description import LEAST_ROWS
@@ -26,6 +27,8 @@ MOST_ROWS, MOST_READINGS_EACH = 20_000_000, 20_000
 # A long table is thinned to about this many readings, within these numbers of individuals. With
 # the most, a mean is known to 0.016 standard deviations.
 ROOM, FEWEST_KEPT, MOST_KEPT = 250_000, 200, 4000
+# Values that differ by less than this share are the same.
+ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,24 @@ class Table:
         return (
             self if len(self) <= size else self[np.sort(rng.choice(len(self), size, replace=False))]
         )
+
+    def without_constants(self, scores: FloatArray) -> "Table":
+        """Without readings that the model gives exactly at all these scores, as 0 wear at 0 hours.
+
+        Those hold by definition, and would pass for readings with no noise.
+        """
+        measurements, (index, own) = self.measurements, self.rows
+        constant = own & ~measurements.ranged[index]
+        for some in scores[:2], scores:
+            if not len(rows := np.flatnonzero(constant.any(axis=1))):
+                return self
+            samples = Samples(self.model, np.broadcast_to(some, (len(rows), *some.shape)))
+            outputs, values = self.sites[rows].at(samples), measurements.low[index[rows], None].mT
+            same = np.isclose(outputs, values, ROUNDING, 0)
+            constant[rows] &= (same | np.isnan(outputs)).all(axis=1) & same.any(axis=1)
+        table = replace(self, measurements=measurements.only(~constant[own]))
+        kept = np.flatnonzero(np.diff(table.measurements.offsets))
+        return table[kept] if len(kept) >= LEAST_ROWS else self
 
     @cached_property
     def output(self) -> IntArray:
