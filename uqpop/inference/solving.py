@@ -25,6 +25,7 @@ from uqpop.sampling.patches import MOST_DIMENSIONS
 from uqpop.sampling.smc import from_approximation
 from uqpop.sampling.target import WeightedSample
 from uqpop.sampling.walker import MANY
+from uqpop.sampling.weights import effective_size
 
 # For up to this many readings in all, or this many individuals, the prior's own samples are
 # weighted for each one before any peak is sought.
@@ -45,6 +46,9 @@ MOST_UNVECTORISED = 1280
 # Draws are kept if this share of them is effective, and no weight is this many times the usual one.
 # A KL is content with the third number times that.
 LEAST_SHARE, HEAVIEST, ROUGH_EASE = 1 / 5, 25, 2 / 3
+# Past the first of these weights, the second share of a variance may be in doubt at `ENOUGH` draws,
+# which is twice a normal's. Patches can do better in up to so many dimensions.
+UNEVEN, MOST_DOUBT, FEW_FOR_PATCHES = 4, 0.07, 5
 # A search that finds this many peaks has probably missed more.
 RUGGED = 7
 
@@ -84,7 +88,7 @@ def solutions(problem: Problem, request: Request) -> Iterator[Found]:
     if method in ("auto", "importance", "amortized") and len(left) and problem.can_climb:
         served, solution = _by_importance(problem[left], request)
         if solution:
-            yield left[served], solution
+            yield from _with_tails(problem, left[served], solution, request)
         left = np.delete(left, served)
     for row in left.tolist():
         try:
@@ -93,12 +97,32 @@ def solutions(problem: Problem, request: Request) -> Iterator[Found]:
             yield row, refusal
 
 
+def _with_tails(
+    problem: Problem, rows: IntArray, solution: Solution, request: Request
+) -> Iterator[Found]:
+    """The solution, with patches in place of any draws that leave a variance to a few of them.
+
+    Those are the first of a tail that the draws miss.
+    """
+    weighted, kept = solution.weighted, np.ones(len(rows), bool)
+    patchable = not request.rough and weighted.scores.shape[2] <= FEW_FOR_PATCHES
+    for place in np.flatnonzero(~_are_even(weighted, HEAVIEST / UNEVEN) & patchable):
+        weights, values = weighted.weights[place], solution.samples.values[place]
+        parts = weights[:, None] * (values - weights @ values) ** 2
+        doubt = np.max(np.linalg.norm(parts, axis=0) / parts.sum(axis=0).clip(1e-300))
+        if doubt > MOST_DOUBT * np.sqrt(ENOUGH / min(effective_size(weights), ENOUGH)) and (
+            better := _by_patches(problem[rows[[place]]], request, generator(request.seed))
+        ):
+            kept[place] = False
+            yield rows[place], better
+    if kept.any():
+        yield rows[kept], solution if kept.all() else solution[kept]
+
+
 def _alone(problem: Problem, row: int, method: str, request: Request) -> Solution:
     (density, likelihood), own = problem.alone(row), problem[np.array([row])]
     method, rng = "auto" if method == "amortized" else method, generator(request.seed)
-    # An error that is sampled would be drawn as it lies at the peak, which is what has failed.
-    near = method in ("auto", "importance") and own.can_climb and not likelihood.loadings.size
-    near = near and _are_likely(own)[0]
+    near = method in ("auto", "importance") and own.can_climb and _are_likely(own)[0]
     if near and (solution := _by_patches(own, request, rng)):
         return solution
     if request.check and method != "linear":  # which is quicker than this look
@@ -108,7 +132,7 @@ def _alone(problem: Problem, row: int, method: str, request: Request) -> Solutio
             "Importance sampling does not serve these data: their posterior has many peaks or a "
             'long thin ridge, or no slopes to follow. Use method="auto".'
         )
-    if near and len(density.model.initial) > MANY:
+    if near and len(density.model.initial) > MANY and not likelihood.loadings.size:
         normal = own.climbed[1].laplace[0]
         weighted = from_approximation(density.target(likelihood), normal, ENOUGH_IN_FEW, rng)
         return Solution(Samples(density.model, weighted.scores), weighted, "smc")
@@ -118,6 +142,8 @@ def _alone(problem: Problem, row: int, method: str, request: Request) -> Solutio
 def _by_patches(one: Problem, request: Request, rng: np.random.Generator) -> Solution | None:
     (posteriors, peaks), model = one.climbed, one.density.model
     if not model.vectorized or peaks.points.shape[2] > MOST_DIMENSIONS:
+        return None
+    if one.likelihood.loadings.size:  # a sampled error would be drawn as it lies at the peak
         return None
     wanted = min(ENOUGH, request.count(one.likelihood.width) // 2)
     for drawn in patched(posteriors, peaks, wanted, rng):

@@ -20,6 +20,9 @@ from uqpop.sampling.walker import MANY
 
 # A proposal is good if this share of its draws is effective, or this many are.
 GOOD_SHARE, PLENTY = 0.45, 8000
+# A ridge keeps the first share of the prior's variance along it. Unless as many of its straight
+# draws count as a normal's would, it may turn off at a kink.
+LONG, AS_IF_NORMAL = 0.5, 0.7
 # An unknown noise level makes a funnel, unless there are this many readings for each unknown.
 FUNNEL = 10
 # Bent draws are costly, so their outputs are held to this many, down to this many draws. A run of
@@ -61,6 +64,9 @@ class Drawing:
         else:  # each run counts, so none is spent on a proposal that may fail
             (drawn, shares), good = self._bent(own, peaks, prior, emulated=True), good / 2
         good = min(good, PLENTY / self.count) * (own.size <= MANY)
+        wary = (good <= shares) & (shares < AS_IF_NORMAL) & self.probing & (own.size <= MANY)
+        if model.vectorized and len(rows := np.flatnonzero(wary & _are_long(own, peaks))):
+            shares[rows[_turns_off(own[rows], peaks[rows], prior[rows])]] = 0
         if len(poor := np.flatnonzero((shares < good) & ((shares > 0) | model.vectorized))):
             # Straight draws that find only the middle of a bent ridge overstate their worth, so
             # they are not kept even if these seem worse.
@@ -105,6 +111,12 @@ class Drawing:
         return drawn, drawn.effective_size / made * ~folded
 
 
+def _are_long(own: Posteriors, peaks: Mixture) -> BoolArray:
+    """Whose readings leave a direction of the parameters in which a ridge has room to turn."""
+    spreads = peaks.covariances[:, 0, : own.size, : own.size]
+    return np.einsum("...ij,...ij", spreads, own.priors.normal.precisions[..., 0, :, :]) > LONG
+
+
 def patched(
     own: Posteriors, peaks: Peaks, wanted: int, rng: np.random.Generator
 ) -> Iterator[WeightedSample]:
@@ -134,19 +146,30 @@ def _on_ridges(own: Posteriors, points: FloatArray, centres: FloatArray) -> Floa
     return flat.reshape(points.shape)
 
 
+def _probes(
+    own: Posteriors, prior: Mixture, centres: FloatArray, count: int
+) -> tuple[FloatArray, BoolArray]:
+    """So many draws of the prior moved onto the ridges, and which of them land high enough."""
+    points = _on_ridges(own, prior.draw_each(count), centres)
+    spare = np.zeros((count + 1, own.likelihood.loadings.shape[-1]))
+    levels = own.weigh(np.hstack([centres, points]), spare, np.arange(len(own)))[2]
+    return points, levels[:, 1:] > levels[:, :1] - DEPTH - own.size / 2
+
+
+def _turns_off(own: Posteriors, peaks: Mixture, prior: Mixture) -> BoolArray:
+    """Whose ridges lead out of the reach of straight draws."""
+    points, counted = _probes(own, prior, peaks.means[:, :1], PROBES)
+    return (counted & (peaks.distances(points).min(axis=1) > OUT_OF_REACH**2)).any(axis=1)
+
+
 def _folds_back(own: Posteriors, mapping: Triangular, prior: Mixture, cells: Mixture) -> BoolArray:
     """Which peaks' ridges turn back over their tangents, where the map cannot follow.
 
     Each draw of the prior that lands high on the ridge must be in reach.
     """
     count = PROBES if own.likelihood.error.model.vectorized else COSTLY_PROBES
-    points, everyone = _on_ridges(own, prior.draw_each(count), mapping.centres), np.arange(len(own))
-    size, amounts = own.size, own.likelihood.loadings.shape[-1]
-    levels = own.weigh(
-        np.hstack([mapping.centres, points]), np.zeros((count + 1, amounts)), everyone
-    )[2]
-    counted = levels[:, 1:] > levels[:, :1] - DEPTH - size / 2
-    counted &= _in_own_cell(cells, points, everyone)
+    points, counted = _probes(own, prior, mapping.centres, count)
+    counted &= _in_own_cell(cells, points, np.arange(len(own)))
     if not len(rows := np.flatnonzero(counted.any(axis=1))):
         return counted[:, 0]
     base = np.zeros(points.shape)
