@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ from uqpop.distributions.base import SCORE_LIMIT, Law
 from uqpop.distributions.convert import as_law, law_from_record
 from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.files import Record
+
+# The steps of a discrete input are found on this grid of scores.
+GRID = np.linspace(-6, 6, 2401)
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,14 @@ class Initial:
     def laws(self) -> dict[tuple[str, ...], Law]:
         """Each block's law, by its names."""
         return {block.names: block.law for block in self.blocks}
+
+    @cached_property
+    def steps(self) -> dict[int, FloatArray]:
+        """By the position of each discrete input, the rising scores that bound its values."""
+        places = np.flatnonzero(self.discrete).tolist()
+        values = self.from_scores(np.outer(GRID, np.ones(len(self)))) if places else GRID
+        between = (GRID[1:] + GRID[:-1]) / 2
+        return {i: np.r_[-np.inf, between[np.diff(values[:, i]) != 0], np.inf] for i in places}
 
     def from_scores(self, scores: FloatArray) -> FloatArray:
         """The inputs, in the user's units, at these scores."""

@@ -63,7 +63,7 @@ def amortized(problem: Problem) -> Problem:
     likelihood, density = problem.likelihood, problem.density
     sites, first = likelihood.sites, likelihood[0]
     alike = (sites.columns == sites.columns[0]).all() and (sites.table == sites.table[0]).all()
-    if not (alike and problem.can_climb and density.model.vectorized):
+    if not (alike and problem.can_climb and problem.is_smooth and density.model.vectorized):
         return problem
     if likelihood.others or likelihood.source.covariates or density.model.has_history:
         return problem

@@ -11,6 +11,7 @@ from uqpop.arrays import BoolArray, FloatArray, IntArray, generator
 from uqpop.data.measurements import Measurements
 from uqpop.inference.density import PriorDensity
 from uqpop.likelihood.condensed import Condensed
+from uqpop.likelihood.integers import are_few, over_integers
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.model_error import NEGLIGIBLE, ModelError
 from uqpop.likelihood.outliers import LEAST_SPARE, MOST_GROSS, wildest
@@ -82,7 +83,7 @@ class Problem:
         standard = self.standard
         if self.has_local_error:  # which must be taken where the other posterior lies
             standard = Problem.of(standard.density, self.likelihood.measurements, self.who)
-        if not self._climbed or self.has_local_error:
+        if not (self._climbed and self.is_smooth) or self.has_local_error:
             return standard
         posteriors, peaks = self.climbed
         found = replace(posteriors, priors=standard.priors).climbed(peaks.points, peaks.step, ROUGH)
@@ -121,9 +122,15 @@ class Problem:
 
     @property
     def can_climb(self) -> bool:
-        """Whether the posteriors' peaks can be found by following slopes."""
-        model, likelihood = self.density.model, self.likelihood
-        return model.runnable and not model.initial.discrete.any() and likelihood.has_slopes
+        """Whether the posteriors' peaks can be found by following slopes, and trying integers."""
+        model = self.density.model
+        affordable = self.is_smooth or (model.vectorized and are_few(model.initial))
+        return model.runnable and affordable and self.likelihood.has_slopes
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether no parameter is an integer."""
+        return not self.density.model.initial.discrete.any()
 
     @property
     def climbed(self) -> tuple[Posteriors, Peaks]:
@@ -132,7 +139,8 @@ class Problem:
             posteriors = Posteriors(
                 self.priors, self.likelihood, None, Condensed.of(self.likelihood)
             )
-            self._climbed.append(posteriors.climbed(self.starts))
+            found = posteriors.climbed(self.starts) if self.is_smooth else over_integers(posteriors)
+            self._climbed.append(found)
         return self._climbed[0]
 
     def _around(self) -> Any:

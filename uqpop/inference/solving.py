@@ -49,8 +49,11 @@ LEAST_SHARE, HEAVIEST, ROUGH_EASE = 1 / 5, 25, 2 / 3
 # Past the first of these weights, the second share of a variance may be in doubt at `ENOUGH` draws,
 # which is twice a normal's. Patches can do better in up to so many dimensions.
 UNEVEN, MOST_DOUBT, FEW_FOR_PATCHES = 4, 0.07, 5
-# A search that finds this many peaks has probably missed more.
-RUGGED = 7
+# This share of the draws around an integer's step counts, so more are made.
+ON_STEP = 0.6
+# A search that finds this many peaks has probably missed more. Each choice of integers has a
+# search of its own, and over the second number of peaks in all would spread the draws too thin.
+RUGGED, MOST_PEAKS = 7, 24
 
 # The rows of a problem with their solution, or one row with its solution or its refusal.
 Found: TypeAlias = tuple[Any, Solution | UqpopError]
@@ -164,7 +167,9 @@ def _are_likely(problem: Problem) -> BoolArray:
     fit = posteriors.misfit_at(peaks)
     # A peak that does not fit may not be the highest, and only tempering can tell.
     likely = np.isfinite(peaks.levels[:, 0]) & (fit_probability(likelihood, fit) >= IMPOSSIBLE)
-    likely &= peaks.resolved & ((peaks.laplace.weights > 0).sum(axis=1) < RUGGED)
+    found = (peaks.laplace.weights > 0).sum(axis=1)
+    few = found < RUGGED if problem.is_smooth else (found <= MOST_PEAKS) & (peaks.ends < RUGGED)
+    likely &= peaks.resolved & few
     return likely & (likelihood.count > peaks.points.shape[2]) if len(likelihood.levels) else likely
 
 
@@ -172,7 +177,10 @@ def _by_importance(problem: Problem, request: Request) -> tuple[IntArray, Soluti
     """The rows that draws around their peaks serve, and those draws."""
     (posteriors, peaks), likelihood = problem.climbed, problem.likelihood
     model, proposal = problem.density.model, peaks.laplace
-    count, ease = request.count(likelihood.width), ROUGH_EASE if request.rough else 1
+    on_steps = ON_STEP ** model.initial.discrete.sum()
+    count = request.count(likelihood.width)
+    count = max(count, round(min(count, ENOUGH) / on_steps))
+    ease = on_steps * (ROUGH_EASE if request.rough else 1)
     count = count if model.vectorized else min(count, MOST_UNVECTORISED)
     peaks_found, likely = (proposal.weights > 0).sum(axis=1), _are_likely(problem)
     rows, parts = [np.zeros(0, np.intp)], []

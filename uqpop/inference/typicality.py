@@ -66,7 +66,11 @@ def p_values(problem: Problem) -> FloatArray:
     if problem.shares_samples and len(likelihood.sites) == 1 and not likelihood.others:
         return _of_one_site(problem)
     ranged = any(group.ranged for group in likelihood.others)
-    if problem.can_climb and (ranged or not (problem.shares_samples and likelihood.others)):
+    if (
+        problem.can_climb
+        and problem.is_smooth
+        and (ranged or not (problem.shares_samples and likelihood.others))
+    ):
         return _linearised(problem)
     return np.array([_simulated(*problem.alone(row)) for row in range(len(problem))])
 

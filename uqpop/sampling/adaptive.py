@@ -166,8 +166,9 @@ def _log_density(mixture: Mixture, points: FloatArray) -> FloatArray:
     freedom = _freedom(size)
     height = special.gammaln((freedom + size) / 2) - special.gammaln(freedom / 2)
     height += size * (LOG_ROOT_2PI - np.log(freedom * np.pi) / 2)
-    falls = (freedom + size) / 2 * np.log1p(mixture.distances(points) / freedom)
-    return height + shares(mixture.log_peaks[..., None] - falls)[1]
+    falls = (np.log1p(mixture.distances(own) / freedom) for own in mixture.pieces(points))
+    parts = (mixture.log_peaks[..., None] - (freedom + size) / 2 * fall for fall in falls)
+    return height + np.concatenate([shares(part)[1] for part in parts], axis=-1)
 
 
 def weighted_by(

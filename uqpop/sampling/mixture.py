@@ -102,9 +102,12 @@ class Mixture:
             return self.log_density(points.reshape(-1, points.shape[-1])).reshape(points.shape[:-1])
         if self.weights.shape[-1] == 1:
             return self.log_parts(points)[..., 0, :]
+        return np.concatenate([shares(self.log_parts(own))[1] for own in self.pieces(points)], -1)
+
+    def pieces(self, points: FloatArray) -> list[FloatArray]:
+        """The points, in runs whose distances from all the components stay in the cache."""
         step = max(64, BATCH // prod((*points.shape[:-2], *self.means.shape[-2:])))
-        pieces = (points[..., i : i + step, :] for i in range(0, max(points.shape[-2], 1), step))
-        return np.concatenate([shares(self.log_parts(piece))[1] for piece in pieces], axis=-1)
+        return [points[..., i : i + step, :] for i in range(0, max(points.shape[-2], 1), step)]
 
     def colour(self, components: IntArray, scores: FloatArray) -> FloatArray:
         """Standard normal `scores` as deviations from the mean of each one's component."""
@@ -140,8 +143,9 @@ class Mixture:
         points = np.empty((size, count, standard.shape[-2])).swapaxes(0, 1)
         standard, means = standard.mT, self.means[..., None]
         np.add(self.factors[:, 0] @ standard, means[:, 0], out=points)
+        edges[:, -1] = np.inf
         for component in range(1, edges.shape[1]):
-            mine = choice >= edges[:, component - 1, None]
+            mine = (choice >= edges[:, component - 1, None]) & (choice < edges[:, component, None])
             some = np.flatnonzero(mine.any(axis=0))
             drawn = self.factors[:, component] @ standard[..., some] + means[:, component]
             points[..., some] = np.where(mine[:, None, some], drawn, points[..., some])

@@ -1,4 +1,4 @@
-"""Fleets with few readings under a wide prior, whose ridges turn off or fan out."""
+"""Individuals with few readings under a wide prior, whose ridges turn off, fan out or break."""
 
 import numpy as np
 import pandas as pd
@@ -61,3 +61,26 @@ def test_a_ridge_that_fans_out_keeps_its_tail(times, readings):
     weights = ((1 + misses**2 / 3) ** -2).prod(axis=0)
     low, high = np.quantile(own["top"], [0.05, 0.95], weights=weights, method="inverted_cdf")
     assert row["top_high"] == pytest.approx(high, abs=0.08 * (high - low))
+
+
+@pytest.mark.parametrize("noise", [0.01, 0.3])
+def test_integers_and_categories_get_the_probabilities_of_their_closed_form(noise):
+    shapes = np.array([[1.0, 2, 4], [1, 1.9, 3.7], [2, 2, 2]])
+
+    def curve(kind, count, size, t):
+        return {"y": size * shapes[kind.astype(int), t.round().astype(int)] + 0.3 * count}
+
+    laws = {"kind": stats.randint(0, 3), "count": stats.binom(5, 0.3), "size": stats.norm(1, 0.5)}
+    prior = uq.standard_prior(uq.Model(curve, laws, True, {"t": stats.uniform(0, 2)}))
+    readings = 1.2 * shapes[0] + 0.6
+    posterior = prior.infer({"y": readings}, {"y": noise}, conditions={"t": [0, 1, 2]})
+    masses = np.zeros((3, 6))
+    for kind, count in np.ndindex(masses.shape):
+        covariance = 0.25 * np.outer(shapes[kind], shapes[kind]) + noise**2 * np.eye(3)
+        law = stats.multivariate_normal(shapes[kind] + 0.3 * count, covariance)
+        masses[kind, count] = law.pdf(readings) * laws["count"].pmf(count) / 3
+    assert posterior.method == "importance"
+    assert posterior.log_evidence == pytest.approx(np.log(masses.sum()), abs=0.02)
+    masses /= masses.sum()
+    assert posterior.mean["kind"] == pytest.approx(masses.sum(axis=1) @ range(3), abs=0.01)
+    assert posterior.mean["count"] == pytest.approx(masses.sum(axis=0) @ range(6), abs=0.02)

@@ -5,13 +5,12 @@ neighbours. Where it is certain, that it takes no score in between acts as one m
 """
 
 import numpy as np
+from scipy import special
 
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.distributions import Initial
 from uqpop.population.fitting.mixed import Linear, Mixed
 
-# Steps are found on this grid of scores.
-GRID = np.linspace(-6, 6, 2401)
 # A search tries each integer with its score moved by these.
 SHIFTS = np.outer([-1, 1], np.geomspace(0.03, 1.5, 9)).ravel()
 # An integer that is certain is read to the first variance, and one that is in doubt to the second.
@@ -22,10 +21,8 @@ WIDE = 6.0
 
 def _middles(initial: Initial) -> dict[int, FloatArray]:
     """By the position of each integer, the rising scores that stand for its values."""
-    if not len(places := np.flatnonzero(initial.discrete)):
-        return {}
-    scores = initial.to_scores(initial.from_scores(np.outer(GRID, np.ones(len(initial)))))
-    return {place: np.unique(scores[:, place]) for place in places.tolist()}
+    shares = {place: special.ndtr(edges) for place, edges in initial.steps.items()}
+    return {place: special.ndtri((own[1:] + own[:-1]) / 2) for place, own in shares.items()}
 
 
 def _ranks(middles: FloatArray, scores: FloatArray) -> IntArray:
