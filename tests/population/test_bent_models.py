@@ -7,31 +7,16 @@ from scipy import optimize, special, stats
 
 import uqpop as uq
 from studies.calibration.fleets import oral_dose
-
-DECAY = {"a": stats.norm(10, 5), "k": stats.lognorm(1.5, scale=0.5)}
-DECAYS = {"a": stats.norm(10, 1.5), "k": stats.lognorm(0.4, scale=0.4)}
-
-
-def decay(a, k, t):
-    return {"y": a * np.exp(-k * t)}
-
-
-def step(middle, width, t):
-    return {"y": special.expit((t - middle) / width)}
-
-
-def simulated(function, laws, times, sd, rng, share=0.0):
-    """A long table at `times` of shape (individuals, readings). A law may be one shared value."""
-    shape = len(times), 1
-    own = {n: law.rvs(shape, rng) if hasattr(law, "rvs") else law for n, law in laws.items()}
-    truth = function(**own, t=times)["y"]
-    rows = {"t": times.ravel(), "y": rng.normal(truth, np.hypot(sd, share * truth)).ravel()}
-    return pd.DataFrame(rows, pd.Index(np.indices(times.shape)[0].ravel(), name="part"))
-
-
-def prior_of(function, initial, table, noise, **options):
-    model = uq.Model(function, initial, True, {"t": stats.uniform(-5, 30)})
-    return uq.population_prior(model, table, noise and {"y": noise}, samples=8192, **options)
+from tests.population.long_tables import (
+    DECAY,
+    DECAYS,
+    POWER,
+    decay,
+    power,
+    prior_of,
+    simulated,
+    step,
+)
 
 
 def test_a_large_table_shows_the_spread_of_a_parameter_that_each_bounds_on_one_side():
@@ -110,13 +95,6 @@ def test_the_rarer_labelling_of_two_rates_gets_its_share():
     assert swapped == pytest.approx(np.mean(odds / (1 + odds)), abs=0.02)
 
 
-def power(a, p, t):
-    return {"y": a * np.abs(t) ** p}
-
-
-POWER = {"a": stats.lognorm(1.5), "p": stats.uniform(0.1, 1.5)}
-
-
 @pytest.mark.parametrize("noise", [None, 1e-3])
 def test_exact_readings_with_survivors_give_tobins_shared_exponent(noise):
     rng, laws = np.random.default_rng(0), {"a": stats.lognorm(0.3, scale=2), "p": 0.6}
@@ -151,14 +129,6 @@ def test_readings_that_miss_their_own_parameter_leave_a_shared_one_its_doubt():
     design = np.column_stack([np.ones(50), np.exp(-table["t"])])
     covariance = np.linalg.inv(design.T / (0.1**2 + (0.5 * design[:, 1]) ** 2) @ design)
     assert prior.sd["level"] == pytest.approx(covariance[0, 0] ** 0.5, rel=0.1)
-
-
-def test_an_integer_with_many_values_keeps_its_spread():
-    rng, laws = np.random.default_rng(0), {"a": stats.binom(12, 0.5, loc=1), "k": 0.7}
-    table = simulated(decay, laws, rng.uniform(0, 2, (200, 2)), 0.2, rng)
-    initial = {"a": stats.randint(1, 20), "k": stats.lognorm(1)}
-    prior = prior_of(decay, initial, table, 0.2, shared=["k"])
-    assert (prior.mean["a"], prior.sd["a"]) == pytest.approx((7, 3**0.5), abs=0.3)
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -207,119 +177,6 @@ def test_a_noisy_column_that_never_varies_is_no_sum():
     assert (prior.mean["b"], prior.sd["b"]) == pytest.approx((0.3, 0), abs=0.02)
 
 
-@pytest.mark.parametrize("noise", [3e-5, 3e-8])
-def test_very_precise_readings_with_a_shared_parameter_get_no_slips_and_no_error(noise):
-    rng, laws = np.random.default_rng(0), {"a": stats.lognorm(0.3, scale=2), "p": 0.6}
-    table = simulated(power, laws, rng.uniform(0.5, 8, (100, 3)), noise, rng)
-    prior = prior_of(power, POWER, table, noise, shared=["p"])
-    assert prior.outliers.empty
-    assert "Model error" not in str(prior)
-    assert prior.mean["p"] == pytest.approx(0.6, abs=noise)
-
-
-def plies(n, b, t):
-    return {"y": n + b + 0.1 * n * t}
-
-
-@pytest.mark.parametrize(
-    ("count", "most", "span", "noise"),
-    [(stats.binom(12, 0.5, loc=1), 20, 4, 0.3), (stats.bernoulli(0.3), 2, 10, None)],
-)
-def test_an_integer_in_doubt_keeps_its_spread_and_so_does_what_offsets_it(count, most, span, noise):
-    rng = np.random.default_rng(1)
-    table = simulated(
-        plies, {"n": count, "b": stats.norm()}, rng.uniform(0, span, (200, 4)), 0.3, rng
-    )
-    prior = prior_of(plies, {"n": stats.randint(0, most), "b": stats.norm(0, 3)}, table, noise)
-    assert dict(prior.sd) == pytest.approx({"n": count.std(), "b": 1}, rel=0.2)
-    assert prior.noise["y"] == pytest.approx(0.3, rel=0.1)
-
-
-def line(a, b, t):
-    return {"y": a + b * t}
-
-
-def test_two_readings_of_each_line_at_its_own_times_show_the_noise_of_maximum_likelihood():
-    rng, laws = np.random.default_rng(0), {"a": stats.norm(0, 0.5), "b": stats.norm(1, 0.2)}
-    table = simulated(line, laws, times := rng.uniform(0, 8, (300, 2)), 0.5, rng)
-    prior = prior_of(line, {"a": stats.norm(0, 3), "b": stats.norm(0, 2)}, table, None)
-    design, read = np.dstack([times**0, times]), table["y"].to_numpy().reshape(times.shape)
-
-    def cost(x):
-        root = design @ np.array([[x[2], 0], [x[3], x[4]]])
-        covariances, misses = root @ root.mT + x[5] ** 2 * np.eye(2), read - design @ x[:2]
-        squares = np.vecdot(misses, np.linalg.solve(covariances, misses[..., None])[..., 0])
-        return (squares + np.linalg.slogdet(covariances)[1]).sum() / 2
-
-    best = optimize.minimize(cost, [0, 1, 0.5, 0, 0.2, 0.5]).x
-    assert prior.noise["y"] == pytest.approx(best[5], rel=0.02)
-    assert prior.sd["b"] == pytest.approx(np.hypot(*best[3:5]), rel=0.1)
-    assert prior.outliers.empty
-
-
-@pytest.mark.parametrize("readings", [1, 2])
-def test_a_curve_that_dies_away_shows_its_noise_with_no_reading_to_spare(readings):
-    rng = np.random.default_rng(1)
-    table = simulated(decay, DECAYS, rng.uniform(0, 8, (800 // readings, readings)), 0.7, rng)
-    prior = prior_of(decay, DECAY, table, None)
-    assert prior.noise["y"] == pytest.approx(0.7, rel=0.15)
-    assert prior.interval(0.9)["k"] == pytest.approx(DECAYS["k"].interval(0.9), rel=0.15)
-
-
-def test_two_exact_groups_with_one_reading_each_are_not_taken_for_noise():
-    def root(a, t):
-        return power(a, 0.5, t)
-
-    rng = np.random.default_rng(0)
-    truth = np.r_[rng.normal(2, 0.2, 90), rng.normal(6, 0.4, 210)]
-    table = simulated(root, {"a": truth[:, None]}, rng.uniform(1, 8, (300, 1)), 0, rng)
-    prior = prior_of(root, {"a": stats.uniform(0, 10)}, table, None)
-    assert not prior.noise
-    assert prior.interval(0.9)["a"] == pytest.approx(np.quantile(truth, [0.05, 0.95]), rel=0.05)
-
-
-def test_stated_heavy_tails_on_precise_readings_leave_the_population_as_it_is():
-    rng = np.random.default_rng(0)
-    table = simulated(decay, DECAYS, rng.uniform(0, 8, (200, 2)), 6e-4, rng)
-    heavy, plain = (prior_of(decay, DECAY, table, n) for n in (uq.noise.Student(6e-4, 10), 6e-4))
-    assert dict(heavy.sd) == pytest.approx(dict(plain.sd), rel=0.02)
-
-
-def test_relative_noise_is_learned_with_no_reading_to_spare():
-    rng = np.random.default_rng(0)
-    table = simulated(decay, DECAYS, rng.uniform(0, 10, (100, 2)), 0, rng, 0.1)
-    prior = prior_of(decay, DECAY, table, None)
-    assert prior.noise["y"].share == pytest.approx(0.1, rel=0.25)
-    assert prior.sd["a"] == pytest.approx(1.5, rel=0.3)
-
-
-@pytest.mark.parametrize("noise", [None, uq.noise.Relative(stats.loguniform(0.01, 1))])
-def test_a_detection_limit_does_not_hide_relative_noise(noise):
-    rng = np.random.default_rng(0)
-    table = simulated(decay, DECAYS, rng.uniform(0, 10, (50, 5)), 0, rng, 0.2)
-    table["y"] = [y if y > 2 else pd.Interval(-np.inf, 2) for y in table["y"]]
-    assert prior_of(decay, DECAY, table, noise).noise["y"].share == pytest.approx(0.2, rel=0.25)
-
-
-def test_rows_that_hold_by_definition_change_nothing():
-    rng, laws = np.random.default_rng(0), {"a": stats.norm(2, 0.3), "p": stats.norm(0.7, 0.07)}
-    table = simulated(power, laws, rng.uniform(0, 10, (50, 3)), 0.3, rng)
-    starts = pd.DataFrame({"t": 0.0, "y": 0.0}, table.index.unique())
-    plain, longer = (prior_of(power, POWER, t, None) for t in (table, pd.concat([starts, table])))
-    assert longer.noise["y"] == pytest.approx(0.3, rel=0.2)
-    assert dict(longer.sd) == pytest.approx(dict(plain.sd), rel=0.01)
-
-
-def test_two_slips_of_one_individual_do_not_hide_the_others():
-    rng, laws = np.random.default_rng(0), {"a": stats.norm(1, 0.5), "b": stats.norm(1, 0.2)}
-    table = simulated(line, laws, rng.uniform(1, 10, (45, 6)), 0.2, rng)
-    slips = [0, 1, 6, 9, 20, 50, 100, 200]
-    table.iloc[slips, 1] *= 10
-    prior = prior_of(line, {"a": stats.norm(0, 3), "b": stats.norm(1, 2)}, table, None)
-    assert sorted(prior.outliers["row"]) == slips
-    assert prior.noise["y"] == pytest.approx(0.2, rel=0.15)
-
-
 def test_a_thin_component_on_lucky_draws_is_no_second_population():
     def crack(log_c, m, start, t):
         power = 1 - m / 2
@@ -331,17 +188,3 @@ def test_a_thin_component_on_lucky_draws_is_no_second_population():
     for rng in map(np.random.default_rng, range(5)):
         table = simulated(crack, laws, rng.uniform(0, 10, (50, 6)), 0.03, rng)
         assert prior_of(crack, initial, table, None).check.estimator == "hierarchical"
-
-
-def test_each_supplier_keeps_its_own_scatter(tmp_path):
-    rng, careless = np.random.default_rng(0), np.arange(200) < 60
-    rates = rng.normal(1, np.where(careless, 0.3, 0.05))
-    laws = {"a": stats.norm(1, 0.3), "b": rates[:, None]}
-    table = simulated(line, laws, rng.uniform(0, 10, (200, 4)), 0.2, rng)
-    table["supplier"] = np.where(careless, "B", "A").repeat(4)
-    initial = {"a": stats.norm(0, 3), "b": stats.norm(1, 2)}
-    prior_of(line, initial, table, None, covariates=["supplier"]).save(tmp_path / "prior.npz")
-    prior = uq.load(tmp_path / "prior.npz")
-    for supplier, own in {"A": rates[~careless], "B": rates[careless], None: rates}.items():
-        given = prior.given(supplier=supplier)
-        assert dict(given.sd) == pytest.approx({"a": 0.3, "b": own.std()}, rel=0.2)

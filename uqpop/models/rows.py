@@ -123,10 +123,12 @@ def _broadcasts(model: Model) -> bool:
             values, table = values.reshape(2, 3, -1), table.reshape(2, 4, -1)
             wanted = _flat(model, values, table, np.arange(model.layout.width))
             with suppress(Exception):
-                found = _called(model, values, table)
+                # Two rows are fewer than the samples, and so take the other layout.
+                each = [(_called(model, values, table[:, :rows]), rows) for rows in (2, 4)]
                 _BROADCASTS[model] = bool(np.isfinite(wanted).any()) and all(
-                    np.allclose(found[name], wanted[..., place], 1e-12, 0, equal_nan=True)
+                    np.allclose(found[name], wanted[:, :, :rows, place], 1e-12, 0, equal_nan=True)
                     and not np.ma.isMaskedArray(found[name])
+                    for found, rows in each
                     for place, name in enumerate(model.layout.shapes)
                 )
     return bool(_BROADCASTS[model])

@@ -47,8 +47,6 @@ MOST_REDUNDANT, EXACT = 2, 2e-3
 MOST_SMALL = 100
 # So many individuals with all their covariates, or half of the table, can stand for the rest.
 ENOUGH_KNOWN = 20
-# A reading holds by definition if so many of the initial samples all give it.
-TRIED = 64
 # Noise that only a comparison of individuals can show must gain this many nats over far less.
 NOISE_MARGIN = 3.0
 
@@ -77,7 +75,10 @@ def automatic(
     table: Table, initial: Samples, model_error: str, rng: np.random.Generator
 ) -> Estimate:
     """The table inverted as it stands if its rows need no fitting; else its fits, deconvolved."""
-    if (description := described(table)) and _needs_no_fits(description, table, initial):
+    description = described(table)
+    if description and (np.nanmax(description.rows, 0) == np.nanmin(description.rows, 0)).any():
+        description = described(table := table.without_constants(initial))
+    if description and _needs_no_fits(description, table, initial):
         with suppress(SpillError):
             return _inverted(table, description, initial, "auto", rng)
     return _fitted(table, initial, model_error, False, rng)
@@ -113,11 +114,11 @@ def estimate(
     """What one of the `ESTIMATORS` makes of a table."""
     try:
         return ESTIMATORS[estimator](table, initial, model_error, rng)
-    except np.linalg.LinAlgError:
+    except np.linalg.LinAlgError as error:
         raise UqpopError(
             "The population's fits are too sharp to compute with. State its noise with noise=, or "
             "raise it; or fix the parameters that offset each other."
-        ) from None
+        ) from error
 
 
 def _needs_no_fits(description: Description, table: Table, initial: Samples) -> bool:
@@ -189,7 +190,8 @@ def _with_noise_shown(first: FirstFits) -> Fit:
     if (shown == within).all():
         return fit
     gain = log_evidences(fit) - log_evidences(quieter(fit, ~within[fit.noise.outputs]))
-    if np.nansum(gain) > NOISE_MARGIN:
+    # Readings that are wrongly taken as exact widen a spread, but would pin a shared parameter.
+    if np.nansum(gain) > NOISE_MARGIN * (-1 if first.table.shared.any() else 1):
         return fit
     return fit_population(first, directions, within)
 
@@ -198,7 +200,7 @@ def _fitted(
     table: Table, initial: Samples, model_error: str, normal: bool, rng: np.random.Generator
 ) -> Estimate:
     require_distinct(table := table.thinned(rng))
-    first = first_fits(table.without_constants(initial.scores[:TRIED]))
+    first = first_fits(table.without_constants(initial))
     if model_error != "always":
         require_agreement(first, initial)
     unreachable = share_outside(first)

@@ -19,7 +19,7 @@ from uqpop.population.deconvolution.mixtures import (
 )
 from uqpop.population.deconvolution.output_coordinates import MARGIN, in_outputs
 from uqpop.population.deconvolution.plateaus import on_plateaus
-from uqpop.population.deconvolution.scatter import scatter_by_category
+from uqpop.population.deconvolution.scatter import scatter_by_category, widths
 from uqpop.population.fitting.fit import PINNED, Fit
 from uqpop.population.fitting.mixed import Mixed
 from uqpop.population.fitting.shrinkage import SLAB, Terms
@@ -87,20 +87,22 @@ def _shape(
     doubted = Mixture(whole.weights, whole.means @ axes, axes.T @ whole.covariances @ axes)
     normal = Mixture(np.ones(1), doubted.moments[0][None], spread[None])
     # Each individual is moved and scaled to where it would lie with average covariates.
-    widths, plateaus = law.widths(codes) @ axes**2, on_plateaus(fit, population.fits, rng)
-    shifts = codes @ law.effects.T @ axes + (1 - widths) * normal.means
+    scales = widths(law.scatter, codes, fit.size) @ axes**2
+    shifts = codes @ law.effects.T @ axes + (1 - scales) * normal.means
+    plateaus = on_plateaus(fit, population.fits, rng)
     linear = plateaus.put_in(linear_fits(fit)).held_at(mixed.centres, axes).along(axes)
     bent = None if law.coding.width else in_outputs(fit, linear, rng)
     drawn = plateaus.among(draws.under(population.fits, mixed.centres, spread))
-    starts = mixture_starts(Likelihoods.of(drawn, axes, shifts, widths), normal)
+    starts = mixture_starts(Likelihoods.of(drawn, axes, shifts, scales), normal)
     if not (starts or bent):
         return None
     # Draws under a wider population also reach a group that lies far out.
     sizes, turns = np.linalg.eigh(spread + np.diag(np.diag(spread)))
     drawn = draws.under(population.fits, mixed.centres, turns * sizes.clip(max=2) @ turns.T)
-    each = Likelihoods.of(plateaus.among(drawn), axes, shifts, widths)
+    each = Likelihoods.of(plateaus.among(drawn), axes, shifts, scales)
     found = best_mixture(each, normal, starts)
-    shaped = next_individual(each, found, rng) if len(found.weights) > 1 else None
+    integers = axes[fit.table.model.initial.discrete].any(axis=0)
+    shaped = next_individual(each, found, rng, integers) if len(found.weights) > 1 else None
     if not bent:
         return shaped
     # Linear fits err where the readings are few and noisy, so the exact likelihood decides.

@@ -10,6 +10,7 @@ from uqpop.arrays import BoolArray, FloatArray, IntArray
 from uqpop.data.measurements import Measurements
 from uqpop.likelihood.batches import batches
 from uqpop.likelihood.drawing import Drawing
+from uqpop.likelihood.integers import are_few, over_integers
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.posteriors import Posteriors, Priors
 from uqpop.population.deconvolution.fits import Fits
@@ -49,18 +50,24 @@ def drawn_in_batches(
     fit: Fit, measurements: Measurements, priors: Priors, proposal: Mixture, chosen: IntArray
 ) -> Iterator[tuple[IntArray, Posteriors, WeightedSample]]:
     """The chosen individuals' exact posteriors, and draws of them."""
+    initial = fit.table.model.initial
     for seed, rows in enumerate(batches(measurements, chosen)):
         likelihood = Likelihood.of(measurements[rows], fit.model_error[rows])
         posteriors = Posteriors(priors[rows], likelihood)
         own = posteriors.whole(proposal[rows])
         plain = all(group.kind.elementwise for group in likelihood.others)
-        if plain and not (len(likelihood.unknowns) or fit.table.shared.any()):
+        if initial.steps and are_few(initial):
+            posteriors, peaks = over_integers(posteriors)
+            own = peaks.laplace
+        elif plain and not (len(likelihood.unknowns) or fit.table.shared.any()):
             posteriors = posteriors.near().near(own.means)
         else:
             posteriors, peaks = posteriors.climbed(own.means, fit.step)
             own = peaks.laplace
         # An error common to all would swamp what they say together of a weakly seen parameter.
-        drawing = Drawing(_count(measurements), fit.step, seed, apart=True)
+        drawing = Drawing(
+            _count(measurements), fit.step, seed, 0.5 ** len(initial.steps), apart=True
+        )
         yield rows, posteriors, drawing(posteriors, own)[0]
 
 

@@ -15,6 +15,7 @@ from uqpop.population.deconvolution.draws import (
     normals,
 )
 from uqpop.population.deconvolution.fits import Fits
+from uqpop.population.deconvolution.scatter import scatter_by_category, widths
 from uqpop.population.fitting.fit import Fit
 
 # Information is kept above this share of the prior's, so that a move of the mean can be stated.
@@ -43,8 +44,13 @@ def log_evidences(fit: Fit) -> FloatArray:
     """Each individual's exact one under the fitted population; NaN where its draws fail."""
     axes, mixed, found = fit.directions.axes, fit.mixed, np.full(len(fit.table), np.nan)
     centres, spread = mixed.centres[:, : fit.size], mixed.variances.spread(mixed.theta)
-    moments = linear_fits(fit).held_at(centres, axes).along(axes).given(centres @ axes, spread)
-    measurements, priors = fit.noise.exact(fit.squares), fit.priors(centres, axes @ spread @ axes.T)
+    fits, measurements = linear_fits(fit), fit.noise.exact(fit.squares)
+    sds = (
+        widths(scatter_by_category(fit, fits, centres, spread), fit.table.codes, fit.size) @ axes**2
+    )
+    spreads = sds[:, :, None] * spread * sds[:, None]
+    moments = fits.held_at(centres, axes).along(axes).given(centres @ axes, spreads)
+    priors = fit.priors(centres, axes @ spreads @ axes.T)
     chosen = np.flatnonzero(
         np.diff(measurements.offsets) == np.diff(fit.table.measurements.offsets)
     )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from uqpop.arrays import BoolArray, FloatArray
+from uqpop.likelihood.sites import ranks
 from uqpop.population.reading.covariates import Coding
 from uqpop.sampling.mixture import Mixture
 
@@ -40,13 +41,6 @@ class PopulationLaw:
     spread_draws: FloatArray  # (draws, parameters, parameters): the covariance about that
     scatter: FloatArray | None = None  # (codes, parameters): what each adds to a variance's factor
 
-    def widths(self, codes: FloatArray) -> FloatArray:
-        """The factor on each score's standard deviation, shape (individuals, parameters)."""
-        if self.scatter is None:
-            return np.ones((len(codes), len(self.effects)))
-        # Codes that were filled in by regression may lie past every category.
-        return np.sqrt(1 + (codes @ self.scatter).clip((self.codes @ self.scatter).min(axis=0)))
-
     def at(
         self, values: Mapping[str, np.ndarray], count: int, known: Mapping[str, Any] | None = None
     ) -> tuple[Mixture, FloatArray]:
@@ -59,21 +53,28 @@ class PopulationLaw:
             given = {name: np.array([value], object) for name, value in known.items()}
             codes = np.where(np.isnan(codes), self.coding.coded(given, 1), codes)
         codes, extra, variances = self._reached(codes)
+        size = len(self.effects)
+        scatter = np.zeros((codes.shape[1], size)) if self.scatter is None else self.scatter
+        given = 1 + np.nan_to_num(codes) @ scatter
         patterns = np.where(np.isnan(codes), np.inf, self.coding.partners(codes))
         patterns, kinds = np.unique(patterns, axis=0, return_inverse=True)
-        averaged = [self._averaged(codes, kinds == kind, own) for kind, own in enumerate(patterns)]
-        groups, size = max(len(own.weights) for own, _ in averaged), len(self.effects)
+        averaged = [
+            self._averaged(codes, kinds == kind, own, scatter) for kind, own in enumerate(patterns)
+        ]
+        groups = max(len(own.weights) for own, *_ in averaged)
+        factors = given[:, None].repeat(groups, axis=1)
         weights, means = np.zeros((count, groups)), np.zeros((count, groups, size))
         covariances = np.zeros((count, groups, size, size))
-        for kind, (own, variance) in enumerate(averaged):
+        for kind, (own, added, variance) in enumerate(averaged):
             rows, used = kinds == kind, len(own.weights)
             weights[rows, :used], means[rows, :used] = own.weights, own.means
             covariances[rows, :used] = own.covariances
+            factors[rows, :used] += added
             variances[rows] += variance
         means += (codes @ self.effects.T)[:, None]
         doubt = np.einsum("ic,acbd,id->iab", codes, self.covariance, codes, optimize=count > 8)
         covariances += (extra + doubt)[:, None]
-        base, maps, widths = self.mixture, self.maps, self.widths(codes)[:, None, None]
+        base, maps, widths = self.mixture, self.maps, np.sqrt(factors)[:, :, None]
         middles = base.means + (widths - 1) * (base.means - base.moments[0])
         spreads = widths[..., None] * base.covariances * widths[..., None, :]
         mixture = Mixture(
@@ -117,17 +118,18 @@ class PopulationLaw:
         return codes, (axes * sizes.clip(0, 1)[:, None]) @ axes.mT, variances
 
     def _averaged(
-        self, codes: FloatArray, rows: BoolArray, pattern: FloatArray
-    ) -> tuple[Mixture, FloatArray]:
+        self, codes: FloatArray, rows: BoolArray, pattern: FloatArray, scatter: FloatArray
+    ) -> tuple[Mixture, FloatArray, FloatArray]:
         """Fill in these rows' missing codes from their others, by regression over the table.
 
         The `pattern` is infinite for those, and holds any codes that the table's individuals must
-        share to count. The results are the spread of the scores that is left, and each code's
-        variance.
+        share to count. The results are the spread of the scores that is left, in groups; what each
+        group adds to the factor on their own variance; and each code's variance.
         """
         size, variances, missing = len(self.effects), np.zeros(len(pattern)), np.isinf(pattern)
         if not missing.any():
-            return Mixture(np.ones(1), np.zeros((1, size)), np.zeros((1, size, size))), variances
+            none = np.zeros((1, size))
+            return Mixture(np.ones(1), none, np.zeros((1, size, size))), none, variances
         given, wanted = self.codes[:, ~missing], self.codes[:, missing]
         # The ridge keeps a chance correlation in a short table from counting.
         ridge = (1 + given.shape[1]) * np.eye(given.shape[1])
@@ -135,17 +137,17 @@ class PopulationLaw:
         codes[np.ix_(rows, missing)] = codes[np.ix_(rows, ~missing)] @ slopes
         left = wanted - given @ slopes
         alike = (np.isclose(self.codes, pattern) | missing | (pattern == 0)).all(axis=1)
-        left = left[alike] if alike.any() else left
+        left, wanted = (own[alike] if alike.any() else own for own in (left, wanted))
         variances[missing], moves = left.var(axis=0), left @ self.effects[:, missing].T
         white = moves @ np.linalg.inv(np.linalg.cholesky(self.mixture.moments[1])).T
         _, sizes, axes = np.linalg.svd(white, full_matrices=False)
-        along, groups = (white @ axes[0]).round(6), np.zeros(len(moves), np.intp)
-        if sizes[0] ** 2 > SLIGHT * len(moves):
-            groups = np.unique(
-                np.digitize(along, np.linspace(along.min(), along.max(), MOST_GROUPS + 1)[1:-1]),
-                return_inverse=True,
-            )[1]
-        parts = [moves[groups == group] for group in range(groups.max() + 1)]
-        spreads = [np.atleast_2d(np.cov(part.T, bias=True)) for part in parts]
-        means = np.array([part.mean(axis=0) for part in parts])
-        return Mixture(np.bincount(groups) / len(groups), means, np.array(spreads)), variances
+        along, added = (white @ axes[0]).round(6), wanted @ scatter[missing]
+        cuts = np.linspace(along.min(), along.max(), MOST_GROUPS + 1)[1:-1]
+        by_mean = np.digitize(along, cuts) * (sizes[0] ** 2 > SLIGHT * len(moves))
+        by_spread = np.log1p(added).sum(axis=1) // 1
+        labels = ranks(by_mean, by_spread)[0]
+        groups = labels == np.unique(labels)[:, None]
+        spreads = [np.atleast_2d(np.cov(moves[own].T, bias=True)) for own in groups]
+        shares = groups / groups.sum(axis=1, keepdims=True)
+        mixture = Mixture(groups.mean(axis=1), shares @ moves, np.array(spreads))
+        return mixture, shares @ added, variances

@@ -5,7 +5,7 @@ This is extreme deconvolution (Bovy, Hogg and Roweis, 2011), in the normal score
 
 import numpy as np
 
-from uqpop.arrays import FloatArray
+from uqpop.arrays import BoolArray, FloatArray
 from uqpop.distributions import SCORE_LIMIT
 from uqpop.population.deconvolution.likelihoods import Likelihoods
 from uqpop.population.inversion.predictive import predictive
@@ -92,9 +92,18 @@ def _parted(points: FloatArray, least: int) -> Mixture:
     return Mixture(sizes / len(points), np.array(means), np.array(spreads))
 
 
-def next_individual(each: Likelihoods, mixture: Mixture, rng: np.random.Generator) -> Mixture:
-    """The scores of one more individual, with the mixture's means and spreads integrated out."""
-    levels, _, spreads = each.under(mixture)
+def next_individual(
+    each: Likelihoods,
+    mixture: Mixture,
+    rng: np.random.Generator,
+    integers: BoolArray | bool = False,
+) -> Mixture:
+    """The scores of one more individual, with the mixture's means and spreads integrated out.
+
+    Where on its step one of the `integers` lies is no doubt about it.
+    """
+    (levels, _, spreads), smooth = each.under(mixture), np.logical_not(integers)
+    spreads = spreads * np.outer(smooth, smooth)
     parts = []
     for own, spread, mean, covariance in zip(
         shares(levels)[0], spreads, mixture.means, mixture.covariances, strict=True

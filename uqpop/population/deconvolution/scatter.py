@@ -50,6 +50,11 @@ def scatter_by_category(
     return scatter @ axes.T**2
 
 
+def widths(scatter: FloatArray | None, codes: FloatArray, size: int) -> FloatArray:
+    """The factor on each score's standard deviation, shape (individuals, `size`)."""
+    return np.ones((len(codes), size)) if scatter is None else np.sqrt(1 + codes @ scatter)
+
+
 def _chance(values: FloatArray, among: np.ndarray) -> float:
     groups = [values[own] for own in among.T if own.sum() >= LEAST]
     return float(stats.levene(*groups).pvalue) if len(groups) > 1 else 1.0

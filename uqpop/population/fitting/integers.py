@@ -9,7 +9,9 @@ from scipy import special
 
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.distributions import Initial
+from uqpop.likelihood.samples import Samples
 from uqpop.population.fitting.mixed import Linear, Mixed
+from uqpop.population.reading.table import Table
 
 # A search tries each integer with its score moved by these.
 SHIFTS = np.outer([-1, 1], np.geomspace(0.03, 1.5, 9)).ravel()
@@ -17,6 +19,8 @@ SHIFTS = np.outer([-1, 1], np.geomspace(0.03, 1.5, 9)).ravel()
 CERTAIN, VAGUE = 1e-10, 1e2
 # It is certain if its step is this many standard deviations wide, so that 1 in 370 is mistaken.
 WIDE = 6.0
+# An integer is ordered if this share of the outputs' moves with it adds up, at so many values.
+ONE_WAY, TRIED = 0.9, 16
 
 
 def _middles(initial: Initial) -> dict[int, FloatArray]:
@@ -48,15 +52,27 @@ def integer_starts(initial: Initial, scores: FloatArray) -> FloatArray:
     return scores[:, None] + moves.reshape(-1, len(initial))
 
 
-def with_steps(linear: Linear, initial: Initial, last: Mixed | None) -> Linear:
+def _is_ordered(table: Table, scores: FloatArray, place: int, middles: FloatArray) -> bool:
+    """Whether the readings of a few individuals each move one way with this integer."""
+    few = np.unique(np.linspace(0, len(table) - 1, TRIED).astype(np.intp))
+    points = scores[few, None].repeat(len(some := middles[:: 1 + len(middles) // TRIED]), axis=1)
+    points[..., place] = some
+    rises = np.nan_to_num(np.diff(table.sites[few].at(Samples(table.model, points)), axis=1))
+    return bool(np.abs(rises.sum(axis=1)).sum() >= ONE_WAY * np.abs(rises).sum())
+
+
+def with_steps(linear: Linear, table: Table, scores: FloatArray, last: Mixed | None) -> Linear:
     """With a reading of each integer at its step, wherever the `last` fit leaves no doubt of it.
 
+    A category that has no order has no secant either, and is read at its best value, in `scores`.
     Fits with and without a model error must have the same readings, so the first keep the second's.
     """
-    count, _, size = linear.design.shape
+    (count, _, size), initial = linear.design.shape, table.model.initial
     for row, (place, middles) in enumerate(_middles(initial).items(), linear.values.shape[1]):
         values, variances = np.zeros(count), np.full(count, VAGUE)
-        if last and size > len(initial):
+        if not _is_ordered(table, scores, place, middles):
+            values, variances = neighbours(initial, scores, 0)[0, :, place], np.full(count, CERTAIN)
+        elif last and size > len(initial):
             values, variances = last.linear.values[:, row], last.linear.fixed[:, row]
         elif last:
             own, mean = last.weights[:, row], last.latent[:, place]

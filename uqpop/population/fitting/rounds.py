@@ -119,7 +119,7 @@ def linearised(
     values = np.nan_to_num(noise.values[index] - outputs + np.vecdot(design, scores[:, None]))
     fixed = np.where(own & np.isfinite(outputs), noise.fixed[index], np.inf)
     linear = Linear(values, np.dstack([design, functions]), fixed, noise.parts[index])
-    return with_steps(linear, table.model.initial, last)
+    return with_steps(linear, table, scores, last)
 
 
 def with_noise_updated(fit: Fit) -> Fit:

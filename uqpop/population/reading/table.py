@@ -27,8 +27,9 @@ MOST_ROWS, MOST_READINGS_EACH = 20_000_000, 20_000
 # A long table is thinned to about this many readings, within these numbers of individuals. With
 # the most, a mean is known to 0.016 standard deviations.
 ROOM, FEWEST_KEPT, MOST_KEPT = 250_000, 200, 4000
-# Values that differ by less than this share are the same.
-ROUNDING = 1e-12
+# A reading holds by definition if so many initial samples all give it, to within this share of its
+# output's spread and so many times a surrogate's error.
+TRIED, ROUNDING, ERRORS = 64, 1e-6, 5
 
 
 @dataclass(frozen=True)
@@ -62,19 +63,21 @@ class Table:
             self if len(self) <= size else self[np.sort(rng.choice(len(self), size, replace=False))]
         )
 
-    def without_constants(self, scores: FloatArray) -> "Table":
-        """Without readings that the model gives exactly at all these scores, as 0 wear at 0 hours.
+    def without_constants(self, initial: Samples) -> "Table":
+        """Without readings that the model gives whatever its parameters, as 0 wear at 0 hours.
 
-        Those hold by definition, and would pass for readings with no noise.
+        Those hold by definition, and would pass for readings that show no noise.
         """
         measurements, (index, own) = self.measurements, self.rows
-        constant = own & ~measurements.ranged[index]
-        for some in scores[:2], scores:
+        unknown = [bool(entry.noise.unknowns("")) for entry in measurements.noises] + [True]
+        constant = own & (np.array(unknown)[measurements.group] & ~measurements.ranged)[index]
+        slack = ROUNDING * self.spread + ERRORS * self.model.error_sd(measurements.column)
+        for some in initial.scores[:2], initial.scores[:TRIED]:
             if not len(rows := np.flatnonzero(constant.any(axis=1))):
                 return self
             samples = Samples(self.model, np.broadcast_to(some, (len(rows), *some.shape)))
             outputs, values = self.sites[rows].at(samples), measurements.low[index[rows], None].mT
-            same = np.isclose(outputs, values, ROUNDING, 0)
+            same = np.abs(outputs - values) <= slack[index[rows], None].mT
             constant[rows] &= (same | np.isnan(outputs)).all(axis=1) & same.any(axis=1)
         table = replace(self, measurements=measurements.only(~constant[own]))
         kept = np.flatnonzero(np.diff(table.measurements.offsets))

@@ -1,0 +1,125 @@
+"""The noise of tables whose individuals have few readings, or some that say nothing of it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import optimize, stats
+
+import uqpop as uq
+from tests.population.long_tables import (
+    DECAY,
+    DECAYS,
+    POWER,
+    decay,
+    line,
+    power,
+    prior_of,
+    simulated,
+)
+
+
+@pytest.mark.parametrize("noise", [3e-5, 3e-8])
+def test_very_precise_readings_with_a_shared_parameter_get_no_slips_and_no_error(noise):
+    rng, laws = np.random.default_rng(0), {"a": stats.lognorm(0.3, scale=2), "p": 0.6}
+    table = simulated(power, laws, rng.uniform(0.5, 8, (100, 3)), noise, rng)
+    prior = prior_of(power, POWER, table, noise, shared=["p"])
+    assert prior.outliers.empty
+    assert "Model error" not in str(prior)
+    assert prior.mean["p"] == pytest.approx(0.6, abs=noise)
+
+
+def test_two_readings_of_each_line_at_its_own_times_show_the_noise_of_maximum_likelihood():
+    rng, laws = np.random.default_rng(0), {"a": stats.norm(0, 0.5), "b": stats.norm(1, 0.2)}
+    table = simulated(line, laws, times := rng.uniform(0, 8, (300, 2)), 0.5, rng)
+    prior = prior_of(line, {"a": stats.norm(0, 3), "b": stats.norm(0, 2)}, table, None)
+    design, read = np.dstack([times**0, times]), table["y"].to_numpy().reshape(times.shape)
+
+    def cost(x):
+        root = design @ np.array([[x[2], 0], [x[3], x[4]]])
+        covariances, misses = root @ root.mT + x[5] ** 2 * np.eye(2), read - design @ x[:2]
+        squares = np.vecdot(misses, np.linalg.solve(covariances, misses[..., None])[..., 0])
+        return (squares + np.linalg.slogdet(covariances)[1]).sum() / 2
+
+    best = optimize.minimize(cost, [0, 1, 0.5, 0, 0.2, 0.5]).x
+    assert prior.noise["y"] == pytest.approx(best[5], rel=0.02)
+    assert prior.sd["b"] == pytest.approx(np.hypot(*best[3:5]), rel=0.1)
+    assert prior.outliers.empty
+
+
+@pytest.mark.parametrize("readings", [1, 2])
+def test_a_curve_that_dies_away_shows_its_noise_with_no_reading_to_spare(readings):
+    rng = np.random.default_rng(1)
+    table = simulated(decay, DECAYS, rng.uniform(0, 8, (800 // readings, readings)), 0.7, rng)
+    prior = prior_of(decay, DECAY, table, None)
+    assert prior.noise["y"] == pytest.approx(0.7, rel=0.15)
+    assert prior.interval(0.9)["k"] == pytest.approx(DECAYS["k"].interval(0.9), rel=0.15)
+
+
+def test_two_exact_groups_with_one_reading_each_are_not_taken_for_noise():
+    def root(a, t):
+        return power(a, 0.5, t)
+
+    rng = np.random.default_rng(0)
+    truth = np.r_[rng.normal(2, 0.2, 90), rng.normal(6, 0.4, 210)]
+    table = simulated(root, {"a": truth[:, None]}, rng.uniform(1, 8, (300, 1)), 0, rng)
+    prior = prior_of(root, {"a": stats.uniform(0, 10)}, table, None)
+    assert not prior.noise
+    assert prior.interval(0.9)["a"] == pytest.approx(np.quantile(truth, [0.05, 0.95]), rel=0.05)
+
+
+def test_stated_heavy_tails_on_precise_readings_leave_the_population_as_it_is():
+    rng = np.random.default_rng(0)
+    table = simulated(decay, DECAYS, rng.uniform(0, 8, (200, 2)), 6e-4, rng)
+    heavy, plain = (prior_of(decay, DECAY, table, n) for n in (uq.noise.Student(6e-4, 10), 6e-4))
+    assert dict(heavy.sd) == pytest.approx(dict(plain.sd), rel=0.02)
+
+
+def test_relative_noise_is_learned_with_no_reading_to_spare():
+    rng = np.random.default_rng(0)
+    table = simulated(decay, DECAYS, rng.uniform(0, 10, (100, 2)), 0, rng, 0.1)
+    prior = prior_of(decay, DECAY, table, None)
+    assert prior.noise["y"].share == pytest.approx(0.1, rel=0.25)
+    assert prior.sd["a"] == pytest.approx(1.5, rel=0.3)
+
+
+@pytest.mark.parametrize("noise", [None, uq.noise.Relative(stats.loguniform(0.01, 1))])
+def test_a_detection_limit_does_not_hide_relative_noise(noise):
+    rng = np.random.default_rng(0)
+    table = simulated(decay, DECAYS, rng.uniform(0, 10, (50, 5)), 0, rng, 0.2)
+    table["y"] = [y if y > 2 else pd.Interval(-np.inf, 2) for y in table["y"]]
+    assert prior_of(decay, DECAY, table, noise).noise["y"].share == pytest.approx(0.2, rel=0.25)
+
+
+@pytest.mark.parametrize("start", [0.0, 1e-20])
+def test_rows_that_hold_by_definition_change_nothing(start):
+    rng, laws = np.random.default_rng(0), {"a": stats.norm(2, 0.3), "p": stats.norm(0.7, 0.07)}
+    table = simulated(power, laws, rng.uniform(0, 10, (50, 3)), 0.3, rng)
+    starts = pd.DataFrame({"t": 0.0, "y": start}, table.index.unique())
+    plain, longer = (prior_of(power, POWER, t, None) for t in (table, pd.concat([starts, table])))
+    assert longer.noise["y"] == pytest.approx(0.3, rel=0.2)
+    assert dict(longer.sd) == pytest.approx(dict(plain.sd), rel=0.01)
+
+
+def test_two_slips_of_one_individual_do_not_hide_the_others():
+    rng, laws = np.random.default_rng(0), {"a": stats.norm(1, 0.5), "b": stats.norm(1, 0.2)}
+    table = simulated(line, laws, rng.uniform(1, 10, (45, 6)), 0.2, rng)
+    slips = [0, 1, 6, 9, 20, 50, 100, 200]
+    table.iloc[slips, 1] *= 10
+    prior = prior_of(line, {"a": stats.norm(0, 3), "b": stats.norm(1, 2)}, table, None)
+    assert sorted(prior.outliers["row"]) == slips
+    assert prior.noise["y"] == pytest.approx(0.2, rel=0.15)
+
+
+def test_a_column_that_holds_by_definition_changes_nothing():
+    model = uq.Model(lambda b: {"y": np.outer(b, [0, 2])}, {"b": stats.norm(1, 1)}, True)
+    table = pd.DataFrame({"y[0]": 0.0, "y[1]": np.random.default_rng(0).normal(2, 0.4, 100)})
+    whole, plain = (uq.population_prior(model, t, samples=8192) for t in (table, table[["y[1]"]]))
+    assert whole.sd["b"] == pytest.approx(plain.sd["b"], rel=0.01)
+
+
+def test_a_reading_near_the_start_does_not_pin_a_shared_intercept():
+    for rng in map(np.random.default_rng, range(6)):
+        laws = {"a": 1.0, "b": stats.norm(1, 0.2)}
+        table = simulated(line, laws, rng.uniform(0, 10, (40, 1)), 0.3, rng)
+        prior = prior_of(line, dict.fromkeys("ab", stats.norm(1, 1)), table, None, shared=["a"])
+        assert prior.mean["a"] == pytest.approx(1, abs=3 * prior.sd["a"])
