@@ -123,3 +123,25 @@ def test_a_reading_near_the_start_does_not_pin_a_shared_intercept():
         table = simulated(line, laws, rng.uniform(0, 10, (40, 1)), 0.3, rng)
         prior = prior_of(line, dict.fromkeys("ab", stats.norm(1, 1)), table, None, shared=["a"])
         assert prior.mean["a"] == pytest.approx(1, abs=3 * prior.sd["a"])
+
+
+@pytest.mark.parametrize("share", [0.4, 1])
+def test_overlapping_exports_give_the_prior_of_the_clean_table(share):
+    rng, laws = np.random.default_rng(0), {"a": stats.norm(1, 0.5), "b": stats.norm(1, 0.2)}
+    table = simulated(line, laws, rng.uniform(0, 10, (60, 5)), 0.3, rng).round(2)
+    clean, doubled = (
+        prior_of(line, dict.fromkeys("ab", stats.norm(1, 2)), own, None)
+        for own in (table, pd.concat([table, table.sample(frac=share, random_state=0)]))
+    )
+    assert (doubled.noise, doubled.sd) == (clean.noise, clean.sd)
+    assert f"counted once: {share * 300:.0f}." in str(doubled)
+
+
+@pytest.mark.parametrize(("repeats", "digits"), [(2, 1), (6, 1), (3, 0), (10, 2)])
+def test_true_repeats_that_tie_by_rounding_are_kept(repeats, digits):
+    rng, laws = np.random.default_rng(0), {"a": stats.norm(1, 0.5), "b": stats.norm(1, 0.2)}
+    times = np.tile(np.repeat([1.0, 4, 9], repeats), (60, 1))
+    table = simulated(line, laws, times, 0.3, rng).round(digits)
+    prior = prior_of(line, dict.fromkeys("ab", stats.norm(1, 2)), table, None)
+    assert "counted once" not in str(prior)
+    assert prior.noise["y"] == pytest.approx(np.hypot(0.3, 0.1**digits / 12**0.5), rel=0.1)

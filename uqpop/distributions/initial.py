@@ -6,8 +6,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import special
 
-from uqpop.arrays import FloatArray
+from uqpop.arrays import FloatArray, seeded_sobol
 from uqpop.distributions.base import SCORE_LIMIT, Law
 from uqpop.distributions.convert import as_law, law_from_record
 from uqpop.errors import UqpopError, quoted, require_known
@@ -72,6 +73,20 @@ class Initial:
         values = self.from_scores(np.outer(GRID, np.ones(len(self)))) if places else GRID
         between = (GRID[1:] + GRID[:-1]) / 2
         return {i: np.r_[-np.inf, between[np.diff(values[:, i]) != 0], np.inf] for i in places}
+
+    @cached_property
+    def mixing(self) -> FloatArray:
+        """Rows of unit length that take the scores most nearly to each input's own normal score."""
+        mixing = np.eye(len(self))
+        for block in self.blocks:
+            if (size := len(block.names)) > 1:
+                scores = seeded_sobol(4096, size, 0)
+                ranks = block.law.from_scores(scores).argsort(axis=0).argsort(axis=0)
+                slopes = np.tril(special.ndtri((ranks + 0.5) / len(ranks)).T @ scores)
+                # An input that the earlier ones fix keeps a little of its own score.
+                np.fill_diagonal(slopes, slopes.diagonal().clip(0.02 * len(scores)))
+                mixing[block.columns, block.columns] = slopes
+        return mixing / np.linalg.norm(mixing, axis=1, keepdims=True)
 
     def from_scores(self, scores: FloatArray) -> FloatArray:
         """The inputs, in the user's units, at these scores."""

@@ -35,7 +35,7 @@ def effects(model: Model, law: PopulationLaw | None) -> "pd.DataFrame":
                 centre, sd = law.estimates[:, place, code]
                 moves = centre + special.ndtri([0.05, 0.5, 0.95]) * sd
                 steps = np.outer(moves, [0, 1] if level else [-SPAN / 2, SPAN / 2])
-                moved = others + steps[..., None, None] * np.eye(len(initial))[place]
+                moved = others + steps[..., None, None] * np.linalg.inv(initial.mixing)[:, place]
                 values = initial.from_scores(moved.reshape(-1, len(initial)))[:, place]
                 change = np.diff(values.reshape(3, 2, -1).mean(axis=2))[:, 0]
                 low, middle, high = change if level else change / (SPAN * covariate.scale)

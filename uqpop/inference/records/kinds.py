@@ -52,7 +52,7 @@ KINDS: dict[str, tuple[type, str]] = {
         "outputs observed updated predicted misplaced unreachable effective_size estimator "
         "mean_ratio",
     ),
-    "Findings": (Findings, "noise learned outliers count clocks unused"),
+    "Findings": (Findings, "noise learned outliers count clocks unused copies"),
     "PopulationLaw": (
         PopulationLaw,
         "coding mixture maps effects covariance estimates between codes shared mean_draws "

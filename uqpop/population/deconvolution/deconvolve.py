@@ -170,26 +170,29 @@ def _normal_law(fit: Fit, terms: Terms, mixed: Mixed, rng: np.random.Generator) 
 
 
 def _estimates(fit: Fit, terms: Terms, mixed: Mixed) -> tuple[FloatArray, FloatArray]:
-    """Each effect and its sd, as if it were sure to exist; and the spread between categories."""
-    coding, axes, count = fit.table.coding, fit.directions.axes, len(fit.table)
+    """Each effect on a parameter's own score and its sd, as if it were sure to exist.
+
+    Second comes the spread between categories.
+    """
+    coding, mixing, count = fit.table.coding, fit.table.model.initial.mixing, len(fit.table)
     means, variances = np.zeros((2, fit.size, coding.width))
     between = np.zeros((len(coding.names), fit.size, fit.size))
     for key, term in terms.terms.items():
         if key[0] != "effect" or key[2] >= len(coding.covariates):
             continue
-        _, axis, place = key
+        place, direction = key[2], term.directions[:, 0]
         covariate, own = coding.covariates[place], coding.owners == place
         precisions, slopes, turns = terms.evidence(key, mixed)
         # A level is told against the whole population, whose share of each is its centre.
         contrast = (np.eye(own.sum()) - covariate.centre) @ turns if covariate.levels else turns
         doubts = 1 / (precisions + 1 / (2 * SLAB[-1] * term.unit) ** 2)
-        means[:, own] += np.outer(axes[:, axis], contrast @ (doubts * slopes))
+        means[:, own] += np.outer(mixing @ direction, contrast @ (doubts * slopes))
         # Few individuals leave the spread itself in doubt, as in Student's interval.
         widening = (special.stdtrit(max(count - 2, 3), 0.95) / special.ndtri(0.95)) ** 2
-        variances[:, own] += np.outer(axes[:, axis] ** 2, widening * contrast**2 @ doubts)
+        variances[:, own] += np.outer((mixing @ direction) ** 2, widening * contrast**2 @ doubts)
         if (levels := len(covariate.levels)) > 1:
             spread = (
                 terms.variance(key) * (1 + 1 / levels) * max(levels - 1, 3) / max(levels - 3, 1.5)
             )
-            between[place] += spread * np.outer(axes[:, axis], axes[:, axis])
+            between[place] += spread * np.outer(direction, direction)
     return np.array([means, np.sqrt(variances)]), between

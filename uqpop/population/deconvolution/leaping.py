@@ -37,13 +37,14 @@ def leap(
     steps = STEP * np.eye(len(units) + 1, len(units), -1)
     flat, spread = np.moveaxis(deviations, 2, 0).reshape(rank, -1), variances.spread(theta)
     bare = np.log(weights + 1e-300) - _log_normal(flat, spread).reshape(weights.shape)
+    doubt = variances.basis * variances.doubts @ variances.basis.T
 
     def cost(move: FloatArray) -> tuple[float, FloatArray]:
         shifts, thetas = np.split((move + steps) * units, [rank], axis=1)
         spreads, gaps = variances.spread(theta + thetas), flat - shifts[0, :, None]
         own, levels = shares((bare + _log_normal(gaps, spreads[0]).reshape(bare.shape))[..., None])
         # Integrating the mean out would add the volume.
-        volumes = np.linalg.slogdet(spreads + np.diag(variances.doubts))[1]
+        volumes = np.linalg.slogdet(spreads + doubt)[1]
         priors = variances.log_prior(theta + thetas)
         priors += (volumes - (mean[0] + shifts) ** 2 @ (1 / mean[1])) / 2
         # The slope is that of the expected log density, which needs only the draws' moments.

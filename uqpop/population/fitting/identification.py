@@ -9,6 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from uqpop.arrays import FloatArray
+from uqpop.distributions import Initial
 from uqpop.errors import UqpopError
 from uqpop.population.fitting.first_fits import FirstFits, slopes_of
 from uqpop.population.fitting.integers import neighbours
@@ -31,6 +32,18 @@ class Directions:
     shared: FloatArray  # that have one value for all
     unseen: FloatArray  # that keep their initial distribution
     pinned: FloatArray | None = None
+
+    def mixing(self, initial: Initial) -> FloatArray:
+        """What takes coordinates along the axes to parameters' own scores, where those differ.
+
+        Priors on spreads and effects are put on those, so that the population need not have the
+        initial distribution's correlations.
+        """
+        if len(initial.blocks) == len(initial) or not self.axes.size:
+            return np.eye(self.axes.shape[1])
+        rows = initial.mixing @ self.axes
+        rows = rows[np.sort(linalg.qr(rows.T, pivoting=True)[2][: rows.shape[1]])]
+        return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
     @property
     def offset(self) -> FloatArray:

@@ -82,13 +82,14 @@ class FixedEffects:
 class Variances:
     """What a vector θ says of the latent covariance and of the noise.
 
-    θ holds the log sds along the `axes`, their correlations' free entries, the log size of each of
+    θ holds the log sds along the `basis`, their correlations' free entries, the log size of each of
     the error's `kernels`, and the log sizes of the noise. It may have leading axes.
     """
 
     axes: FloatArray  # (parameters, directions in which individuals vary)
+    basis: FloatArray  # columns along the axes, each of which moves one parameter if it can
     kernels: FloatArray  # (kernels, functions, functions)
-    doubts: FloatArray  # along each axis, the variance to which an individual's readings fix it
+    doubts: FloatArray  # along the basis, the variances to which an individual's readings fix it
     excess: FloatArray | None = None  # scatter along the axes that the linear readings cannot state
 
     @property
@@ -105,14 +106,17 @@ class Variances:
     def spread(self, theta: FloatArray) -> FloatArray:
         """The covariance along the axes."""
         rows = self._free(theta)
-        root = (
-            rows * (np.exp(theta[..., : rows.shape[-1]]) / np.linalg.norm(rows, axis=-1))[..., None]
-        )
+        sds = np.exp(theta[..., : rows.shape[-1]]) / np.linalg.norm(rows, axis=-1)
+        root = self.basis @ (rows * sds[..., None])
         return root @ root.mT
+
+    def along_basis(self, covariance: FloatArray) -> FloatArray:
+        """A covariance along the axes, in the coordinates of the basis."""
+        return np.linalg.solve(self.basis, np.linalg.solve(self.basis, covariance).T)
 
     def entries(self, spread: FloatArray) -> FloatArray:
         """The part of θ that gives this covariance along the axes."""
-        root = np.linalg.cholesky(spread)
+        root = np.linalg.cholesky(spread := self.along_basis(spread))
         free = (root / np.diag(root)[:, None])[np.tril_indices(len(root), -1)]
         return np.r_[np.log(np.diag(spread)) / 2, free]
 

@@ -90,9 +90,8 @@ def refitted(fit: Fit, steps: int = STEPS_EACH) -> Fit:
     terms = Terms(terms.offset, own, variances)
     information = axes.T @ mixed.mean_information[: fit.size, : fit.size] @ axes
     spread = mixed.variances.spread(mixed.theta)
-    doubts = np.diag(np.linalg.inv(information + 1e-9 * np.eye(len(spread))) - spread).clip(
-        1e-8 * fit.units**2
-    )
+    doubt = np.linalg.inv(information + 1e-9 * np.eye(len(spread))) - spread
+    doubts = np.diag(mixed.variances.along_basis(doubt)).clip(1e-8 * fit.units**2)
     mixed = Mixed(linear, terms.effects, replace(mixed.variances, doubts=doubts), mixed.theta)
     return replace(fit, terms=terms, mixed=mixed.maximised(steps))
 

@@ -83,18 +83,18 @@ def _start(noise: WorkingNoise, directions: Directions, first: FirstFits) -> Fit
         )
     # First fits leave an integer where it is typical until the readings force it away.
     least = 1e-4 + np.abs(axes[first.table.model.initial.discrete]).sum(axis=0) / 2
-    units = (scores @ axes).std(axis=0).clip(least)
-    variances = Variances(axes, np.zeros((0, 0, 0)), 0.01 * units**2)
+    mixing = directions.mixing(first.table.model.initial)
+    units = (scores @ axes @ mixing.T).std(axis=0).clip(least)
+    variances = Variances(axes, np.linalg.inv(mixing), np.zeros((0, 0, 0)), 0.01 * units**2)
     theta = np.r_[np.log(units), np.zeros(variances.spread_size - len(units)), -1.0 * noise.grows]
-    terms = Terms(
-        directions.offset, _population_terms(noise.table, directions, units), {"shared": 1.0}
-    )
+    own = _population_terms(noise.table, directions, variances.basis, units)
+    terms = Terms(directions.offset, own, {"shared": 1.0})
     mixed = Mixed(linearised(noise, scores, first.step, None), terms.effects, variances, theta)
     return Fit(noise, directions, scores, first.step, units, terms, mixed.maximised(3 * STEPS_EACH))
 
 
 def _population_terms(
-    table: Table, directions: Directions, units: FloatArray
+    table: Table, directions: Directions, basis: FloatArray, units: FloatArray
 ) -> dict[Hashable, Term]:
     ones, axes = np.ones((len(table), 1)), directions.axes
     terms: dict[Hashable, Term] = {"shared": Term(directions.shared, ones)}
@@ -102,7 +102,7 @@ def _population_terms(
         terms["mean", axis] = Term(axes[:, [axis]], ones)
         for place, family in enumerate(table.coding.families):
             codes = table.codes[:, table.coding.owners == place]
-            terms["effect", axis, place] = Term(axes[:, [axis]], codes, unit / 2, family)
+            terms["effect", axis, place] = Term(axes @ basis[:, [axis]], codes, unit / 2, family)
     return terms
 
 

@@ -30,6 +30,7 @@ class Findings:
     count: int = 0  # of its individuals
     clocks: tuple[str, ...] = ()  # the conditions that rise along every history
     unused: tuple[str, ...] = ()  # columns of the table
+    copies: int = 0  # readings that it held twice
 
     @property
     def notes(self) -> list[str]:
@@ -40,6 +41,7 @@ class Findings:
             "No noise was stated or could be learned, so the readings count as exact."
         ] * bool(self.count and not self.noise)
         notes += [f"Columns not used: {quoted(self.unused)}."] * bool(self.unused)
+        notes += [f"Exact copies of a reading, counted once: {self.copies:,}."] * bool(self.copies)
         return notes + outlier_notes(self.outliers)
 
 

@@ -16,6 +16,7 @@ from uqpop.likelihood.samples import Samples
 from uqpop.likelihood.sites import Sites
 from uqpop.models import Model
 from uqpop.population.inversion.description import LEAST_ROWS
+from uqpop.population.reading.copies import copies
 from uqpop.population.reading.covariates import Coding
 from uqpop.population.reading.findings import Findings, Outlier
 from uqpop.population.reading.gaps import lone_values
@@ -160,6 +161,12 @@ def read_population(
         covariates, [name for name in frame.columns if isinstance(name, str)], "covariate"
     )
     require_known(shared, model.initial.names, "shared parameter")
+    for block in model.initial.blocks:
+        if len(block.names) > 1 and (tied := [name for name in shared if name in block.names]):
+            raise UqpopError(
+                f"{quoted(tied)} is shared, but its initial distribution depends on that of other "
+                "parameters. Give it one of its own."
+            )
     if outputs := [
         name for name in covariates if name in model.layout.columns or name in model.layout.shapes
     ]:
@@ -205,6 +212,11 @@ def read_population(
     measurements = measurements.only(
         np.lexsort((*keys, measurements.row * model.has_history, measurements.individual))
     )
+    if not model.has_history and (twice := copies(measurements)).any():
+        measurements, findings = (
+            measurements.only(~twice),
+            replace(findings, copies=int(twice.sum())),
+        )
     coding = Coding.of(measurements.covariates, labels)
     return Table(
         model, measurements, labels, coding, np.isin(model.initial.names, list(shared)), findings
