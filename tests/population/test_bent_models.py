@@ -188,3 +188,18 @@ def test_a_thin_component_on_lucky_draws_is_no_second_population():
     for rng in map(np.random.default_rng, range(5)):
         table = simulated(crack, laws, rng.uniform(0, 10, (50, 6)), 0.03, rng)
         assert prior_of(crack, initial, table, None).check.estimator == "hierarchical"
+
+
+def test_a_fit_with_large_relative_noise_settles_before_its_last_round(monkeypatch):
+    def dose(rate, volume, t, lag=0):
+        t = np.clip(t - lag, 0, None)
+        return {"y": 10 * np.exp(-volume) * (np.exp(-0.03 * t) - np.exp(-np.exp(rate) * t))}
+
+    laws = {"rate": stats.norm(0, 0.7), "volume": stats.norm(0, 0.2), "lag": stats.uniform(0, 0.9)}
+    times = np.tile([0.5, 1, 2, 6, 12, 24], (24, 1))
+    table, sds = simulated(dose, laws, times, 0.05, np.random.default_rng(3), 0.35), []
+    initial = {"rate": stats.uniform(-2.5, 4.5), "volume": stats.uniform(-1, 2)}
+    for rounds in 11, 12:
+        monkeypatch.setattr("uqpop.population.fitting.rounds.MOST_ROUNDS", rounds)
+        sds.append(prior_of(dose, initial, table, None).sd["rate"])
+    assert sds[0] == pytest.approx(sds[1], rel=0.01)

@@ -35,7 +35,7 @@ def settled(fit: Fit, search: bool) -> Fit:
     rank, size = fit.directions.axes.shape[1], fit.size
     centres, covariance, share, last = 0.0, 0.0, 1.0, np.inf
     for turn in range(MOST_ROUNDS):
-        before, fit = fit, with_noise_updated(fit)
+        before, fit = fit, with_noise_updated(fit, share)
         centres += share * (fit.mixed.centres[:, :size] - centres)
         covariance += share * (fit.mixed.covariance[:size, :size] - covariance)
         priors = fit.priors(centres, covariance)
@@ -48,7 +48,7 @@ def settled(fit: Fit, search: bool) -> Fit:
         move = np.r_[moves, np.abs(fit.mixed.theta - before.mixed.theta)[:rank]].max()
         if turn > 1 and move < SETTLED and (fit.noise.gross == before.noise.gross).all():
             break
-        # So may the peaks and the population, where few readings leave each on a bent ridge.
+        # So may the peaks, with the population or with the size of a noise that grows.
         share, last = share / 2 if turn > 1 and move > last else share, move
     return fit
 
@@ -121,8 +121,11 @@ def linearised(
     return with_steps(linear, table, scores, last)
 
 
-def with_noise_updated(fit: Fit) -> Fit:
-    """With the noise's tails, the ranges' stand-ins and the gross errors that the fit implies."""
+def with_noise_updated(fit: Fit, share: float = 1.0) -> Fit:
+    """With the noise's tails, the ranges' stand-ins and the gross errors that the fit implies.
+
+    The outputs that a noise may grow with move by this `share` of the way to their fits.
+    """
     mixed, noise, size = fit.mixed, fit.noise, fit.size
     fitted = noise.values - fit.flat(mixed.residuals)
     # A reading is judged by its individual's other readings, and not by how unusual that one is.
@@ -137,7 +140,9 @@ def with_noise_updated(fit: Fit) -> Fit:
     kept = (1 - doubts * fit.flat(mixed.weights)).clip(1e-6)
     sizes = misses / kept / np.sqrt(doubts / kept + noise.known + noise.parts @ fit.squares)
     noise = noise.updated(fit.squares, fitted, fit.flat(mixed.fitted_variances))
-    return replace(fit, noise=noise.screened(sizes))
+    return replace(
+        fit, noise=noise.at(fitted + (1 - share) * (noise.truth - fitted)).screened(sizes)
+    )
 
 
 def relinked(fit: Fit, step: float = 1.0) -> tuple[Fit, float]:

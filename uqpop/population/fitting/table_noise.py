@@ -170,7 +170,7 @@ class WorkingNoise:
         usable, tails = self.unstated & ~self.gross & ~ranged, self.tails.copy()
         for output in np.unique(table.output[usable]):
             tails[output] = _tails(sizes[usable & (table.output == output)])
-        return replace(self, values=values, slack=slack, tails=tails).at(fitted)
+        return replace(self, values=values, slack=slack, tails=tails)
 
     @property
     def student(self) -> tuple[FloatArray, FloatArray]:
