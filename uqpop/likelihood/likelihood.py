@@ -56,6 +56,7 @@ class Likelihood:
     repeats: Any  # of the normal readings, less their sites
     scatter: Any  # their chi-squared about their means
     constant: Any
+    has_normal: bool  # whether any in `source` has an exact reading with known normal noise
 
     @classmethod
     def of(cls, measurements: Measurements, error: ModelError) -> "Likelihood":
@@ -78,15 +79,8 @@ class Likelihood:
         normal = NormalReadings.of(means, np.hypot(sds, np.sqrt(at_sites.variance)), loadings)
         return cls(
             *(measurements, np.arange(count), error, sites, site, at_sites, stated, resolution),
-            *(
-                normal,
-                others,
-                unknowns,
-                np.diff(measurements.offsets),
-                repeats,
-                scatter,
-                constant + normal.log_peak,
-            ),
+            *(normal, others, unknowns, np.diff(measurements.offsets), repeats, scatter),
+            *(constant + normal.log_peak, bool(np.isfinite(sds).any())),
         )
 
     def __getitem__(self, individuals: Any) -> "Likelihood":
@@ -126,11 +120,6 @@ class Likelihood:
         if self.loadings.size and not self.independent:
             return False
         return all(group.kind.has_slopes for group in self.others)
-
-    @cached_property
-    def has_normal(self) -> bool:
-        """Whether any exact reading has known normal noise."""
-        return bool(np.isfinite(self.normal.widths).any())
 
     @property
     def loadings(self) -> FloatArray:
