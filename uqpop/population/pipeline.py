@@ -37,7 +37,7 @@ from uqpop.population.pullback.mirrors import with_mirrors
 from uqpop.population.pullback.projection import projected
 from uqpop.population.reading.findings import Findings, outliers_of
 from uqpop.population.reading.table import Table
-from uqpop.population.replication import checked, require_fit
+from uqpop.population.replication import checked, require_fit, require_within_reach
 from uqpop.sampling.weights import resample
 
 MODEL_ERRORS = ("auto", "always", "never")
@@ -207,6 +207,7 @@ def _fitted(
     table = (first := _for_covariates(first)).table
     fit = _with_noise_shown(first)
     law, name = deconvolve(fit, normal, rng)
+    require_within_reach(law)
     sites, count = ReferenceSites(fit), -(-SHOWN_DRAWS // len(table))
     drawn, ratio = None, None
     if fit.directions.pinned is None:

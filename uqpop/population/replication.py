@@ -4,9 +4,11 @@ import numpy as np
 from scipy import stats
 
 from uqpop.arrays import FloatArray, IntArray, square_root
+from uqpop.distributions import SCORE_LIMIT
 from uqpop.errors import UqpopError, quoted
 from uqpop.likelihood.samples import Samples
 from uqpop.likelihood.sites import Sites, ranks
+from uqpop.population.deconvolution.law import PopulationLaw
 from uqpop.population.fitting.fit import Fit
 from uqpop.population.inversion.check import Check, misplaced_mass
 from uqpop.population.inversion.invert import MOST_MISPLACED
@@ -148,6 +150,16 @@ def checked(
     first = np.resize(initial.scores, scores.shape)
     predicted = sites.at(Samples(table.model, first)).swapaxes(0, 1).reshape(-1, len(labels))
     return Check(tuple(labels), observed, shown[:SHOWN], predicted[:SHOWN], misplaced, *summary)
+
+
+def require_within_reach(law: PopulationLaw) -> None:
+    """Refuse a fit that has run off, so that its spread reaches past where scores mean anything."""
+    mean, covariance = law.mixture.moments
+    if not (np.abs(mean) + np.sqrt(np.diag(covariance)) < SCORE_LIMIT).all():
+        raise UqpopError(
+            "The population's fit has run to the far ends of the initial distribution. State the "
+            "noise with noise=, or raise it; or widen the initial distribution."
+        )
 
 
 def require_fit(check: Check) -> None:

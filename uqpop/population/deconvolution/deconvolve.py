@@ -22,6 +22,7 @@ from uqpop.population.deconvolution.plateaus import on_plateaus
 from uqpop.population.deconvolution.scatter import scatter_by_category, widths
 from uqpop.population.fitting.fit import PINNED, Fit
 from uqpop.population.fitting.mixed import Mixed
+from uqpop.population.fitting.rounds import held
 from uqpop.population.fitting.shrinkage import SLAB, Terms
 from uqpop.sampling.mixture import Mixture
 from uqpop.sampling.weights import moments, normalise, resample
@@ -43,10 +44,12 @@ def deconvolve(fit: Fit, normal: bool, rng: np.random.Generator) -> tuple[Popula
         for key, term in fit.terms.terms.items()
         if term.directions[:size].any() or key == "shared"
     }
-    terms, fits = Terms(fit.directions.offset, own, fit.terms.variances), linear_fits(fit)
+    # The exact fit starts where the linear one was held, and then goes free.
+    start, terms = (Terms(t.offset[:size], own, t.variances) for t in (fit.terms, held(fit, 0)))
+    fits = linear_fits(fit)
     variances = replace(fit.mixed.variances, kernels=np.zeros((0, 0, 0)))
     mixed = Mixed(
-        as_readings(fits), terms.effects, variances, fit.mixed.theta[: variances.spread_size]
+        as_readings(fits), start.effects, variances, fit.mixed.theta[: variances.spread_size]
     )
     draws, population = Draws(fit), Hierarchy(fits, terms, mixed)
     population = made_exact(draws, population) if axes.size else population

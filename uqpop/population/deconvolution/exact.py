@@ -102,7 +102,7 @@ def _given_shared(draws: Draws, population: Hierarchy, shared: FloatArray) -> Hi
     for _ in range(MOST_LEAPS):
         drawn = draws.under(fits, centres, spread := variances.spread(theta))
         if not len(drawn.rows):
-            return population
+            return population.refitted(fits, theta, None)
         fits = corrected(draws, drawn)[0]
         mean = (centres - terms.offset).mean(axis=0) @ axes
         shift, new = leap(*drawn.deviations(axes), variances, theta, (mean, doubts))

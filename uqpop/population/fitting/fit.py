@@ -34,6 +34,8 @@ class Fit:
     units: FloatArray  # by axis, the spread that the covariates could explain
     terms: Terms
     mixed: Mixed
+    anchor: FloatArray  # along the axes, the mean under which the scores were found
+    hold: float = 0.0  # the precision with which the next mean is held there
     error: ErrorBasis | None = None
     trend: Trend | None = None
     follows: Any = 0.0  # slopes of the error on the scores, which the mixed model's design holds
@@ -48,6 +50,13 @@ class Fit:
     def size(self) -> int:
         """The number of parameters."""
         return self.scores.shape[1]
+
+    @property
+    def mean(self) -> tuple[FloatArray, FloatArray]:
+        """The population's mean along the axes, and its variances."""
+        (effects, root), axes = self.mixed.estimates, self.directions.axes
+        places = [self.terms.span(("mean", axis)).start for axis in range(axes.shape[1])]
+        return effects[places] + self.terms.offset[: self.size] @ axes, (root[places] ** 2).sum(1)
 
     @property
     def squares(self) -> FloatArray:

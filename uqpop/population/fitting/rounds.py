@@ -28,18 +28,18 @@ MOST_ROUNDS, STEPS_EACH = 12, 4
 SETTLED = 0.02
 # The population's mean score has Student's prior with this variance and these degrees of freedom.
 MEAN_VARIANCE, MEAN_FREEDOM = 0.5, 4
+# Every model is linear over a step of so many scores. A hold changes by this factor at a time.
+SHORT, HOLD_FACTOR = 0.05, 4
 
 
 def settled(fit: Fit, search: bool) -> Fit:
     """After rounds enough that the peaks, the gross errors and the variances stay as they are."""
     rank, size = fit.directions.axes.shape[1], fit.size
-    centres, covariance, share, last = 0.0, 0.0, 1.0, np.inf
+    covariance, share, last = 0.0, 1.0, np.inf
     for turn in range(MOST_ROUNDS):
         before, fit = fit, with_noise_updated(fit, share)
-        centres += share * (fit.mixed.centres[:, :size] - centres)
         covariance += share * (fit.mixed.covariance[:size, :size] - covariance)
-        priors = fit.priors(centres, covariance)
-        fit = refitted(replace(fit, scores=best_scores(fit, search and turn == 1, priors)))
+        fit = refitted(_moved(fit, search and turn == 1, covariance))
         if fit.link is not None:
             # A link and the scores can offset each other, so whole steps may swing for ever.
             fit = refitted(relinked(fit, 1 / (1 + turn))[0], 1)
@@ -48,7 +48,7 @@ def settled(fit: Fit, search: bool) -> Fit:
         move = np.r_[moves, np.abs(fit.mixed.theta - before.mixed.theta)[:rank]].max()
         if turn > 1 and move < SETTLED and (fit.noise.gross == before.noise.gross).all():
             break
-        # So may the peaks, with the population or with the size of a noise that grows.
+        # So may the peaks, with the population's spread or with the size of a noise that grows.
         share, last = share / 2 if turn > 1 and move > last else share, move
     return fit
 
@@ -77,17 +77,45 @@ def best_scores(fit: Fit, search: bool, priors: Priors | None = None) -> FloatAr
     return np.where(np.isfinite(peaks.levels[:, :1]), peaks.points[:, 0], fit.scores)
 
 
+def held(fit: Fit, hold: float) -> Terms:
+    """The terms, with a normal for Student's prior of the mean, and a `hold` at the anchor."""
+    (mean, doubts), terms, directions = fit.mean, fit.terms, fit.directions
+    squares = MEAN_FREEDOM * MEAN_VARIANCE + mean**2 + doubts
+    variances = 1 / ((MEAN_FREEDOM + 1) / squares + hold)
+    centre = directions.offset + directions.axes @ (fit.anchor * hold * variances)
+    own = {("mean", axis): variance for axis, variance in enumerate(variances)}
+    return Terms(np.r_[centre, terms.offset[fit.size :]], terms.terms, {**terms.variances, **own})
+
+
+def _moved(fit: Fit, search: bool, covariance: FloatArray) -> Fit:
+    """With the peaks under the fitted mean, or under one held back as in Levenberg's method.
+
+    Where the table leaves the mean on a bent ridge, a free step follows the tangent too far. Peaks
+    also favour the ridge's steep end, where a spread takes up noise cheaply, and would drift there.
+    """
+    while True:
+        priors = fit.priors(fit.mixed.centres[:, : fit.size], covariance)
+        trial = replace(fit, scores=best_scores(fit, search, priors), anchor=fit.mean[0])
+        if not (np.abs(trial.anchor - fit.anchor) > SHORT).any() or _level(trial) > _level(fit):
+            return replace(trial, hold=fit.hold / HOLD_FACTOR)
+        fit = refitted(replace(fit, hold=HOLD_FACTOR * fit.hold + len(fit.table) / HOLD_FACTOR), 0)
+
+
+def _level(fit: Fit) -> float:
+    """Laplace's log posterior of the mean that the scores were found under."""
+    linear = linearised(fit.noise, fit.scores, fit.step, fit.error, fit.link, fit.mixed)
+    mixed = replace(fit.mixed, linear=linear, effects=held(fit, 1 / PINNED).effects)
+    tails = np.log1p(fit.anchor**2 / (MEAN_FREEDOM * MEAN_VARIANCE))
+    return mixed.level - (MEAN_FREEDOM + 1) / 2 * tails.sum()
+
+
 def refitted(fit: Fit, steps: int = STEPS_EACH) -> Fit:
     """The mixed model fitted again about the scores, with its priors brought up to date."""
     mixed, axes, terms = fit.mixed, fit.directions.axes, fit.terms
-    variances, (mean, root) = terms.learned(mixed), mixed.estimates
-    for axis in range(axes.shape[1]):
-        place = terms.span(("mean", axis)).start
-        square = mean[place] ** 2 + root[place] @ root[place]
-        variances["mean", axis] = (MEAN_FREEDOM * MEAN_VARIANCE + square) / (MEAN_FREEDOM + 1)
+    terms = held(replace(fit, terms=replace(terms, variances=terms.learned(mixed))), fit.hold)
     own = {**terms.terms, **(error_terms(fit, fit.error) if fit.error else {})}
     linear = linearised(fit.noise, fit.scores, fit.step, fit.error, fit.link, mixed)
-    terms = Terms(terms.offset, own, variances)
+    terms = replace(terms, terms=own)
     information = axes.T @ mixed.mean_information[: fit.size, : fit.size] @ axes
     spread = mixed.variances.spread(mixed.theta)
     doubt = np.linalg.inv(information + 1e-9 * np.eye(len(spread))) - spread

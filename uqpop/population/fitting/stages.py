@@ -90,7 +90,8 @@ def _start(noise: WorkingNoise, directions: Directions, first: FirstFits) -> Fit
     own = _population_terms(noise.table, directions, variances.basis, units)
     terms = Terms(directions.offset, own, {"shared": 1.0})
     mixed = Mixed(linearised(noise, scores, first.step, None), terms.effects, variances, theta)
-    return Fit(noise, directions, scores, first.step, units, terms, mixed.maximised(3 * STEPS_EACH))
+    mixed, anchor = mixed.maximised(3 * STEPS_EACH), (scores @ axes).mean(axis=0)
+    return Fit(noise, directions, scores, first.step, units, terms, mixed, anchor)
 
 
 def _population_terms(
