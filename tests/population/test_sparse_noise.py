@@ -145,3 +145,17 @@ def test_true_repeats_that_tie_by_rounding_are_kept(repeats, digits):
     prior = prior_of(line, dict.fromkeys("ab", stats.norm(1, 2)), table, None)
     assert "counted once" not in str(prior)
     assert prior.noise["y"] == pytest.approx(np.hypot(0.3, 0.1**digits / 12**0.5), rel=0.1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_zeros_that_are_recorded_before_a_crack_starts_do_not_pass_for_a_perfect_gauge(seed):
+    def crack(start, rate, t):
+        return {"y": rate * np.maximum(t - start, 0)}
+
+    rng = np.random.default_rng(seed)
+    laws = {"start": stats.norm(5, 1.5), "rate": stats.norm(0.2, 0.04)}
+    table = simulated(crack, laws, np.arange(1, 16) + rng.uniform(-0.3, 0.3, (40, 1)), 0, rng)
+    table["y"] += (table["y"] > 0) * rng.normal(0, 0.05, len(table))
+    prior = prior_of(crack, {"start": stats.uniform(0, 15), "rate": stats.uniform()}, table, None)
+    assert prior.noise["y"] == pytest.approx(0.05, rel=0.12)
+    assert "Model error" not in str(prior)

@@ -82,6 +82,15 @@ class FirstFits:
         return (self.values - self.truth) * ~self.table.measurements.ranged
 
     @cached_property
+    def resting(self) -> BoolArray:
+        """The readings that equal a plateau of the model, as 0 before a crack starts.
+
+        They record that nothing has happened, and say nothing of the gauge's noise.
+        """
+        level = ~self.linear[1].any(axis=2)[self.table.rows[1]]
+        return level & (self.values == self.truth)
+
+    @cached_property
     def spare(self) -> FloatArray:
         """The share of each exact reading that its individual's own parameters do not take up."""
         table, (index, own) = self.table, self.table.rows
@@ -90,7 +99,7 @@ class FirstFits:
         slopes /= np.linalg.norm(slopes, axis=1, keepdims=True).clip(1e-300)
         left, sizes, _ = np.linalg.svd(slopes, full_matrices=False)
         taken = np.vecdot(left**2, (sizes > RESOLUTION)[:, None])[own]
-        return (1 - taken).clip(0).round(9) * exact
+        return (1 - taken).clip(0).round(9) * (exact & ~self.resting)
 
     @property
     def unexplained(self) -> FloatArray:

@@ -42,7 +42,8 @@ class WorkingNoise:
     table: Table
     values: FloatArray
     known: FloatArray  # stated, or a floor
-    slack: FloatArray  # of a range's stand-in
+    slack: FloatArray  # of a range's stand-in, or of a reading that is `resting`
+    resting: BoolArray  # the readings that no size is learned from
     gross: BoolArray
     unstated: BoolArray  # the readings whose noise is learned
     truth: FloatArray  # as last fitted
@@ -63,6 +64,7 @@ class WorkingNoise:
             values,
             known=ones,
             slack=table.spread**2 * measurements.ranged,
+            resting=ones < 0,
             gross=ones < 0,
             unstated=open_level[measurements.group] & can_learn,
             truth=values,
@@ -108,6 +110,12 @@ class WorkingNoise:
         outputs, growing, units = np.array(sizes, float).reshape(-1, 3).T
         return replace(self, outputs=outputs.astype(np.intp), grows=growing > 0, units=units)
 
+    def beside(self, resting: BoolArray, scales: FloatArray) -> "WorkingNoise":
+        """With these readings kept out of what is learned, at their outputs' rough `scales`."""
+        resting = resting & self.unstated & ~self.table.measurements.ranged
+        slack = np.where(resting, scales[self.table.output] ** 2, self.slack)
+        return replace(self, resting=resting, slack=slack)
+
     @property
     def _stated_to_grow(self) -> BoolArray:
         """For each reading, whether its noise was stated as a share of the output."""
@@ -136,7 +144,8 @@ class WorkingNoise:
     def parts(self) -> FloatArray:
         """What the square of each size adds to each reading's variance, shape (readings, sizes)."""
         growth = np.where(self.grows, (self.truth * self.unstated)[:, None], 1.0)
-        return (self.table.output[:, None] == self.outputs) * (self.units * growth) ** 2
+        own = (self.table.output[:, None] == self.outputs) & ~self.resting[:, None]
+        return own * (self.units * growth) ** 2
 
     def as_normal(self, squares: FloatArray) -> Measurements:
         """The table as normal readings, given the squares of the sizes."""
@@ -167,7 +176,7 @@ class WorkingNoise:
                 DAMPING * new / precision * (others[ranged] + sd * mean / shown - values[ranged])
             )
         sizes = (self.values - others) / np.sqrt(other_doubts + scatter)
-        usable, tails = self.unstated & ~self.gross & ~ranged, self.tails.copy()
+        usable, tails = self.unstated & ~(self.gross | self.resting | ranged), self.tails.copy()
         for output in np.unique(table.output[usable]):
             tails[output] = _tails(sizes[usable & (table.output == output)])
         return replace(self, values=values, slack=slack, tails=tails)
