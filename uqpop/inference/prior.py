@@ -216,7 +216,7 @@ class Prior(Summary):
             The sampler. "auto" takes the cheapest that passes its own check.
         conditions : mapping, optional
             One value of each condition, or one for each repeat. For a history these are its next
-            rows, and a reading of NaN marks a row that is only an input.
+            rows. With several rows, a reading of NaN marks one that was not measured.
         covariates : mapping, optional
             What is known of the individual, as for `given`.
         check : bool

@@ -125,8 +125,8 @@ def _entry(
         )
     low, high = (end.reshape(-1, len(columns)) for end in (low, high))
     masked = np.ma.getmaskarray(cells).reshape(low.shape)
-    # Along a curve or a history NaN marks a point that was not measured; elsewhere it is a mistake.
-    measured = ~masked & ~(np.isnan(low) & bool(shape or model.has_history))
+    # Along a curve or down rows NaN marks a point that was not measured; elsewhere it is a mistake.
+    measured = ~masked & ~(np.isnan(low) & bool(shape or model.has_history or rows > 1))
     sound = (np.isfinite(low) | np.isfinite(high)) & (low <= high)
     if not (measured.any() and sound[measured].all()):
         raise UqpopError(f'The data for "{name}" must be finite numbers, not {given!r:.200}.')

@@ -29,6 +29,8 @@ FUNNEL = 10
 # the model costs about as much as so many more outputs.
 BENT_ROOM, LEAST_BENT, OVERHEAD = 2**22, 1280, 24
 MOST_FITS = 6
+# Bent draws fail if straight ones show that they leave out this share of a variance.
+LOST = 0.25
 # A ridge is probed from so many draws, or fewer for a costly model, by so many steps each. One that
 # lands within this depth of the peak, and this many standard deviations out, has been missed.
 PROBES, COSTLY_PROBES, PROBE_STEPS, DEPTH, OUT_OF_REACH = 64, 12, 7, 4.0, 12.0
@@ -71,6 +73,7 @@ class Drawing:
             # Straight draws that find only the middle of a bent ridge overstate their worth, so
             # they are not kept even if these seem worse.
             found, shares[poor] = self._bent(own[poor], peaks[poor], prior[poor], emulated=False)
+            shares[poor] *= ~_leave_out(found, drawn[poor], own.size)
             drawn.put(poor, found)
         if own.stand_in and len(wrong := own.misled(_outermost(drawn))):
             found, shares[wrong] = self(replace(own[wrong], stand_in=None), peaks[wrong])
@@ -109,6 +112,17 @@ class Drawing:
         )
         drawn = joined(parts, each, self.count)
         return drawn, drawn.effective_size / made * ~folded
+
+
+def _leave_out(bent: WeightedSample, straight: WeightedSample, size: int) -> BoolArray:
+    """Whose bent draws stop short of where straight ones found a good share of a variance."""
+    ends = _outermost(bent)[..., :size]
+    (inner, outer), weights = (own.scores[..., :size] for own in (bent, straight)), bent.weights
+    mean = np.vecdot(inner.mT, weights[:, None])[:, None]
+    beyond = (outer < ends.min(axis=1, keepdims=True)) | (outer > ends.max(axis=1, keepdims=True))
+    lost = np.vecdot((beyond * (outer - mean) ** 2).mT, straight.weights[:, None])
+    lost *= np.exp(np.minimum(straight.log_evidence - bent.log_evidence, 0))[:, None]
+    return (lost > LOST * np.vecdot(((inner - mean) ** 2).mT, weights[:, None])).any(axis=1)
 
 
 def _are_long(own: Posteriors, peaks: Mixture) -> BoolArray:

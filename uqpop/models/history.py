@@ -46,7 +46,7 @@ def run_history(model: HistoryModel, values: FloatArray, rows: FloatArray) -> Ou
                 f'With history=True, "{name}" must have a value for each row: shape '
                 f"{wanted[not model.vectorized :]}, not {value.shape}."
             )
-        outputs[name] = np.broadcast_to(found, wanted + found.shape[2:])
+        outputs[name] = found if found.shape[1] == wanted[1] else found.repeat(wanted[1], axis=1)
     return outputs
 
 

@@ -268,3 +268,28 @@ def test_a_far_quantile_is_read_from_enough_samples():
     fleet = uq.standard_prior(model).infer_fleet(table, {"y": 1, "z": 1}, [0.9999])
     wanted = np.exp(stats.norm.ppf(0.9999, table["y"] / 2, 0.5**0.5))
     assert np.sqrt(np.mean((fleet["a_q0.9999"] / wanted - 1) ** 2)) < 0.01
+
+
+def test_two_sensors_with_gaps_and_different_kinds_of_noise_agree_with_infer():
+    def bearing(start, rate, gain, hours):
+        wear = start + np.exp(rate) * hours
+        return {"wear": wear, "shake": gain * np.exp(2 * wear)}
+
+    initial = {"start": stats.norm(0, 0.2), "rate": stats.norm(-1, 1)}
+    initial["gain"] = stats.lognorm(0.7, scale=2)
+    prior = uq.standard_prior(uq.Model(bearing, initial, True, {"hours": stats.uniform(0, 6)}))
+    noise, rng = {"wear": 0.03, "shake": uq.noise.Relative(0.1)}, np.random.default_rng(2)
+    own, hours = rng.normal([0.05, -0.8, 2], [0.02, 0.45, 0.3], (60, 3)), np.arange(1, 7) * 0.15
+    truth = {name: y.ravel() for name, y in bearing(*own.T[..., None], hours).items()}
+    wear = np.where(rng.random(360) < 0.7, np.nan, rng.normal(truth["wear"], 0.03))
+    rows = {"wear": wear, "shake": truth["shake"] * rng.normal(1, 0.1, 360)}
+    index = pd.Index(np.arange(60).repeat(6), name="part")
+    table = pd.DataFrame(rows | {"hours": np.tile(hours, 60)}, index)
+    table = table[table["hours"] < rng.uniform(0.3, 1, 60).repeat(6)]
+    found = prior.infer_fleet(table, noise)
+    assert (found["status"] == "ok").all()
+    part = table.loc[who := table["wear"].first_valid_index()]
+    alone = prior.infer(dict(part[list(noise)]), noise, conditions={"hours": part["hours"]})
+    assert found.loc[who, "rate_mean"] == pytest.approx(
+        alone.mean["rate"], abs=0.1 * alone.sd["rate"]
+    )

@@ -84,3 +84,19 @@ def test_integers_and_categories_get_the_probabilities_of_their_closed_form(nois
     masses /= masses.sum()
     assert posterior.mean["kind"] == pytest.approx(masses.sum(axis=1) @ range(3), abs=0.01)
     assert posterior.mean["count"] == pytest.approx(masses.sum(axis=0) @ range(6), abs=0.02)
+
+
+def test_a_plateau_that_heavy_tails_keep_open_is_not_lost_beside_a_bent_ridge(monkeypatch):
+    def crack(start, rate, t):
+        return {"y": rate * np.maximum(t - start, 0)}
+
+    monkeypatch.setattr(Request, "count", lambda request, width: 2677)
+    times, readings = np.array([3, 5.1, 6.3, 7.02]), np.array([0, 0, 0, 0.017])
+    initial = {"start": stats.norm(5, 1.5), "rate": stats.norm(0.22, 0.045)}
+    start, rate = np.linspace(6, 12, 12_000)[:, None], np.linspace(0.01, 0.45, 200)
+    weights = initial["start"].pdf(start) * initial["rate"].pdf(rate)
+    for time, reading in zip(times, readings, strict=True):
+        weights = weights * stats.t.pdf(reading, 4, crack(start, rate, time)["y"], 0.003)
+    sd = np.sqrt(np.cov(start[:, 0], aweights=weights.sum(axis=1), bias=True))
+    found = in_a_fleet(crack, initial, times, readings, uq.noise.Student(0.003, 4))
+    assert found["start_sd"] == pytest.approx(sd, rel=0.15)

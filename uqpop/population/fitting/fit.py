@@ -77,6 +77,9 @@ class Fit:
         squares = (self.squares * noise.units**2)[~noise.grows]
         for output, square in zip(noise.outputs[~noise.grows], squares, strict=True):
             learned = noise.unstated[table.output == output].any()
+            # Student's variance is fitted apart, and what it lacks of the normal's is no error.
+            freedom, scale = noise.tails[output]
+            square *= min(1, scale**2 / (1 - 2 / freedom))
             (unstated if learned else variance)[spans[output]] = square
         if not (self.error or unstated.any() or variance.any()):
             return None

@@ -38,7 +38,7 @@ class Findings:
         shown = [f"{quoted([name])} {_described(self.noise[name])}" for name in self.learned]
         notes = [f"Noise learned from the table: {'; '.join(shown[:MOST_NAMED])}."] * bool(shown)
         notes += [
-            "No noise was stated or could be learned, so the readings count as exact."
+            "No common noise was stated or could be learned. Readings with none count as exact."
         ] * bool(self.count and not self.noise)
         notes += [f"Columns not used: {quoted(self.unused)}."] * bool(self.unused)
         notes += [f"Exact copies of a reading, counted once: {self.copies:,}."] * bool(self.copies)
