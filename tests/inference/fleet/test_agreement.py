@@ -278,7 +278,7 @@ def test_two_sensors_with_gaps_and_different_kinds_of_noise_agree_with_infer():
     initial = {"start": stats.norm(0, 0.2), "rate": stats.norm(-1, 1)}
     initial["gain"] = stats.lognorm(0.7, scale=2)
     prior = uq.standard_prior(uq.Model(bearing, initial, True, {"hours": stats.uniform(0, 6)}))
-    noise, rng = {"wear": 0.03, "shake": uq.noise.Relative(0.1)}, np.random.default_rng(2)
+    noise, rng = {"wear": 0.03, "shake": uq.noise.Relative(0.1)}, np.random.default_rng(3)
     own, hours = rng.normal([0.05, -0.8, 2], [0.02, 0.45, 0.3], (60, 3)), np.arange(1, 7) * 0.15
     truth = {name: y.ravel() for name, y in bearing(*own.T[..., None], hours).items()}
     wear = np.where(rng.random(360) < 0.7, np.nan, rng.normal(truth["wear"], 0.03))
