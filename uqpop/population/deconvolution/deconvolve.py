@@ -103,9 +103,12 @@ def _shape(
     sizes, turns = np.linalg.eigh(spread + np.diag(np.diag(spread)))
     drawn = draws.under(population.fits, mixed.centres, turns * sizes.clip(max=2) @ turns.T)
     each = Likelihoods.of(plateaus.among(drawn), axes, shifts, scales)
-    found = best_mixture(each, normal, starts)
+    found, gain = best_mixture(each, normal, starts)
     integers = axes[fit.table.model.initial.discrete].any(axis=0)
-    shaped = next_individual(each, found, rng, integers) if len(found.weights) > 1 else None
+    shaped = next_individual(each, found, rng, integers) if gain else None
+    # A mixture that is only just preferred sets in gradually, so that no one row can flip a prior.
+    if shaped and (share := np.exp(-gain)) > BLENDS[1] / 2:
+        shaped = shaped.beside(doubted, share)
     if not bent:
         return shaped
     # Linear fits err where the readings are few and noisy, so the exact likelihood decides.

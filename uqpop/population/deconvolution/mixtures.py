@@ -59,8 +59,10 @@ def mixture_starts(each: Likelihoods, normal: Mixture) -> list[Mixture]:
     return [own.blurred(spreads.mean(axis=0)) for own in starts if len(own.weights) > 1]
 
 
-def best_mixture(each: Likelihoods, normal: Mixture, starts: list[Mixture]) -> Mixture:
-    """The likeliest normal, or a mixture from the `starts` that Schwarz's criterion prefers.
+def best_mixture(
+    each: Likelihoods, normal: Mixture, starts: list[Mixture]
+) -> tuple[Mixture, float]:
+    """The likeliest normal, or a mixture that Schwarz's criterion prefers; and by how many nats.
 
     A thin component can fit lucky draws, so each is judged by draws that it has not seen.
     """
@@ -75,7 +77,7 @@ def best_mixture(each: Likelihoods, normal: Mixture, starts: list[Mixture]) -> M
 
     trials = sorted((deconvolved(seen, start, TRIAL_STEPS)[0] for start in starts), key=gain)
     found = (deconvolved(seen, own)[0] for own in trials[::-1][:2])
-    return next((own for own in found if gain(own) > 0), normal)
+    return next(((own, nats) for own in found if (nats := gain(own)) > 0), (normal, 0.0))
 
 
 def _parted(points: FloatArray, least: int) -> Mixture:

@@ -68,7 +68,7 @@ def in_outputs(fit: Fit, fits: Fits, rng: np.random.Generator) -> Mixture | None
     normal, level = deconvolved(own, start := Mixture.standard(len(centre)))
     if len(outputs) * (level - deconvolved(Likelihoods(fits), start)[1]) <= MARGIN:
         return None
-    found = best_mixture(own, normal, mixture_starts(own, normal))
+    found = best_mixture(own, normal, mixture_starts(own, normal))[0]
     points = next_individual(own, found, rng).draw(DRAWS, rng)
     whitener = np.linalg.inv(np.linalg.cholesky(np.atleast_2d(np.cov(points.T)))).T / SLACK
 
