@@ -29,8 +29,8 @@ FUNNEL = 10
 # the model costs about as much as so many more outputs.
 BENT_ROOM, LEAST_BENT, OVERHEAD = 2**22, 1280, 24
 MOST_FITS = 6
-# Bent draws fail if straight ones show that they leave out this share of a variance.
-LOST = 0.25
+# Bent draws fail if they lack this share of a variance, past so many standard deviations.
+LOST, FAR = 0.25, 6.0
 # A ridge is probed from so many draws, or fewer for a costly model, by so many steps each. One that
 # lands within this depth of the peak, and this many standard deviations out, has been missed.
 PROBES, COSTLY_PROBES, PROBE_STEPS, DEPTH, OUT_OF_REACH = 64, 12, 7, 4.0, 12.0
@@ -115,14 +115,16 @@ class Drawing:
 
 
 def _leave_out(bent: WeightedSample, straight: WeightedSample, size: int) -> BoolArray:
-    """Whose bent draws stop short of where straight ones found a good share of a variance."""
-    ends = _outermost(bent)[..., :size]
-    (inner, outer), weights = (own.scores[..., :size] for own in (bent, straight)), bent.weights
-    mean = np.vecdot(inner.mT, weights[:, None])[:, None]
-    beyond = (outer < ends.min(axis=1, keepdims=True)) | (outer > ends.max(axis=1, keepdims=True))
-    lost = np.vecdot((beyond * (outer - mean) ** 2).mT, straight.weights[:, None])
-    lost *= np.exp(np.minimum(straight.log_evidence - bent.log_evidence, 0))[:, None]
-    return (lost > LOST * np.vecdot(((inner - mean) ** 2).mT, weights[:, None])).any(axis=1)
+    """Whose bent draws lack a far part of the posterior that straight ones have found."""
+    mean = np.vecdot(bent.scores[..., :size].mT, bent.weights[:, None])[..., None]
+    squares = [(own.scores[..., :size].mT - mean) ** 2 for own in (bent, straight)]
+    variances = np.vecdot(squares[0], bent.weights[:, None])
+    held, found = (
+        np.vecdot(part * (part > FAR**2 * variances[..., None]), own.weights[:, None])
+        for part, own in zip(squares, (bent, straight), strict=True)
+    )
+    found *= np.exp(np.minimum(straight.log_evidence - bent.log_evidence, 0))[:, None]
+    return (found - held > LOST * variances).any(axis=1)
 
 
 def _are_long(own: Posteriors, peaks: Mixture) -> BoolArray:
