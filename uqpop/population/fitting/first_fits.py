@@ -33,6 +33,8 @@ INTEGER_SWEEPS = 3
 GROWTHS, GROWTH_MARGIN = np.array([0, 0.3, 1, 3, 10, 100]), 2.5
 # This score lies 0.02% of a uniform range from its end.
 EDGE = 3.5
+# Noise that a gauge resolves leaves fewer than this share of its readings with one value.
+HEAP = 0.25
 
 
 def slopes_of(table: Table, scores: FloatArray, step: float) -> tuple[FloatArray, FloatArray]:
@@ -83,12 +85,17 @@ class FirstFits:
 
     @cached_property
     def resting(self) -> BoolArray:
-        """The readings that equal a plateau of the model, as 0 before a crack starts.
+        """The readings on a plateau of the model, if many of those are one and the same value.
 
-        They record that nothing has happened, and say nothing of the gauge's noise.
+        Like a 0 before a crack starts, that records that nothing was found, and shows no noise.
         """
-        level = ~self.linear[1].any(axis=2)[self.table.rows[1]]
-        return level & (self.values == self.truth)
+        table = self.table
+        level = ~(self.linear[1].any(axis=2)[table.rows[1]] | table.measurements.ranged)
+        for output in np.unique(table.output[level]):
+            mine = level & (table.output == output)
+            ties = np.unique(self.values[mine], return_counts=True)[1].max()
+            level[mine] = ties > max(2, HEAP * mine.sum())
+        return level
 
     @cached_property
     def spare(self) -> FloatArray:

@@ -45,7 +45,7 @@ def shown_noise(first: FirstFits) -> tuple[BoolArray, BoolArray]:
 def fit_population(first: FirstFits, directions: Directions, shown: BoolArray) -> Fit:
     """The fit, with the noise of the outputs that are `shown`, and any error of the model."""
     table, scales = first.table, first.scales()
-    noise = WorkingNoise.of(table, shown).at(first.truth).beside(first.resting, scales)
+    noise = WorkingNoise.of(table, shown).beside(first.resting, scales).at(first.truth)
     # An excess over the stated noise keeps a wrong model from forcing its fits.
     spare = np.bincount(table.output, first.spare, len(scales))
     # Noise that is correlated along a curve already stands for the model's error.

@@ -42,8 +42,8 @@ class WorkingNoise:
     table: Table
     values: FloatArray
     known: FloatArray  # stated, or a floor
-    slack: FloatArray  # of a range's stand-in, or of a reading that is `resting`
-    resting: BoolArray  # the readings that no size is learned from
+    slack: FloatArray  # of a range's stand-in
+    resting: FloatArray  # the variance of a reading that no size is learned from; else 0
     gross: BoolArray
     unstated: BoolArray  # the readings whose noise is learned
     truth: FloatArray  # as last fitted
@@ -64,7 +64,7 @@ class WorkingNoise:
             values,
             known=ones,
             slack=table.spread**2 * measurements.ranged,
-            resting=ones < 0,
+            resting=0 * ones,
             gross=ones < 0,
             unstated=open_level[measurements.group] & can_learn,
             truth=values,
@@ -86,7 +86,7 @@ class WorkingNoise:
                     entry, measurements.values[mine], truth[mine], table.spread[mine]
                 )
                 values[mine] = np.where(measurements.ranged[mine], values[mine], shifted)
-        known += table.model.error_sd(measurements.column) ** 2
+        known += table.model.error_sd(measurements.column) ** 2 + self.resting
         return replace(
             self,
             values=values,
@@ -112,9 +112,7 @@ class WorkingNoise:
 
     def beside(self, resting: BoolArray, scales: FloatArray) -> "WorkingNoise":
         """With these readings kept out of what is learned, at their outputs' rough `scales`."""
-        resting = resting & self.unstated & ~self.table.measurements.ranged
-        slack = np.where(resting, scales[self.table.output] ** 2, self.slack)
-        return replace(self, resting=resting, slack=slack)
+        return replace(self, resting=(resting & self.unstated) * scales[self.table.output] ** 2)
 
     @property
     def _stated_to_grow(self) -> BoolArray:
@@ -144,7 +142,7 @@ class WorkingNoise:
     def parts(self) -> FloatArray:
         """What the square of each size adds to each reading's variance, shape (readings, sizes)."""
         growth = np.where(self.grows, (self.truth * self.unstated)[:, None], 1.0)
-        own = (self.table.output[:, None] == self.outputs) & ~self.resting[:, None]
+        own = (self.table.output[:, None] == self.outputs) & (self.resting == 0)[:, None]
         return own * (self.units * growth) ** 2
 
     def as_normal(self, squares: FloatArray) -> Measurements:
@@ -176,7 +174,10 @@ class WorkingNoise:
                 DAMPING * new / precision * (others[ranged] + sd * mean / shown - values[ranged])
             )
         sizes = (self.values - others) / np.sqrt(other_doubts + scatter)
-        usable, tails = self.unstated & ~(self.gross | self.resting | ranged), self.tails.copy()
+        usable, tails = (
+            self.unstated & (self.resting == 0) & ~(self.gross | ranged),
+            self.tails.copy(),
+        )
         for output in np.unique(table.output[usable]):
             tails[output] = _tails(sizes[usable & (table.output == output)])
         return replace(self, values=values, slack=slack, tails=tails)
