@@ -159,3 +159,24 @@ def test_zeros_that_are_recorded_before_a_crack_starts_do_not_pass_for_a_perfect
     prior = prior_of(crack, {"start": stats.uniform(0, 15), "rate": stats.uniform()}, table, None)
     assert prior.noise["y"] == pytest.approx(0.05, rel=0.12)
     assert "Model error" not in str(prior)
+
+
+@pytest.mark.parametrize(
+    ("recorded", "sd"),
+    [
+        (lambda y: np.where(y < 4, 2, y), 0.5),
+        (lambda y: y.clip(0), 0.5),
+        (np.round, np.hypot(0.5, 12**-0.5)),
+    ],
+    ids=["half the limit", "clipped", "rounded"],
+)
+def test_however_a_plateau_is_recorded_the_noise_is_that_of_the_other_readings(recorded, sd):
+    def crack(start, rate, t):
+        return {"y": np.exp(rate) * np.maximum(t - start, 0)}
+
+    rng = np.random.default_rng(0)
+    laws = {"start": stats.norm(3, 0.8), "rate": stats.norm(2.8, 0.3)}
+    table = simulated(crack, laws, np.tile(np.arange(13.0), (60, 1)), 0.5, rng)
+    initial = {"start": stats.uniform(0, 10), "rate": stats.norm(2, 1)}
+    prior = prior_of(crack, initial, table.assign(y=recorded(table["y"])), None)
+    assert prior.noise["y"] == pytest.approx(sd, rel=0.15)

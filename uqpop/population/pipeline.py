@@ -25,6 +25,7 @@ from uqpop.population.fitting.contradictions import (
 from uqpop.population.fitting.first_fits import EDGE, FirstFits, first_fits
 from uqpop.population.fitting.fit import Fit
 from uqpop.population.fitting.identification import identify
+from uqpop.population.fitting.ridge import along_ridge
 from uqpop.population.fitting.stages import fit_population, quieter, shown_noise
 from uqpop.population.inversion.check import Check
 from uqpop.population.inversion.description import Description
@@ -205,8 +206,9 @@ def _fitted(
         require_agreement(first, initial)
     unreachable = share_outside(first)
     table = (first := _for_covariates(first)).table
-    fit = _with_noise_shown(first)
+    fit = along_ridge(_with_noise_shown(first))
     law, name = deconvolve(fit, normal, rng)
+    law = law if fit.ridge is None else law.doubted_along(fit.ridge, rng)
     require_within_reach(law)
     sites, count = ReferenceSites(fit), -(-SHOWN_DRAWS // len(table))
     drawn, ratio = None, None

@@ -1,7 +1,7 @@
 """A fitted population: the law of one more individual's scores, given its covariates."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from uqpop.arrays import BoolArray, FloatArray
 from uqpop.likelihood.sites import ranks
 from uqpop.population.reading.covariates import Coding
 from uqpop.sampling.mixture import Mixture
+from uqpop.sampling.weights import resample
 
 # Unknown covariates are averaged over in at most this many groups of the table's individuals, and
 # in one if they move the scores by less than this share of their own variance.
@@ -40,6 +41,23 @@ class PopulationLaw:
     mean_draws: FloatArray  # (draws, parameters, 1 + codes): the mean, and then the effects
     spread_draws: FloatArray  # (draws, parameters, parameters): the covariance about that
     scatter: FloatArray | None = None  # (codes, parameters): what each adds to a variance's factor
+
+    def doubted_along(self, ridge: Mixture, rng: np.random.Generator) -> "PopulationLaw":
+        """With as much of these moves of the mean as its doubt does not hold already."""
+        sizes, axes = np.linalg.eigh(ridge.moments[1])
+        share = max(1 - np.var(self.mean_draws[..., 0] @ axes[:, -1]) / (sizes[-1] + 1e-100), 0)
+        if not share:
+            return self
+        own, size, draws = self.mixture, len(axes), self.mean_draws.copy()
+        means, covariances = np.sqrt(share) * ridge.means, share * ridge.covariances
+        draws[..., 0] += means[resample(ridge.weights, len(draws), rng)]
+        mixture = Mixture(
+            np.outer(ridge.weights, own.weights).ravel(),
+            (means[:, None] + own.means).reshape(-1, size),
+            (covariances[:, None] + own.covariances).reshape(-1, size, size),
+        )
+        maps = np.tile(self.maps, (len(means), 1, 1))
+        return replace(self, mixture=mixture, maps=maps, mean_draws=draws)
 
     def at(
         self, values: Mapping[str, np.ndarray], count: int, known: Mapping[str, Any] | None = None

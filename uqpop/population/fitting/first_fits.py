@@ -90,7 +90,7 @@ class FirstFits:
         Like a 0 before a crack starts, that records that nothing was found, and shows no noise.
         """
         table = self.table
-        level = ~(self.linear[1].any(axis=2)[table.rows[1]] | table.measurements.ranged)
+        level = ~(self.linear[1][table.rows[1]].any(axis=1) | table.measurements.ranged)
         for output in np.unique(table.output[level]):
             mine = level & (table.output == output)
             ties = np.unique(self.values[mine], return_counts=True)[1].max()

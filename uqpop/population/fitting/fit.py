@@ -35,11 +35,12 @@ class Fit:
     terms: Terms
     mixed: Mixed
     anchor: FloatArray  # along the axes, the mean under which the scores were found
-    hold: float = 0.0  # the precision with which the next mean is held there
+    hold: Any = 0.0  # the precision with which the next mean is held there: one, or by axis
     error: ErrorBasis | None = None
     trend: Trend | None = None
     follows: Any = 0.0  # slopes of the error on the scores, which the mixed model's design holds
     link: FloatArray | None = None  # by output
+    ridge: Mixture | None = None  # of the moves of the mean scores that the table leaves open
 
     @property
     def table(self) -> Table:

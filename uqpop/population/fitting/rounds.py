@@ -5,6 +5,7 @@ found again under it, until they settle (Lindstrom and Bates, 1990).
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -30,16 +31,19 @@ SETTLED = 0.02
 MEAN_VARIANCE, MEAN_FREEDOM = 0.5, 4
 # Every model is linear over a step of so many scores. A hold changes by this factor at a time.
 SHORT, HOLD_FACTOR = 0.05, 4
+# Rounds have run off if they lose this many nats for each individual; a swing loses less.
+RUN_OFF = 0.1
 
 
 def settled(fit: Fit, search: bool) -> Fit:
     """After rounds enough that the peaks, the gross errors and the variances stay as they are."""
     rank, size = fit.directions.axes.shape[1], fit.size
-    covariance, share, last = 0.0, 1.0, np.inf
+    covariance, share, last, tried = 0.0, 1.0, np.inf, list[Fit]()
     for turn in range(MOST_ROUNDS):
         before, fit = fit, with_noise_updated(fit, share)
         covariance += share * (fit.mixed.covariance[:size, :size] - covariance)
-        fit = refitted(_moved(fit, search and turn == 1, covariance))
+        tried.append(_moved(fit, search and turn == 1, covariance))
+        fit = refitted(tried[-1])
         if fit.link is not None:
             # A link and the scores can offset each other, so whole steps may swing for ever.
             fit = refitted(relinked(fit, 1 / (1 + turn))[0], 1)
@@ -47,10 +51,18 @@ def settled(fit: Fit, search: bool) -> Fit:
         moves = np.sqrt(np.mean((fit.scores - before.scores) ** 2, axis=0) / (spreads + PINNED))
         move = np.r_[moves, np.abs(fit.mixed.theta - before.mixed.theta)[:rank]].max()
         if turn > 1 and move < SETTLED and (fit.noise.gross == before.noise.gross).all():
-            break
+            return fit
         # So may the peaks, with the population's spread or with the size of a noise that grows.
         share, last = share / 2 if turn > 1 and move > last else share, move
-    return fit
+    # A spread can run off along a ridge too, and then an earlier round was far likelier.
+    best = max(
+        (replace(own, noise=fit.noise, hold=len(fit.table)) for own in tried), key=log_posterior
+    )
+    return (
+        refitted(best, 0)
+        if log_posterior(best) > log_posterior(tried[-1]) + RUN_OFF * len(fit.table)
+        else fit
+    )
 
 
 def best_scores(fit: Fit, search: bool, priors: Priors | None = None) -> FloatArray:
@@ -77,13 +89,13 @@ def best_scores(fit: Fit, search: bool, priors: Priors | None = None) -> FloatAr
     return np.where(np.isfinite(peaks.levels[:, :1]), peaks.points[:, 0], fit.scores)
 
 
-def held(fit: Fit, hold: float) -> Terms:
+def held(fit: Fit, hold: FloatArray | float) -> Terms:
     """The terms, with a normal for Student's prior of the mean, and a `hold` at the anchor."""
     (mean, doubts), terms, directions = fit.mean, fit.terms, fit.directions
     squares = MEAN_FREEDOM * MEAN_VARIANCE + mean**2 + doubts
     variances = 1 / ((MEAN_FREEDOM + 1) / squares + hold)
     centre = directions.offset + directions.axes @ (fit.anchor * hold * variances)
-    own = {("mean", axis): variance for axis, variance in enumerate(variances)}
+    own: dict[Any, float] = {("mean", axis): variance for axis, variance in enumerate(variances)}
     return Terms(np.r_[centre, terms.offset[fit.size :]], terms.terms, {**terms.variances, **own})
 
 
@@ -96,12 +108,14 @@ def _moved(fit: Fit, search: bool, covariance: FloatArray) -> Fit:
     while True:
         priors = fit.priors(fit.mixed.centres[:, : fit.size], covariance)
         trial = replace(fit, scores=best_scores(fit, search, priors), anchor=fit.mean[0])
-        if not (np.abs(trial.anchor - fit.anchor) > SHORT).any() or _level(trial) > _level(fit):
+        if not (np.abs(trial.anchor - fit.anchor) > SHORT).any() or log_posterior(
+            trial
+        ) > log_posterior(fit):
             return replace(trial, hold=fit.hold / HOLD_FACTOR)
         fit = refitted(replace(fit, hold=HOLD_FACTOR * fit.hold + len(fit.table) / HOLD_FACTOR), 0)
 
 
-def _level(fit: Fit) -> float:
+def log_posterior(fit: Fit) -> float:
     """Laplace's log posterior of the mean that the scores were found under."""
     linear = linearised(fit.noise, fit.scores, fit.step, fit.error, fit.link, fit.mixed)
     mixed = replace(fit.mixed, linear=linear, effects=held(fit, 1 / PINNED).effects)

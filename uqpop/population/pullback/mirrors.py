@@ -61,14 +61,19 @@ def with_mirrors(
         candidates[np.arange(count), costs.reshape(count, -1).argmin(axis=1)],
         goal.repeat(count, axis=0),
     )
+
+    def joined(image: FloatArray, gaps: FloatArray) -> bool:
+        """Whether a ridge leads here. Along one, a search may end anywhere."""
+        halfway = image - gaps / 2
+        near, left = least_squares(lambda z, _: outputs(z) - goal, halfway, 1 / ALIKE, MOST_STEPS)
+        moves, lengths = (np.linalg.norm(own, axis=1) for own in (near - halfway, gaps))
+        return bool(((np.linalg.norm(left, axis=1) <= 1 / ALIKE) & (moves < lengths / 4)).any())
+
     integers = np.abs(axes[initial.model.initial.discrete]).any(axis=0)
     images, here = [middle], jacobian(outputs, middle[None], goal)[0]
     for image in found[alike]:
-        # Along a direction that the readings hardly see, a search may end anywhere.
         gaps = (image - np.array(images)) * ~integers
-        if (np.linalg.norm(gaps @ whitener, axis=1) > APART).all() and (
-            np.linalg.norm(outputs(image - gaps / 2) - goal, axis=1) > 1 / ALIKE
-        ).all():
+        if (np.linalg.norm(gaps @ whitener, axis=1) > APART).all() and not joined(image, gaps):
             images.append(image)
     if len(images) == 1:
         return law

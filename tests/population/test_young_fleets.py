@@ -1,0 +1,57 @@
+"""Tables that end before they show a parameter, and so leave the population's mean on a ridge."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from tests.population.long_tables import decay, prior_of, simulated
+
+
+@pytest.mark.parametrize("seed", [0, 5, 10])
+def test_a_young_fleet_that_leaves_its_mean_on_a_bent_ridge_is_predicted(seed):
+    def fade(start, slow, size, fast, t):
+        return {"y": start * np.exp(-np.exp(slow) * t) - np.exp(size + fast * t)}
+
+    initial = {"start": stats.uniform(0.8, 0.4), "slow": stats.norm(-5, 1)}
+    initial |= {"size": stats.norm(-6, 1.5), "fast": stats.uniform(0.1, 0.8)}
+    law = stats.multivariate_normal([1, -4.8, -6, 0.4], np.diag([0.01, 0.2, 0.4, 0.04]) ** 2)
+    rng, count = np.random.default_rng(seed), 100
+    times = rng.uniform(1.25, 3.75, (count, 4)).cumsum(axis=1)
+    own = dict(zip(initial, law.rvs(count, rng).T[..., None], strict=True))
+    table = simulated(fade, own, times, 0.012, rng)
+    prior = prior_of(fade, initial, table[table["t"] < rng.uniform(4, 10, count).repeat(4)], None)
+    assert prior.noise["y"] == pytest.approx(0.012, rel=0.3)
+    for t in 2, 7:
+        low, high = np.quantile(fade(*law.rvs(10_000, rng).T, t)["y"], [0.05, 0.95])
+        found = prior.predict(conditions={"t": t}).interval(0.9)["y"]
+        assert found == pytest.approx((low, high), abs=0.4 * (high - low))
+
+
+def test_a_noisy_population_far_from_the_initial_centre_is_reached():
+    rng, laws = np.random.default_rng(0), {"a": stats.norm(10, 1), "k": stats.lognorm(0.2, 0, 0.5)}
+    table = simulated(decay, laws, rng.uniform(0, 8, (400, 4)), 2, rng)
+    prior = prior_of(decay, {"a": stats.norm(5, 2), "k": stats.lognorm(0.7, 0, 0.1)}, table, None)
+    for t in 1, 4:  # each is known to about 0.1
+        mean = 10 * laws["k"].expect(lambda k, t=t: np.exp(-k * t))
+        assert prior.predict(conditions={"t": t}).mean["y"] == pytest.approx(mean, abs=0.25)
+    assert prior.sd["a"] == pytest.approx(1, abs=0.5)
+
+
+def test_the_final_size_of_a_fleet_that_has_just_begun_to_grow_is_left_open():
+    def growth(top, rate, lag, t):
+        return {"y": top * np.exp(-np.exp(rate * np.e / top * (lag - t) + 1))}
+
+    initial = {"top": stats.loguniform(1, 100), "rate": stats.loguniform(0.05, 20)}
+    initial["lag"] = stats.uniform(0, 10)
+    laws = {"top": stats.norm(8, 0.8), "rate": stats.norm(1, 0.15), "lag": stats.norm(3, 0.6)}
+    rng, held = np.random.default_rng(0), []
+    truth = growth(*(law.rvs((4000, 1), rng) for law in laws.values()), np.array([3, 6, 14]))["y"]
+    for _ in range(6):
+        table = simulated(growth, laws, rng.uniform(0.1, 4, (60, 4)), 0.085, rng)
+        prior = prior_of(growth, initial, table, None)
+        ends = [prior.predict(conditions={"t": t}).interval(0.9)["y"] for t in (3, 6, 14)]
+        low, high = np.transpose(ends)
+        held.append(((low < truth) & (truth < high)).mean(axis=0))
+    early, *later = np.mean(held, axis=0)
+    assert 0.85 < early < 0.95
+    assert min(later) > 0.85

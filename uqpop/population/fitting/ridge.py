@@ -1,0 +1,87 @@
+"""A population's mean along a ridge that the table hardly sees, as a young fleet's final size.
+
+A linear model cannot tell how far such a ridge runs, since the spread that suits the table changes
+along it. So the mean is held at one place after another, and all else is fitted again at each.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from uqpop.distributions import SCORE_LIMIT
+from uqpop.population.fitting.fit import PINNED, Fit
+from uqpop.population.fitting.rounds import (
+    SHORT,
+    STEPS_EACH,
+    best_scores,
+    held,
+    log_posterior,
+    refitted,
+)
+from uqpop.sampling.mixture import Mixture
+from uqpop.sampling.weights import normalise
+
+# A mean is on a ridge if its doubt is over this share of the spread, or if it has had to be held.
+WEAK = 0.5
+# Places lie at least so many scores apart, and each takes so many rounds.
+LEAST_STEP, ROUNDS = 0.25, 3
+# A walk ends this many nats below its highest place. One with less of the mass is left out.
+DEPTH, SLIGHT = 4.0, 0.01
+
+
+class _Place(NamedTuple):
+    level: float
+    fit: Fit
+
+
+def along_ridge(fit: Fit) -> Fit:
+    """The fit at the middle of its mean's ridge, with the moves along that; as it is, if none."""
+    if fit.error or not fit.directions.axes.size:
+        return fit
+    terms, mixed = held(fit, 0), fit.mixed
+    sds = np.sqrt(replace(fit, terms=terms, mixed=replace(mixed, effects=terms.effects)).mean[1])
+    spreads, axis = np.sqrt(np.diag(mixed.variances.spread(mixed.theta))), sds.argmax()
+    if fit.hold < len(fit.table) and not (sds > np.maximum(WEAK * spreads, SHORT)).any():
+        return fit
+    step, middle = max(LEAST_STEP, sds[axis]), _placed(fit, axis, fit.mean[0][axis])
+    if len(places := _walk(middle, axis, -step)[:0:-1] + _walk(middle, axis, step)) < 2:
+        return fit
+    weights = normalise(np.array([place.level for place in places]))[0]
+    weights = (weights := weights * (weights > SLIGHT)) / weights.sum()
+    fits, positions = (
+        [own.fit for own in places],
+        np.array([own.fit.anchor[axis] for own in places]),
+    )
+    fit = fits[np.abs(positions - weights @ positions).argmin()]
+    moves = np.array([own.mixed.centres - fit.mixed.centres for own in fits]).mean(axis=1)
+    # Each place stands for the stretch around it, as far as a linear model's doubt goes.
+    stretches = np.gradient(moves, axis=0) * min(1 / 2, sds[axis] / step)
+    ridge = Mixture(weights, moves, stretches[:, None] * stretches[..., None])
+    return replace(fit, ridge=ridge[weights > 0])
+
+
+def _placed(fit: Fit, axis: Any, position: float) -> _Place:
+    """The best of a few rounds. Each is judged at its own peaks, before anything moves on."""
+    hold, rounds = (np.arange(len(fit.anchor)) == axis) / PINNED, []
+    for turn in range(ROUNDS):
+        fit = replace(fit, anchor=np.where(hold, position, fit.anchor), hold=hold)
+        fit = refitted(fit, STEPS_EACH * bool(turn))
+        fit = replace(fit, scores=best_scores(fit, False), anchor=fit.mean[0])
+        rounds.append(_Place(log_posterior(fit), fit))
+    level, fit = max(rounds, key=lambda place: place.level)
+    return _Place(level, refitted(replace(fit, hold=1 / PINNED), 0))
+
+
+def _walk(start: _Place, axis: Any, step: float) -> list[_Place]:
+    """The start and the places beyond it, as far as they are likely and can be computed."""
+    places = [start]
+    with suppress(np.linalg.LinAlgError):
+        while (last := places[-1]).level > max(place.level for place in places) - DEPTH:
+            if abs(position := last.fit.anchor[axis] + step) > SCORE_LIMIT / 2:
+                break
+            if np.isinf((place := _placed(last.fit, axis, position)).level):
+                break
+            places.append(place)
+    return places
