@@ -34,6 +34,8 @@ WIDENING, HEAVIEST = 1.15, 8.0
 KEPT_DRAWS, KEPT_CODES = 256, 256
 # The shares of a normal that are tried beside a population fitted in its outputs.
 BLENDS = np.arange(10) / 10
+# A smaller share than this would only slow the prior down.
+SLIGHT = 0.05
 
 
 def deconvolve(fit: Fit, normal: bool, rng: np.random.Generator) -> tuple[PopulationLaw, str]:
@@ -107,7 +109,7 @@ def _shape(
     integers = axes[fit.table.model.initial.discrete].any(axis=0)
     shaped = next_individual(each, found, rng, integers) if gain else None
     # A mixture that is only just preferred sets in gradually, so that no one row can flip a prior.
-    if shaped and (share := np.exp(-gain)) > BLENDS[1] / 2:
+    if shaped and (share := np.exp(-gain)) > SLIGHT:
         shaped = shaped.beside(doubted, share)
     if not bent:
         return shaped

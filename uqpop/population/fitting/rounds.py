@@ -38,12 +38,12 @@ RUN_OFF = 0.1
 def settled(fit: Fit, search: bool) -> Fit:
     """After rounds enough that the peaks, the gross errors and the variances stay as they are."""
     rank, size = fit.directions.axes.shape[1], fit.size
-    covariance, share, last, tried = 0.0, 1.0, np.inf, list[Fit]()
+    covariance, share, last, first = 0.0, 1.0, np.inf, None
     for turn in range(MOST_ROUNDS):
         before, fit = fit, with_noise_updated(fit, share)
         covariance += share * (fit.mixed.covariance[:size, :size] - covariance)
-        tried.append(_moved(fit, search and turn == 1, covariance))
-        fit = refitted(tried[-1])
+        moved = _moved(fit, search and turn == 1, covariance)
+        fit, first = refitted(moved), first or moved
         if fit.link is not None:
             # A link and the scores can offset each other, so whole steps may swing for ever.
             fit = refitted(relinked(fit, 1 / (1 + turn))[0], 1)
@@ -54,15 +54,10 @@ def settled(fit: Fit, search: bool) -> Fit:
             return fit
         # So may the peaks, with the population's spread or with the size of a noise that grows.
         share, last = share / 2 if turn > 1 and move > last else share, move
-    # A spread can run off along a ridge too, and then an earlier round was far likelier.
-    best = max(
-        (replace(own, noise=fit.noise, hold=len(fit.table)) for own in tried), key=log_posterior
-    )
-    return (
-        refitted(best, 0)
-        if log_posterior(best) > log_posterior(tried[-1]) + RUN_OFF * len(fit.table)
-        else fit
-    )
+    # A spread can run off along a ridge too, and then the first round was far likelier.
+    first = replace(first or moved, noise=fit.noise, hold=len(fit.table))
+    lost = log_posterior(first) - log_posterior(moved)
+    return refitted(first, 0) if lost > RUN_OFF * len(fit.table) else fit
 
 
 def best_scores(fit: Fit, search: bool, priors: Priors | None = None) -> FloatArray:
@@ -108,9 +103,8 @@ def _moved(fit: Fit, search: bool, covariance: FloatArray) -> Fit:
     while True:
         priors = fit.priors(fit.mixed.centres[:, : fit.size], covariance)
         trial = replace(fit, scores=best_scores(fit, search, priors), anchor=fit.mean[0])
-        if not (np.abs(trial.anchor - fit.anchor) > SHORT).any() or log_posterior(
-            trial
-        ) > log_posterior(fit):
+        long = (np.abs(trial.anchor - fit.anchor) > SHORT).any()
+        if not long or log_posterior(trial) > log_posterior(fit):
             return replace(trial, hold=fit.hold / HOLD_FACTOR)
         fit = refitted(replace(fit, hold=HOLD_FACTOR * fit.hold + len(fit.table) / HOLD_FACTOR), 0)
 
@@ -182,9 +176,8 @@ def with_noise_updated(fit: Fit, share: float = 1.0) -> Fit:
     kept = (1 - doubts * fit.flat(mixed.weights)).clip(1e-6)
     sizes = misses / kept / np.sqrt(doubts / kept + noise.known + noise.parts @ fit.squares)
     noise = noise.updated(fit.squares, fitted, fit.flat(mixed.fitted_variances))
-    return replace(
-        fit, noise=noise.at(fitted + (1 - share) * (noise.truth - fitted)).screened(sizes)
-    )
+    noise = noise.at(fitted + (1 - share) * (noise.truth - fitted))
+    return replace(fit, noise=noise.screened(sizes))
 
 
 def relinked(fit: Fit, step: float = 1.0) -> tuple[Fit, float]:

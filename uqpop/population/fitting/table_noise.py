@@ -174,10 +174,8 @@ class WorkingNoise:
                 DAMPING * new / precision * (others[ranged] + sd * mean / shown - values[ranged])
             )
         sizes = (self.values - others) / np.sqrt(other_doubts + scatter)
-        usable, tails = (
-            self.unstated & (self.resting == 0) & ~(self.gross | ranged),
-            self.tails.copy(),
-        )
+        usable = self.unstated & (self.resting == 0) & ~(self.gross | ranged)
+        tails = self.tails.copy()
         for output in np.unique(table.output[usable]):
             tails[output] = _tails(sizes[usable & (table.output == output)])
         return replace(self, values=values, slack=slack, tails=tails)
