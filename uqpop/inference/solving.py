@@ -149,7 +149,7 @@ def _by_patches(one: Problem, request: Request, rng: np.random.Generator) -> Sol
     if one.likelihood.loadings.size:  # a sampled error would be drawn as it lies at the peak
         return None
     wanted = min(ENOUGH, request.count(one.likelihood.width) // 2)
-    for drawn in patched(posteriors, peaks, wanted, rng):
+    for drawn in patched(posteriors, peaks, wanted, rng, request.rough):
         if drawn.effective_size >= wanted / 2 and _are_even(drawn):
             return Solution(
                 Samples(model, drawn.scores), drawn, "importance", None, peaks.points[0]

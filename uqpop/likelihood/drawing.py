@@ -134,7 +134,7 @@ def _are_long(own: Posteriors, peaks: Mixture) -> BoolArray:
 
 
 def patched(
-    own: Posteriors, peaks: Peaks, wanted: int, rng: np.random.Generator
+    own: Posteriors, peaks: Peaks, wanted: int, rng: np.random.Generator, rough: bool
 ) -> Iterator[WeightedSample]:
     """Ever better samples of one posterior from a patchwork, aiming at this effective size."""
     own, prior = replace(own, stand_in=None), own.whole(own.priors.normal)
@@ -143,7 +143,7 @@ def patched(
         starts = prior.draw_apart(PATCH_PROBES, rng)
         return np.vstack([peaks.points[0], _on_ridges(own, starts, peaks.points[:, :1])[0]])
 
-    return patchwork(own.surface(peaks.step), own.weigh, on_ridge, prior[0], wanted, rng)
+    return patchwork(own.surface(peaks.step), own.weigh, on_ridge, prior[0], wanted, rng, rough)
 
 
 def _on_ridges(own: Posteriors, points: FloatArray, centres: FloatArray) -> FloatArray:

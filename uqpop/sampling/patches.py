@@ -49,10 +49,12 @@ def patchwork(
     prior: Mixture,
     wanted: int,
     rng: np.random.Generator,
+    rough: bool,
 ) -> Iterator[WeightedSample]:
     """Ever better samples of about the `wanted` effective size, for the caller to judge.
 
-    `on_ridge` gives new points from all over the target's ridges.
+    `on_ridge` gives new points from all over the target's ridges. A `rough` sample is not tested
+    at them.
     """
     patches, count, failures = _patches(surface, on_ridge()), 0, 0
     for turn in range(1, MOST_ROUNDS + 1):
@@ -65,7 +67,8 @@ def patchwork(
         if not share > 0:
             return
         centres = points[heaviest]
-        if count and len(bare := _bare(surface, proposal, on_ridge(), drawn.log_evidence)):
+        tested = count and not rough
+        if tested and len(bare := _bare(surface, proposal, on_ridge(), drawn.log_evidence)):
             centres, failures = np.vstack([bare, centres])[: 2 * ADDED], failures + 1
             if failures == MOST_BARE:
                 return
