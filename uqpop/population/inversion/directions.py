@@ -28,7 +28,7 @@ def independent_outputs(description: Description, initial: Samples) -> list[int]
             f"The model gives a finite {quoted(probe.labels)} at only {len(defined)} of "
             f"{len(outputs):,} points. Narrow the initial range to where it is defined."
         )
-    varying = np.ptp(outputs[defined], axis=0) > 0
+    varying = np.array([np.ptp(column[defined]) > 0 for column in outputs.T])
     if not varying.any():
         raise UqpopError(
             f"The model's {quoted(probe.labels)} does not depend on the parameters, so a "
