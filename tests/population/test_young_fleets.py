@@ -4,25 +4,38 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import uqpop as uq
 from tests.population.long_tables import decay, prior_of, simulated
+
+
+def fade(start, slow, size, fast, t):
+    return {"y": start * np.exp(-np.exp(slow) * t) - np.exp(size + fast * t)}
+
+
+FADES = stats.multivariate_normal([1, -4.8, -6, 0.4], np.diag([0.01, 0.2, 0.4, 0.04]) ** 2)
+
+
+def young_cells(count, noise, rng):
+    """The prior from cells with up to four readings each, whose true noise is 0.012."""
+    initial = {"start": stats.uniform(0.8, 0.4), "slow": stats.norm(-5, 1)}
+    initial |= {"size": stats.norm(-6, 1.5), "fast": stats.uniform(0.1, 0.8)}
+    times = rng.uniform(1.25, 3.75, (count, 4)).cumsum(axis=1)
+    own = dict(zip(initial, FADES.rvs(count, rng).T[..., None], strict=True))
+    table = simulated(fade, own, times, 0.012, rng)
+    return prior_of(fade, initial, table[table["t"] < rng.uniform(4, 10, count).repeat(4)], noise)
+
+
+def test_a_fit_that_far_too_little_noise_drives_off_is_refused():
+    with pytest.raises(uq.UqpopError, match="noise with noise=, or raise it"):
+        young_cells(20, 1e-5, np.random.default_rng(4))
 
 
 @pytest.mark.parametrize("seed", [0, 5, 10])
 def test_a_young_fleet_that_leaves_its_mean_on_a_bent_ridge_is_predicted(seed):
-    def fade(start, slow, size, fast, t):
-        return {"y": start * np.exp(-np.exp(slow) * t) - np.exp(size + fast * t)}
-
-    initial = {"start": stats.uniform(0.8, 0.4), "slow": stats.norm(-5, 1)}
-    initial |= {"size": stats.norm(-6, 1.5), "fast": stats.uniform(0.1, 0.8)}
-    law = stats.multivariate_normal([1, -4.8, -6, 0.4], np.diag([0.01, 0.2, 0.4, 0.04]) ** 2)
-    rng, count = np.random.default_rng(seed), 100
-    times = rng.uniform(1.25, 3.75, (count, 4)).cumsum(axis=1)
-    own = dict(zip(initial, law.rvs(count, rng).T[..., None], strict=True))
-    table = simulated(fade, own, times, 0.012, rng)
-    prior = prior_of(fade, initial, table[table["t"] < rng.uniform(4, 10, count).repeat(4)], None)
+    prior = young_cells(100, None, rng := np.random.default_rng(seed))
     assert prior.noise["y"] == pytest.approx(0.012, rel=0.3)
     for t in 2, 7:
-        low, high = np.quantile(fade(*law.rvs(10_000, rng).T, t)["y"], [0.05, 0.95])
+        low, high = np.quantile(fade(*FADES.rvs(10_000, rng).T, t)["y"], [0.05, 0.95])
         found = prior.predict(conditions={"t": t}).interval(0.9)["y"]
         assert found == pytest.approx((low, high), abs=0.4 * (high - low))
 
