@@ -41,7 +41,11 @@ def along_ridge(fit: Fit) -> Fit:
     if fit.error or not fit.directions.axes.size:
         return fit
     terms, mixed = held(fit, 0), fit.mixed
-    sds = np.sqrt(replace(fit, terms=terms, mixed=replace(mixed, effects=terms.effects)).mean[1])
+    free = replace(fit, terms=terms, mixed=replace(mixed, effects=terms.effects))
+    sds = np.sqrt(free.mean[1])
+    # A ridge that a shared parameter leads is followed when that is made exact.
+    if (np.linalg.norm(free.mixed.estimates[1][terms.span("shared")], axis=1) > sds.max()).any():
+        return fit
     spreads, axis = np.sqrt(np.diag(mixed.variances.spread(mixed.theta))), sds.argmax()
     if fit.hold < len(fit.table) and not (sds > np.maximum(WEAK * spreads, SHORT)).any():
         return fit

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from uqpop.arrays import FloatArray
+from uqpop.arrays import FloatArray, IntArray
 from uqpop.likelihood.samples import Samples
 from uqpop.population.deconvolution.law import PopulationLaw
 from uqpop.population.deconvolution.reference import ReferenceSites
@@ -19,6 +19,8 @@ from uqpop.sampling.weights import resample
 # An image's outputs differ by less than this share of the noise or, if that is less, the second of
 # the population's spread; and its scores by more than this many of the population's sds.
 ALIKE, ALIKE_IN_SPREAD, APART = 0.3, 0.003, 2.0
+# An image is exact if it differs by less than this share of that.
+EXACT = 0.01
 # Most searches end at the population itself, so there are many, unless each run is costly.
 CANDIDATES, STARTS, COSTLY_STARTS, MOST_STEPS = 2048, 128, 32, 60
 MEMBERS, MOST_COMPONENTS = 2048, 4
@@ -64,10 +66,16 @@ def with_mirrors(
 
     def joined(image: FloatArray, gaps: FloatArray) -> bool:
         """Whether a ridge leads here. Along one, a search may end anywhere."""
-        halfway = image - gaps / 2
-        near, left = least_squares(lambda z, _: outputs(z) - goal, halfway, 1 / ALIKE, MOST_STEPS)
-        moves, lengths = (np.linalg.norm(own, axis=1) for own in (near - halfway, gaps))
-        return bool(((np.linalg.norm(left, axis=1) <= 1 / ALIKE) & (moves < lengths / 4)).any())
+        halfway, along = image - gaps / 2, gaps / np.linalg.norm(gaps, axis=1, keepdims=True)
+
+        def misses(points: FloatArray, rows: IntArray) -> FloatArray:
+            way = np.vecdot(points - halfway[rows], along[rows])[:, None]
+            return outputs(points - way * along[rows]) - goal
+
+        # A bent ridge passes beside the halfway point, but holds no second exact solution.
+        exact = np.linalg.norm(outputs(image[None]) - goal) < EXACT
+        left = least_squares(misses, halfway, 1 / ALIKE, 0 if exact else MOST_STEPS)[1]
+        return bool((np.linalg.norm(left, axis=1) <= 1 / ALIKE).any())
 
     integers = np.abs(axes[initial.model.initial.discrete]).any(axis=0)
     images, here = [middle], jacobian(outputs, middle[None], goal)[0]
