@@ -13,7 +13,6 @@ import numpy as np
 from uqpop.distributions import SCORE_LIMIT
 from uqpop.population.fitting.fit import PINNED, Fit
 from uqpop.population.fitting.rounds import (
-    SHORT,
     STEPS_EACH,
     best_scores,
     held,
@@ -23,10 +22,11 @@ from uqpop.population.fitting.rounds import (
 from uqpop.sampling.mixture import Mixture
 from uqpop.sampling.weights import normalise
 
-# A mean is on a ridge if its doubt is over this share of the spread, or if it has had to be held.
-WEAK = 0.5
-# Places lie at least so many scores apart, and each takes so many rounds.
-LEAST_STEP, ROUNDS = 0.25, 3
+# A mean is on a ridge if it has had to be held; or if one individual shows it less well than the
+# initial distribution does, and to no better than so many times the population's spread.
+WEAK = 4.0
+# Places lie between so many scores apart, and each takes so many rounds.
+STEPS, ROUNDS = (0.25, 0.5), 3
 # A walk ends this many nats below its highest place. One with less of the mass is left out.
 DEPTH, SLIGHT = 4.0, 0.01
 
@@ -47,17 +47,16 @@ def along_ridge(fit: Fit) -> Fit:
     if (np.linalg.norm(free.mixed.estimates[1][terms.span("shared")], axis=1) > sds.max()).any():
         return fit
     spreads, axis = np.sqrt(np.diag(mixed.variances.spread(mixed.theta))), sds.argmax()
-    if fit.hold < len(fit.table) and not (sds > np.maximum(WEAK * spreads, SHORT)).any():
+    weak = sds * np.sqrt(len(fit.table)) > np.maximum(WEAK * spreads, 1)
+    if fit.hold < len(fit.table) and not weak.any():
         return fit
-    step, middle = max(LEAST_STEP, sds[axis]), _placed(fit, axis, fit.mean[0][axis])
+    step, middle = np.clip(sds[axis], *STEPS), _placed(fit, axis, fit.mean[0][axis])
     if len(places := _walk(middle, axis, -step)[:0:-1] + _walk(middle, axis, step)) < 2:
         return fit
     weights = normalise(np.array([place.level for place in places]))[0]
     weights = (weights := weights * (weights > SLIGHT)) / weights.sum()
-    fits, positions = (
-        [own.fit for own in places],
-        np.array([own.fit.anchor[axis] for own in places]),
-    )
+    fits = [place.fit for place in places]
+    positions = np.array([own.anchor[axis] for own in fits])
     fit = fits[np.abs(positions - weights @ positions).argmin()]
     moves = np.array([own.mixed.centres - fit.mixed.centres for own in fits]).mean(axis=1)
     # Each place stands for the stretch around it, as far as a linear model's doubt goes.
@@ -83,7 +82,7 @@ def _walk(start: _Place, axis: Any, step: float) -> list[_Place]:
     places = [start]
     with suppress(np.linalg.LinAlgError):
         while (last := places[-1]).level > max(place.level for place in places) - DEPTH:
-            if abs(position := last.fit.anchor[axis] + step) > SCORE_LIMIT / 2:
+            if np.sign(step) * (position := last.fit.anchor[axis] + step) > SCORE_LIMIT / 2:
                 break
             if np.isinf((place := _placed(last.fit, axis, position)).level):
                 break

@@ -16,7 +16,7 @@ from uqpop.likelihood.posteriors import Posteriors, Priors
 from uqpop.likelihood.samples import Samples
 from uqpop.population.fitting.error_basis import ErrorBasis
 from uqpop.population.fitting.error_terms import error_terms
-from uqpop.population.fitting.first_fits import slopes_of
+from uqpop.population.fitting.first_fits import EDGE, slopes_of
 from uqpop.population.fitting.fit import PINNED, Fit
 from uqpop.population.fitting.integers import integer_starts, with_steps
 from uqpop.population.fitting.linking import level_link, likeliest_losses
@@ -31,8 +31,6 @@ SETTLED = 0.02
 MEAN_VARIANCE, MEAN_FREEDOM = 0.5, 4
 # Every model is linear over a step of so many scores. A hold changes by this factor at a time.
 SHORT, HOLD_FACTOR = 0.05, 4
-# Rounds have run off if they lose this many nats for each individual; a swing loses less.
-RUN_OFF = 0.1
 
 
 def settled(fit: Fit, search: bool) -> Fit:
@@ -54,10 +52,11 @@ def settled(fit: Fit, search: bool) -> Fit:
             return fit
         # So may the peaks, with the population's spread or with the size of a noise that grows.
         share, last = share / 2 if turn > 1 and move > last else share, move
-    # A spread can run off along a ridge too, and then the first round was far likelier.
+    # A spread can run off along a ridge too, and then the first round was likelier. So can a
+    # mean, to an end of the range that the first fits did not point to.
     first = replace(first or moved, noise=fit.noise, hold=len(fit.table))
-    lost = log_posterior(first) - log_posterior(moved)
-    return refitted(first, 0) if lost > RUN_OFF * len(fit.table) else fit
+    strayed = ((np.abs(moved.anchor) > EDGE) & (np.abs(first.anchor) < 1)).any()
+    return refitted(first, 0) if strayed or log_posterior(first) > log_posterior(moved) else fit
 
 
 def best_scores(fit: Fit, search: bool, priors: Priors | None = None) -> FloatArray:
