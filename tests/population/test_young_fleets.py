@@ -1,11 +1,14 @@
 """Tables that end before they show a parameter, and so leave the population's mean on a ridge."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
 
 import uqpop as uq
 from tests.population.long_tables import decay, prior_of, simulated
+from uqpop.population.replication import require_within_reach
 
 
 def fade(start, slow, size, fast, t):
@@ -25,9 +28,10 @@ def young_cells(count, noise, rng):
     return prior_of(fade, initial, table[table["t"] < rng.uniform(4, 10, count).repeat(4)], noise)
 
 
-def test_a_fit_that_far_too_little_noise_drives_off_is_refused():
-    with pytest.raises(uq.UqpopError, match="noise with noise=, or raise it"):
-        young_cells(20, 1e-5, np.random.default_rng(4))
+def test_a_law_that_has_run_past_the_initial_distribution_is_refused():
+    law = young_cells(10, 0.012, np.random.default_rng(0)).density.law
+    with pytest.raises(uq.UqpopError, match="has run to the far ends"):
+        require_within_reach(replace(law, mixture=law.mixture.blurred(100 * np.eye(4))))
 
 
 @pytest.mark.parametrize("seed", [0, 5, 10])

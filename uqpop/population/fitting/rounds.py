@@ -31,6 +31,8 @@ SETTLED = 0.02
 MEAN_VARIANCE, MEAN_FREEDOM = 0.5, 4
 # Every model is linear over a step of so many scores. A hold changes by this factor at a time.
 SHORT, HOLD_FACTOR = 0.05, 4
+# Rounds have run off if they lose this many nats for each individual; a swing loses less.
+RUN_OFF = 0.1
 
 
 def settled(fit: Fit, search: bool) -> Fit:
@@ -52,11 +54,12 @@ def settled(fit: Fit, search: bool) -> Fit:
             return fit
         # So may the peaks, with the population's spread or with the size of a noise that grows.
         share, last = share / 2 if turn > 1 and move > last else share, move
-    # A spread can run off along a ridge too, and then the first round was likelier. So can a
-    # mean, to an end of the range that the first fits did not point to.
+    # A spread can run off along a ridge too, and then the first round was far likelier. So can
+    # a mean, to an end of the range that the first fits did not point to.
     first = replace(first or moved, noise=fit.noise, hold=len(fit.table))
     strayed = ((np.abs(moved.anchor) > EDGE) & (np.abs(first.anchor) < 1)).any()
-    return refitted(first, 0) if strayed or log_posterior(first) > log_posterior(moved) else fit
+    lost = log_posterior(first) - log_posterior(moved)
+    return refitted(first, 0) if strayed or lost > RUN_OFF * len(fit.table) else fit
 
 
 def best_scores(fit: Fit, search: bool, priors: Priors | None = None) -> FloatArray:
