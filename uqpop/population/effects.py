@@ -25,6 +25,7 @@ def effects(model: Model, law: PopulationLaw | None) -> "pd.DataFrame":
     rows = []
     if law and law.coding.width:
         scores, initial = law.mixture.draw(DRAWS, generator(0)), model.initial
+        directions = np.linalg.inv(initial.mixing).T  # each moves one parameter alone
         codes = law.codes[generator(0).permutation(np.arange(DRAWS) % len(law.codes))]
         for code, owner in enumerate(law.coding.owners[law.coding.owners < len(law.coding.names)]):
             covariate = law.coding.covariates[owner]
@@ -35,7 +36,7 @@ def effects(model: Model, law: PopulationLaw | None) -> "pd.DataFrame":
                 centre, sd = law.estimates[:, place, code]
                 moves = centre + special.ndtri([0.05, 0.5, 0.95]) * sd
                 steps = np.outer(moves, [0, 1] if level else [-SPAN / 2, SPAN / 2])
-                moved = others + steps[..., None, None] * np.linalg.inv(initial.mixing)[:, place]
+                moved = others + steps[..., None, None] * directions[place]
                 values = initial.from_scores(moved.reshape(-1, len(initial)))[:, place]
                 change = np.diff(values.reshape(3, 2, -1).mean(axis=2))[:, 0]
                 low, middle, high = change if level else change / (SPAN * covariate.scale)

@@ -133,7 +133,7 @@ def _needs_no_fits(description: Description, table: Table, initial: Samples) -> 
         if not spare:
             small = len(table) <= MOST_SMALL and np.diag(description.noise).all()
             return not (small and 1 < width == len(table.model.initial))
-        fits = first_fits(table[np.unique(np.linspace(0, len(table) - 1, 200).astype(np.intp))])
+        fits = first_fits(table[table.spaced(200)])
         return bool(np.quantile(fits.unexplained / fits.table.spread, 0.9) < EXACT)
     return False
 
@@ -206,9 +206,9 @@ def _fitted(
         require_agreement(first, initial)
     unreachable = share_outside(first)
     table = (first := _for_covariates(first)).table
-    fit = along_ridge(_with_noise_shown(first))
+    fit, ridge = along_ridge(_with_noise_shown(first))
     law, name = deconvolve(fit, normal, rng)
-    law = law if fit.ridge is None else law.doubted_along(fit.ridge, rng)
+    law = law if ridge is None else law.doubted_along(ridge, rng)
     require_within_reach(law)
     sites, count = ReferenceSites(fit), -(-SHOWN_DRAWS // len(table))
     drawn, ratio = None, None

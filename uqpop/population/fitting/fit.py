@@ -40,7 +40,6 @@ class Fit:
     trend: Trend | None = None
     follows: Any = 0.0  # slopes of the error on the scores, which the mixed model's design holds
     link: FloatArray | None = None  # by output
-    ridge: Mixture | None = None  # of the moves of the mean scores that the table leaves open
 
     @property
     def table(self) -> Table:

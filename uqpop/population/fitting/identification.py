@@ -55,7 +55,7 @@ def identify(fits: FirstFits) -> Directions:
     """The directions that all the table's readings together respond to, if any do."""
     table, initial = fits.table, fits.table.model.initial
     unit, free = np.eye(len(initial)), ~table.shared
-    some = table[np.unique(np.linspace(0, len(table) - 1, POOLED).astype(np.intp))]
+    some = table[table.spaced(POOLED)]
     places = fits.scores[np.linspace(0, len(table) - 1, PLACES + 2).astype(np.intp)[1:-1]].clip(
         -2, 2
     )
@@ -95,7 +95,7 @@ def spare_between(fits: FirstFits) -> FloatArray:
     Two readings of a line leave nothing to spare within an individual. Yet if the times differ
     between individuals, no covariance Σ gives each one's noise as J Σ Jᵀ, where J holds its slopes.
     """
-    table = fits.table[np.unique(np.linspace(0, len(fits.table) - 1, POOLED).astype(np.intp))]
+    table = fits.table[fits.table.spaced(POOLED)]
     (index, own), place = table.rows, np.median(fits.scores, axis=0).clip(-2, 2)
     exact = (own & ~table.measurements.ranged[index]) / table.spread[index]
     slopes = slopes_of(table, np.tile(place, (len(table), 1)), fits.step)[1][..., ~table.shared]

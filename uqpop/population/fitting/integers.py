@@ -54,7 +54,7 @@ def integer_starts(initial: Initial, scores: FloatArray) -> FloatArray:
 
 def _is_ordered(table: Table, scores: FloatArray, place: int, middles: FloatArray) -> bool:
     """Whether the readings of a few individuals each move one way with this integer."""
-    few = np.unique(np.linspace(0, len(table) - 1, TRIED).astype(np.intp))
+    few = table.spaced(TRIED)
     points = scores[few, None].repeat(len(some := middles[:: 1 + len(middles) // TRIED]), axis=1)
     points[..., place] = some
     rises = np.nan_to_num(np.diff(table.sites[few].at(Samples(table.model, points)), axis=1))

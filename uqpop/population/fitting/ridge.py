@@ -36,23 +36,23 @@ class _Place(NamedTuple):
     fit: Fit
 
 
-def along_ridge(fit: Fit) -> Fit:
-    """The fit at the middle of its mean's ridge, with the moves along that; as it is, if none."""
+def along_ridge(fit: Fit) -> tuple[Fit, Mixture | None]:
+    """The fit at the middle of any ridge, and the moves of the mean scores that are left open."""
     if fit.error or not fit.directions.axes.size:
-        return fit
+        return fit, None
     terms, mixed = held(fit, 0), fit.mixed
     free = replace(fit, terms=terms, mixed=replace(mixed, effects=terms.effects))
     sds = np.sqrt(free.mean[1])
     # A ridge that a shared parameter leads is followed when that is made exact.
     if (np.linalg.norm(free.mixed.estimates[1][terms.span("shared")], axis=1) > sds.max()).any():
-        return fit
+        return fit, None
     spreads, axis = np.sqrt(np.diag(mixed.variances.spread(mixed.theta))), sds.argmax()
     weak = sds * np.sqrt(len(fit.table)) > np.maximum(WEAK * spreads, 1)
     if fit.hold < len(fit.table) and not weak.any():
-        return fit
+        return fit, None
     step, middle = np.clip(sds[axis], *STEPS), _placed(fit, axis, fit.mean[0][axis])
     if len(places := _walk(middle, axis, -step)[:0:-1] + _walk(middle, axis, step)) < 2:
-        return fit
+        return fit, None
     weights = normalise(np.array([place.level for place in places]))[0]
     weights = (weights := weights * (weights > SLIGHT)) / weights.sum()
     fits = [place.fit for place in places]
@@ -62,7 +62,7 @@ def along_ridge(fit: Fit) -> Fit:
     # Each place stands for the stretch around it, as far as a linear model's doubt goes.
     stretches = np.gradient(moves, axis=0) * min(1 / 2, sds[axis] / step)
     ridge = Mixture(weights, moves, stretches[:, None] * stretches[..., None])
-    return replace(fit, ridge=ridge[weights > 0])
+    return fit, ridge[weights > 0]
 
 
 def _placed(fit: Fit, axis: Any, position: float) -> _Place:

@@ -64,6 +64,10 @@ class Table:
             self if len(self) <= size else self[np.sort(rng.choice(len(self), size, replace=False))]
         )
 
+    def spaced(self, count: int) -> IntArray:
+        """The positions of up to so many individuals, evenly spread over the table."""
+        return np.unique(np.linspace(0, len(self) - 1, count).astype(np.intp))
+
     def without_constants(self, initial: Samples) -> "Table":
         """Without readings that the model gives whatever its parameters, as 0 wear at 0 hours.
 
@@ -213,10 +217,8 @@ def read_population(
         np.lexsort((*keys, measurements.row * model.has_history, measurements.individual))
     )
     if not model.has_history and (twice := copies(measurements)).any():
-        measurements, findings = (
-            measurements.only(~twice),
-            replace(findings, copies=int(twice.sum())),
-        )
+        measurements = measurements.only(~twice)
+        findings = replace(findings, copies=int(twice.sum()))
     coding = Coding.of(measurements.covariates, labels)
     return Table(
         model, measurements, labels, coding, np.isin(model.initial.names, list(shared)), findings
