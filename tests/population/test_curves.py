@@ -115,16 +115,33 @@ def test_a_curved_unseen_direction_keeps_its_initial_distribution():
     assert prior.mean["b"] == pytest.approx((1.5 - 2 / 3) / np.log(2.25), abs=0.01)
 
 
-def test_a_curved_unseen_direction_that_cannot_be_inverted_is_refused(monkeypatch):
+def test_a_curved_unseen_direction_that_cannot_be_inverted_is_left_open(monkeypatch):
     def spill(description, *_):
         raise SpillError(description)
 
     monkeypatch.setattr("uqpop.population.pullback.projection.invert", spill)
     ranges = dict.fromkeys("bc", stats.uniform(0.5, 1))
     model = uq.Model(lambda b, c: {"u": (b * c)[:, None] * TIMES}, ranges, True)
-    table, _ = simulate(model, 30, 0.001, dict.fromkeys("bc", stats.norm(1, 0.01)))
-    with pytest.raises(uq.UqpopError, match="merge the parameters that offset each other"):
-        prior_of(model, table, {"u": 0.001})
+    table, _ = simulate(model, 100, 0.001, dict.fromkeys("bc", stats.norm(1, 0.03)))
+    drawn = prior_of(model, table, {"u": 0.001}).sample(4000)
+    assert drawn.prod(axis=1).quantile([0.05, 0.95]).tolist() == pytest.approx(
+        stats.norm(1, 0.03 * np.sqrt(2)).interval(0.9), abs=0.04
+    )
+    assert drawn["b"].std() > 0.1  # along b c = 1 the initial distribution's is 0.24
+
+
+def test_a_covariate_acts_on_a_product_whose_factors_are_unseen():
+    ranges, rng = dict.fromkeys("bc", stats.uniform(0.5, 1)), np.random.default_rng(0)
+    model = uq.Model(lambda b, c: {"u": (b * c)[:, None] * TIMES}, ranges, True)
+    size = rng.uniform(-1, 1, 100)
+    table, _ = simulate(model, 100, 0.001, dict.fromkeys("bc", stats.norm(1, 0.03)))
+    table = table.mul(1 + 0.15 * size, axis=0).assign(size=size)
+    prior = prior_of(model, table, {"u": 0.001}, covariates=["size"])
+    for own in -0.8, 0.8:
+        product = prior.given(size=own).sample(4000).prod(axis=1) / (1 + 0.15 * own)
+        assert product.quantile([0.05, 0.95]).tolist() == pytest.approx(
+            stats.norm(1, 0.03 * np.sqrt(2)).interval(0.9), abs=0.04
+        )
 
 
 def test_fits_that_the_curves_cannot_tell_apart_share_the_mass_as_the_initial_density_does():

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import uqpop as uq
 from tests.population.long_tables import decay, prior_of, simulated
@@ -72,3 +72,20 @@ def test_the_final_size_of_a_fleet_that_has_just_begun_to_grow_is_left_open():
     early, *later = np.mean(held, axis=0)
     assert 0.85 < early < 0.95
     assert min(later) > 0.85
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_hundreds_of_young_individuals_do_not_settle_their_final_size(seed):
+    def growth(top, middle, width, t):
+        return {"y": top * special.expit((t - middle) / width)}
+
+    initial = {"top": stats.loguniform(2, 200), "middle": stats.uniform(0, 20)}
+    initial["width"] = stats.loguniform(0.3, 8)
+    laws = {"top": stats.lognorm(0.15, 0, 20), "middle": stats.norm(8, 0.8)}
+    laws["width"], rng = stats.lognorm(0.12, 0, 2), np.random.default_rng(seed)
+    table = simulated(growth, laws, rng.uniform(0.16, 4.64, (300, 4)), 0.15, rng)
+    prior = prior_of(growth, initial, table, None)
+    for t, most in (4, 0.96), (16, 1):
+        truth = growth(*(law.rvs(4000, rng) for law in laws.values()), t)["y"]
+        low, high = prior.predict(conditions={"t": t}).interval(0.9)["y"]
+        assert 0.8 < ((low < truth) & (truth < high)).mean() <= most

@@ -6,6 +6,7 @@ Every estimator takes a table, the initial samples and the options, and gives an
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from uqpop.population.deconvolution.deconvolve import deconvolve
 from uqpop.population.deconvolution.individuals import log_evidences
 from uqpop.population.deconvolution.law import PopulationLaw
 from uqpop.population.deconvolution.reference import ReferenceSites
+from uqpop.population.deconvolution.ridge import along_ridge
 from uqpop.population.fitting.contradictions import (
     require_agreement,
     require_distinct,
@@ -24,8 +26,7 @@ from uqpop.population.fitting.contradictions import (
 )
 from uqpop.population.fitting.first_fits import EDGE, FirstFits, first_fits
 from uqpop.population.fitting.fit import Fit
-from uqpop.population.fitting.identification import identify
-from uqpop.population.fitting.ridge import along_ridge
+from uqpop.population.fitting.identification import Directions, identify
 from uqpop.population.fitting.stages import fit_population, quieter, shown_noise
 from uqpop.population.inversion.check import Check
 from uqpop.population.inversion.description import Description
@@ -35,7 +36,7 @@ from uqpop.population.inversion.ratio import AnyRatio, MixtureRatio, Updated
 from uqpop.population.inversion.smoothing import SpillError
 from uqpop.population.plain import described, slips
 from uqpop.population.pullback.mirrors import with_mirrors
-from uqpop.population.pullback.projection import projected
+from uqpop.population.pullback.projection import can_project, projected
 from uqpop.population.reading.findings import Findings, outliers_of
 from uqpop.population.reading.table import Table
 from uqpop.population.replication import checked, require_fit, require_within_reach
@@ -181,12 +182,12 @@ def _for_covariates(first: FirstFits) -> FirstFits:
     return FirstFits(table[np.flatnonzero(kept)], first.scores[kept], first.step, values)
 
 
-def _with_noise_shown(first: FirstFits) -> Fit:
+def _with_noise_shown(first: FirstFits, directions: Directions) -> Fit:
     """The fit. With no readings to spare, noise counts only if it makes the table likelier.
 
     A linearised model can mistake a population's shape for noise, so the exact likelihood decides.
     """
-    directions, (within, shown) = identify(first), shown_noise(first)
+    within, shown = shown_noise(first)
     fit = fit_population(first, directions, shown)
     if (shown == within).all():
         return fit
@@ -204,9 +205,26 @@ def _fitted(
     first = first_fits(table.without_constants(initial))
     if model_error != "always":
         require_agreement(first, initial)
-    unreachable = share_outside(first)
-    table = (first := _for_covariates(first)).table
-    fit, ridge = along_ridge(_with_noise_shown(first))
+    unreachable, first = share_outside(first), _for_covariates(first)
+    along = partial(_along, first, initial, unreachable, normal, rng)
+    found = None
+    if can_project(first.table, directions := identify(first)):
+        with suppress(UqpopError, np.linalg.LinAlgError):
+            found = along(directions)
+    # A curved set that cannot be shared out is a ridge like any other that the table hardly sees.
+    found = found or along(directions.unpinned)
+    return replace(found, learned=None) if model_error == "never" else found
+
+
+def _along(
+    first: FirstFits,
+    initial: Samples,
+    unreachable: float,
+    normal: bool,
+    rng: np.random.Generator,
+    directions: Directions,
+) -> Estimate:
+    table, (fit, ridge) = first.table, along_ridge(_with_noise_shown(first, directions))
     law, name = deconvolve(fit, normal, rng)
     law = law if ridge is None else law.doubted_along(ridge, rng)
     require_within_reach(law)
@@ -231,5 +249,4 @@ def _fitted(
         learned=tuple(noise),
         count=len(table),
     )
-    learned = None if model_error == "never" else fit.learned
-    return Estimate(ratio, drawn, check, findings, None if drawn else law, learned)
+    return Estimate(ratio, drawn, check, findings, None if drawn else law, fit.learned)

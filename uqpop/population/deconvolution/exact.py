@@ -100,15 +100,14 @@ def _given_shared(draws: Draws, population: Hierarchy, shared: FloatArray) -> Hi
     centres, theta = population.centres_given(shared), population.mixed.theta
     doubts = np.array([terms.variance(("mean", axis)) for axis in range(axes.shape[1])])
     for _ in range(MOST_LEAPS):
-        drawn = draws.under(fits, centres, spread := variances.spread(theta))
+        drawn = draws.under(fits, centres, variances.spread(theta))
         if not len(drawn.rows):
             return population.refitted(fits, theta, None)
         fits = corrected(draws, drawn)[0]
         mean = (centres - terms.offset).mean(axis=0) @ axes
-        shift, new = leap(*drawn.deviations(axes), variances, theta, (mean, doubts))
-        moves = np.r_[shift / np.sqrt(np.diag(spread)), (new - theta)[: len(shift)]]
-        centres, theta = centres + axes @ shift, new
-        if np.abs(moves).max() < LANDED:
+        shift, theta, length, _ = leap(*drawn.deviations(axes), variances, theta, (mean, doubts))
+        centres = centres + axes @ shift
+        if length < LANDED:
             break
     for _ in range(MOST_ROUNDS):
         spread = variances.spread(theta)

@@ -4,9 +4,11 @@ A quadratic at the peak misleads where the model bends, or a reading is a range.
 the one that gives the exact posterior's mean and covariance, as in expectation propagation.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from uqpop.arrays import FloatArray
+from uqpop.arrays import FloatArray, IntArray
 from uqpop.population.deconvolution.draws import (
     LEAST_EFFECTIVE,
     Drawn,
@@ -17,6 +19,7 @@ from uqpop.population.deconvolution.draws import (
 from uqpop.population.deconvolution.fits import Fits
 from uqpop.population.deconvolution.scatter import scatter_by_category, widths
 from uqpop.population.fitting.fit import Fit
+from uqpop.sampling.target import WeightedSample
 
 # Information is kept above this share of the prior's, so that a move of the mean can be stated.
 LEAST_INFORMATION = 0.01
@@ -40,22 +43,28 @@ def linear_fits(fit: Fit) -> Fits:
     )
 
 
+def drawn_under(
+    fit: Fit, spreads: FloatArray, chosen: IntArray
+) -> Iterator[tuple[IntArray, WeightedSample]]:
+    """The chosen individuals' posteriors under the fitted means, with these covariances."""
+    axes, centres = fit.directions.axes, fit.mixed.centres[:, : fit.size]
+    moments = linear_fits(fit).held_at(centres, axes).along(axes).given(centres @ axes, spreads)
+    priors, proposal = fit.priors(centres, axes @ spreads @ axes.T), normals(fit, centres, *moments)
+    measurements = fit.noise.exact(fit.squares)
+    chosen = chosen[np.diff(measurements.offsets)[chosen] > 0]
+    for rows, _, drawn in drawn_in_batches(fit, measurements, priors, proposal, chosen):
+        yield rows, drawn
+
+
 def log_evidences(fit: Fit) -> FloatArray:
     """Each individual's exact one under the fitted population; NaN where its draws fail."""
-    axes, mixed, found = fit.directions.axes, fit.mixed, np.full(len(fit.table), np.nan)
+    mixed, found = fit.mixed, np.full(len(fit.table), np.nan)
     centres, spread = mixed.centres[:, : fit.size], mixed.variances.spread(mixed.theta)
-    fits, measurements = linear_fits(fit), fit.noise.exact(fit.squares)
-    sds = (
-        widths(scatter_by_category(fit, fits, centres, spread), fit.table.codes, fit.size) @ axes**2
-    )
+    scatter = scatter_by_category(fit, linear_fits(fit), centres, spread)
+    sds = widths(scatter, fit.table.codes, fit.size) @ fit.directions.axes**2
     spreads = sds[:, :, None] * spread * sds[:, None]
-    moments = fits.held_at(centres, axes).along(axes).given(centres @ axes, spreads)
-    priors = fit.priors(centres, axes @ spreads @ axes.T)
-    chosen = np.flatnonzero(
-        np.diff(measurements.offsets) == np.diff(fit.table.measurements.offsets)
-    )
-    proposal = normals(fit, centres, *moments)
-    for rows, _, drawn in drawn_in_batches(fit, measurements, priors, proposal, chosen):
+    whole = np.bincount(fit.table.measurements.individual, fit.noise.gross) == 0
+    for rows, drawn in drawn_under(fit, spreads, np.flatnonzero(whole)):
         found[rows] = np.where(drawn.effective_size > LEAST_EFFECTIVE, drawn.log_evidence, np.nan)
     return found
 

@@ -5,6 +5,7 @@ Quadratics cannot show that, so rounds that are fitted to them would creep along
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
@@ -20,14 +21,24 @@ REACH = 0.4
 FLAT = 0.05
 
 
+class Leap(NamedTuple):
+    """Where a leap ends."""
+
+    shift: FloatArray  # of the mean, along the axes
+    theta: FloatArray
+    length: float  # the largest move of a mean or a log spread, in the units of `REACH`
+    level: float  # the log prior there, and what the log likelihood has gained
+
+
 def leap(
     deviations: FloatArray,
     weights: FloatArray,
     variances: Variances,
     theta: FloatArray,
     mean: tuple[FloatArray, FloatArray],
-) -> tuple[FloatArray, FloatArray]:
-    """The move of the mean along the axes, and the new θ.
+    held: int | None = None,
+) -> Leap:
+    """The likeliest population within reach, whose mean stays on any axis that is `held`.
 
     Each individual's `deviations` from its centre, (individuals, draws, axes), have these `weights`
     under θ. `mean` has the population's mean and the variances of its prior.
@@ -59,10 +70,11 @@ def leap(
         0 * units,
         jac=True,
         method="L-BFGS-B",
-        bounds=[(-REACH, REACH)] * len(units),
+        bounds=[(0, 0) if place == held else (-REACH, REACH) for place in range(len(units))],
         options={"gtol": FLAT / np.sqrt(count), "ftol": 0},
     )
-    return found.x[:rank] * units[:rank], theta + found.x[rank:] * units[rank:]
+    shift, change = np.split(found.x * units, [rank])
+    return Leap(shift, theta + change, np.abs(found.x[: 2 * rank]).max(), -found.fun * count)
 
 
 def _log_normal(points: FloatArray, covariance: FloatArray) -> FloatArray:

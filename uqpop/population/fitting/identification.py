@@ -46,6 +46,14 @@ class Directions:
         return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
     @property
+    def unpinned(self) -> "Directions":
+        """With all that a slice holds fixed left to vary too."""
+        if self.pinned is None:
+            return self
+        axes = np.eye(len(self.axes))[:, ~self.shared.any(axis=1)]
+        return Directions(axes, self.shared, self.unseen)
+
+    @property
     def offset(self) -> FloatArray:
         """The part of the scores that is not fitted."""
         return np.zeros(len(self.axes)) if self.pinned is None else self.pinned

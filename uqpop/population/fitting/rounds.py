@@ -115,8 +115,12 @@ def log_posterior(fit: Fit) -> float:
     """Laplace's log posterior of the mean that the scores were found under."""
     linear = linearised(fit.noise, fit.scores, fit.step, fit.error, fit.link, fit.mixed)
     mixed = replace(fit.mixed, linear=linear, effects=held(fit, 1 / PINNED).effects)
-    tails = np.log1p(fit.anchor**2 / (MEAN_FREEDOM * MEAN_VARIANCE))
-    return mixed.level - (MEAN_FREEDOM + 1) / 2 * tails.sum()
+    return mixed.level + log_mean_prior(fit.anchor)
+
+
+def log_mean_prior(mean: FloatArray) -> float:
+    """Student's log density of the population's mean along the axes, up to a constant."""
+    return -(MEAN_FREEDOM + 1) / 2 * np.log1p(mean**2 / (MEAN_FREEDOM * MEAN_VARIANCE)).sum()
 
 
 def refitted(fit: Fit, steps: int = STEPS_EACH) -> Fit:

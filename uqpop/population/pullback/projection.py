@@ -5,20 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from uqpop.arrays import FloatArray
-from uqpop.errors import UqpopError
 from uqpop.likelihood.samples import Samples
 from uqpop.population.deconvolution.law import PopulationLaw
 from uqpop.population.deconvolution.reference import ReferenceSites
+from uqpop.population.fitting.identification import Directions
 from uqpop.population.inversion.description import DRAWS, Description
 from uqpop.population.inversion.directions import MOST_DIRECTIONS
 from uqpop.population.inversion.invert import invert
 from uqpop.population.inversion.probe import Probe
 from uqpop.population.inversion.ratio import Term, Updated
+from uqpop.population.reading.table import Table
 
 GUARDS = 16
 # A curve may stray this many times further from the population than its inverted outputs do.
 LEVER = 4.0
-MERGE = "Fix or merge the parameters that offset each other"
 
 
 @dataclass(frozen=True)
@@ -38,30 +38,24 @@ class Fence:
         return np.where(distances.max(axis=1) <= allowed, 0.0, -np.inf)
 
 
+def can_project(table: Table, directions: Directions) -> bool:
+    """Whether there is a slice, and one distribution of a few outputs can stand for its law."""
+    rank = directions.axes.shape[1] + directions.shared.shape[1]
+    simple = not (table.coding.width or table.model.has_history)
+    return directions.pinned is not None and rank <= MOST_DIRECTIONS and simple
+
+
 def projected(
     law: PopulationLaw, sites: ReferenceSites, initial: Samples, rng: np.random.Generator
 ) -> Updated:
     """The updated density whose outputs are those of the `law`, which lies on one slice."""
     fit = sites.fit
     rank = fit.directions.axes.shape[1] + fit.directions.shared.shape[1]
-    if rank > MOST_DIRECTIONS or law.coding.width or initial.model.has_history:
-        raise UqpopError(
-            "Different parameters give the same readings. The population can be shared among them "
-            f"in up to {MOST_DIRECTIONS} directions, without covariates or histories. {MERGE}."
-        )
     pivots, members = sites.pivots(rank), law.mixture.draw(DRAWS, rng)
     rows = sites.probe.subset(pivots)(members)
     rows, none = rows[np.isfinite(rows).all(axis=1)], np.zeros(len(pivots), np.intp)
-    try:
-        description = Description(
-            sites.probe.subset(pivots), rows, np.diag(1.0 * none), False, none
-        )
-        updated = invert(description, initial, "auto", rng)[0]
-    except UqpopError:
-        raise UqpopError(
-            "Different parameters give the same readings, and those lie in a region too thin to "
-            f"share the population among them. {MERGE}."
-        ) from None
+    description = Description(sites.probe.subset(pivots), rows, np.diag(1.0 * none), False, none)
+    updated = invert(description, initial, "auto", rng)[0]
     guards = np.r_[pivots, np.arange(len(sites.readings))[:: 1 + len(sites.readings) // GUARDS]]
     probe = sites.probe.subset(guards)
     outputs = probe(fit.scores)
