@@ -74,18 +74,34 @@ def test_the_final_size_of_a_fleet_that_has_just_begun_to_grow_is_left_open():
     assert min(later) > 0.85
 
 
-@pytest.mark.parametrize("seed", [0, 1])
-def test_hundreds_of_young_individuals_do_not_settle_their_final_size(seed):
-    def growth(top, middle, width, t):
-        return {"y": top * special.expit((t - middle) / width)}
+def logistic(top, middle, width, t):
+    return {"y": top * special.expit((t - middle) / width)}
 
+
+def logistic_shares_held(count, seasons, seed):
+    """The shares of the population in 90% intervals, inside the table's times and far beyond."""
     initial = {"top": stats.loguniform(2, 200), "middle": stats.uniform(0, 20)}
     initial["width"] = stats.loguniform(0.3, 8)
     laws = {"top": stats.lognorm(0.15, 0, 20), "middle": stats.norm(8, 0.8)}
     laws["width"], rng = stats.lognorm(0.12, 0, 2), np.random.default_rng(seed)
-    table = simulated(growth, laws, rng.uniform(0.16, 4.64, (300, 4)), 0.15, rng)
-    prior = prior_of(growth, initial, table, None)
-    for t, most in (4, 0.96), (16, 1):
-        truth = growth(*(law.rvs(4000, rng) for law in laws.values()), t)["y"]
-        low, high = prior.predict(conditions={"t": t}).interval(0.9)["y"]
-        assert 0.8 < ((low < truth) & (truth < high)).mean() <= most
+    table = simulated(logistic, laws, rng.uniform(0.16, 4.64, (count, 4)), 0.15, rng)
+    table["y"] += seasons * np.sin(2 * table["t"] + (phase := rng.uniform(0, 2 * np.pi)))
+    prior, times = prior_of(logistic, initial, table, None), np.array([4, 16])
+    truth = logistic(*(law.rvs((4000, 1), rng) for law in laws.values()), times)["y"]
+    truth += seasons * np.sin(2 * times + phase)
+    low, high = np.transpose([prior.predict(conditions={"t": t}).interval(0.9)["y"] for t in times])
+    return ((low < truth) & (truth < high)).mean(axis=0)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_hundreds_of_young_individuals_do_not_settle_their_final_size(seed):
+    near, far = logistic_shares_held(300, 0, seed)
+    assert 0.8 < near < 0.96
+    assert far > 0.8
+
+
+def test_a_models_error_does_not_settle_a_final_size():
+    # Far out, a table's doubt is common to all, so an interval holds nearly everyone or no one.
+    near, far = np.mean([logistic_shares_held(100, 0.3, seed) for seed in range(4)], axis=0)
+    assert 0.8 < near < 0.96
+    assert far > 0.5

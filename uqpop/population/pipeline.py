@@ -24,6 +24,7 @@ from uqpop.population.fitting.contradictions import (
     require_distinct,
     share_outside,
 )
+from uqpop.population.fitting.error_fitting import freed
 from uqpop.population.fitting.first_fits import EDGE, FirstFits, first_fits
 from uqpop.population.fitting.fit import Fit
 from uqpop.population.fitting.identification import Directions, identify
@@ -225,7 +226,7 @@ def _along(
     directions: Directions,
 ) -> Estimate:
     table, (fit, ridge) = first.table, along_ridge(_with_noise_shown(first, directions))
-    law, name = deconvolve(fit, normal, rng)
+    law, name = deconvolve(fit := freed(fit) if fit.error else fit, normal, rng)
     law = law if ridge is None else law.doubted_along(ridge, rng)
     require_within_reach(law)
     sites, count = ReferenceSites(fit), -(-SHOWN_DRAWS // len(table))

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uqpop.arrays import IntArray
 from uqpop.distributions import SCORE_LIMIT
 from uqpop.population.deconvolution.individuals import drawn_under
 from uqpop.population.deconvolution.leaping import REACH, leap
+from uqpop.population.fitting.error_fitting import with_trend
 from uqpop.population.fitting.fit import PINNED, Fit
-from uqpop.population.fitting.rounds import best_scores, held, log_mean_prior, refitted
+from uqpop.population.fitting.rounds import HOLD_FACTOR, best_scores, held, log_mean_prior, refitted
 from uqpop.sampling.mixture import Mixture
 from uqpop.sampling.weights import normalise
 
@@ -37,19 +37,20 @@ class _Place(NamedTuple):
 def along_ridge(fit: Fit) -> tuple[Fit, Mixture | None]:
     """The fit at the middle of any ridge, and the moves of the mean scores that are left open.
 
-    A mean is on a ridge if it has had to be held, or if one individual's readings show it less
-    well than the initial distribution does.
+    A mean is on a ridge if it was still being held in the last round, or if one individual's
+    readings show it less well than the initial distribution does.
     """
-    if fit.error or not fit.directions.axes.size:
+    if not fit.directions.axes.size:
         return fit, None
-    terms, mixed, count = held(fit, 0), fit.mixed, len(fit.table)
-    free = replace(fit, terms=terms, mixed=replace(mixed, effects=terms.effects))
-    sds = np.sqrt(free.mean[1])
+    # Slopes at the individuals' own peaks differ by their noise, which would pass for information.
+    mixed, count = fit.mixed, len(fit.table)
+    free = refitted(replace(fit, scores=mixed.centres[:, : fit.size], hold=0.0), 0)
+    sds, terms = np.sqrt(free.mean[1]), free.terms
     # A ridge that a shared parameter leads is followed when that is made exact.
     if (np.linalg.norm(free.mixed.estimates[1][terms.span("shared")], axis=1) > sds.max()).any():
         return fit, None
     doubts = count * sds**2 - np.diag(mixed.variances.spread(mixed.theta))
-    if fit.hold < count and doubts.max() < 1:
+    if fit.hold < count / HOLD_FACTOR**2 and doubts.max() < 1:
         return fit, None
     axis = int(doubts.argmax())
     step, start = np.clip(sds[axis], *STEPS), _placed(fit, axis, fit.mean[0][axis])
@@ -87,7 +88,8 @@ def _walk(start: _Place, axis: int, step: float) -> list[_Place]:
 
 def _round(fit: Fit) -> Fit:
     """With the peaks under the present population, and the means that are not held fitted again."""
-    return refitted(replace(fit, scores=best_scores(fit, False)), 0)
+    fit = replace(fit, scores=best_scores(fit, False))
+    return refitted(with_trend(fit) if fit.trend else fit, 0)
 
 
 def _placed(fit: Fit, axis: int, position: float) -> _Place:
@@ -96,19 +98,19 @@ def _placed(fit: Fit, axis: int, position: float) -> _Place:
     fit = refitted(replace(fit, anchor=np.where(hold, position, fit.anchor), hold=hold), 0)
     for _ in range(ROUNDS):
         fit = _round(fit)
-    fit, judges = replace(fit, anchor=fit.mean[0], hold=1 / PINNED), fit.table.spaced(JUDGES)
+    fit = refitted(replace(fit, anchor=fit.mean[0], hold=1 / PINNED), 0)
     for _ in range(MOST_LEAPS):
-        level, fit, length = _leapt(fit, axis, judges)
+        level, fit, length = _leapt(fit, axis)
         if length < 3 / 4 * REACH:
             break
     return _Place(level, fit)
 
 
-def _leapt(fit: Fit, axis: int, judges: IntArray) -> tuple[float, Fit, float]:
+def _leapt(fit: Fit, axis: int) -> tuple[float, Fit, float]:
     """The log posterior density after one leap, the fit there, and the leap's length."""
     mixed, axes, terms = fit.mixed, fit.directions.axes, held(fit, 0)
     theta, rest = np.split(mixed.theta, [mixed.variances.spread_size])
-    parts = list(drawn_under(fit, mixed.variances.spread(theta), judges))
+    parts = list(drawn_under(fit, mixed.variances.spread(theta), fit.table.spaced(JUDGES)))
     if not np.isfinite(level := sum(own.log_evidence.sum() for _, own in parts)):
         return -np.inf, fit, 0.0
     gaps = [
@@ -122,4 +124,5 @@ def _leapt(fit: Fit, axis: int, judges: IntArray) -> tuple[float, Fit, float]:
     mean, mixed = fit.anchor + found.shift, mixed.at(np.r_[found.theta, rest])
     # The leap took the mean's prior as a normal.
     level += found.level + mean**2 @ (1 / doubts) / 2 + log_mean_prior(mean)
+    level -= fit.mixed.cost_of_effects
     return level, refitted(replace(fit, anchor=mean, mixed=mixed), 0), found.length

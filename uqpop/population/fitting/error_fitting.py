@@ -76,11 +76,16 @@ def with_error(fit: Fit, scales: FloatArray) -> Fit:
     mixed = Mixed(linear, terms.effects, variances, theta)
     fit = replace(fit, terms=terms, mixed=mixed, error=error)
     # An error can follow the parameters only if these have a meaning of their own.
-    if fit.directions.pinned is None and (axes := fit.directions.axes).size:
-        scores = slice(fit.size)
-        trend = Trend.linear(mixed.centres[:, scores], mixed.covariance[scores, scores], axes)
-        fit = replace(fit, trend=trend)
+    if fit.directions.pinned is None and fit.directions.axes.size:
+        fit = with_trend(fit)
     return refitted(refitted(refitted(fit)))
+
+
+def with_trend(fit: Fit) -> Fit:
+    """With an error that may follow the scores, about where the population now lies."""
+    centres, covariance, own = fit.mixed.centres, fit.mixed.covariance, slice(fit.size)
+    trend = Trend.linear(centres[:, own], covariance[own, own], fit.directions.axes)
+    return replace(fit, trend=trend)
 
 
 def with_link(fit: Fit) -> Fit:

@@ -7,7 +7,7 @@ from scipy import linalg
 
 from uqpop.arrays import FloatArray, square_root
 from uqpop.population.fitting.error_basis import ErrorBasis, varying_conditions
-from uqpop.population.fitting.fit import Fit, steady_conditions
+from uqpop.population.fitting.fit import PINNED, Fit, steady_conditions
 from uqpop.population.fitting.shrinkage import Term
 
 # Covariates and parameters move the error in its smoothest shapes only.
@@ -18,14 +18,17 @@ TREND_COST = 0.5
 
 
 def error_terms(fit: Fit, error: ErrorBasis) -> dict[Hashable, Term]:
-    """The error's fixed effects, in shapes that no change of the parameters can mimic."""
+    """The error's fixed effects, in shapes that no change of the parameters can mimic.
+
+    Its mean may take the place of a population's mean that is pinned, since that could be wrong.
+    """
     table, size, mixed = fit.table, fit.size, fit.mixed
     covariance = mixed.covariance.copy()
     covariance[:size] = 0
     seen = np.hstack([fit.directions.axes, fit.directions.shared])
     mimicked = seen.T @ mixed.through(covariance)[0][:, :size, size:].sum(axis=0)
 
-    def shapes(kernel: FloatArray, most: int | None) -> FloatArray:
+    def shapes(kernel: FloatArray, mimicked: FloatArray, most: int | None) -> FloatArray:
         root = square_root(kernel)
         overlap = mimicked @ root
         root = root @ linalg.null_space(
@@ -37,10 +40,15 @@ def error_terms(fit: Fit, error: ErrorBasis) -> dict[Hashable, Term]:
     ones, kernels = np.ones((len(table), 1)), error.kernels
     smooth = shapes(
         kernels[1] + kernels[3] + 0.1 * (kernels[0] + kernels[2]),
+        mimicked,
         SHAPES * len(np.unique(table.output)),
     )
+    free = np.ones(len(mimicked), bool)
+    free[: len(fit.anchor)] = fit.hold < 1 / PINNED
     terms: dict[Hashable, Term] = {
-        "error mean": Term(shapes(kernels.sum(axis=0), None), ones, 2.0, "mean", 0.05)
+        "error mean": Term(
+            shapes(kernels.sum(axis=0), mimicked[free], None), ones, 2.0, "mean", 0.05
+        )
     }
     for place, family in enumerate(table.coding.families):
         codes = table.codes[:, table.coding.owners == place]

@@ -262,14 +262,19 @@ class Mixed:
         """The posterior variance of each reading's true value."""
         return np.vecdot(self.linear.design @ self.latent_covariance, self.linear.design).clip(0)
 
+    @property
+    def cost_of_effects(self) -> Any:
+        """What integrating the fixed effects out takes from the log likelihood at their mean."""
+        mean, root = self._fixed
+        return (mean**2 / 2 - np.log(root.diagonal(0, -2, -1))).sum(axis=-1)
+
     @cached_property
     def log_likelihood(self) -> Any:
         """With the fixed effects and the individuals integrated out, up to a constant."""
-        weights, (mean, root) = self.weights, self._fixed
+        weights = self.weights
         own = np.vecdot(weights, self.residuals**2) + self._marginal[3]
         own += np.vecdot(self._slopes @ self.covariance, self._slopes)
-        common = mean**2 - 2 * np.log(root.diagonal(0, -2, -1))
-        return (np.log(weights[weights > 0]).sum() - own.sum(axis=-1) - common.sum(axis=-1)) / 2
+        return (np.log(weights[weights > 0]).sum() - own.sum(axis=-1)) / 2 - self.cost_of_effects
 
     @cached_property
     def level(self) -> Any:

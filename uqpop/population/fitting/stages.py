@@ -10,7 +10,6 @@ from uqpop.likelihood.samples import Samples
 from uqpop.population.fitting.error_fitting import (
     ERROR_MARGIN_EACH,
     SIZE_MARGIN,
-    freed,
     is_better,
     with_error,
     with_link,
@@ -61,7 +60,7 @@ def fit_population(first: FirstFits, directions: Directions, shown: BoolArray) -
     plain = _without_slight_sizes(fit)
     if not (may_err and is_better(rough := with_error(fit, scales), plain)):
         return plain
-    return freed(_without_slight_sizes(with_link(settled(rough, search=False))))
+    return _without_slight_sizes(with_link(settled(rough, search=False)))
 
 
 def quieter(fit: Fit, sizes: BoolArray) -> Fit:
