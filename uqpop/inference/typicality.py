@@ -131,13 +131,22 @@ def outside(mixture: Mixture, points: FloatArray, counted: BoolArray) -> FloatAr
     point between two peaks is in no tail, so a bound on the mass at lower densities caps it.
     """
     factors, freedom = mixture.factors, counted.sum(axis=1)
-    white = np.linalg.solve(factors, (points[:, None] - mixture.means)[..., None])[..., 0]
-    levels = -(white**2) / 2 - np.log(factors.diagonal(0, 2, 3))
-    before = np.log(mixture.weights.clip(1e-300))[..., None] + np.cumsum(levels, axis=2) - levels
-    given = shares(before)[0]
-    tails = ((given * special.ndtr(side)).sum(axis=1).clip(1e-300) for side in (white, -white))
+    white = points[:, None] - mixture.means
+    for axis in range(points.shape[1]):  # NumPy would solve these triangles as general matrices
+        white[..., axis] /= factors[..., axis, axis]
+        white[..., axis + 1 :] -= factors[..., axis + 1 :, axis] * white[..., axis, None]
+    log_weights, log_scales = (
+        np.log(mixture.weights.clip(1e-300)),
+        np.log(factors.diagonal(0, 2, 3)),
+    )
+    levels = -(white**2) / 2 - log_scales
+    after = log_weights[..., None] + np.cumsum(levels, axis=2)
+    given, nearer = shares(after - levels)[0], special.ndtr(-np.abs(white))
+    sides = (np.where(side < 0, nearer, 1 - nearer) for side in (white, -white))
+    tails = (np.einsum("ikj,ikj->ij", given, side).clip(1e-300) for side in sides)
     tail = special.chdtrc(freedom, (normal_scores(*tails) ** 2 * counted).sum(axis=1))
-    depths = 2 * (mixture.log_peaks - mixture.log_density(points[:, None])).clip(0)
+    peaks = log_weights - log_scales.sum(axis=2)
+    depths = 2 * (peaks - shares(after[..., -1:])[1]).clip(0)
     return np.minimum(
         tail, 2 * np.vecdot(mixture.weights, special.chdtrc(freedom[:, None], depths))
     )

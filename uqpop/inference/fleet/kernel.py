@@ -7,7 +7,8 @@ import numba
 import numpy as np
 
 from uqpop.compiled import compiled
-from uqpop.inference.fleet.pool import FLOOR, FUSED, GROUP
+from uqpop.inference.fleet.pool import FUSED, GROUP
+from uqpop.inference.fleet.proposals import FLOOR
 
 # 2^x on [−½, ½], interpolated at Chebyshev points: right to 4 parts in a million.
 _POWER = np.polynomial.Chebyshev.interpolate(np.exp2, 4, [-0.5, 0.5])

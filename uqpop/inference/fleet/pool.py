@@ -7,20 +7,19 @@ import numpy as np
 from scipy import sparse
 
 from uqpop.arrays import FloatArray, IntArray
+from uqpop.inference.fleet.proposals import FLATTENING, FLOOR, Proposal, cells, proposal
 from uqpop.likelihood.normal import NormalReadings
 from uqpop.sampling.target import WeightedSample
 
 # So many individuals are summed together by the compiled kernel, and so many by NumPy, which gains
 # nothing from more. Each step makes this many weights, which stay in the cache.
-GROUP, SMALL_GROUP, CACHED = 64, 16, 2**17
-# One in so many samples foretells how many an individual needs.
-PILOT = 32
+GROUP, SMALL_GROUP, CACHED = 128, 16, 2**17
+# One in so many samples, and no fewer than the second number, foretell what an individual needs.
+PILOT, LEAST_PILOT = 32, 2048
 # A group's bins hold no more numbers than this.
 ROOM = 2**22
 # The kernel takes this many features in its stride: the log weight, 1, and two for each of 3 sites.
 FUSED = 8
-# A weight below this log counts as zero, so that no square of one is subnormal.
-FLOOR = -40.0
 # Standardised numbers are held below this, so that no product of their squares overflows.
 HUGE = 1e8
 # Single precision keeps a misfit to 0.001 only if the pool's centre has less than the first, and
@@ -37,6 +36,10 @@ class Totals(NamedTuple):
     size: FloatArray  # the effective sample size
     misfit: FloatArray  # the posterior mean of the squared, whitened residual
     kl: FloatArray
+
+    def of(self, rows: IntArray) -> "Totals":
+        """Those of some individuals."""
+        return Totals(*(part[rows] for part in self))
 
 
 class Pool:
@@ -58,24 +61,45 @@ class Pool:
         shift = len(self.centre) / 2 - np.log(weights.max())
         level = np.where(usable, np.log(weights.clip(1e-300)) + shift, -HUGE)
         self.log_scale = weighted.log_evidence - shift
+        self.pilot = max(LEAST_PILOT, len(weights) // PILOT)
         self.log_ratio = np.where(usable, weighted.log_tilt, 0).astype(np.float32)
-        self.features = _filled([level, 1 + 0 * level, *standard, *standard**2]).T
+        self.features = _filled([level, np.ones(len(level)), *standard, *standard**2]).T
         self.single = self.features.astype(np.float32, order="C")
 
     def __len__(self) -> int:
         return len(self.features)
 
-    def sizes(self, normal: NormalReadings) -> FloatArray:
-        """About the effective size of each individual's posterior, from the first samples."""
-        starts, pilot = range(0, len(normal.means), GROUP), max(CACHED // GROUP, len(self) // PILOT)
-        parts = [self.sums(normal[at : at + GROUP], 0, step=pilot)[0].size for at in starts]
-        return np.concatenate(parts) * max(1, len(self) / pilot)
+    def forecast(self, normal: NormalReadings) -> Totals:
+        """About each individual's totals, from the first samples."""
+        starts, pilot = range(0, len(normal.means), GROUP), self.pilot
+        parts = [self.sums(normal[at : at + GROUP], 0, step=pilot)[0] for at in starts]
+        totals = Totals(*map(np.concatenate, zip(*parts, strict=True)))
+        return totals._replace(size=totals.size * max(1, len(self) / pilot))
 
-    def groups(self, rows: IntArray, sizes: FloatArray, bins: int) -> Iterator[IntArray]:
-        """These rows, in sets that need about as many samples and have room for their `bins`."""
-        rows = rows[np.argsort(-sizes[rows])]
+    def places(self, normal: NormalReadings) -> FloatArray:
+        """The readings in units of their usual noise, shape (sites, individuals)."""
+        with np.errstate(over="ignore"):
+            places = (normal.means - self.centre) / np.median(normal.widths, axis=0)
+        return places.clip(-HUGE, HUGE).T.copy()
+
+    def groups(self, places: FloatArray, rows: IntArray, bins: int) -> Iterator[IntArray]:
+        """These rows, in sets that lie close together and have room for their `bins`."""
         count = int(np.clip(ROOM // max(bins, 1), 1, GROUP if self.compiled else SMALL_GROUP))
-        return (rows[start : start + count] for start in range(0, len(rows), count))
+        return cells(places, rows, count)
+
+    def proposed(
+        self, normal: NormalReadings, forecast: Totals, shares: FloatArray, log_ranks: FloatArray
+    ) -> Proposal:
+        """Samples that leave each of a few individuals these `shares` of its effective size."""
+        plain, shared, _ = self._lines(normal)
+        first = self.single[: self.pilot // 2].T.copy()
+        # Each one's weights are taken relative to their typical size.
+        plain[1] += np.log(forecast.size.clip(1)) + self.log_scale - forecast.log_mass
+        plain[1] += np.log(shares.clip(1e-9)) / FLATTENING
+        levels = plain.T.astype(np.float32) @ first
+        for own in shared:
+            levels += (own.T @ first[1 : 1 + len(own)]) ** 2
+        return proposal(self.single.T, log_ranks, levels)
 
     def sums(
         self,
@@ -84,11 +108,12 @@ class Pool:
         labels: np.ndarray | None = None,
         size: int = 0,
         step: int = 0,
+        kept: Proposal | None = None,
     ) -> tuple[Totals, FloatArray]:
         """A few individuals' totals, and the share of each posterior in each of `size` bins.
 
         `labels` has each sample's bins, shape (samples, some). The sums go on by `step` samples
-        until all have the effective size that is `wanted`.
+        until all have the effective size that is `wanted`, or those that are `kept` run out.
         """
         count, add, (plain, shared, sharpness) = len(normal.means), add_weights, self._lines(normal)
         if self.compiled and count > SMALL_GROUP and size * GROUP <= ROOM:
@@ -96,26 +121,33 @@ class Pool:
 
             plain, shared = (part[..., np.arange(GROUP) % count] for part in (plain, shared))
         labels = np.zeros((len(self), 0), np.uint32) if labels is None else labels
-        features, width = self.single if sharpness.max() < SINGLE else self.features, plain.shape[1]
+        single, log_ratio, width = self.single, self.log_ratio, plain.shape[1]
+        if kept:
+            single, log_ratio, labels = (a.take(kept.rows, 0) for a in (single, log_ratio, labels))
+            single[:, 0] += kept.log_counts
+        features = single
+        if sharpness.max() >= SINGLE:
+            features = self.features[kept.rows if kept else slice(None)]
+            features = np.column_stack([single[:, 0], features[:, 1:]])
         plain, shared = plain.astype(features.dtype), shared.astype(features.dtype)
         # What the sums cannot take in their stride is worked out before them.
         fused, rest = _aligned(FUSED, width), _aligned(1, width)
-        if features is self.single:
+        if features is single:
             fused[:], plain[:FUSED] = plain[:FUSED], 0
         step, beforehand = step or CACHED // max(width, SMALL_GROUP), plain.any() or len(shared)
         sums, more, masses = np.full((5, count), 1e-200), _aligned(6, width), _aligned(size, width)
-        for end in range(step, len(self) + step, step):
+        for end in range(step, max(len(single), 1) + step, step):
             some = slice(end - step, end)
             if beforehand:
                 taken = sum((features[some, 1 : 1 + len(own)] @ own) ** 2 for own in shared)
                 rest = np.asarray(features[some] @ plain + taken, np.float32)
-            add(self.single[some], fused, rest, self.log_ratio[some], labels[some], masses, more)
+            add(single[some], fused, rest, log_ratio[some], labels[some], masses, more)
             sums += more[:5, :count]
             if (sums[0] ** 2 >= wanted * sums[1]).all():
                 break
-        mass, used = sums[0].clip(1e-30), min(end, len(self))
+        mass, used = sums[0].clip(1e-30), min(end, len(single))
         exponent, level, log_ratio = sums[2:] / mass
-        log_mass = np.log(mass * len(self) / used) + self.log_scale
+        log_mass = np.log(mass * max(1, len(single) / end)) + self.log_scale
         # Near the floor, the weights that were dropped would count.
         resolved = (sharpness < DOUBLE) & (mass > 1e6 * used * np.exp(FLOOR))
         worth = np.where(resolved, mass**2 / sums[1], 0.0)

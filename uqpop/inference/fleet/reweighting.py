@@ -38,7 +38,7 @@ class Reweighting:
         model, sds = question.density.model, measurements.sd.reshape(len(measurements), -1)
         if np.isnan(sds).any() or max(sds.shape[1], len(question.predicted)) > MOST_REWEIGHTED:
             return None
-        if question.request.method != "auto" or model.has_history:
+        if question.request.method not in ("auto", "amortized") or model.has_history:
             return None
         sharpest, alike = np.array([sds.min(axis=1).argmin()]), not np.ptp(sds, axis=0).any()
         problem = Problem.of(question.density, measurements[sharpest], sharpest)

@@ -26,14 +26,17 @@ from uqpop.sampling.weights import LEAST_LOG_WEIGHT
 
 # The engine judges an individual with this much weight where the model is unknown or undefined.
 MOST_SUSPECT = 5e-4
-# A sum stops at this many times enough effective samples, with quantiles to about 0.004 sd. One
+# A proposal aims at this many times enough effective samples, with quantiles to about 0.004 sd. One
 # that leaves less than this in its tail takes as many more.
-MARGIN, TAIL = 1.5, 0.05
+MARGIN, TAIL = 1.8, 0.05
+# Uneven samples are all wanted. A chance of this many times 1 thins only a posterior's far tails.
+AMPLE = 8
 # A predicted measurement has one draw of noise for each sample, and so needs more of them.
 ENOUGH_WITH_NOISE = 24_000
-# For individuals who keep too few samples, so many times as many are drawn, up to a limit. The
-# engine takes as long over one of them as it takes to prepare the third number of samples.
-DENSER, MOST_SAMPLES, WORTH_SAMPLES = 4, 2**19, 2**13
+# For individuals who keep too few samples, so many times as many are drawn, while their
+# outputs and quantities are no more than the second number. The engine takes as long over one such
+# individual as it takes to prepare the third number of samples.
+DENSER, MOST_NUMBERS, WORTH_SAMPLES = 4, 2**23, 2**12
 # This many bins suit most posteriors, and the rest get so many times as many until they do.
 FEW_BINS, FINER = 512, 8
 
@@ -55,11 +58,12 @@ class Found(NamedTuple):
 
 
 class _Drawn(NamedTuple):
-    """What is reported of one prior's samples, and the effective size at which a sum stops."""
+    """What is reported of one prior's samples, and the effective size that is aimed at."""
 
     quantities: FloatArray
     counted: BoolArray  # which have weight, and lie where the model is known
     wanted: float
+    log_ranks: FloatArray  # a proposal takes the lowest first
 
 
 @dataclass(frozen=True)
@@ -85,33 +89,33 @@ class Sharing:
         if not len(rows):
             return
         pool, count = self._pools[share is not None], len(self.question.density.samples)
-        sizes, found.served[rows] = np.zeros(len(found.served)), False
+        normal, share = normal[rows], None if share is None else share[rows]
+        own, forecast = self.blank(len(rows)), pool.forecast(normal)
         # The share of enough samples that each would keep. This forecast is seldom off by half.
-        sizes[rows] = pool.sizes(normal[rows]) / self._least
-        left = np.flatnonzero(sizes > 1 / 2)
-        bins = FEW_BINS
+        sizes = forecast.size / self._least
+        doubtful = 1 if self._repay(sizes[sizes < 1]) else 1 / 2
+        left, bins, places = np.flatnonzero(sizes > doubtful), FEW_BINS, pool.places(normal)
         while len(left) and bins < count:
             coarse = [left[:0]]
-            for own in pool.groups(left, sizes, bins * found.statistics.shape[1]):
+            for some in pool.groups(places, left, bins * found.statistics.shape[1]):
                 part, fine = (
-                    self._plain(normal[own], bins)
+                    self._plain(normal[some], forecast.of(some), bins)
                     if share is None
-                    else self._blended(normal[own], bins, share[own])
+                    else self._blended(normal[some], forecast.of(some), bins, share[some])
                 )
-                found.put(own, part._replace(served=part.served & fine))
-                coarse.append(own[part.served & ~fine])
+                own.put(some, part._replace(served=part.served & fine))
+                coarse.append(some[part.served & ~fine])
             left, bins = np.concatenate(coarse), FINER * bins
         if share is None and self.question.density.ratio:
             least = SHARE_FOR_KL * enough(len(self.question.density.model.initial))
-            for own in pool.groups(rows[found.served[rows]], sizes, 0):
-                totals = self._pools[1].sums(normal[own], least)[0]
-                found.standard_kl[own], found.served[own] = totals.kl, totals.size >= least
-                sizes[own] = totals.size / least
-        short = (sizes < 2) & (sizes * DENSER > 1)
-        left = np.flatnonzero(short & ~found.served)
-        drawn = DENSER if "_denser" in vars(self) else 1  # then most of the cost has been paid
-        if len(left) * drawn * WORTH_SAMPLES >= DENSER * count and self._denser:
-            self._denser.fill(found, left, normal, share)
+            for some in pool.groups(sizes[None], np.flatnonzero(own.served), 0):
+                totals = self._pools[1].sums(normal[some], least)[0]
+                own.standard_kl[some], own.served[some] = totals.kl, totals.size >= least
+                sizes[some] = totals.size / least
+        left = np.flatnonzero((sizes < 2) & ~own.served)
+        if doubtful == 1 or self._repay(sizes[left]):
+            self._denser.fill(own, left, normal, share)
+        found.put(rows, own)
 
     def draws(self, solution: Solution, likelihood: Likelihood) -> Draws:
         """The predictions at these samples."""
@@ -119,19 +123,22 @@ class Sharing:
         sites, rng = question.future_sites(likelihood.sites), generator(question.request.seed)
         return Draws(state, sites, question.predict_noise, Scores.fresh(solution, rng, "marginal"))
 
-    def _plain(self, normal: NormalReadings, count: int) -> tuple[Found, BoolArray]:
+    def _plain(
+        self, normal: NormalReadings, forecast: Totals, count: int
+    ) -> tuple[Found, BoolArray]:
         """The posteriors, and whether `count` bins are fine enough for them."""
         bins = self._binned(count, False)
-        totals, masses, served = self._sums(False, normal, bins)
+        totals, masses, served = self._sums(False, normal, forecast, bins)
         statistics, fine = bins.statistics(masses, self.question.levels)
         return Found(statistics, totals.log_mass, totals.misfit, totals.kl, totals.kl, served), fine
 
     def _blended(
-        self, normal: NormalReadings, count: int, share: FloatArray
+        self, normal: NormalReadings, forecast: Totals, count: int, share: FloatArray
     ) -> tuple[Found, BoolArray]:
         bins = self._binned(count, True)
-        one, masses, usable = self._sums(False, normal, bins, share < 1)
-        other, others, served = self._sums(True, normal, bins)
+        own = self._pools[0].forecast(normal)
+        one, masses, usable = self._sums(False, normal, own, bins, share < 1)
+        other, others, served = self._sums(True, normal, forecast, bins)
         masses = (1 - share) * masses + share * others
         statistics, fine = bins.statistics(masses, self.question.levels, 1)
         odds = odds_for(share, one.log_mass, other.log_mass)
@@ -145,13 +152,21 @@ class Sharing:
         ), fine
 
     def _sums(
-        self, standard: bool, normal: NormalReadings, bins: Bins, needed: BoolArray | bool = True
+        self,
+        standard: bool,
+        normal: NormalReadings,
+        forecast: Totals,
+        bins: Bins,
+        needed: BoolArray | bool = True,
     ) -> tuple[Totals, np.ndarray, BoolArray]:
         """The totals and the bins' masses under one of the priors, and whether they can be used."""
         density, pool = self._densities[standard], self._pools[standard]
         labels = bins.labels[-len(pool) :] if standard else bins.labels[: len(pool)]
         drawn = self._standard if standard else self._own
-        totals, masses = pool.sums(normal, np.where(needed, drawn.wanted, 0), labels, bins.size)
+        tail = min(self.question.levels.min(), 1 - self.question.levels.max(), TAIL)
+        shares = np.minimum(drawn.wanted / forecast.size.clip(1), AMPLE) * needed * TAIL / tail
+        kept = pool.proposed(normal, forecast, shares, drawn.log_ranks)
+        totals, masses = pool.sums(normal, np.inf, labels, bins.size, kept=kept)
         usable = density.weighted.efficiency * totals.size >= self._least
         return totals, masses, usable & (masses[-1] < MOST_SUSPECT * labels.shape[1])
 
@@ -219,16 +234,26 @@ class Sharing:
             even = False
         if not counted.any():
             raise np.linalg.LinAlgError("no sample is usable")
-        tail = min(self.question.levels.min(), 1 - self.question.levels.max(), TAIL)
-        return _Drawn(quantities, counted, MARGIN * self._least * TAIL / tail if even else np.inf)
+        order = np.arange(len(samples)) if even else generator(None).permutation(len(samples))
+        log_ranks = np.log((order + 0.5) / len(samples), dtype=np.float32)
+        return _Drawn(quantities, counted, MARGIN * self._least if even else np.inf, log_ranks)
+
+    def _repay(self, sizes: FloatArray) -> bool:
+        """Whether more samples would serve enough of those who keep these shares of enough."""
+        question, model = self.question, self.question.density.model
+        count, factors = len(question.density.initial), DENSER ** np.arange(1, 3)
+        columns = len(self.first.sites) + len(question.inferred + question.predicted)
+        factors = factors[factors * count * columns <= MOST_NUMBERS]
+        costs = factors * count / WORTH_SAMPLES
+        costs[:1] *= "_denser" not in vars(self)
+        helped = (sizes * factors[:, None] > 1).sum(axis=1)
+        return model.runnable and model.vectorized and bool((helped > costs).any())
 
     @cached_property
-    def _denser(self) -> "Sharing | None":
+    def _denser(self) -> "Sharing":
         """The same with more samples, for individuals whose readings are too precise for these."""
         density, model = self.question.density, self.question.density.model
         count = DENSER * len(density.initial)
-        if count > MOST_SAMPLES or not (model.runnable and model.vectorized):
-            return None
         initial = Samples(model, sobol_normal(count, len(model.initial), generator(None)))
         ratio = density.ratio
         drawn = Updated.by_weighting(ratio, initial) if isinstance(ratio, Ratio) else None
