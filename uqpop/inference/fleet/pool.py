@@ -11,8 +11,8 @@ from uqpop.inference.fleet.proposals import FLATTENING, FLOOR, Proposal, cells, 
 from uqpop.likelihood.normal import NormalReadings
 from uqpop.sampling.target import WeightedSample
 
-# So many individuals are summed together by the compiled kernel, and so many by NumPy, which gains
-# nothing from more. Each step makes this many weights, which stay in the cache.
+# So many individuals are summed together. The compiled kernel always does the work of that many, so
+# NumPy is quicker for up to the second number. Each step makes so many weights, which stay cached.
 GROUP, SMALL_GROUP, CACHED = 128, 16, 2**17
 # One in so many samples, and no fewer than the second number, foretell what an individual needs.
 PILOT, LEAST_PILOT = 32, 2048
@@ -84,8 +84,7 @@ class Pool:
 
     def groups(self, places: FloatArray, rows: IntArray, bins: int) -> Iterator[IntArray]:
         """These rows, in sets that lie close together and have room for their `bins`."""
-        count = int(np.clip(ROOM // max(bins, 1), 1, GROUP if self.compiled else SMALL_GROUP))
-        return cells(places, rows, count)
+        return cells(places, rows, int(np.clip(ROOM // max(bins, 1), 1, GROUP)))
 
     def proposed(
         self, normal: NormalReadings, forecast: Totals, shares: FloatArray, log_ranks: FloatArray
@@ -134,7 +133,9 @@ class Pool:
         fused, rest = _aligned(FUSED, width), _aligned(1, width)
         if features is single:
             fused[:], plain[:FUSED] = plain[:FUSED], 0
-        step, beforehand = step or CACHED // max(width, SMALL_GROUP), plain.any() or len(shared)
+        # Sobol's points are most even in runs whose length is a power of two.
+        step = step or CACHED >> int(np.log2(max(width, SMALL_GROUP)))
+        beforehand = plain.any() or len(shared)
         sums, more, masses = np.full((5, count), 1e-200), _aligned(6, width), _aligned(size, width)
         for end in range(step, max(len(single), 1) + step, step):
             some = slice(end - step, end)

@@ -26,11 +26,13 @@ from uqpop.sampling.weights import LEAST_LOG_WEIGHT
 
 # The engine judges an individual with this much weight where the model is unknown or undefined.
 MOST_SUSPECT = 5e-4
-# A proposal aims at this many times enough effective samples, with quantiles to about 0.004 sd. One
+# A sum aims at this many times enough effective samples, with quantiles to about 0.004 sd. One
 # that leaves less than this in its tail takes as many more.
 MARGIN, TAIL = 1.8, 0.05
 # Uneven samples are all wanted. A chance of this many times 1 thins only a posterior's far tails.
 AMPLE = 8
+# Fitting a proposal takes about as long as this many weights.
+WORTH_FITTING = 2**20
 # A predicted measurement has one draw of noise for each sample, and so needs more of them.
 ENOUGH_WITH_NOISE = 24_000
 # For individuals who keep too few samples, so many times as many are drawn, while their
@@ -164,9 +166,13 @@ class Sharing:
         labels = bins.labels[-len(pool) :] if standard else bins.labels[: len(pool)]
         drawn = self._standard if standard else self._own
         tail = min(self.question.levels.min(), 1 - self.question.levels.max(), TAIL)
-        shares = np.minimum(drawn.wanted / forecast.size.clip(1), AMPLE) * needed * TAIL / tail
-        kept = pool.proposed(normal, forecast, shares, drawn.log_ranks)
-        totals, masses = pool.sums(normal, np.inf, labels, bins.size, kept=kept)
+        wanted = np.where(needed, drawn.wanted * TAIL / tail, 0)
+        shares = np.minimum(wanted / forecast.size.clip(1), AMPLE * TAIL / tail)
+        if len(shares) * len(pool) * min(shares.max(), 1) > WORTH_FITTING:
+            kept = pool.proposed(normal, forecast, shares, drawn.log_ranks)
+            totals, masses = pool.sums(normal, np.inf, labels, bins.size, kept=kept)
+        else:
+            totals, masses = pool.sums(normal, wanted, labels, bins.size)
         usable = density.weighted.efficiency * totals.size >= self._least
         return totals, masses, usable & (masses[-1] < MOST_SUSPECT * labels.shape[1])
 
