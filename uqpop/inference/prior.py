@@ -239,6 +239,7 @@ class Prior(Summary):
         - "reweight", "importance" and "smc" are the steps of "auto", and "rejection" the paper's.
         - "amortized" starts importance sampling from a map of readings to parameters, which is
           learned once for these outputs and conditions. Where there is no such map, it searches.
+          A fleet first tries proposals that are learned among the prior's own samples.
         - "linear" is the closed form, reweighted by the ratio under a population prior.
         - "metropolis", "langevin", "hamiltonian" and "emcee" run at least 64 chains from the
           samples of "auto", whose evidence they keep. Of these only "emcee" jumps between peaks.

@@ -55,6 +55,24 @@ def test_rows_may_differ_in_what_was_measured_and_in_noise(singly):
     assert_like_infer(paper(), result, table, noise, [*telling(result), *range(30, 240, 15)])
 
 
+@pytest.mark.parametrize("method", ["auto", "amortized"])
+def test_a_large_fleet_with_its_own_noise_keeps_both_peaks_of_each_posterior(method):
+    initial = {"a": stats.norm(0.5, 1), "b": stats.norm()}
+    prior = uq.standard_prior(uq.Model(lambda a, b: {"x": a * a, "y": b}, initial, True))
+    sds = np.random.default_rng(2).uniform(0.2, 0.4, 1000)
+    table = draw(prior, {"x": sds, "y": 0.3}, 1000).assign(sd=sds)
+    result = prior.infer_fleet(table, {"x": "sd", "y": 0.3}, method=method)
+    a, x = np.linspace(-5, 6, 2001), table["x"].to_numpy()[:, None]
+    weights = stats.norm.pdf(x, a * a, sds[:, None]) * stats.norm.pdf(a, 0.5)
+    evidence = np.trapezoid(weights, a) * stats.norm.pdf(table["y"], 0, np.hypot(1, 0.3))
+    weights /= weights.sum(axis=1, keepdims=True)
+    means = weights @ a
+    spreads = np.sqrt(weights @ a**2 - means**2)
+    errors = result[["a_mean", "a_sd"]].to_numpy().T - [means, spreads]
+    assert np.abs(errors / spreads).max() < 0.02
+    assert result["log_evidence"].to_numpy() == pytest.approx(np.log(evidence), abs=0.02)
+
+
 def test_precise_rows_are_rescued_without_smc_for_each(singly):
     table = pd.DataFrame(
         np.random.default_rng(0).normal([0.1, 0.8], 0.04, (40, 2)), columns=[*"py"]

@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
 
+from uqpop.arrays import sobol_normal
 from uqpop.inference.fleet.bins import Bins, Ranked
 from uqpop.inference.fleet.interpolation import TOLERANCE, Solved, interpolate
 from uqpop.inference.fleet.pool import Pool
@@ -49,6 +50,30 @@ def test_pooled_sums_equal_plain_weighted_sums(compiled, sites, patterns, count,
             for end, level in zip(ends, LEVELS, strict=True):
                 assert weights[column < end - 1e-9].sum() < level + 1e-4
                 assert weights[column < end + 1e-9].sum() > level - 1e-4
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("offset", [0.0, 1e4])
+def test_a_learned_proposal_keeps_few_samples_and_gives_the_closed_form(compiled, offset):
+    rng = np.random.default_rng(0)
+    scores = sobol_normal(2**17, 3, rng)
+    # The smaller part lies so far from the centre that it needs double precision.
+    far, scores = scores[:, 2:] > special.ndtri(0.6), scores[:, :2]
+    share = 0.4 if offset else 1.0
+    readings, sds = rng.normal(0.5, 0.1, (100, 2)), rng.uniform(0.3, 0.4, (100, 2))
+    normal = NormalReadings.of(readings + offset, sds, np.zeros((100, 2, 0)))
+    pool = Pool(scores + offset * far, WeightedSample.of_initial(scores), compiled)
+    forecast, log_ranks = pool.forecast(normal), np.log((np.arange(2**17) + 0.5) / 2**17)
+    kept = pool.proposed(normal, forecast, 1500 / forecast.size, log_ranks)
+    bins = Bins.of(Ranked.of(scores, np.ones(2**17, bool)), 512)
+    totals, masses = pool.sums(normal, np.inf, bins.labels, bins.size, kept=kept)
+    assert len(kept.rows) < 2**17 / 10
+    assert totals.size.min() > 1000
+    means, spreads = readings / (1 + sds**2), sds / np.hypot(1, sds)
+    wanted = np.stack([means, spreads, *(means + z * spreads for z in special.ndtri(LEVELS))], -1)
+    assert (np.abs(bins.statistics(masses, LEVELS)[0] - wanted) < 0.03 * spreads[..., None]).all()
+    log_mass = np.log(spreads * stats.norm.pdf(readings / np.hypot(1, sds)) * (2 * np.pi) ** 0.5)
+    assert totals.log_mass == pytest.approx(np.log(share) + log_mass.sum(axis=1), abs=0.01)
 
 
 @pytest.mark.parametrize("law", [stats.uniform(), stats.norm(), stats.lognorm(1.5)])

@@ -63,7 +63,7 @@ class Pool:
         self.log_scale = weighted.log_evidence - shift
         self.pilot = max(LEAST_PILOT, len(weights) // PILOT)
         self.log_ratio = np.where(usable, weighted.log_tilt, 0).astype(np.float32)
-        self.features = _filled([level, np.ones(len(level)), *standard, *standard**2]).T
+        self.features = _filled([level, 1 + 0 * level, *standard, *standard**2]).T
         self.single = self.features.astype(np.float32, order="C")
 
     def __len__(self) -> int:
@@ -90,15 +90,16 @@ class Pool:
         self, normal: NormalReadings, forecast: Totals, shares: FloatArray, log_ranks: FloatArray
     ) -> Proposal:
         """Samples that leave each of a few individuals these `shares` of its effective size."""
-        plain, shared, _ = self._lines(normal)
-        first = self.single[: self.pilot // 2].T.copy()
+        plain, shared, sharpness = self._lines(normal)
+        features = self.single if sharpness.max() < SINGLE else self.features
+        first = features[: self.pilot // 2].T.copy()
         # Each one's weights are taken relative to their typical size.
         plain[1] += np.log(forecast.size.clip(1)) + self.log_scale - forecast.log_mass
         plain[1] += np.log(shares.clip(1e-9)) / FLATTENING
-        levels = plain.T.astype(np.float32) @ first
+        levels = plain.T.astype(first.dtype) @ first
         for own in shared:
             levels += (own.T @ first[1 : 1 + len(own)]) ** 2
-        return proposal(self.single.T, log_ranks, levels)
+        return proposal(features.T, log_ranks, levels)
 
     def sums(
         self,
@@ -120,14 +121,13 @@ class Pool:
 
             plain, shared = (part[..., np.arange(GROUP) % count] for part in (plain, shared))
         labels = np.zeros((len(self), 0), np.uint32) if labels is None else labels
-        single, log_ratio, width = self.single, self.log_ratio, plain.shape[1]
+        features, width = self.single if sharpness.max() < SINGLE else self.features, plain.shape[1]
+        single, log_ratio = self.single, self.log_ratio
         if kept:
-            single, log_ratio, labels = (a.take(kept.rows, 0) for a in (single, log_ratio, labels))
-            single[:, 0] += kept.log_counts
-        features = single
-        if sharpness.max() >= SINGLE:
-            features = self.features[kept.rows if kept else slice(None)]
-            features = np.column_stack([single[:, 0], features[:, 1:]])
+            log_ratio, labels = log_ratio[kept.rows], labels.take(kept.rows, 0)
+            features = features.take(kept.rows, 0) if features is single else features[kept.rows]
+            features[:, 0] += kept.log_counts
+            single = features.astype(np.float32, order="C", copy=False)
         plain, shared = plain.astype(features.dtype), shared.astype(features.dtype)
         # What the sums cannot take in their stride is worked out before them.
         fused, rest = _aligned(FUSED, width), _aligned(1, width)

@@ -20,8 +20,6 @@ FLATTENING = 0.5
 DEFENSIVE = 1 / 64
 # Outputs may be multiples of each other, so the fit's equations are stiffened by this share.
 RIDGE = 1e-9
-# An individual's samples may be this much sparser than it wants, which its margin covers.
-SLACK = 1.3
 # A weight below this log counts as zero, so that no square of one is subnormal.
 FLOOR = -40.0
 
@@ -60,7 +58,7 @@ def proposal(features: FloatArray, log_ranks: FloatArray, log_weights: FloatArra
     # A fit serves the average, so it is raised until it serves the individual whom it suits least.
     weights = np.exp(np.maximum(log_weights - log_weights.max(axis=1, keepdims=True), FLOOR))
     lacking = np.exp(wanted.clip(max=1) - (slopes @ first).clip(least), dtype=weights.dtype)
-    slopes[1] += np.log(max((weights @ lacking / weights.sum(axis=1)).max() / SLACK, 1))
+    slopes[1] += np.log((weights @ lacking / weights.sum(axis=1)).max(initial=1))
     levels = (slopes.astype(features.dtype) @ features).clip(least, top)
     rows = np.flatnonzero(log_ranks < levels)
     chances, ranks = np.exp(levels[rows]), np.exp(log_ranks[rows])

@@ -28,17 +28,16 @@ from uqpop.sampling.weights import LEAST_LOG_WEIGHT
 MOST_SUSPECT = 5e-4
 # A sum aims at this many times enough effective samples, with quantiles to about 0.004 sd. One
 # that leaves less than this in its tail takes as many more.
-MARGIN, TAIL = 1.8, 0.05
+MARGIN, TAIL = 1.5, 0.05
 # Uneven samples are all wanted. A chance of this many times 1 thins only a posterior's far tails.
 AMPLE = 8
 # Fitting a proposal takes about as long as this many weights.
 WORTH_FITTING = 2**20
 # A predicted measurement has one draw of noise for each sample, and so needs more of them.
 ENOUGH_WITH_NOISE = 24_000
-# For individuals who keep too few samples, so many times as many are drawn, while their
-# outputs and quantities are no more than the second number. The engine takes as long over one such
-# individual as it takes to prepare the third number of samples.
-DENSER, MOST_NUMBERS, WORTH_SAMPLES = 4, 2**23, 2**12
+# For individuals who keep too few samples, so many times as many are drawn, up to a limit. The
+# engine takes as long over one of them as it takes to prepare the third number of samples.
+DENSER, MOST_SAMPLES, WORTH_SAMPLES = 4, 2**19, 2**13
 # This many bins suit most posteriors, and the rest get so many times as many until they do.
 FEW_BINS, FINER = 512, 8
 
@@ -93,10 +92,12 @@ class Sharing:
         pool, count = self._pools[share is not None], len(self.question.density.samples)
         normal, share = normal[rows], None if share is None else share[rows]
         own, forecast = self.blank(len(rows)), pool.forecast(normal)
-        # The share of enough samples that each would keep. This forecast is seldom off by half.
+        # The share of enough samples that each would keep. This forecast is seldom off by half, so
+        # those between are tried, unless more samples await them anyway.
         sizes = forecast.size / self._least
-        doubtful = 1 if self._repay(sizes[sizes < 1]) else 1 / 2
-        left, bins, places = np.flatnonzero(sizes > doubtful), FEW_BINS, pool.places(normal)
+        denser = self._repay(int(((sizes < 1) & (sizes * DENSER > 1)).sum()))
+        left = np.flatnonzero(sizes > (1 if denser else 1 / 2))
+        bins, places = FEW_BINS, pool.places(normal)
         while len(left) and bins < count:
             coarse = [left[:0]]
             for some in pool.groups(places, left, bins * found.statistics.shape[1]):
@@ -114,8 +115,8 @@ class Sharing:
                 totals = self._pools[1].sums(normal[some], least)[0]
                 own.standard_kl[some], own.served[some] = totals.kl, totals.size >= least
                 sizes[some] = totals.size / least
-        left = np.flatnonzero((sizes < 2) & ~own.served)
-        if doubtful == 1 or self._repay(sizes[left]):
+        left = np.flatnonzero((sizes < 2) & (sizes * DENSER > 1) & ~own.served)
+        if denser or self._repay(len(left)):
             self._denser.fill(own, left, normal, share)
         found.put(rows, own)
 
@@ -244,16 +245,12 @@ class Sharing:
         log_ranks = np.log((order + 0.5) / len(samples), dtype=np.float32)
         return _Drawn(quantities, counted, MARGIN * self._least if even else np.inf, log_ranks)
 
-    def _repay(self, sizes: FloatArray) -> bool:
-        """Whether more samples would serve enough of those who keep these shares of enough."""
-        question, model = self.question, self.question.density.model
-        count, factors = len(question.density.initial), DENSER ** np.arange(1, 3)
-        columns = len(self.first.sites) + len(question.inferred + question.predicted)
-        factors = factors[factors * count * columns <= MOST_NUMBERS]
-        costs = factors * count / WORTH_SAMPLES
-        costs[:1] *= "_denser" not in vars(self)
-        helped = (sizes * factors[:, None] > 1).sum(axis=1)
-        return model.runnable and model.vectorized and bool((helped > costs).any())
+    def _repay(self, individuals: int) -> bool:
+        """Whether more samples can be drawn, and cost less than the engine would for so many."""
+        model, count = self.question.density.model, DENSER * len(self.question.density.initial)
+        drawn = DENSER if "_denser" in vars(self) else 1  # then most of the cost has been paid
+        possible = model.runnable and model.vectorized and count <= MOST_SAMPLES
+        return possible and individuals * drawn * WORTH_SAMPLES >= count
 
     @cached_property
     def _denser(self) -> "Sharing":
