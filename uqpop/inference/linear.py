@@ -41,9 +41,11 @@ class Linear:
                 "uq.Unknown instead."
             )
         size = len(self.target.uniform) - bool(self.noise)
-        at_axes = self._residuals(np.vstack([np.zeros(size), np.eye(size)]))
+        probes = 3 * np.cos(np.arange(1.0, 1 + CHECKED * size) ** 2).reshape(-1, size)
+        found = self._residuals(np.vstack([np.zeros(size), np.eye(size), probes]))
+        at_axes, at_probes = np.split(found, [1 + size])
         self.origin, self.design = at_axes[0], (at_axes[0] - at_axes[1:]).T
-        self._require_linear(3 * np.cos(np.arange(1.0, 1 + CHECKED * size) ** 2).reshape(-1, size))
+        self._require_linear(probes, at_probes)
         freedom = self.noise.freedom if self.noise else np.inf
         self.regression = Regression(self.design, self.origin, freedom)
 
@@ -54,9 +56,9 @@ class Linear:
         outputs = self.likelihood.expected(Samples(self.density.model, scores))
         return (group.values - outputs[:, group.site]) / self.noise.sd
 
-    def _require_linear(self, scores: FloatArray) -> None:
+    def _require_linear(self, scores: FloatArray, residuals: FloatArray) -> None:
         with np.errstate(all="ignore"):
-            misses = self._residuals(scores) - (self.origin - scores @ self.design.T)
+            misses = residuals - (self.origin - scores @ self.design.T)
             slack = SLACK + ROUNDING * (np.abs(self.origin) + np.abs(self.design).sum(axis=1))
         if not (np.abs(misses) <= slack).all():
             raise _not_linear()
@@ -65,12 +67,12 @@ class Linear:
         """Samples of the posterior, with the exact evidence under an ordinary prior."""
         scores, level, log_likelihood = self.regression.draw(DRAWS, rng)
         few = scores[:CHECKED]
-        self._require_linear(few)
+        self._require_linear(few, residuals := self._residuals(few))
         if self.noise:
             units = -self.likelihood.count * float(np.log(self.noise.sd))
             scores = np.hstack([scores, self._level_scores(self.noise.sd * level)])
         else:
-            gaps = self.target.log_terms(few)[1] - log_standard_normal(self._residuals(few))
+            gaps = self.target.log_terms(few)[1] - log_standard_normal(residuals)
             if not np.ptp(gaps) <= SLACK:
                 raise _not_linear()
             units = float(gaps[0])
