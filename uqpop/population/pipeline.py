@@ -28,6 +28,7 @@ from uqpop.population.fitting.error_fitting import freed
 from uqpop.population.fitting.first_fits import EDGE, FirstFits, first_fits
 from uqpop.population.fitting.fit import Fit
 from uqpop.population.fitting.identification import Directions, identify
+from uqpop.population.fitting.overstated import with_believable_noise
 from uqpop.population.fitting.stages import fit_population, quieter, shown_noise
 from uqpop.population.inversion.check import Check
 from uqpop.population.inversion.description import Description
@@ -136,7 +137,7 @@ def _needs_no_fits(description: Description, table: Table, initial: Samples) -> 
             small = len(table) <= MOST_SMALL and np.diag(description.noise).all()
             return not (small and 1 < width == len(table.model.initial))
         fits = first_fits(table[table.spaced(200)])
-        return bool(np.quantile(fits.unexplained / fits.table.spread, 0.9) < EXACT)
+        return bool(np.quantile(np.abs(fits.left_over(1 / fits.table.spread)[1]), 0.9) < EXACT)
     return False
 
 
@@ -190,9 +191,9 @@ def _with_noise_shown(first: FirstFits, directions: Directions) -> Fit:
     """
     within, shown = shown_noise(first)
     fit = fit_population(first, directions, shown)
-    if (shown == within).all():
+    if not (doubted := ~within[fit.noise.outputs]).any():
         return fit
-    gain = log_evidences(fit) - log_evidences(quieter(fit, ~within[fit.noise.outputs]))
+    gain = log_evidences(fit) - log_evidences(quieter(fit, doubted))
     # Readings that are wrongly taken as exact widen a spread, but would pin a shared parameter.
     if np.nansum(gain) > NOISE_MARGIN * (-1 if first.table.shared.any() else 1):
         return fit
@@ -203,7 +204,7 @@ def _fitted(
     table: Table, initial: Samples, model_error: str, normal: bool, rng: np.random.Generator
 ) -> Estimate:
     require_distinct(table := table.thinned(rng))
-    first = first_fits(table.without_constants(initial))
+    first = with_believable_noise(first_fits(table.without_constants(initial)))
     if model_error != "always":
         require_agreement(first, initial)
     unreachable, first = share_outside(first), _for_covariates(first)

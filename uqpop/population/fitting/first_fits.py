@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -35,6 +36,8 @@ GROWTHS, GROWTH_MARGIN = np.array([0, 0.3, 1, 3, 10, 100]), 2.5
 EDGE = 3.5
 # Noise that a gauge resolves leaves fewer than this share of its readings with one value.
 HEAP = 0.25
+# An output's noise can be learned from this many readings that the parameters do not take up.
+LEAST_SPARE = 4
 
 
 def slopes_of(table: Table, scores: FloatArray, step: float) -> tuple[FloatArray, FloatArray]:
@@ -97,25 +100,26 @@ class FirstFits:
             level[mine] = ties > max(2, HEAP * mine.sum())
         return level
 
-    @cached_property
-    def spare(self) -> FloatArray:
-        """The share of each exact reading that its individual's own parameters do not take up."""
-        table, (index, own) = self.table, self.table.rows
-        exact = ~table.measurements.ranged
-        slopes = self.linear[1][..., ~table.shared] * (exact / table.spread)[index][..., None]
+    def left_over(self, weights: FloatArray, own: Any = True) -> tuple[FloatArray, FloatArray]:
+        """The share of each weighted reading that the `own` parameters do not take up.
+
+        Second comes its weighted residual, once the initial distribution's pull is undone.
+        """
+        index, read = self.table.rows
+        slopes = self.linear[1] * own * weights[index][..., None]
         slopes /= np.linalg.norm(slopes, axis=1, keepdims=True).clip(1e-300)
         left, sizes, _ = np.linalg.svd(slopes, full_matrices=False)
-        taken = np.vecdot(left**2, (sizes > RESOLUTION)[:, None])[own]
-        return (1 - taken).clip(0).round(9) * (exact & ~self.resting)
+        left *= (sizes > RESOLUTION)[:, None]
+        misses = (self.residuals * weights)[index] * read
+        misses -= np.vecdot(left, misses[:, None] @ left)
+        return (1 - np.vecdot(left, left)[read]).clip(0).round(9) * (weights > 0), misses[read]
 
-    @property
-    def unexplained(self) -> FloatArray:
-        """The size of each residual once the initial distribution's pull on the fit is undone."""
-        (index, own), spread = self.table.rows, self.table.spread
-        slopes = self.linear[1] / spread[index][..., None]
-        misses = (self.residuals / spread)[index] * own
-        steps = np.vecdot(np.linalg.pinv(slopes, RESOLUTION), misses[:, None])
-        return np.abs(misses - np.vecdot(slopes, steps[:, None]))[own] * spread
+    @cached_property
+    def spare(self) -> FloatArray:
+        """That share of each exact reading, beside its individual's own parameters."""
+        table = self.table
+        weights = ~table.measurements.ranged / table.spread
+        return self.left_over(weights, ~table.shared)[0] * ~self.resting
 
     def may_grow(self) -> BoolArray:
         """By output, whether the scatter about the fits leaves open that it grows with their size.

@@ -14,7 +14,7 @@ from uqpop.population.fitting.error_fitting import (
     with_error,
     with_link,
 )
-from uqpop.population.fitting.first_fits import FirstFits
+from uqpop.population.fitting.first_fits import LEAST_SPARE, FirstFits
 from uqpop.population.fitting.fit import Fit
 from uqpop.population.fitting.identification import Directions, spare_between
 from uqpop.population.fitting.mixed import Mixed, Variances
@@ -25,8 +25,6 @@ from uqpop.population.reading.table import Table
 
 # An individual is well fitted if no reading misses by this many standard deviations.
 WELL_FITTED = 3.0
-# An output's noise can be learned from this many readings that the parameters do not take up.
-LEAST_SPARE = 4
 # The first fits may set aside so many readings of one individual.
 FIRST_SLIPS = 3
 
@@ -35,21 +33,18 @@ def shown_noise(first: FirstFits) -> tuple[BoolArray, BoolArray]:
     """The outputs whose noise shows within individuals; and all whose noise may show at all."""
     table = first.table
     within = np.bincount(table.output, first.spare, len(table.model.layout.shapes)) >= LEAST_SPARE
-    if not (unknown := table.output[WorkingNoise.of(table, ~within).unstated]).size:
-        return within, within
-    between = np.isin(np.arange(len(within)), unknown) & (spare_between(first) >= LEAST_SPARE)
-    return within, within | between
+    read = np.isin(np.arange(len(within)), table.output)
+    return within, within if within[read].all() else within | (spare_between(first) >= LEAST_SPARE)
 
 
 def fit_population(first: FirstFits, directions: Directions, shown: BoolArray) -> Fit:
     """The fit, with the noise of the outputs that are `shown`, and any error of the model."""
     table, scales = first.table, first.scales()
     noise = WorkingNoise.of(table, shown).beside(first.resting, scales).at(first.truth)
-    # An excess over the stated noise keeps a wrong model from forcing its fits.
-    spare = np.bincount(table.output, first.spare, len(scales))
-    # Noise that is correlated along a curve already stands for the model's error.
-    may_err = spare.sum() >= LEAST_SPARE and table.has_plain_noise
-    noise = noise.with_sizes(scales, (spare >= LEAST_SPARE) & may_err, first.may_grow())
+    # An excess over the stated noise keeps a wrong model from forcing its fits. Noise that is
+    # correlated along a curve already stands for the model's error.
+    noise = noise.with_sizes(scales, shown & table.has_plain_noise, first.may_grow())
+    may_err = first.spare.sum() >= LEAST_SPARE and table.has_plain_noise
     misses = first.residuals / np.sqrt(
         first.spare.clip(0.02) * (scales[table.output] ** 2 + noise.known)
     )

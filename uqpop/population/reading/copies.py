@@ -14,13 +14,13 @@ CHANCE = 1e-3
 
 
 def copies(measurements: Measurements) -> BoolArray:
-    """Among readings sorted by individual, site and value, those of unstated noise that are copies.
+    """Among readings sorted by individual, site and value, those that are copies.
 
     Two true repeats tie about once in 2√π σ / step, where the step is that of their rounding.
     """
     found, values = np.zeros(len(measurements.row), bool), measurements.values
     again = (np.diff(measurements.individual) == 0) & (np.diff(measurements.column) == 0)
-    places = 1 + np.flatnonzero(again & (measurements.group[1:] < 0))
+    places = 1 + np.flatnonzero(again)
     here, before = (measurements.settings[measurements.row[places - lag]] for lag in (0, 1))
     places = places[(here == before).all(axis=1) & ~measurements.ranged[places]]
     for column in np.unique(measurements.column[places]):
