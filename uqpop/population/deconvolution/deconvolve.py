@@ -53,7 +53,7 @@ def deconvolve(fit: Fit, normal: bool, rng: np.random.Generator) -> tuple[Popula
     mixed = Mixed(
         as_readings(fits), start.effects, variances, fit.mixed.theta[: variances.spread_size]
     )
-    draws, population = Draws(fit), Hierarchy(fits, terms, mixed)
+    draws, population = Draws(fit, fits), Hierarchy(fits, terms, mixed)
     population = made_exact(draws, population) if axes.size else population
     law = _normal_law(fit, population.terms, population.mixed, rng)
     if normal or not axes.size:

@@ -28,6 +28,8 @@ LEAST_EFFECTIVE = 50
 KEPT = 0.9
 # A model is as good as linear over a posterior with under this share of the population's variance.
 NARROW = 0.01
+# Slopes would miss what crosses a range's edge, were it sharper than this share of the spread there.
+SOFT_EDGE = 0.05
 
 
 def _count(measurements: Measurements) -> int:
@@ -98,19 +100,22 @@ class Draws:
     each draw, along `paths` on which a shared parameter moves and its own make up for that.
     """
 
-    def __init__(self, fit: Fit) -> None:
-        self.fit, self.measurements = fit, fit.noise.exact(fit.squares)
+    def __init__(self, fit: Fit, fits: Fits) -> None:
+        design, covariance = fit.mixed.linear.design, fit.mixed.covariance
+        spreads = np.sqrt(fit.flat(np.vecdot(design @ covariance, design)).clip(0))
+        soft = SOFT_EDGE * spreads * fit.table.shared.any()
+        self.fit, self.measurements = fit, fit.noise.exact(fit.squares, soft)
         count, draws, shared = len(self.measurements), _count(self.measurements), fit.table.shared
         self._scores = np.zeros((count, fit.size, draws)).mT
         self._bare = np.zeros((count, draws))  # the log weights, less the log prior
         self._needed = np.full(count, np.inf)  # the effective size below which they are drawn anew
-        # Slopes miss what crosses the hard edge of a range, or an integer's step.
-        self.slides = ~self._having(self.measurements.ranged)
-        self.slides &= shared.any() and not fit.table.model.initial.discrete[shared].any()
+        # Slopes miss what crosses an integer's step.
+        self.slides = np.full(
+            count, shared.any() and not fit.table.model.initial.discrete[shared].any()
+        )
         self.paths = np.zeros((count, shared.sum(), fit.size))
         self.slopes = np.zeros((count, shared.sum(), draws))
-        none = np.zeros((count, fit.size))
-        self.local = Fits(none, none.copy(), np.zeros((count, fit.size, fit.size)))
+        self.local = fits.copy()
 
     def _having(self, readings: BoolArray) -> BoolArray:
         return np.bincount(self.measurements.individual, readings, len(self.measurements)) > 0
@@ -152,7 +157,11 @@ class Draws:
         middles = np.vecdot(points.mT, drawn.weights[:, None])
         middles, _, slopes, curvatures = own.surface(fit.step).at(middles, everyone)
         information = curvatures[:, :size, :size] - np.eye(size)
-        self.local.put(rows, Fits(middles[:, :size], (slopes + middles)[:, :size], information))
+        # A range's curvature at one point says nothing of its edge, so the linear fit's stays.
+        local = Fits(middles[:, :size], (slopes + middles)[:, :size], information)
+        smooth = ~self._having(self.measurements.ranged)[rows]
+        self.local.put(rows[smooth], local[smooth])
+        information = self.local.information[rows]
         precision = axes.T @ information @ axes + np.linalg.inv(spread)
         self.paths[rows] = (
             shared - axes @ np.linalg.solve(precision, axes.T @ information @ shared)

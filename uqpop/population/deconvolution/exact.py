@@ -61,18 +61,20 @@ def made_exact(draws: Draws, population: Hierarchy) -> Hierarchy:
     learned from step to step as in the method of Broyden, Fletcher, Goldfarb and Shanno.
     """
     shared, information = population.shared
-    slope = step = 0 * shared
+    slope, step, cut = 0 * shared, 0 * shared, 0.0
     for _ in range(MOST_SLIDES):
         population = _given_shared(draws, population, shared)
         if not draws.slides.any():
             return population
         found, apparent = population.shared
         before, slope = slope, apparent @ (found - shared)
+        # What was learned before a step that had to be cut short is out of date.
+        information = apparent if cut > 1 else information
         information = _learned(information, step, before - slope) if step.any() else apparent
         step = np.linalg.solve(information, slope)
         if step @ slope < SLID**2:
             break
-        step /= max(1, np.abs(step).max() / LONGEST_SLIDE)
+        step /= max(1, cut := np.abs(step).max() / LONGEST_SLIDE)
         shared = shared + step
     # The quadratics are stretched along the shared parameters, to have that curvature.
     directions, fits = draws.fit.directions.shared, population.fits

@@ -217,8 +217,11 @@ class WorkingNoise:
                 found[names[output]] = Relative(float(share), floor) if share else floor
         return found
 
-    def exact(self, squares: FloatArray) -> Measurements:
-        """The table's own readings, less the gross errors, with the noise as stated or learned."""
+    def exact(self, squares: FloatArray, soft: FloatArray | float = 0.0) -> Measurements:
+        """The table's own readings, less the gross errors, with the noise as stated or learned.
+
+        A range has a normal noise of at least the sd `soft`.
+        """
         table, measurements = self.table, self.table.measurements
         noises = list(measurements.noises)
         group = measurements.group.copy()
@@ -230,6 +233,9 @@ class WorkingNoise:
                 group[mine], sd[mine] = len(noises), np.nan if isinstance(noise, Noise) else noise
                 kind = noise if isinstance(noise, Noise) else Normal(np.ones(1))
                 noises.append(NoiseGroup(name, kind, np.arange(span.start, span.stop)))
+        if (sharp := measurements.ranged & (soft**2 > self.known + self.parts @ squares)).any():
+            group[sharp], sd = len(noises), np.where(sharp, soft, sd)
+            noises.append(NoiseGroup("", Normal(np.ones(1)), np.arange(table.model.layout.width)))
         return replace(measurements, noises=tuple(noises), group=group, sd=sd).only(~self.gross)
 
 
