@@ -146,7 +146,8 @@ def _by_patches(one: Problem, request: Request, rng: np.random.Generator) -> Sol
     (posteriors, peaks), model = one.climbed, one.density.model
     if not model.vectorized or peaks.points.shape[2] > MOST_DIMENSIONS:
         return None
-    if one.likelihood.loadings.size:  # a sampled error would be drawn as it lies at the peak
+    # A sampled error is drawn as it lies at the peak, which is near enough only for a KL.
+    if one.likelihood.loadings.size and not request.rough:
         return None
     wanted = min(ENOUGH, request.count(one.likelihood.width) // 2)
     for drawn in patched(posteriors, peaks, wanted, rng, request.rough):

@@ -13,7 +13,7 @@ from uqpop.sampling.adaptive import Stream, adaptive_sample, importance_sample, 
 from uqpop.sampling.gauss_newton import Peaks
 from uqpop.sampling.mixture import Mixture
 from uqpop.sampling.newton import least_squares
-from uqpop.sampling.patches import patchwork
+from uqpop.sampling.patches import ONLY, patchwork
 from uqpop.sampling.target import WeightedSample
 from uqpop.sampling.triangular import Triangular
 from uqpop.sampling.walker import MANY
@@ -143,7 +143,11 @@ def patched(
         starts = prior.draw_apart(PATCH_PROBES, rng)
         return np.vstack([peaks.points[0], _on_ridges(own, starts, peaks.points[:, :1])[0]])
 
-    return patchwork(own.surface(peaks.step), own.weigh, on_ridge, prior[0], wanted, rng, rough)
+    def weigh(points: FloatArray) -> tuple[FloatArray, ...]:
+        spare = rng.standard_normal((len(points), own.likelihood.loadings.shape[-1]))
+        return own.weigh(points[None], spare, ONLY)
+
+    return patchwork(own.surface(peaks.step), weigh, on_ridge, prior[0], wanted, rng, rough)
 
 
 def _on_ridges(own: Posteriors, points: FloatArray, centres: FloatArray) -> FloatArray:

@@ -142,7 +142,9 @@ class Group:
                 self._call("to_scores", self.values, truth + side * self._each(step), unknowns)
                 for side in (0, -1, 1)
             )
-            slope, variance = (behind - ahead)[..., 0, :] / (2 * step), 0 * mean
+            # Relative noise is all but infinitely steep towards zero, so the widths are averaged.
+            widths = (np.fmax(step / own[..., 0, :], 0) for own in (behind - mean, mean - ahead))
+            slope, variance = 2 / sum(widths), 0 * mean
             if self.ranged:
                 mean, variance = moments_between(*self._ends(truth, unknowns))
             shown = 1 - variance[..., 0, :]

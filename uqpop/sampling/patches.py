@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special
 
 from uqpop.arrays import FloatArray, monomials, seeded_sobol
-from uqpop.sampling.adaptive import DEFENSIVE, Weigh, weighted_by
+from uqpop.sampling.adaptive import DEFENSIVE, weighted_by
 from uqpop.sampling.gauss_newton import Surface
 from uqpop.sampling.mixture import Mixture
 from uqpop.sampling.target import Map, WeightedSample
@@ -44,7 +44,7 @@ ONLY = np.zeros(1, np.intp)
 
 def patchwork(
     surface: Surface,
-    weigh: Weigh,
+    weigh: Callable[[FloatArray], tuple[FloatArray, ...]],
     on_ridge: Callable[[], FloatArray],
     prior: Mixture,
     wanted: int,
@@ -61,7 +61,7 @@ def patchwork(
         proposal = patches.beside(prior, DEFENSIVE)
         points = _drawn(proposal, count or TRIAL, rng)
         parts, log_proposal = _densities(proposal, points)
-        scores, log_tilt, level = weigh(points[None], points[:, :0], ONLY)
+        scores, log_tilt, level = weigh(points)
         drawn = weighted_by(scores, log_tilt, level - log_proposal)[0]
         share, heaviest = drawn.effective_size / len(points), drawn.weights.argsort()[-ADDED:]
         if not share > 0:
