@@ -114,7 +114,10 @@ class Sites:
 
     def _evaluated(self, samples: Samples, values: FloatArray) -> FloatArray:
         columns = np.flatnonzero(np.bincount(self.columns.ravel()))
-        outputs = evaluate_rows(samples.model, values, self.table, self.lengths, columns)
+        # No output depends on a later row.
+        lengths = np.minimum(self.lengths, self.rows.max(axis=1) + 1)
+        table = self.table[:, : self.rows.max() + 1]
+        outputs = evaluate_rows(samples.model, values, table, lengths, columns)
         places = self.rows * len(columns) + np.searchsorted(columns, self.columns)
         return gathered(outputs.reshape(*outputs.shape[:2], -1), places)
 
