@@ -9,6 +9,7 @@ import numpy as np
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.models import Model
+from uqpop.sampling.weights import rising_order
 
 # A run gives all its outputs at once, so up to this many are kept whichever were asked for.
 FEW_COLUMNS = 32
@@ -103,7 +104,7 @@ class Samples:
     @cached_property
     def order(self) -> IntArray:
         """What sorts each parameter's values, shape (parameters, samples)."""
-        return np.argsort(self.values.mT)
+        return rising_order(np.ascontiguousarray(self.values.mT))
 
     def knows(self, columns: IntArray, setting: FloatArray) -> bool:
         """Whether these outputs are remembered."""

@@ -8,6 +8,8 @@ from uqpop.arrays import FloatArray, IntArray
 
 # Below this a weight is subnormal: it counts for nothing and makes arithmetic very slow.
 LEAST_LOG_WEIGHT = -300.0
+# A running sum is slow, so a quantile is sought among runs of this many weights, and then in one.
+RUN = 16
 
 
 def exponentials(log_weights: FloatArray) -> tuple[FloatArray, float]:
@@ -70,6 +72,24 @@ def comb(weights: FloatArray, order: IntArray, count: int, rng: np.random.Genera
     return order[np.minimum(np.searchsorted(cumulative, teeth), len(order) - 1)]
 
 
+def rising_order(values: FloatArray) -> IntArray:
+    """What sorts the last axis, but for values that agree to about ten digits.
+
+    Each position takes the place of its value's last bits, since NumPy sorts three times as fast
+    as it finds an order.
+    """
+    least, most = values.min(axis=-1, keepdims=True), values.max(axis=-1, keepdims=True)
+    if not np.isfinite([least, most]).all():
+        return np.argsort(values)
+    keys, mask = values - np.clip(0, least, most), (1 << values.shape[-1].bit_length()) - 1
+    bits = keys.view(np.int64)
+    bits &= ~mask
+    bits |= np.arange(values.shape[-1])
+    keys.sort()
+    bits &= mask
+    return bits
+
+
 def statistics(
     values: FloatArray, weights: FloatArray, levels: FloatArray, order: IntArray | None = None
 ) -> FloatArray:
@@ -78,8 +98,8 @@ def statistics(
     Undefined values are left out. NumPy's weighted quantiles would loop over the leading axes.
     `order` sorts each quantity, shape (..., some, samples), if that is known.
     """
-    values = np.ascontiguousarray(values.mT)
-    order, weights = np.argsort(values) if order is None else order, weights[..., None, :]
+    values, count = np.ascontiguousarray(values.mT, float), weights.shape[-1]
+    order, weights = rising_order(values) if order is None else order, weights[..., None, :]
     if (missing := np.isnan(values)).any():
         values, weights = np.where(missing, 0.0, values), weights * ~missing
         weights = weights / weights.sum(axis=-1, keepdims=True).clip(1e-300)
@@ -91,16 +111,23 @@ def statistics(
             shift = np.vecdot(weights, deviations)[..., None]
         deviations -= shift
         sd = np.sqrt(np.vecdot(weights * deviations, deviations))[..., None]
-    # Rows follow one another on one rising scale, so that a single search serves them all.
-    rows = np.arange(values.size // values.shape[-1]).reshape(*values.shape[:-1], 1)
-    starts = values.shape[-1] * np.arange(weights.size // values.shape[-1])
-    cumulative = np.cumsum(weights.take(order + starts.reshape(*weights.shape[:-1], 1)))
-    totals = np.broadcast_to(weights.sum(axis=-1, keepdims=True), rows.shape)
-    before = np.r_[0, cumulative[values.shape[-1] - 1 : -1 : values.shape[-1]]].reshape(rows.shape)
-    found = np.searchsorted(cumulative, before + levels * totals)
-    places = np.take_along_axis(
-        order, (found - rows * values.shape[-1]).clip(0, values.shape[-1] - 1), axis=-1
-    )
+    starts = np.arange(0, weights.size, count).reshape(*weights.shape[:-1], 1)
+    places = np.take_along_axis(order, _reached(weights.take(order + starts), levels), axis=-1)
     return np.concatenate(
         [centre + shift, sd, np.take_along_axis(values, places, axis=-1)], axis=-1
     )
+
+
+def _reached(weights: FloatArray, levels: FloatArray) -> IntArray:
+    """Where each row's running sum first reaches these shares of its total, (..., levels)."""
+    count = weights.shape[-1]
+    runs = np.add.reduceat(weights, np.arange(0, count, RUN), axis=-1)
+    # Rows follow one another on one rising scale, so that a single search serves them all.
+    edges, each = np.r_[0, np.cumsum(runs)], runs.shape[-1]
+    first = np.arange(0, runs.size, each).reshape(*runs.shape[:-1], 1)
+    wanted = edges[first] + levels * (edges[first + each] - edges[first])
+    run = (np.searchsorted(edges, wanted) - 1).clip(first, first + each - 1)
+    start, lacking = RUN * (run - first), wanted - edges[run]
+    steps = np.add.outer(np.arange(RUN - 1), start + first // each * count)
+    within = np.tri(RUN - 1) @ weights.take(steps.reshape(RUN - 1, -1), mode="clip")
+    return (start + (within.reshape(steps.shape) < lacking).sum(axis=0)).clip(max=count - 1)
