@@ -43,6 +43,11 @@ def seeded_sobol(count: int, dimension: int, seed: int) -> FloatArray:
     return sobol_normal(count, dimension, generator(seed))
 
 
+def finite(values: FloatArray) -> FloatArray:
+    """`np.nan_to_num`, which takes ten times as long as finding that it is not needed."""
+    return values if np.isfinite(values).all() else np.nan_to_num(values)
+
+
 def product(rows: FloatArray, matrix: FloatArray) -> FloatArray:
     """`rows` @ `matrix`, with each column in one piece of memory if the rows are more numerous.
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from uqpop.arrays import FloatArray, generator, product, seed_number, sobol_normal
+from uqpop.arrays import FloatArray, finite, generator, product, seed_number, sobol_normal
 from uqpop.inference.methods import Solution
 from uqpop.inference.state import State
 from uqpop.likelihood.likelihood import Likelihood
@@ -146,10 +146,9 @@ def error_at(
         scaled = likelihood.sampled_error(solution.extra) / widths[..., None, :]
     else:
         widths = likelihood.normal.widths
-        scaled = np.nan_to_num(likelihood.normal.scaled(likelihood.expected(solution.samples)))
+        scaled = likelihood.normal.scaled(likelihood.expected(solution.samples))
     readings = NormalReadings.of(0 * old.mean, widths, old.loadings)
-    amounts, loadings, variance = readings.amounts(scaled), new.loadings, new.variance
-    mean = product(amounts, loadings.mT)
+    loadings, variance, mean = new.loadings, new.variance, 0.0
     if old.variance.any():
         # At a site that was read, the readings also show the part that is that site's own.
         same = (sites.columns[..., None] == seen.columns[..., None, :]) & np.isfinite(
@@ -159,9 +158,10 @@ def error_at(
         place = same.argmax(axis=-1)
         gain = np.take_along_axis(old.variance / widths, place, -1) * same.any(axis=-1)
         patterns = np.take_along_axis(old.loadings / widths[..., None], place[..., None], axis=-2)
-        mean += gain[..., None, :] * (gathered(scaled, place) - product(amounts, patterns.mT))
+        mean = gain[..., None, :] * finite(gathered(scaled, place))
         loadings = loadings - gain[..., None] * patterns
         variance = np.where(
             gain > 0, np.take_along_axis(old.variance, place, -1) - gain**2, variance
         )
+    mean += product(readings.amounts(scaled), loadings.mT)
     return new, mean, draw.normal(readings.scatter(loadings), variance)

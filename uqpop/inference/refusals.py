@@ -224,9 +224,9 @@ def _names(likelihood: Likelihood) -> str:
 
 def trusted(samples: Samples, table: FloatArray) -> BoolArray:
     """Which samples lie where the model is known, under all these rows of conditions."""
-    model, values = samples.model, samples.values
-    known = np.ones(values.shape[:-1], bool)
+    model, known = samples.model, np.ones(samples.scores.shape[:-1], bool)
     if type(model).trusted is not Model.trusted:
+        values = samples.values
         for row in range(table.shape[-2]):
             setting = np.broadcast_to(table[..., row, None, :], (*known.shape, table.shape[-1]))
             points = np.concatenate([values, setting], axis=-1) if setting.size else values

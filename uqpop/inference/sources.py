@@ -31,19 +31,16 @@ from uqpop.likelihood.sites import Sites
 class Draws:
     """Draws of the outputs at `sites`, with every error added, and ready for `noise`.
 
-    They are a `centre`, which is what is expected given each sample's parameters, and a
-    `deviation`, both of shape (..., samples, sites). `noise` is the user's argument, or None. Many
-    individuals are drawn at once only if their sites have the same columns, and all noise is
-    elementwise.
+    Their `centre` is what is expected given each sample's parameters. Both have the shape (...,
+    samples, sites). `noise` is the user's argument, or None. Many individuals are drawn at once
+    only if their sites have the same columns, and all noise is elementwise.
     """
 
     def __init__(self, state: State, sites: Sites, noise: Any, draw: Scores) -> None:
         self.solution, self.likelihood, self.sites = state.solution, state.likelihood, sites
         self.draw, self.columns = draw, np.atleast_2d(sites.columns)[0]
-        self.deviation: FloatArray | None = None
         self._sources: list[tuple[FloatArray, Any, dict[str, Any]]] = []
         self._measured = [] if noise is None else self._entries(noise)
-        self._readings: list[tuple[Any, FloatArray]] = []
         self._unknowns: dict[str, FloatArray] = {}
         self._priors: dict[tuple[str, ...], Law] = {}
         if (likelihood := self.likelihood) and len(names := likelihood.unknowns.names):
@@ -89,6 +86,7 @@ class Draws:
             stated[..., mine] = _inner(kind, places).variance_stated(np.zeros(len(mine)))
         at_sites, mean, deviation = error_at(state, error, sites, stated, self.draw)
         self.centre = at_sites.corrected(sites.at(samples), samples.scores) + mean
+        self._values = self.centre.copy("K")
         if not np.ndim(deviation):
             return
         own, whole = error.surrogate_sd(sites), at_sites.sd
@@ -99,7 +97,9 @@ class Draws:
             deviation = deviation * np.sqrt(
                 (1 - share)[..., None, :] + (share * usual**2)[..., None, :] * local
             )
-        self.add(0.0, deviation, surrogate=share, model_error=1 - share)
+        self._values += deviation
+        shares = {"surrogate": share, "model_error": 1 - share}
+        self._sources.append((deviation, slice(None), shares))
 
     def _values_of(self, laws: dict[str, Law]) -> FloatArray:
         """These unknowns for each sample. One that was inferred keeps what was learned."""
@@ -115,15 +115,11 @@ class Draws:
         columns = [np.broadcast_to(self._unknowns[name], shape)[..., None] for name in laws]
         return np.concatenate([self.centre[..., :0], *columns], axis=-1)
 
-    def add(
-        self, mean: Any, deviation: FloatArray, where: Any = slice(None), **shares: Any
-    ) -> None:
-        """Add a source at the sites `where`, and credit these shares of its variance by name."""
-        if self.deviation is None:
-            self.deviation = np.zeros_like(self.centre)
+    def _add(self, mean: Any, deviation: FloatArray, where: Any = slice(None)) -> None:
+        """Add a part of the model's error at the sites `where`."""
         self.centre[..., where] += mean
-        self.deviation[..., where] += deviation
-        self._sources.append((deviation, where, shares))
+        self._values[..., where] += mean + deviation
+        self._sources.append((deviation, where, {"model_error": 1}))
 
     def _add_named_errors(self) -> None:
         """Add the embedded error and discrepancies that the data had, or that the noise names."""
@@ -141,7 +137,7 @@ class Draws:
         shift = embedding.moments(self.sites.at, samples, plain, spreads)[0]
         germs = self.draw(len(embedding.parameters))
         drawn = self.sites.at(embedding.scattered(samples, spreads, germs))
-        self.add(shift, drawn - plain - shift, model_error=1)
+        self._add(shift, drawn - plain - shift)
 
     def _add_learned_discrepancies(self) -> list[int]:
         assert self.likelihood
@@ -171,7 +167,7 @@ class Draws:
                 "Choose them with outputs=."
             )
         unknowns = self._values_of(noise.unknowns(places.name))
-        self.add(*noise.conditional(places, misses, unknowns, self.draw), mine, model_error=1)
+        self._add(*noise.conditional(places, misses, unknowns, self.draw), mine)
 
     def add_noise(self) -> None:
         """Turn the outputs into readings."""
@@ -183,24 +179,21 @@ class Draws:
                 )
             noise = _inner(kind, places)
             where = mine if len(mine) < len(self.sites) else slice(None)
-            truth = self.values()[..., where]
+            middle = truth = self._values[..., where]
             unknowns = self._values_of(noise.unknowns(places.name))
             scores = self.draw.each(len(mine)) if noise.independent else self.draw(len(mine))
             with np.errstate(all="ignore"):
                 drawn = noise.draw(truth, unknowns, np.broadcast_to(scores, truth.shape))
                 # A bias belongs to the centre. Counts have no middle reading to show one.
-                biased = isinstance(noise, Biased | Censored)
-                middle = noise.draw(truth, unknowns, np.zeros(truth.shape)) if biased else truth
-            self.add(middle - truth, drawn - middle, where, noise=1)
-            self._readings.append((where, drawn))
+                if isinstance(noise, Biased | Censored):
+                    middle = noise.draw(truth, unknowns, np.zeros(truth.shape))
+                    self.centre[..., where] += middle - truth
+            self._sources.append((drawn - middle, where, {"noise": 1}))
+            self._values[..., where] = drawn
 
     def values(self) -> FloatArray:
-        """The draws so far."""
-        values = self.centre if self.deviation is None else self.centre + self.deviation
-        # A sum would lose the ties of counts and censored readings to rounding.
-        for mine, drawn in self._readings:
-            values[..., mine] = drawn
-        return values
+        """The draws so far, which `add_noise` overwrites."""
+        return self._values
 
     def variances(self) -> dict[str, FloatArray]:
         """One individual's variance from each source, shape (sites,)."""

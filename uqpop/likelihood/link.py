@@ -15,7 +15,9 @@ from uqpop.arrays import FloatArray
 
 def _softplus(values: FloatArray) -> FloatArray:
     """log(1 + e^x), several times as fast as np.logaddexp."""
-    return values.clip(0) + np.log1p(np.exp(-np.abs(values)))
+    found = np.minimum(values, 40.0)  # past which it is x, to rounding
+    np.log1p(np.exp(found, out=found), out=found)
+    return np.maximum(found, values, out=found)
 
 
 def hinges(link: FloatArray, outputs: FloatArray) -> tuple[FloatArray, FloatArray]:

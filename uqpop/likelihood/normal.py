@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from uqpop.arrays import FloatArray, product
+from uqpop.arrays import FloatArray, finite, product
 from uqpop.sampling.mixture import LOG_ROOT_2PI
 
 
@@ -56,7 +56,7 @@ class NormalReadings:
     def amounts(self, scaled: FloatArray) -> FloatArray:
         """The amounts' mean given these `scaled` misses, shape (..., samples, patterns)."""
         gains = (self.sizes / (1 + self.sizes**2))[..., None, :]
-        return product(scaled, self.left * gains @ self.right)
+        return product(finite(scaled), self.left * gains @ self.right)
 
     def scatter(self, scores: FloatArray) -> FloatArray:
         """Normal scores, as deviations of the amounts from that mean."""

@@ -47,8 +47,11 @@ class Priors:
     ratio: Callable[[Samples], FloatArray] | None = None
 
     def __getitem__(self, individuals: Any) -> "Priors":
-        each = self.mixture.weights.ndim == 2
-        return Priors(self.mixture[individuals], self.ratio) if each else self
+        if self.mixture.weights.ndim == 1:
+            return self
+        part = Priors(self.mixture.factored[individuals], self.ratio)
+        vars(part)["normal"] = self.normal.factored[individuals]
+        return part
 
     @cached_property
     def normal(self) -> Mixture:
@@ -57,13 +60,9 @@ class Priors:
         weights = np.ones((*mean.shape[:-1], 1))
         return Mixture(weights, mean[..., None, :], covariance[..., None, :, :])
 
-    @cached_property
-    def _whitener(self) -> FloatArray:
-        return np.linalg.inv(self.normal.factors[..., 0, :, :]).mT
-
     def residuals(self, scores: FloatArray) -> FloatArray:
         """The scores' whitened deviations from the mean."""
-        return (scores - self.normal.means) @ self._whitener
+        return (scores - self.normal.means) @ self.normal.whiteners[..., 0, :, :].mT
 
     def log_ratio(self, samples: Samples) -> FloatArray:
         """The log of the prior's density over the initial one, shape (individuals, samples)."""
@@ -122,7 +121,7 @@ class Posteriors:
         samples = Samples(self.likelihood.error.model, points.clip(-SCORE_LIMIT, SCORE_LIMIT))
         outputs, extra = self.quickest.expected(samples), points[..., self.size :]
         if self.working:
-            amounts = self.working.amounts(np.nan_to_num(self.working.scaled(outputs)))
+            amounts = self.working.amounts(self.working.scaled(outputs))
             amounts += 0 if spare is None else self.working.scatter(spare)
             extra = np.concatenate([extra, amounts], axis=-1)
         return samples, outputs, extra
@@ -154,10 +153,10 @@ class Posteriors:
         return own._levels(laid, *found)[1].reshape(shape), own._misses(*found).reshape(*shape, -1)
 
     def _laid(self, points: FloatArray, rows: IntArray) -> tuple["Posteriors", FloatArray]:
-        """These rows and their points; as one row if they are all the same individual's."""
-        if (rows == rows[0]).all():
-            return self._some(rows[:1]), points.reshape(1, -1, points.shape[2])
-        return self._some(rows), points
+        """These rows and their points, with equal runs of one individual's rows joined."""
+        each = int((rows != rows[0]).argmax()) or len(rows)
+        each = each if np.array_equal(rows, rows[::each].repeat(each)) else 1
+        return self._some(rows[::each]), points.reshape(len(rows) // each, -1, points.shape[2])
 
     def weigh(
         self, points: FloatArray, spare: FloatArray, rows: IntArray
@@ -174,7 +173,7 @@ class Posteriors:
                 np.concatenate([samples.scores, extra], axis=-1) if extra.size else samples.scores
             )
             found.append((scores, log_tilt, level))
-        return tuple(map(np.concatenate, zip(*found, strict=True)))
+        return tuple(map(np.concatenate, zip(*found, strict=True))) if found[1:] else found[0]
 
     def log_marginal(self, points: FloatArray) -> FloatArray:
         """One individual's log of ratio × likelihood at `points`, with the error integrated out."""

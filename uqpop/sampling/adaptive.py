@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from uqpop.arrays import FloatArray, IntArray, generator, sobol_normal
-from uqpop.sampling.mixture import LOG_ROOT_2PI, Mixture, shares
+from uqpop.sampling.mixture import LOG_ROOT_2PI, Mixture, log_standard_normal, log_total, shares
 from uqpop.sampling.target import WeightedSample
 from uqpop.sampling.weights import LEAST_LOG_WEIGHT, effective_size
 
@@ -75,6 +75,9 @@ def importance_sample(
     mixture = mixture.beside(prior, DEFENSIVE)
     points = mixture.placed(choice, radial)
     scores, log_tilt, log_density = weigh(points, normals, np.arange(len(points)))
+    if normals.size:  # which `weigh` has taken for normal
+        student = _log_density(Mixture.standard(stream.spare), normals)
+        log_density += log_standard_normal(normals) - student
     return weighted_by(scores, log_tilt, log_density - _log_density(mixture, points)), points
 
 
@@ -152,13 +155,16 @@ def _freedom(size: int) -> float:
 @lru_cache(maxsize=16)
 def _base(count: int, size: int, spare: int, seed: int) -> tuple[FloatArray, ...]:
     scores = sobol_normal(count, size + 1 + spare, generator(seed))
-    # Each point is stretched by its own length. A further random number would make them less even.
-    normals, freedom = scores[:, :size], _freedom(size)
-    lengths = np.linalg.norm(normals, axis=1)
-    knots = np.linspace(lengths.min(), lengths.max(), KNOTS)
+    normals, choice, spares = np.split(scores, [size, size + 1], axis=1)
+    return special.ndtr(choice[:, 0]), _stretched(normals), _stretched(spares) if spare else spares
+
+
+def _stretched(normals: FloatArray) -> FloatArray:
+    """As Student's t, each by its own length. A further random number would make them less even."""
+    size, lengths = normals.shape[1], np.linalg.norm(normals, axis=1)
+    knots, freedom = np.linspace(lengths.min(), lengths.max(), KNOTS), _freedom(size)
     beta = special.betaincinv(freedom / 2, size / 2, special.chdtrc(size, knots**2))
-    stretch = np.interp(lengths, knots, np.sqrt(freedom * (1 / beta - 1)) / knots)
-    return special.ndtr(scores[:, size]), normals * stretch[:, None], scores[:, size + 1 :]
+    return normals * np.interp(lengths, knots, np.sqrt(freedom * (1 / beta - 1)) / knots)[:, None]
 
 
 def _log_density(mixture: Mixture, points: FloatArray) -> FloatArray:
@@ -168,7 +174,7 @@ def _log_density(mixture: Mixture, points: FloatArray) -> FloatArray:
     height += size * (LOG_ROOT_2PI - np.log(freedom * np.pi) / 2)
     falls = (np.log1p(mixture.distances(own) / freedom) for own in mixture.pieces(points))
     parts = (mixture.log_peaks[..., None] - (freedom + size) / 2 * fall for fall in falls)
-    return height + np.concatenate([shares(part)[1] for part in parts], axis=-1)
+    return height + np.concatenate([log_total(part) for part in parts], axis=-1)
 
 
 def weighted_by(

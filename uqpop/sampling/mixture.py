@@ -23,10 +23,21 @@ def log_standard_normal(scores: FloatArray) -> FloatArray:
 
 def shares(log_parts: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Each part's share of its column, and each column's log total, for (..., parts, points)."""
+    parts, total, log_total = _summed(log_parts)
+    return np.divide(parts, total, out=parts), log_total
+
+
+def log_total(log_parts: FloatArray) -> FloatArray:
+    """The second of these alone."""
+    return _summed(log_parts)[2]
+
+
+def _summed(log_parts: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
     peak = log_parts.max(axis=-2, keepdims=True)
-    parts = np.exp(np.maximum(log_parts - peak, LEAST_LOG_WEIGHT))
+    parts = log_parts - peak
+    np.exp(np.maximum(parts, LEAST_LOG_WEIGHT, out=parts), out=parts)
     total = parts.sum(axis=-2, keepdims=True)
-    return parts / total, (peak + np.log(total))[..., 0, :]
+    return parts, total, (peak + np.log(total))[..., 0, :]
 
 
 @dataclass(frozen=True)
@@ -46,7 +57,8 @@ class Mixture:
         return np.linalg.cholesky(self.covariances)
 
     @cached_property
-    def _whiteners(self) -> FloatArray:
+    def whiteners(self) -> FloatArray:
+        """The inverse of each factor."""
         # Rows are scaled first, since the coordinates may have very different units.
         scales = np.linalg.norm(self.factors, axis=-1, keepdims=True)
         return np.linalg.inv(self.factors / scales) / scales.mT
@@ -54,7 +66,7 @@ class Mixture:
     @property
     def precisions(self) -> FloatArray:
         """The inverse of each covariance."""
-        return self._whiteners.mT @ self._whiteners
+        return self.whiteners.mT @ self.whiteners
 
     @cached_property
     def log_peaks(self) -> FloatArray:
@@ -75,14 +87,25 @@ class Mixture:
         """The standard normal."""
         return cls(np.ones(1), np.zeros((1, dimension)), np.eye(dimension)[None])
 
+    @property
+    def factored(self) -> "Mixture":
+        """The same with its covariances inverted, once for all the parts that are taken of it."""
+        _ = self.whiteners, self.log_peaks
+        return self
+
     def __getitem__(self, individuals: Any) -> "Mixture":
-        parts = self.weights, self.means, self.covariances
-        return Mixture(*(part[individuals] for part in parts))
+        part = Mixture(*(own[individuals] for own in (self.weights, self.means, self.covariances)))
+        known = vars(self).keys() & {"factors", "whiteners", "log_peaks"}
+        vars(part).update({name: vars(self)[name][individuals] for name in known})
+        return part
 
     def distances(self, points: FloatArray) -> FloatArray:
         """The squared Mahalanobis distance from each component, shape (components, points)."""
-        gaps = np.subtract(points.mT[..., None, :, :], self.means[..., None], order="C")
-        white = self._whiteners @ gaps
+        *each, count, size = self.means.shape
+        whiteners = np.broadcast_to(self.whiteners, (*each, count, size, size))
+        white = whiteners.reshape(*each, count * size, size) @ points.mT
+        white = white.reshape(*white.shape[:-2], count, size, points.shape[-2])
+        white -= whiteners @ self.means[..., None]
         return np.einsum("...dn,...dn->...n", white, white)
 
     def distance_terms(self, origin: FloatArray) -> FloatArray:
@@ -102,7 +125,7 @@ class Mixture:
             return self.log_density(points.reshape(-1, points.shape[-1])).reshape(points.shape[:-1])
         if self.weights.shape[-1] == 1:
             return self.log_parts(points)[..., 0, :]
-        return np.concatenate([shares(self.log_parts(own))[1] for own in self.pieces(points)], -1)
+        return np.concatenate([log_total(self.log_parts(own)) for own in self.pieces(points)], -1)
 
     def pieces(self, points: FloatArray) -> list[FloatArray]:
         """The points, in runs whose distances from all the components stay in the cache."""
