@@ -107,12 +107,12 @@ class State:
             futures[:, -count:, place] = values.clip(low, high)
         return RandomSites(sites.columns, sites.rows, sites.table, sites.lengths, futures)
 
-    def evened(self, rng: np.random.Generator) -> "State":
-        """With many equally weighted samples, so that what is drawn for each adds little error."""
+    def evened(self, rng: np.random.Generator, count: int = EVEN_SAMPLES) -> "State":
+        """With `count` equal weights, so that what is drawn for each sample adds little error."""
         weights = self.solution.weighted.weights
-        if weights.max() <= 4 / EVEN_SAMPLES:
+        if weights.max() <= 4 / count:
             return self
-        return replace(self, solution=self.solution.subset(resample(weights, EVEN_SAMPLES, rng)))
+        return replace(self, solution=self.solution.subset(resample(weights, count, rng)))
 
     def within(self, sites: Sites, most: int, rng: np.random.Generator) -> "State":
         """With up to `most` samples, all where the model is known at these sites."""

@@ -16,8 +16,9 @@ from uqpop.arrays import FloatArray
 def _softplus(values: FloatArray) -> FloatArray:
     """log(1 + e^x), several times as fast as np.logaddexp."""
     found = np.minimum(values, 40.0)  # past which it is x, to rounding
-    np.log1p(np.exp(found, out=found), out=found)
-    return np.maximum(found, values, out=found)
+    np.exp(found, out=found)
+    found += 1
+    return np.maximum(np.log(found, out=found), values, out=found)
 
 
 def hinges(link: FloatArray, outputs: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -31,7 +32,7 @@ def linked(link: FloatArray, outputs: FloatArray) -> FloatArray:
     """The outputs through the link, whose leading axes broadcast against theirs."""
     result = outputs
     with np.errstate(invalid="ignore"):
-        for knee, width, lost in np.moveaxis(link, (-1, -2), (0, 1)):
+        for knee, width, lost in link.transpose(-1, -2, *range(link.ndim - 2)):
             if lost.any():
-                result = result + lost * width * _softplus((knee - outputs) / width)
+                result = _softplus((knee - outputs) * (1 / width)) * (lost * width) + result
     return result

@@ -128,7 +128,7 @@ def gathered(values: FloatArray, places: IntArray) -> FloatArray:
         return values
     if places.ndim == 1 or (places == places[0]).all():
         return values[..., places if places.ndim == 1 else places[0]]
-    return np.take_along_axis(values, places[..., None, :], axis=-1)
+    return values[np.arange(len(places))[:, None], :, places].mT
 
 
 def ranks(*keys: np.ndarray) -> tuple[IntArray, IntArray]:

@@ -13,7 +13,7 @@ from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.inference.density import PriorDensity
 from uqpop.inference.engine import Answer
 from uqpop.inference.error_draws import Scores
-from uqpop.inference.methods import METHODS
+from uqpop.inference.methods import ENOUGH, METHODS
 from uqpop.inference.prediction import output_names
 from uqpop.inference.refusals import trusted
 from uqpop.inference.solving import Request
@@ -142,7 +142,7 @@ class Question:
         state = State(answer.solution, answer.likelihood, answer.likelihood.error)
         rng = generator(self.request.seed)
         if not np.ndim(answer.who):
-            state = state.evened(rng) if self.predict_noise else state
+            state = state.evened(rng, 2 * ENOUGH) if self.predict_noise else state
             state = state.within(sites, len(state.solution.samples), rng)
         weights, found = state.solution.weighted.weights, []
         if np.ndim(answer.who) and not trusted(state.solution.samples, sites.table).all():

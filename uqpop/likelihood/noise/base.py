@@ -163,7 +163,7 @@ def priors(name: str, **quantities: Quantity) -> dict[str, Law]:
 def resolve(unknowns: FloatArray, *quantities: Quantity) -> tuple[FloatArray, list[Any]]:
     """The columns left over, and each quantity as a number or one of the last columns."""
     first = unknowns.shape[-1] - sum(isinstance(quantity, Law) for quantity in quantities)
-    columns = iter(np.moveaxis(unknowns, -1, 0)[first:, ..., None])
+    columns = (unknowns[..., place, None] for place in range(first, unknowns.shape[-1]))
     return unknowns[..., :first], [next(columns) if isinstance(q, Law) else q for q in quantities]
 
 
