@@ -74,3 +74,21 @@ def test_a_history_out_of_order_is_refused_by_name():
     with pytest.raises(uq.UqpopError, match=r'Individual 7 .* out of order: "t"'):
         uq.population_prior(model(), table)
     assert "out of order" in prior.infer_fleet(table.loc[[7]])["status"][7]
+
+
+def test_a_history_is_run_no_further_than_its_last_reading():
+    lengths = []
+
+    def counted(k, t, load):
+        lengths.append(len(t))
+        return wear(k, t, load)
+
+    prior = uq.standard_prior(
+        uq.Model(counted, {"k": stats.norm(1, 0.5)}, True, ROWS, history=True)
+    )
+    rows = {"t": range(9), "load": [1, 2, 3] * 3}
+    posterior = prior.infer({"wear": [np.nan, 3.9, *[np.nan] * 7]}, NOISE, conditions=rows)
+    assert set(lengths[1:]) == {2}  # the first run only finds the names of the outputs
+    mean, sd = closed_form(3, 3.9)
+    later = posterior.predict(conditions={"t": 9, "load": 1})
+    assert later.mean["wear"] == pytest.approx(19 * mean, abs=0.02 * 19 * sd)

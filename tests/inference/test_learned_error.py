@@ -86,6 +86,24 @@ def test_a_fleet_gets_the_same_answers_as_single_individuals():
         assert results.loc[row, "u[8]_mean"] == pytest.approx(single.mean["u[8]"], abs=tolerance)
 
 
+@pytest.mark.parametrize("factors", [(1.5, 0.8, 1.1), (1, 1.6, 0.9)])
+def test_coarse_relative_noise_beside_a_learned_error_needs_no_tempering(factors):
+    table, mean, _ = lines(300)
+    prior, data = prior_of(LINE, table, NOISE), mean[:3] * factors
+    drawn = prior.predict().values
+    weights = stats.norm.pdf(data, drawn[:, :3], 0.2 * np.abs(drawn[:, :3])).prod(axis=1)
+    weights *= prior.predict().weights
+    truth, sd = (
+        np.average(drawn[:, 0], weights=weights),
+        np.cov(drawn[:, 0], aweights=weights) ** 0.5,
+    )
+    noise = {"u": uq.noise.Relative(0.2)}
+    posterior = prior.infer(dict(zip(EARLY, data, strict=True)), noise, "importance")
+    assert posterior.log_evidence == pytest.approx(np.log(weights.sum()), abs=0.02)
+    found = posterior.predict()
+    assert (found.mean["u[0]"], found.sd["u[0]"]) == pytest.approx((truth, sd), abs=0.02 * sd)
+
+
 def test_an_unusual_error_is_not_blamed_on_the_parameters():
     table, mean, _ = lines(300)
     prior, sites = prior_of(LINE, table, NOISE), [0, 2, 4]
