@@ -80,11 +80,9 @@ class Solution:
         return self.weighted.scores[..., self.samples.scores.shape[-1] :]
 
     def __getitem__(self, individuals: Any) -> "Solution":
-        weighted = self.weighted[individuals]
         peaks = None if self.peaks is None else self.peaks[individuals]
-        return Solution(
-            Samples(self.samples.model, weighted.scores), weighted, self.method, None, peaks
-        )
+        samples, weighted = self.samples[individuals], self.weighted[individuals]
+        return Solution(samples, weighted, self.method, None, peaks)
 
     def subset(self, rows: IntArray) -> "Solution":
         """These samples of one posterior, equally weighted."""

@@ -86,8 +86,8 @@ class Draws:
             stated[..., mine] = _inner(kind, places).variance_stated(np.zeros(len(mine)))
         at_sites, mean, deviation = error_at(state, error, sites, stated, self.draw)
         self.centre = at_sites.corrected(sites.at(samples), samples.scores) + mean
-        self._values = self.centre.copy("K")
         if not np.ndim(deviation):
+            self._values = self.centre.copy("K")
             return
         own, whole = error.surrogate_sd(sites), at_sites.sd
         share = (own / np.where(whole > 0, whole, 1)).clip(max=1) ** 2
@@ -97,7 +97,7 @@ class Draws:
             deviation = deviation * np.sqrt(
                 (1 - share)[..., None, :] + (share * usual**2)[..., None, :] * local
             )
-        self._values += deviation
+        self._values = self.centre + deviation
         shares = {"surrogate": share, "model_error": 1 - share}
         self._sources.append((deviation, slice(None), shares))
 

@@ -49,8 +49,10 @@ class Priors:
     def __getitem__(self, individuals: Any) -> "Priors":
         if self.mixture.weights.ndim == 1:
             return self
-        part = Priors(self.mixture.factored[individuals], self.ratio)
-        vars(part)["normal"] = self.normal.factored[individuals]
+        # Each step of a climb takes a part, and should not invert its covariances again.
+        _ = self.mixture.whiteners, self.normal.whiteners
+        part = Priors(self.mixture[individuals], self.ratio)
+        vars(part)["normal"] = self.normal[individuals]
         return part
 
     @cached_property

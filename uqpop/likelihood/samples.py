@@ -91,6 +91,8 @@ class Samples:
     def __getitem__(self, rows: IntArray | slice) -> "Samples":
         """Some of the samples, with what is known of them: a loaded function cannot run again."""
         part = Samples(self.model, self.scores[rows])
+        if "values" in vars(self):
+            part.values = self.values[rows]
         if len(self.remembered) * len(part) <= MOST_REMEMBERED:
             part.remembered = {key: outputs[rows] for key, outputs in self.remembered.items()}
         return part

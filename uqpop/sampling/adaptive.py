@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from uqpop.arrays import FloatArray, IntArray, generator, sobol_normal
-from uqpop.sampling.mixture import LOG_ROOT_2PI, Mixture, log_standard_normal, log_total, shares
+from uqpop.sampling.mixture import LOG_ROOT_2PI, Mixture, log_standard_normal, shares
 from uqpop.sampling.target import WeightedSample
 from uqpop.sampling.weights import LEAST_LOG_WEIGHT, effective_size
 
@@ -174,7 +174,7 @@ def _log_density(mixture: Mixture, points: FloatArray) -> FloatArray:
     height += size * (LOG_ROOT_2PI - np.log(freedom * np.pi) / 2)
     falls = (np.log1p(mixture.distances(own) / freedom) for own in mixture.pieces(points))
     parts = (mixture.log_peaks[..., None] - (freedom + size) / 2 * fall for fall in falls)
-    return height + np.concatenate([log_total(part) for part in parts], axis=-1)
+    return height + np.concatenate([shares(part)[1] for part in parts], axis=-1)
 
 
 def weighted_by(

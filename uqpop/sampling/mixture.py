@@ -23,21 +23,11 @@ def log_standard_normal(scores: FloatArray) -> FloatArray:
 
 def shares(log_parts: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Each part's share of its column, and each column's log total, for (..., parts, points)."""
-    parts, total, log_total = _summed(log_parts)
-    return np.divide(parts, total, out=parts), log_total
-
-
-def log_total(log_parts: FloatArray) -> FloatArray:
-    """The second of these alone."""
-    return _summed(log_parts)[2]
-
-
-def _summed(log_parts: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
     peak = log_parts.max(axis=-2, keepdims=True)
     parts = log_parts - peak
     np.exp(np.maximum(parts, LEAST_LOG_WEIGHT, out=parts), out=parts)
     total = parts.sum(axis=-2, keepdims=True)
-    return parts, total, (peak + np.log(total))[..., 0, :]
+    return np.divide(parts, total, out=parts), (peak + np.log(total))[..., 0, :]
 
 
 @dataclass(frozen=True)
@@ -87,13 +77,8 @@ class Mixture:
         """The standard normal."""
         return cls(np.ones(1), np.zeros((1, dimension)), np.eye(dimension)[None])
 
-    @property
-    def factored(self) -> "Mixture":
-        """The same with its covariances inverted, once for all the parts that are taken of it."""
-        _ = self.whiteners, self.log_peaks
-        return self
-
     def __getitem__(self, individuals: Any) -> "Mixture":
+        """These individuals' mixtures, with whatever has been factorised."""
         part = Mixture(*(own[individuals] for own in (self.weights, self.means, self.covariances)))
         known = vars(self).keys() & {"factors", "whiteners", "log_peaks"}
         vars(part).update({name: vars(self)[name][individuals] for name in known})
@@ -125,7 +110,7 @@ class Mixture:
             return self.log_density(points.reshape(-1, points.shape[-1])).reshape(points.shape[:-1])
         if self.weights.shape[-1] == 1:
             return self.log_parts(points)[..., 0, :]
-        return np.concatenate([log_total(self.log_parts(own)) for own in self.pieces(points)], -1)
+        return np.concatenate([shares(self.log_parts(own))[1] for own in self.pieces(points)], -1)
 
     def pieces(self, points: FloatArray) -> list[FloatArray]:
         """The points, in runs whose distances from all the components stay in the cache."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray
+from uqpop.sampling.weights import rising_order
 
 # So many cuts lie in the widest gaps, which keeps two peaks or atoms out of one bin.
 GAP_CUTS = 32
@@ -29,7 +30,7 @@ class Ranked(NamedTuple):
     def of(cls, quantities: FloatArray, counted: BoolArray) -> "Ranked":
         """From all the samples' `quantities`, of shape (samples, quantities)."""
         rows = np.flatnonzero(counted)
-        order = np.array([rows[np.argsort(own[rows])] for own in quantities.T])
+        order = rows[rising_order(quantities.T.take(rows, axis=1))]
         return cls(order, np.array([*map(np.take, quantities.T, order)]), len(counted))
 
 
@@ -102,7 +103,7 @@ def _cuts(values: FloatArray, count: int) -> IntArray:
     gaps = np.diff(values, prepend=values[0], append=[values[-1]] * GAP_CUTS)
     cuts = count - GAP_CUTS
     # Even steps of this give every bin about the same number of samples times width.
-    lengths = np.cumsum(np.sqrt(gaps))
+    lengths = np.cumsum(np.sqrt(np.abs(gaps)))
     by_length = np.searchsorted(lengths, np.linspace(0, lengths[-1], cuts - cuts // 4, False))
     by_count = np.arange(cuts // 4) * len(values) // (cuts // 4)
     widest = np.argpartition(gaps, -GAP_CUTS)[-GAP_CUTS:]
