@@ -110,6 +110,28 @@ def test_exact_readings_with_survivors_give_tobins_shared_exponent(noise):
     assert prior.mean["p"] == pytest.approx(optimize.minimize(cost, [0.7, 0.6, -1]).x[1], abs=0.02)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_detection_limit_leaves_a_shared_steepness_at_its_exact_likeliest(seed):
+    def rise(middle, steepness, t):
+        return {"y": 10 * special.expit(steepness * (np.log(t) - middle))}
+
+    rng, laws = np.random.default_rng(seed), {"middle": stats.norm(1.2, 0.4), "steepness": 2.0}
+    table = simulated(rise, laws, times := rng.uniform(0.3, 15, (300, 3)), 0.4, rng)
+    read, nodes = table["y"].to_numpy().reshape(times.shape), np.linspace(-5, 5, 201)
+
+    def cost(own):
+        truth = rise(own[0] + np.exp(own[1]) * nodes[:, None, None], own[2], times)["y"]
+        law = stats.norm(truth, 0.4)
+        each = np.where(read < 7, law.logcdf(7), law.logpdf(read)).sum(axis=2)
+        return -special.logsumexp(each - nodes[:, None] ** 2 / 2, axis=0).sum()
+
+    best = optimize.minimize(cost, [1.2, -0.9, 2], method="Nelder-Mead", tol=5e-3).x[2]
+    table["y"] = [pd.Interval(-np.inf, 7) if value < 7 else value for value in table["y"]]
+    initial = {"middle": stats.norm(1, 1), "steepness": stats.uniform(0.5, 4.5)}
+    prior = prior_of(rise, initial, table, 0.4, shared=["steepness"])
+    assert prior.mean["steepness"] == pytest.approx(best, abs=prior.sd["steepness"] / 2)
+
+
 def test_exact_curves_get_no_heavy_tails_and_no_slips():
     rng, laws = np.random.default_rng(0), {"a": stats.lognorm(0.3, scale=2), "p": 0.6}
     table = simulated(power, laws, rng.uniform(0.5, 8, (300, 3)), 0, rng)

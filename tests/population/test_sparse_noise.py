@@ -180,3 +180,14 @@ def test_however_a_plateau_is_recorded_the_noise_is_that_of_the_other_readings(r
     initial = {"start": stats.uniform(0, 10), "rate": stats.norm(2, 1)}
     prior = prior_of(crack, initial, table.assign(y=recorded(table["y"])), None)
     assert prior.noise["y"] == pytest.approx(sd, rel=0.15)
+
+
+def test_noise_from_few_spare_readings_is_widened_towards_students():
+    rng, laws = np.random.default_rng(0), {"a": stats.norm(1, 2), "b": stats.norm(1, 1)}
+    times, ratios = np.tile([0.0, 1, 2], (8, 1)), []
+    for _ in range(12):
+        table = simulated(line, laws, times, 0.05, rng)
+        prior = prior_of(line, dict.fromkeys("ab", stats.norm(1, 5)), table, None)
+        squares = np.polyfit(times[0], table["y"].to_numpy().reshape(8, 3).T, 1, full=True)[1]
+        ratios.append(prior.noise["y"] / squares.mean() ** 0.5)
+    assert 1.03 < np.mean(ratios) < stats.t(8).std()

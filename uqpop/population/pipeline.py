@@ -244,7 +244,7 @@ def _along(
     check = checked(fit, scores, initial, (unreachable, size, name), rng)
     if not normal:
         require_fit(check)
-    findings, noise = _findings(table, fit.noise.gross), fit.noise.learned(fit.squares)
+    findings, noise = _findings(table, fit.noise.gross), fit.noise.learned(fit.expected_squares)
     findings = replace(
         findings,
         noise={**noise, **{k: v for k, v in findings.noise.items() if k not in noise}},

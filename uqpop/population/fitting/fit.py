@@ -63,6 +63,19 @@ class Fit:
         """The squares of the noise's sizes."""
         return self.mixed.variances.noise(self.mixed.theta)
 
+    @property
+    def expected_squares(self) -> FloatArray:
+        """The same for a new reading, which few spare ones leave in doubt.
+
+        Each output's is widened as Student's variance is, to first order, by 1 + 2 / freedom.
+        """
+        if not (count := len(self.squares)):
+            return self.squares
+        doubt = np.linalg.inv(self.mixed.newton[1])[-count:, -count:]
+        shares = np.equal.outer(*[self.noise.outputs] * 2) * self.noise.parts.sum(0) * self.squares
+        shares /= shares.sum(axis=1, keepdims=True).clip(1e-300)
+        return self.squares * (1 + 4 * np.vecdot(shares @ doubt, shares))
+
     def flat(self, values: FloatArray) -> FloatArray:
         """An array over the mixed model's readings, in the table's order."""
         own = self.table.rows[1]
