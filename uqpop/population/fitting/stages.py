@@ -30,11 +30,17 @@ FIRST_SLIPS = 3
 
 
 def shown_noise(first: FirstFits) -> tuple[BoolArray, BoolArray]:
-    """The outputs whose noise shows within individuals; and all whose noise may show at all."""
-    table = first.table
-    within = np.bincount(table.output, first.spare, len(table.model.layout.shapes)) >= LEAST_SPARE
-    read = np.isin(np.arange(len(within)), table.output)
-    return within, within if within[read].all() else within | (spare_between(first) >= LEAST_SPARE)
+    """The outputs whose noise shows within individuals; and all whose noise may show at all.
+
+    It may where individuals' times differ, and in ranges that no one curve passes through.
+    """
+    table, count = first.table, len(first.table.model.layout.shapes)
+    within = np.bincount(table.output, first.spare, count) >= LEAST_SPARE
+    if within[table.output].all():
+        return within, within
+    spare = first.left_over(~first.resting / table.spread, ~table.shared)[0]
+    spare = np.maximum(np.bincount(table.output, spare, count), spare_between(first))
+    return within, within | (spare >= LEAST_SPARE)
 
 
 def fit_population(first: FirstFits, directions: Directions, shown: BoolArray) -> Fit:
