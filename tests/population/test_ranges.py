@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import optimize, stats
 
 import uqpop as uq
+from tests.population import long_tables
 from tests.population.fleets import LINE, lines, prior_of
 
 LIFE = uq.Model(lambda a: {"life": np.exp(a)}, {"a": stats.norm(2, 2)}, True)
@@ -104,3 +105,43 @@ def test_an_individuals_range_gives_the_posterior_of_quadrature(ends):
     )
     median = a[np.searchsorted(np.cumsum(density), density.sum() / 2)]
     assert posterior.quantile(0.5)["a"] == pytest.approx(median, abs=0.01)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("scale", [np.exp, np.positive])
+def test_an_accelerated_test_that_most_survive_gives_tobins_estimates_and_errors(scale, seed):
+    rng = np.random.default_rng(seed)
+    x, v = rng.choice([0.0, 2, 4, 6], 400), rng.choice([0, 0.4, 0.8], 400)
+    logs = rng.normal(6 + 0.6 * x - 2 * v, 0.6)
+    end = np.quantile(logs, 0.2)
+
+    def cost(own):
+        law = stats.norm(own[0] + own[1] * x - own[2] * v, np.exp(own[3]))
+        return -np.where(logs > end, law.logsf(end), law.logpdf(logs)).sum()
+
+    best = optimize.minimize(cost, [6, 0.6, 2, -0.5]).x
+    curvature = optimize.approx_fprime(
+        best, lambda at: optimize.approx_fprime(at, cost, 1e-4), 1e-4
+    )
+    model = uq.Model(
+        lambda a, e, m, x, v: {"life": scale(a + e * x - m * v)},
+        {"a": stats.norm(6, 3), "e": stats.norm(0.5, 1), "m": stats.norm(2, 3)},
+        True,
+        {"x": stats.uniform(0, 10), "v": stats.uniform()},
+    )
+    lives = [pd.Interval(scale(end), np.inf) if own > end else scale(own) for own in logs]
+    table = pd.DataFrame({"x": x, "v": v, "life": lives})
+    prior = uq.population_prior(model, table, shared=["e", "m"], samples=8192)
+    errors = np.sqrt(np.diag(np.linalg.inv(curvature)))[1:3]
+    assert [prior.sd[name] for name in "em"] == pytest.approx(errors, rel=0.2)
+    assert (np.abs([prior.mean[name] for name in "em"] - best[1:3]) < errors / 2).all()
+    assert prior.check.misplaced < 0.05
+
+
+def test_size_classes_that_no_curve_passes_through_show_their_noise():
+    rng, laws = np.random.default_rng(0), {"a": stats.lognorm(0.3, scale=2), "p": 0.6}
+    table = long_tables.simulated(long_tables.power, laws, rng.uniform(0.5, 8, (80, 6)), 0.3, rng)
+    table["y"] = [pd.Interval(y // 1, y // 1 + 1) for y in table["y"]]
+    prior = long_tables.prior_of(long_tables.power, long_tables.POWER, table, None, shared=["p"])
+    assert prior.noise["y"] == pytest.approx(0.3, rel=0.2)
+    assert prior.mean["p"] == pytest.approx(0.6, abs=3 * prior.sd["p"])

@@ -193,11 +193,11 @@ def _with_noise_shown(first: FirstFits, directions: Directions) -> Fit:
     fit = fit_population(first, directions, shown)
     if not (doubted := ~within[fit.noise.outputs]).any():
         return fit
-    gain = log_evidences(fit) - log_evidences(quieter(fit, doubted))
+    gain = np.nansum(log_evidences(fit) - log_evidences(less := quieter(fit, doubted)))
     # Readings that are wrongly taken as exact widen a spread, but would pin a shared parameter.
-    if np.nansum(gain) > NOISE_MARGIN * (-1 if first.table.shared.any() else 1):
-        return fit
-    return fit_population(first, directions, within)
+    if gain < NOISE_MARGIN * (-1 if first.table.shared.any() else 1):
+        return fit_population(first, directions, within)
+    return fit if gain > 0 else less
 
 
 def _fitted(
@@ -227,7 +227,7 @@ def _along(
     directions: Directions,
 ) -> Estimate:
     table, (fit, ridge) = first.table, along_ridge(_with_noise_shown(first, directions))
-    law, name = deconvolve(fit := freed(fit) if fit.error else fit, normal, rng)
+    law, name, each = deconvolve(fit := freed(fit) if fit.error else fit, normal, rng)
     law = law if ridge is None else law.doubted_along(ridge, rng)
     require_within_reach(law)
     sites, count = ReferenceSites(fit), -(-SHOWN_DRAWS // len(table))
@@ -241,7 +241,7 @@ def _along(
         ratio, size = drawn.ratio, drawn.weighted.effective_size
         rows = resample(drawn.weighted.weights, count * len(table), rng)
         scores = drawn.samples.scores[rows].reshape(len(table), count, -1)
-    check = checked(fit, scores, initial, (unreachable, size, name), rng)
+    check = checked(fit, each, scores, initial, (unreachable, size, name), rng)
     if not normal:
         require_fit(check)
     findings, noise = _findings(table, fit.noise.gross), fit.noise.learned(fit.expected_squares)

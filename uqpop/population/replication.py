@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import stats
 
-from uqpop.arrays import FloatArray, IntArray, square_root
+from uqpop.arrays import FloatArray, IntArray
 from uqpop.distributions import SCORE_LIMIT
 from uqpop.errors import UqpopError, quoted
 from uqpop.likelihood.samples import Samples
@@ -65,9 +65,9 @@ def _places(table: Table, rng: np.random.Generator) -> tuple[IntArray, list[str]
     return np.column_stack(chosen), labels
 
 
-def _follow_the_fits(sites: Sites, fit: Fit) -> bool:
+def _follow_the_fits(sites: Sites, scores: FloatArray) -> bool:
     """Whether the times of readings depend on the individual's parameters, as at a failure."""
-    settings, scores = sites.settings.reshape(len(fit.scores), -1), fit.scores @ fit.directions.axes
+    settings = sites.settings.reshape(len(scores), -1)
     settings = settings[:, np.ptp(settings, axis=0) > 0]
     if not (settings.size and scores.size):
         return False
@@ -76,24 +76,56 @@ def _follow_the_fits(sites: Sites, fit: Fit) -> bool:
     return bool(np.nan_to_num(np.abs(correlations)).max() * np.sqrt(len(ranks)) > BEYOND_CHANCE)
 
 
-def _exchanged(
-    fit: Fit, sites: Sites, order: IntArray, rng: np.random.Generator
-) -> tuple[Sites, FloatArray]:
-    """Another individual's sites for each, and how its own fit would move its readings there."""
-    mixed, size = fit.mixed, fit.size
-    roots = square_root(mixed.latent_covariance[:, :size, :size])
-    scores = (fit.scores + np.vecdot(roots, rng.standard_normal(roots.shape[::2])[:, None]))[
-        :, None
-    ]
-    here, there = (
-        fit.model_error.at(own).corrected(own.at(Samples(fit.table.model, scores)), scores)[:, 0]
-        for own in (sites, sites[order])
-    )
-    return sites[order], there - here
+def _expected(fit: Fit, sites: Sites, scores: FloatArray) -> FloatArray:
+    return fit.model_error.at(sites).corrected(sites.at(Samples(fit.table.model, scores)), scores)
+
+
+def _noise_sds(fit: Fit, places: IntArray) -> FloatArray:
+    sds = np.sqrt(fit.noise.known + fit.noise.parts @ fit.squares)[places]
+    if fit.table.has_plain_noise:
+        return sds
+    # Only the scatter about the fits shows the size of any other.
+    kept = (1 - fit.flat(fit.mixed.fitted_variances * fit.mixed.weights)).clip(0.1)
+    squares = fit.flat(fit.mixed.residuals) ** 2 / kept
+    return np.maximum(sds, np.sqrt(np.mean(squares[places], axis=0)))
+
+
+def _read(
+    fit: Fit, places: IntArray, sites: Sites, scores: FloatArray, rng: np.random.Generator
+) -> FloatArray:
+    """Readings of these scores at the `sites`, with the error and the noise of the `places`."""
+    shown, loadings = _expected(fit, sites, scores), fit.model_error.at(sites).loadings
+    shown += rng.standard_normal((*shown.shape[:2], loadings.shape[2])) @ loadings.mT
+    freedom, scale = (part[places][:, None] for part in fit.noise.student)
+    return shown + scale * _noise_sds(fit, places)[:, None] * rng.standard_t(freedom, shown.shape)
+
+
+def _within_ranges(
+    fit: Fit,
+    places: IntArray,
+    sites: Sites,
+    each: FloatArray,
+    scores: FloatArray,
+    rng: np.random.Generator,
+) -> FloatArray:
+    """A value for each range, from the draw of `each` individual.
+
+    That is under a normal population, so of one who has only ranges the prior's readings say more.
+    """
+    measurements, count = fit.table.measurements, len(scores)
+    low, high = measurements.low[places], measurements.high[places]
+    drawn = _read(fit, places, sites, each[:, None], rng)[:, 0].clip(low, high)
+    lent = scores[rng.integers(count, size=(count, LENT)), 0]
+    tried = _read(fit, places, sites, np.hstack([scores, lent]), rng)
+    inside = ((tried >= low[:, None]) & (tried <= high[:, None])).all(axis=2)
+    inside &= np.bincount(measurements.individual, ~measurements.ranged)[:, None] == 0
+    first = tried[np.arange(count), inside.argmax(axis=1)]
+    return np.where(inside.any(axis=1, keepdims=True), first, drawn)
 
 
 def checked(
     fit: Fit,
+    each: FloatArray,
     scores: FloatArray,
     initial: Samples,
     summary: tuple[float, float, str],
@@ -101,42 +133,21 @@ def checked(
 ) -> Check:
     """The check, from the prior's `scores` for each individual, shape (individuals, some, ...).
 
-    `summary` has the share out of reach, the prior's effective size and the estimator's name.
+    `each` is a draw of each one's posterior. `summary` has the share out of reach, the prior's
+    effective size and the estimator's name.
     """
     table, noise, (places, labels) = fit.table, fit.noise, _places(fit.table, rng)
     measurements, missing = table.measurements, (places < 0) | noise.gross[places]
     own = (places - measurements.offsets[:-1, None]).clip(0)
-    sites, moves = table.sites.picked(own), np.zeros(own.shape)
-    if _follow_the_fits(sites, fit):
+    sites, observed = table.sites.picked(own), noise.values[places]
+    if (ranged := measurements.ranged[places]).any():
+        observed = np.where(ranged, _within_ranges(fit, places, sites, each, scores, rng), observed)
+    if _follow_the_fits(sites, each @ fit.directions.axes):
+        # Each is moved to another's sites, as its own fit would have it.
         order = rng.permutation(len(table))
-        (sites, moves), missing = _exchanged(fit, sites, order, rng), missing | missing[order]
-    error = fit.model_error.at(sites)
-    sds = np.sqrt(noise.known + noise.parts @ fit.squares)[places]
-    if not table.has_plain_noise:  # whose size only the scatter about the fits shows
-        kept = (1 - fit.flat(fit.mixed.fitted_variances * fit.mixed.weights)).clip(0.1)
-        sds = np.maximum(
-            sds, np.sqrt(np.mean((fit.flat(fit.mixed.residuals) ** 2 / kept)[places], axis=0))
-        )
-    shown = error.corrected(sites.at(Samples(table.model, scores)), scores)
-    shown += rng.standard_normal((*shown.shape[:2], error.loadings.shape[2])) @ error.loadings.mT
-    freedom, scale = (part[places] for part in noise.student)
-    shown += (scale * sds)[:, None] * rng.standard_t(freedom[:, None], shown.shape)
-    # A range is shown by a draw from the fit, within it.
-    doubts = np.sqrt(fit.flat(fit.mixed.fitted_variances)[places] + sds**2)
-    drawn = (noise.truth[places] + doubts * rng.standard_normal(places.shape)).clip(
-        measurements.low[places], measurements.high[places]
-    )
-    # The fit is a normal one, so of one who has only ranges the prior's own readings say more.
-    for who in np.flatnonzero(np.bincount(measurements.individual, ~measurements.ranged) == 0):
-        tried = np.vstack([shown[who], shown[rng.integers(len(shown), size=LENT), 0]])
-        inside = (tried >= measurements.low[places[who]]) & (
-            tried <= measurements.high[places[who]]
-        )
-        if len(tried := tried[inside.all(axis=1)]):
-            drawn[who] = tried[0]
-    observed = np.where(
-        missing, np.nan, np.where(measurements.ranged[places], drawn, noise.values[places]) + moves
-    )
+        here, there = (_expected(fit, own, each[:, None])[:, 0] for own in (sites, sites[order]))
+        sites, observed, missing = sites[order], observed + there - here, missing | missing[order]
+    shown, observed = _read(fit, places, sites, scores, rng), np.where(missing, np.nan, observed)
     shown = np.where(missing[:, None], np.nan, shown).swapaxes(0, 1).reshape(-1, len(labels))
     misplaced = 0.0
     # Cells are cut from the first columns, so each column takes a turn at the front.

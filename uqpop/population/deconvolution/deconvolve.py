@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from uqpop.arrays import FloatArray, sobol_normal, square_root
-from uqpop.population.deconvolution.draws import Draws
+from uqpop.population.deconvolution.draws import Drawn, Draws
 from uqpop.population.deconvolution.exact import Hierarchy, as_readings, made_exact
 from uqpop.population.deconvolution.individuals import linear_fits
 from uqpop.population.deconvolution.law import PopulationLaw
@@ -38,8 +38,13 @@ BLENDS = np.arange(10) / 10
 SLIGHT = 0.05
 
 
-def deconvolve(fit: Fit, normal: bool, rng: np.random.Generator) -> tuple[PopulationLaw, str]:
-    """The law, which is a mixture unless it must be `normal` or fits as well so; and its name."""
+def deconvolve(
+    fit: Fit, normal: bool, rng: np.random.Generator
+) -> tuple[PopulationLaw, str, FloatArray]:
+    """The law, which is a mixture unless it must be `normal` or fits as well so; and its name.
+
+    Last comes one draw of each individual's scores.
+    """
     size, axes = fit.size, fit.directions.axes
     own = {
         key: replace(term, directions=term.directions[:size])
@@ -56,13 +61,19 @@ def deconvolve(fit: Fit, normal: bool, rng: np.random.Generator) -> tuple[Popula
     draws, population = Draws(fit, fits), Hierarchy(fits, terms, mixed)
     population = made_exact(draws, population) if axes.size else population
     law = _normal_law(fit, population.terms, population.mixed, rng)
-    if normal or not axes.size:
-        return law, "hierarchical"
+    if not axes.size:
+        return law, "hierarchical", fit.scores
     mixed = population.mixed
     spread = mixed.variances.spread(mixed.theta)
+    drawn = draws.under(population.fits, mixed.centres, spread)
+    deviations, weights = drawn.deviations(axes)
+    picks = rng.multinomial(1, weights).argmax(axis=1)
+    each = mixed.centres + deviations[np.arange(len(picks)), picks] @ axes.T
+    if normal:
+        return law, "hierarchical", each
     law = replace(law, scatter=scatter_by_category(fit, population.fits, mixed.centres, spread))
-    if not (shaped := _shape(draws, population, law, rng)):
-        return law, "hierarchical"
+    if not (shaped := _shape(draws, drawn, population, law, rng)):
+        return law, "hierarchical", each
     fixed = np.eye(size) - axes @ axes.T
     mean, covariance = law.mixture.moments
     # The doubt about shared parameters, and how the others' mean moves with it, stay as they were.
@@ -78,13 +89,12 @@ def deconvolve(fit: Fit, normal: bool, rng: np.random.Generator) -> tuple[Popula
         shaped.means @ axes.T + mean @ fixed,
         axes @ shaped.covariances @ axes.T + common,
     )
-    return replace(
-        law, mixture=mixture, maps=np.tile(np.eye(size), (len(shaped.weights), 1, 1))
-    ), "mixture"
+    maps = np.tile(np.eye(size), (len(shaped.weights), 1, 1))
+    return replace(law, mixture=mixture, maps=maps), "mixture", each
 
 
 def _shape(
-    draws: Draws, population: Hierarchy, law: PopulationLaw, rng: np.random.Generator
+    draws: Draws, drawn: Drawn, population: Hierarchy, law: PopulationLaw, rng: np.random.Generator
 ) -> Mixture | None:
     """One more individual's scores along the axes, less any effects; None if a normal serves."""
     fit, mixed, axes = draws.fit, population.mixed, draws.fit.directions.axes
@@ -97,7 +107,7 @@ def _shape(
     plateaus = on_plateaus(fit, population.fits, rng)
     linear = plateaus.put_in(linear_fits(fit)).held_at(mixed.centres, axes).along(axes)
     bent = None if law.coding.width else in_outputs(fit, linear, rng)
-    drawn = plateaus.among(draws.under(population.fits, mixed.centres, spread))
+    drawn = plateaus.among(drawn)
     starts = mixture_starts(Likelihoods.of(drawn, axes, shifts, scales), normal)
     if not (starts or bent):
         return None

@@ -28,7 +28,7 @@ LEAST_EFFECTIVE = 50
 KEPT = 0.9
 # A model is as good as linear over a posterior with under this share of the population's variance.
 NARROW = 0.01
-# Slopes would miss what crosses a range's edge, were it sharper than this share of the spread there.
+# Slopes would miss what crosses a range's edge, if that were sharper than this share of the sd.
 SOFT_EDGE = 0.05
 
 

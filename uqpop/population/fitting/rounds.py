@@ -21,6 +21,7 @@ from uqpop.population.fitting.fit import PINNED, Fit
 from uqpop.population.fitting.integers import integer_starts, with_steps
 from uqpop.population.fitting.linking import level_link, likeliest_losses
 from uqpop.population.fitting.mixed import Linear, Mixed
+from uqpop.population.fitting.range_ends import linear_ends
 from uqpop.population.fitting.shrinkage import Terms
 from uqpop.population.fitting.table_noise import WorkingNoise
 
@@ -181,7 +182,8 @@ def with_noise_updated(fit: Fit, share: float = 1.0) -> Fit:
     doubts = fit.flat(np.vecdot(design @ (covariance @ factor), design)).clip(0)
     kept = (1 - doubts * fit.flat(mixed.weights)).clip(1e-6)
     sizes = misses / kept / np.sqrt(doubts / kept + noise.known + noise.parts @ fit.squares)
-    noise = noise.updated(fit.squares, fitted, fit.flat(mixed.fitted_variances))
+    ends = linear_ends(fit, fitted)
+    noise = noise.updated(fit.squares, fitted, fit.flat(mixed.fitted_variances), ends)
     noise = noise.at(fitted + (1 - share) * (noise.truth - fitted))
     return replace(fit, noise=noise.screened(sizes))
 

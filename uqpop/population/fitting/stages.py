@@ -27,6 +27,8 @@ from uqpop.population.reading.table import Table
 WELL_FITTED = 3.0
 # The first fits may set aside so many readings of one individual.
 FIRST_SLIPS = 3
+# A bound starts with so many times its output's spread as its sd.
+LOOSE = 30.0
 
 
 def shown_noise(first: FirstFits) -> tuple[BoolArray, BoolArray]:
@@ -47,6 +49,9 @@ def fit_population(first: FirstFits, directions: Directions, shown: BoolArray) -
     """The fit, with the noise of the outputs that are `shown`, and any error of the model."""
     table, scales = first.table, first.scales()
     noise = WorkingNoise.of(table, shown).beside(first.resting, scales).at(first.truth)
+    # A bound that started as a reading at its end would take many rounds to let go of the fits.
+    bounds = np.isinf(table.measurements.high - table.measurements.low)
+    noise = replace(noise, slack=noise.slack * np.where(bounds, LOOSE**2, 1))
     # An excess over the stated noise keeps a wrong model from forcing its fits. Noise that is
     # correlated along a curve already stands for the model's error.
     noise = noise.with_sizes(scales, shown & table.has_plain_noise, first.may_grow())
@@ -65,13 +70,23 @@ def fit_population(first: FirstFits, directions: Directions, shown: BoolArray) -
 
 
 def quieter(fit: Fit, sizes: BoolArray) -> Fit:
-    """The fit with these sizes of its noise cut to a third, and the spread that then suits it."""
-    mixed, linear, cut = fit.mixed, fit.mixed.linear, np.flatnonzero(sizes) - len(sizes)
-    fixed = linear.fixed + linear.parts @ (fit.squares * sizes / 9)
-    held = replace(mixed, linear=replace(linear, fixed=fixed, parts=linear.parts * ~sizes))
-    theta = held.maximised(3 * STEPS_EACH).theta.copy()
-    theta[cut] = mixed.theta[cut] - np.log(3)
-    return replace(fit, mixed=mixed.at(theta))
+    """The fit with these sizes of its noise cut to a third, and the population that suits it."""
+    noise, theta, cut = fit.noise, fit.mixed.theta.copy(), np.flatnonzero(sizes) - len(sizes)
+    held = replace(noise, resting=noise.resting + noise.parts @ (fit.squares * sizes / 9))
+    own = settled(refitted(_keeping(replace(fit, noise=held.at(noise.truth)), ~sizes)), False)
+    theta[np.delete(np.arange(len(theta)), cut)] = own.mixed.theta
+    theta[cut] -= np.log(3)
+    noise = replace(noise, values=own.noise.values, slack=own.noise.slack).at(own.noise.truth)
+    mixed = replace(own.mixed, linear=fit.mixed.linear, theta=theta)
+    return refitted(replace(own, noise=noise, mixed=mixed), 0)
+
+
+def _keeping(fit: Fit, sizes: BoolArray) -> Fit:
+    """With only these sizes of the noise."""
+    mixed, theta = fit.mixed, np.delete(fit.mixed.theta, np.flatnonzero(~sizes) - len(sizes))
+    linear = replace(mixed.linear, parts=mixed.linear.parts[..., sizes])
+    mixed = replace(mixed, linear=linear, theta=theta)
+    return replace(fit, noise=fit.noise.keeping(sizes), mixed=mixed)
 
 
 def _start(noise: WorkingNoise, directions: Directions, first: FirstFits) -> Fit:
@@ -129,11 +144,9 @@ def _without_slight_sizes(fit: Fit) -> Fit:
     Linearising mimics an excess too, where that can trade with a parameter's spread.
     """
     for size in np.flatnonzero(fit.noise.optional)[::-1]:
-        mixed, kept = fit.mixed, np.arange(len(fit.noise.outputs)) != size
-        theta = np.delete(mixed.theta, size - len(kept))
-        linear = replace(mixed.linear, parts=mixed.linear.parts[..., kept])
-        simpler = Mixed(linear, mixed.effects, mixed.variances, theta).maximised(STEPS_EACH)
+        mixed, less = fit.mixed, _keeping(fit, np.arange(len(fit.noise.outputs)) != size)
+        simpler = less.mixed.maximised(STEPS_EACH)
         margin = SIZE_MARGIN + ERROR_MARGIN_EACH * len(fit.table) * (not fit.noise.grows[size])
         if simpler.level > -np.inf and simpler.log_likelihood > mixed.log_likelihood - margin:
-            fit = replace(fit, noise=fit.noise.keeping(kept), mixed=simpler)
+            fit = replace(less, mixed=simpler)
     return fit

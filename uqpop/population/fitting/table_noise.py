@@ -151,9 +151,9 @@ class WorkingNoise:
         return replace(self.table.measurements, low=self.values, high=self.values, sd=sd)
 
     def updated(
-        self, squares: FloatArray, fitted: FloatArray, doubts: FloatArray
+        self, squares: FloatArray, fitted: FloatArray, doubts: FloatArray, ends: FloatArray
     ) -> "WorkingNoise":
-        """After a fit that gave each reading's truth this mean and variance."""
+        """After a fit that gave each reading's truth this mean and variance, and ranges `ends`."""
         table, measurements = self.table, self.table.measurements
         scatter = self.known + self.parts @ squares
         # The truth as the other readings have it.
@@ -163,10 +163,7 @@ class WorkingNoise:
         values, slack = self.values.copy(), self.slack.copy()
         if (ranged := measurements.ranged).any():
             sd = np.sqrt(other_doubts + scatter)[ranged]
-            ends = (
-                (end[ranged] - others[ranged]) / sd for end in (measurements.low, measurements.high)
-            )
-            mean, left = moments_between(*ends)
+            mean, left = moments_between(*(ends - others[ranged]) / sd)
             shown = (1 - left).clip(1e-6)
             new, old = shown / (sd**2 * left.clip(1e-8)), 1 / slack[ranged]
             slack[ranged] = 1 / (precision := DAMPING * new + (1 - DAMPING) * old)

@@ -115,8 +115,10 @@ class Table:
         for output in np.unique(self.output):
             mine = self.output == output
             gaps = np.abs(values[mine] - middles[place[mine]])
+            # Most survivors share one bound, which says nothing of the scale.
+            parts = gaps, gaps[~self.measurements.ranged[mine]]
             spread[mine] = (
-                np.quantile(gaps, 0.8) / 1.28
+                max(np.quantile(own, 0.8) for own in parts if len(own)) / 1.28
                 or gaps.mean()
                 or np.abs(values[mine]).max() * 1e-3
                 or 1.0
