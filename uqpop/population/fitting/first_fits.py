@@ -116,10 +116,16 @@ class FirstFits:
 
     @cached_property
     def spare(self) -> FloatArray:
-        """That share of each exact reading, beside its individual's own parameters."""
+        """That share of each exact reading, for these fits, in which even shared ones are free."""
+        return (
+            self.left_over(~self.table.measurements.ranged / self.table.spread)[0] * ~self.resting
+        )
+
+    def spare_among(self, readings: Any) -> FloatArray:
+        """By output, how many of these readings the individuals' own parameters do not take up."""
         table = self.table
-        weights = ~table.measurements.ranged / table.spread
-        return self.left_over(weights, ~table.shared)[0] * ~self.resting
+        spare = self.left_over((readings & ~self.resting) / table.spread, ~table.shared)[0]
+        return np.bincount(table.output, spare, len(table.model.layout.shapes))
 
     def may_grow(self) -> BoolArray:
         """By output, whether the scatter about the fits leaves open that it grows with their size.

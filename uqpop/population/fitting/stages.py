@@ -36,13 +36,10 @@ def shown_noise(first: FirstFits) -> tuple[BoolArray, BoolArray]:
 
     It may where individuals' times differ, and in ranges that no one curve passes through.
     """
-    table, count = first.table, len(first.table.model.layout.shapes)
-    within = np.bincount(table.output, first.spare, count) >= LEAST_SPARE
-    if within[table.output].all():
+    within = first.spare_among(~first.table.measurements.ranged) >= LEAST_SPARE
+    if within[first.table.output].all():
         return within, within
-    spare = first.left_over(~first.resting / table.spread, ~table.shared)[0]
-    spare = np.maximum(np.bincount(table.output, spare, count), spare_between(first))
-    return within, within | (spare >= LEAST_SPARE)
+    return within, np.maximum(first.spare_among(True), spare_between(first)) >= LEAST_SPARE
 
 
 def fit_population(first: FirstFits, directions: Directions, shown: BoolArray) -> Fit:
@@ -55,7 +52,8 @@ def fit_population(first: FirstFits, directions: Directions, shown: BoolArray) -
     # An excess over the stated noise keeps a wrong model from forcing its fits. Noise that is
     # correlated along a curve already stands for the model's error.
     noise = noise.with_sizes(scales, shown & table.has_plain_noise, first.may_grow())
-    may_err = first.spare.sum() >= LEAST_SPARE and table.has_plain_noise
+    spare = first.spare_among(~table.measurements.ranged).sum()
+    may_err = spare >= LEAST_SPARE and table.has_plain_noise
     misses = first.residuals / np.sqrt(
         first.spare.clip(0.02) * (scales[table.output] ** 2 + noise.known)
     )
