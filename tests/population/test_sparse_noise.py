@@ -191,3 +191,18 @@ def test_noise_from_few_spare_readings_is_widened_towards_students():
         squares = np.polyfit(times[0], table["y"].to_numpy().reshape(8, 3).T, 1, full=True)[1]
         ratios.append(prior.noise["y"] / squares.mean() ** 0.5)
     assert 1.03 < np.mean(ratios) < stats.t(8).std()
+
+
+@pytest.mark.parametrize("seed", [0, 3])
+def test_readings_that_only_a_shared_baseline_fits_do_not_set_the_scale_of_the_noise(seed):
+    def pulse(a, m, s, base, t):
+        return {"y": base + a * np.exp(-(((t - m) / s) ** 2) / 2)}
+
+    rng = np.random.default_rng(seed)
+    laws = {"a": stats.norm(8, 1), "m": stats.norm(4, 0.5), "s": stats.norm(1.6, 0.2), "base": 1.0}
+    table = simulated(pulse, laws, rng.uniform([0, 4.5], [4.5, 9], (150, 2)), 0.25, rng)
+    ranges = {"a": (0, 20), "m": (0, 10), "s": (0.3, 4.7), "base": (-2, 7)}
+    initial = {name: stats.uniform(*own) for name, own in ranges.items()}
+    prior = prior_of(pulse, initial, table, None, shared=["base"])
+    assert prior.mean["base"] == pytest.approx(1, abs=0.3)
+    assert prior.sd["base"] > 0.01
