@@ -12,7 +12,7 @@ from scipy import optimize
 
 from uqpop.arrays import FloatArray
 from uqpop.population.fitting.mixed import STEP, Variances
-from uqpop.sampling.mixture import shares
+from uqpop.sampling.mixture import Mixture, shares
 
 # Draws stand for their posteriors within this of the population that they were made under: in log
 # spreads, and in standard deviations of its mean.
@@ -78,7 +78,5 @@ def leap(
 
 
 def _log_normal(points: FloatArray, covariance: FloatArray) -> FloatArray:
-    """Up to a constant, for `points` of shape (axes, points)."""
-    root = np.linalg.cholesky(covariance)
-    white = np.linalg.inv(root) @ points
-    return -np.einsum("ij,ij->j", white, white) / 2 - np.log(root.diagonal()).sum()
+    """About zero, for `points` of shape (axes, points)."""
+    return Mixture(np.ones(1), 0 * covariance[:1], covariance[None]).log_density(points.T)
