@@ -206,3 +206,17 @@ def test_readings_that_only_a_shared_baseline_fits_do_not_set_the_scale_of_the_n
     prior = prior_of(pulse, initial, table, None, shared=["base"])
     assert prior.mean["base"] == pytest.approx(1, abs=0.3)
     assert prior.sd["base"] > 0.01
+
+
+def test_slips_that_inflate_a_sparse_tables_noise_do_not_make_it_count_as_exact():
+    def rise(top, middle, h, t):
+        return {"y": top * t**h / (np.exp(middle * h) + t**h)}
+
+    rng = np.random.default_rng(0)
+    laws = {"top": stats.norm(90, 10), "middle": stats.norm(1.2, 0.3), "h": stats.norm(2, 0.3)}
+    times = rng.uniform([0.3, 5, 10], [5, 10, 15], (150, 3))
+    table = simulated(rise, laws, times, rng.choice([3, 90], times.shape, p=[0.98, 0.02]), rng)
+    ranges = {"top": (20, 180), "middle": (-1, 4), "h": (0.5, 4.5)}
+    prior = prior_of(rise, {name: stats.uniform(*own) for name, own in ranges.items()}, table, None)
+    assert prior.noise
+    assert 0.87 < np.diff(laws["top"].cdf(prior.interval(0.9)["top"])) < 0.99

@@ -193,11 +193,13 @@ def _with_noise_shown(first: FirstFits, directions: Directions) -> Fit:
     fit = fit_population(first, directions, shown)
     if not (doubted := ~within[fit.noise.outputs]).any():
         return fit
-    gain = np.nansum(log_evidences(fit) - log_evidences(less := quieter(fit, doubted)))
+    less = quieter(fit, doubted)
+    gain = np.nansum(log_evidences(fit) - (evidences := log_evidences(less)))
     # Readings that are wrongly taken as exact widen a spread, but would pin a shared parameter.
-    if gain < NOISE_MARGIN * (-1 if first.table.shared.any() else 1):
-        return fit_population(first, directions, within)
-    return fit if gain > 0 else less
+    wary = first.table.shared.any() and gain > -NOISE_MARGIN
+    if gain < 0:
+        fit, gain = less, np.nansum(evidences - log_evidences(quieter(less, doubted)))
+    return fit if wary or gain > NOISE_MARGIN else fit_population(first, directions, within)
 
 
 def _fitted(

@@ -121,7 +121,7 @@ class FirstFits:
             self.left_over(~self.table.measurements.ranged / self.table.spread)[0] * ~self.resting
         )
 
-    def spare_among(self, readings: Any) -> FloatArray:
+    def spare_among(self, readings: Any) -> np.ndarray:
         """By output, how many of these readings the individuals' own parameters do not take up."""
         table = self.table
         spare = self.left_over((readings & ~self.resting) / table.spread, ~table.shared)[0]
