@@ -76,12 +76,14 @@ def _follow_the_fits(sites: Sites, scores: FloatArray) -> bool:
     return bool(np.nan_to_num(np.abs(correlations)).max() * np.sqrt(len(ranks)) > BEYOND_CHANCE)
 
 
-def _expected(fit: Fit, sites: Sites, scores: FloatArray) -> FloatArray:
-    return fit.model_error.at(sites).corrected(sites.at(Samples(fit.table.model, scores)), scores)
+def _expected(fit: Fit, sites: Sites, scores: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The outputs with their expected error, and the loadings of the rest of it."""
+    error, outputs = fit.model_error.at(sites), sites.at(Samples(fit.table.model, scores))
+    return error.corrected(outputs, scores), error.loadings
 
 
 def _noise_sds(fit: Fit, places: IntArray) -> FloatArray:
-    sds = np.sqrt(fit.noise.known + fit.noise.parts @ fit.squares)[places]
+    sds = np.sqrt(fit.noise.scatter(fit.squares))[places]
     if fit.table.has_plain_noise:
         return sds
     # Only the scatter about the fits shows the size of any other.
@@ -94,7 +96,7 @@ def _read(
     fit: Fit, places: IntArray, sites: Sites, scores: FloatArray, rng: np.random.Generator
 ) -> FloatArray:
     """Readings of these scores at the `sites`, with the error and the noise of the `places`."""
-    shown, loadings = _expected(fit, sites, scores), fit.model_error.at(sites).loadings
+    shown, loadings = _expected(fit, sites, scores)
     shown += rng.standard_normal((*shown.shape[:2], loadings.shape[2])) @ loadings.mT
     freedom, scale = (part[places][:, None] for part in fit.noise.student)
     return shown + scale * _noise_sds(fit, places)[:, None] * rng.standard_t(freedom, shown.shape)
@@ -145,7 +147,7 @@ def checked(
     if _follow_the_fits(sites, each @ fit.directions.axes):
         # Each is moved to another's sites, as its own fit would have it.
         order = rng.permutation(len(table))
-        here, there = (_expected(fit, own, each[:, None])[:, 0] for own in (sites, sites[order]))
+        here, there = (_expected(fit, own, each[:, None])[0][:, 0] for own in (sites, sites[order]))
         sites, observed, missing = sites[order], observed + there - here, missing | missing[order]
     shown, observed = _read(fit, places, sites, scores, rng), np.where(missing, np.nan, observed)
     shown = np.where(missing[:, None], np.nan, shown).swapaxes(0, 1).reshape(-1, len(labels))

@@ -96,23 +96,19 @@ class Drawn:
 class Draws:
     """A store of each individual's draws, which serve again while its prior changes little.
 
-    For each who `slides`, it also holds a `local` quadratic; and the log likelihood's `slopes` at
-    each draw, along `paths` on which a shared parameter moves and its own make up for that.
+    If a shared parameter `slides`, it also holds each one's `local` quadratic; and the log
+    likelihood's `slopes` at each draw, along `paths` on which its own parameters make up for that.
     """
 
     def __init__(self, fit: Fit, fits: Fits) -> None:
-        design, covariance = fit.mixed.linear.design, fit.mixed.covariance
-        spreads = np.sqrt(fit.flat(np.vecdot(design @ covariance, design)).clip(0))
-        soft = SOFT_EDGE * spreads * fit.table.shared.any()
+        soft = SOFT_EDGE * fit.spreads * fit.table.shared.any()
         self.fit, self.measurements = fit, fit.noise.exact(fit.squares, soft)
         count, draws, shared = len(self.measurements), _count(self.measurements), fit.table.shared
         self._scores = np.zeros((count, fit.size, draws)).mT
         self._bare = np.zeros((count, draws))  # the log weights, less the log prior
         self._needed = np.full(count, np.inf)  # the effective size below which they are drawn anew
         # Slopes miss what crosses an integer's step.
-        self.slides = np.full(
-            count, shared.any() and not fit.table.model.initial.discrete[shared].any()
-        )
+        self.slides = shared.any() and not fit.table.model.initial.discrete[shared].any()
         self.paths = np.zeros((count, shared.sum(), fit.size))
         self.slopes = np.zeros((count, shared.sum(), draws))
         self.local = fits.copy()
@@ -141,7 +137,7 @@ class Draws:
             self._bare[rows] = np.log(drawn.weights + 1e-300) - log_prior
             self._needed[rows] = np.maximum(KEPT * drawn.effective_size, LEAST_EFFECTIVE)
             weights[np.searchsorted(chosen, rows)] = drawn.weights
-            if self.slides[rows].any():
+            if self.slides:
                 self._slide(rows, own, drawn, spread)
         rows = chosen[served := effective_size(weights) > LEAST_EFFECTIVE]
         return Drawn(centres, spread, fits, rows, self._scores[rows], weights[served], proposal)

@@ -64,7 +64,7 @@ def made_exact(draws: Draws, population: Hierarchy) -> Hierarchy:
     slope, step, cut = 0 * shared, 0 * shared, 0.0
     for _ in range(MOST_SLIDES):
         population = _given_shared(draws, population, shared)
-        if not draws.slides.any():
+        if not draws.slides:
             return population
         found, apparent = population.shared
         before, slope = slope, apparent @ (found - shared)

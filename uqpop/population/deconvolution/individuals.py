@@ -85,9 +85,7 @@ def corrected(draws: Draws, drawn: Drawn) -> tuple[Fits, FloatArray]:
     lacking = (sizes - 1 / (1 + LEAST_INFORMATION)).clip(0)
     excess = root @ ((turns * lacking[:, None]) @ turns.mT).sum(axis=0) @ root.T
     # The readings fix a mix of the axes and the shared parameters, and that mix is what moves.
-    fits, sliding = drawn.fits.copy(), rows[draws.slides[rows]]
-    fits.put(sliding, draws.local[sliding])
-    old = fits[rows]
+    old = (draws.local if draws.slides else drawn.fits)[rows]
     about = centres[rows] + mean @ (axes @ root).T
     inner = np.linalg.inv(
         axes.T @ old.information @ axes + LEAST_INFORMATION * whitener.T @ whitener
@@ -96,8 +94,8 @@ def corrected(draws: Draws, drawn: Drawn) -> tuple[Fits, FloatArray]:
     rest, white = np.eye(fit.size) - axes @ mix, whitener @ mix
     information = rest.mT @ old.information @ rest + white.mT @ own @ white
     gradient = (old.moved(about).gradient[:, None] @ rest + mean[:, None] @ white)[:, 0]
-    fits.put(rows, Fits(about, gradient, information))
-    fits.put(sliding, _with_exact_slopes(draws, drawn, fits[sliding]))
+    fits, new = drawn.fits.copy(), Fits(about, gradient, information)
+    fits.put(rows, _with_exact_slopes(draws, drawn, new) if draws.slides else new)
     return fits, excess
 
 
@@ -106,11 +104,10 @@ def _with_exact_slopes(draws: Draws, drawn: Drawn, fits: Fits) -> Fits:
 
     Where that scatters by more than one individual shows, as on a thin bent ridge, theirs stays.
     """
-    sliding, directions = draws.slides[drawn.rows], draws.fit.directions
-    rows, weights = drawn.rows[sliding], drawn.weights[sliding, None]
+    rows, weights, directions = drawn.rows, drawn.weights[:, None], draws.fit.directions
     paths, slopes, shared = draws.paths[rows], draws.slopes[rows], directions.shared
     pulls = paths @ directions.axes @ np.linalg.inv(drawn.spread) @ directions.axes.T
-    whole = slopes - pulls @ drawn.scores[sliding].mT
+    whole = slopes - pulls @ drawn.scores.mT
     whole -= np.vecdot(whole, weights)[..., None]
     doubts = np.vecdot(whole**2, weights**2) / SMOOTH_GAIN
     shown = np.vecdot(paths @ fits.information + pulls, paths)

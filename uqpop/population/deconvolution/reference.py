@@ -34,7 +34,7 @@ class ReferenceSites:
     def sds(self) -> FloatArray:
         """The noise there."""
         noise = self.fit.noise
-        return np.sqrt(noise.known + noise.parts @ self.fit.squares)[self.readings]
+        return np.sqrt(noise.scatter(self.fit.squares))[self.readings]
 
     @cached_property
     def _sites(self) -> Sites:

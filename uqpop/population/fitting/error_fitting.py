@@ -49,15 +49,12 @@ def _likelihood_within(mixed: Mixed) -> float:
 def with_error(fit: Fit, scales: FloatArray) -> Fit:
     """The fit with a model error added, about the same scores."""
     mixed, table = fit.mixed, fit.table
-    spreads = fit.flat(np.vecdot(mixed.linear.design @ mixed.covariance, mixed.linear.design)).clip(
-        0
-    )
     misses = fit.flat(mixed.residuals) * ~(fit.noise.gross | table.measurements.ranged)
     units = np.sqrt(
         np.bincount(table.output, misses**2, len(scales))
         / np.bincount(table.output, minlength=len(scales)).clip(1)
     )
-    error = ErrorBasis.of(table, np.maximum(units, scales / 2), misses, np.sqrt(spreads))
+    error = ErrorBasis.of(table, np.maximum(units, scales / 2), misses, fit.spreads)
     count, first = len(error.basis), mixed.variances.spread_size
     own = {
         key: replace(term, directions=np.pad(term.directions, ((0, count), (0, 0))))

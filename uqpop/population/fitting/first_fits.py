@@ -127,6 +127,11 @@ class FirstFits:
         spare = self.left_over((readings & ~self.resting) / table.spread, ~table.shared)[0]
         return np.bincount(table.output, spare, len(table.model.layout.shapes))
 
+    @cached_property
+    def exact_spare(self) -> np.ndarray:
+        """The same for the readings that are not ranges."""
+        return self.spare_among(~self.table.measurements.ranged)
+
     def may_grow(self) -> BoolArray:
         """By output, whether the scatter about the fits leaves open that it grows with their size.
 

@@ -76,6 +76,12 @@ class Fit:
         shares /= shares.sum(axis=1, keepdims=True).clip(1e-300)
         return self.squares * (1 + 4 * np.vecdot(shares @ doubt, shares))
 
+    @property
+    def spreads(self) -> FloatArray:
+        """The population's standard deviation at each reading, without the noise."""
+        design = self.mixed.linear.design
+        return np.sqrt(self.flat(np.vecdot(design @ self.mixed.covariance, design)).clip(0))
+
     def flat(self, values: FloatArray) -> FloatArray:
         """An array over the mixed model's readings, in the table's order."""
         own = self.table.rows[1]

@@ -31,7 +31,7 @@ def linear_ends(fit: Fit, fitted: FloatArray) -> FloatArray:
     outputs, slopes = slopes_of(table, fit.scores, fit.step)
     tangent = outputs[..., None] + slopes @ (scores - fit.scores[:, None]).mT
     bends = np.nan_to_num(table.sites.at(Samples(table.model, scores)).mT - tangent)
-    sds = np.sqrt(noise.known + noise.parts @ fit.squares)
+    sds = np.sqrt(noise.scatter(fit.squares))
     linear = (fitted[:, None] + fit.flat(slopes @ steps.mT) + np.outer(sds, normals[:, 0]))[ranged]
     true = np.sort(linear + fit.flat(bends)[ranged])
     gaps, rows = np.sort(linear) - true, np.arange(len(true))

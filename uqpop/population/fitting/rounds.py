@@ -181,7 +181,7 @@ def with_noise_updated(fit: Fit, share: float = 1.0) -> Fit:
     )
     doubts = fit.flat(np.vecdot(design @ (covariance @ factor), design)).clip(0)
     kept = (1 - doubts * fit.flat(mixed.weights)).clip(1e-6)
-    sizes = misses / kept / np.sqrt(doubts / kept + noise.known + noise.parts @ fit.squares)
+    sizes = misses / kept / np.sqrt(doubts / kept + noise.scatter(fit.squares))
     ends = linear_ends(fit, fitted)
     noise = noise.updated(fit.squares, fitted, fit.flat(mixed.fitted_variances), ends)
     noise = noise.at(fitted + (1 - share) * (noise.truth - fitted))

@@ -36,7 +36,7 @@ def shown_noise(first: FirstFits) -> tuple[BoolArray, BoolArray]:
 
     It may where individuals' times differ, and in ranges that no one curve passes through.
     """
-    within = first.spare_among(~first.table.measurements.ranged) >= LEAST_SPARE
+    within = first.exact_spare >= LEAST_SPARE
     if within[first.table.output].all():
         return within, within
     return within, np.maximum(first.spare_among(True), spare_between(first)) >= LEAST_SPARE
@@ -52,8 +52,7 @@ def fit_population(first: FirstFits, directions: Directions, shown: BoolArray) -
     # An excess over the stated noise keeps a wrong model from forcing its fits. Noise that is
     # correlated along a curve already stands for the model's error.
     noise = noise.with_sizes(scales, shown & table.has_plain_noise, first.may_grow())
-    spare = first.spare_among(~table.measurements.ranged).sum()
-    may_err = spare >= LEAST_SPARE and table.has_plain_noise
+    may_err = first.exact_spare.sum() >= LEAST_SPARE and table.has_plain_noise
     misses = first.residuals / np.sqrt(
         first.spare.clip(0.02) * (scales[table.output] ** 2 + noise.known)
     )

@@ -145,6 +145,10 @@ class WorkingNoise:
         own = (self.table.output[:, None] == self.outputs) & (self.resting == 0)[:, None]
         return own * (self.units * growth) ** 2
 
+    def scatter(self, squares: FloatArray) -> FloatArray:
+        """The variance of each reading's noise, given the squares of the sizes."""
+        return self.known + self.parts @ squares
+
     def as_normal(self, squares: FloatArray) -> Measurements:
         """The table as normal readings, given the squares of the sizes."""
         sd = np.sqrt(self.fixed + self.parts @ squares)
@@ -155,7 +159,7 @@ class WorkingNoise:
     ) -> "WorkingNoise":
         """After a fit that gave each reading's truth this mean and variance, and ranges `ends`."""
         table, measurements = self.table, self.table.measurements
-        scatter = self.known + self.parts @ squares
+        scatter = self.scatter(squares)
         # The truth as the other readings have it.
         variance = self.fixed + self.parts @ squares
         kept = (1 - doubts / variance).clip(1e-6)
@@ -230,7 +234,7 @@ class WorkingNoise:
                 group[mine], sd[mine] = len(noises), np.nan if isinstance(noise, Noise) else noise
                 kind = noise if isinstance(noise, Noise) else Normal(np.ones(1))
                 noises.append(NoiseGroup(name, kind, np.arange(span.start, span.stop)))
-        if (sharp := measurements.ranged & (soft**2 > self.known + self.parts @ squares)).any():
+        if (sharp := measurements.ranged & (soft**2 > self.scatter(squares))).any():
             group[sharp], sd = len(noises), np.where(sharp, soft, sd)
             noises.append(NoiseGroup("", Normal(np.ones(1)), np.arange(table.model.layout.width)))
         return replace(measurements, noises=tuple(noises), group=group, sd=sd).only(~self.gross)
