@@ -20,6 +20,8 @@ Evaluate: TypeAlias = Callable[[FloatArray, IntArray], tuple[FloatArray, FloatAr
 MOST_STEPS, CORRECTIONS = 150, 3
 # A climb ends within about 0.05 standard deviations of its peak.
 LEAST_GAIN = 1e-3
+# Steps are damped unless they gain this share of what they promise.
+KEPT_PROMISE = 0.25
 # A climb is given up if this many times its next gain would leave it this far below another.
 HOPE, HOPELESS = 30.0, 20.0
 # A peak with less than this share of the mass is left to the proposal's defensive part.
@@ -162,7 +164,9 @@ def climb(surface: Surface, starts: FloatArray, least_gain: float = LEAST_GAIN) 
         steps = moves * (np.sqrt(along.clip(0)) / np.linalg.norm(moves, axis=1))[:, None]
         _regain_ridges(surface, found, levels[active], steps, owners[active])
         better = found[1] > levels[active]
-        damping[active] = np.where(better, damping[active] / 5, 2 * damping[active] + along)
+        # A step that gains little of what it promised has overshot, and the next would swing back.
+        easy = found[1] - levels[active] > KEPT_PROMISE * np.vecdot(slopes[active], moves) / 2
+        damping[active] = np.where(easy, damping[active] / 5, 2 * damping[active] + along)
         for whole, part in zip(state, found, strict=True):
             whole[active[better]] = part[better]
     order = np.argsort(-levels.reshape(count, each), axis=1, kind="stable")
