@@ -88,7 +88,7 @@ def with_trend(fit: Fit) -> Fit:
 def with_link(fit: Fit) -> Fit:
     """The fit with a link, if the table shows one."""
     trial, gain = relinked(fit)
-    if gain < ERROR_MARGIN:
+    if gain < ERROR_MARGIN / 2:  # one step, with the variances as they are, finds about half
         return fit
     trial = settled(refitted(trial), search=False)
     return trial if is_better(trial, fit) else fit

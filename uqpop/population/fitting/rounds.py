@@ -26,8 +26,9 @@ from uqpop.population.fitting.shrinkage import Terms
 from uqpop.population.fitting.table_noise import WorkingNoise
 
 MOST_ROUNDS, STEPS_EACH = 12, 4
-# Rounds end when the peaks move by less than this share of the population's spread, on average.
-SETTLED = 0.02
+# Rounds end when one moves the estimates by less than this, as a chi-squared in their standard
+# errors, plus so much for each individual: a fiftieth of the population's spread.
+SETTLED, SETTLED_EACH = 0.5, 0.02**2
 # The population's mean score has Student's prior with this variance and these degrees of freedom.
 MEAN_VARIANCE, MEAN_FREEDOM = 0.5, 4
 # Every model is linear over a step of so many scores. A hold changes by this factor at a time.
@@ -37,23 +38,23 @@ RUN_OFF = 0.1
 
 
 def settled(fit: Fit, search: bool) -> Fit:
-    """After rounds enough that the peaks, the gross errors and the variances stay as they are."""
-    rank, size = fit.directions.axes.shape[1], fit.size
+    """After rounds enough that the population, the noise and the gross errors stay as they are."""
     covariance, share, last, first = 0.0, 1.0, np.inf, None
     for turn in range(MOST_ROUNDS):
         before, fit = fit, with_noise_updated(fit, share)
-        covariance += share * (fit.mixed.covariance[:size, :size] - covariance)
+        covariance += share * (fit.mixed.covariance[: fit.size, : fit.size] - covariance)
         moved = _moved(fit, search and turn == 1, covariance)
         fit, first = refitted(moved), first or moved
         if fit.link is not None:
-            # A link and the scores can offset each other, so whole steps may swing for ever.
-            fit = refitted(relinked(fit, 1 / (1 + turn))[0], 1)
-        spreads = np.diag(fit.mixed.covariance + fit.mixed.latent_covariance.mean(axis=0))[:size]
-        moves = np.sqrt(np.mean((fit.scores - before.scores) ** 2, axis=0) / (spreads + PINNED))
-        move = np.r_[moves, np.abs(fit.mixed.theta - before.mixed.theta)[:rank]].max()
-        if turn > 1 and move < SETTLED and (fit.noise.gross == before.noise.gross).all():
-            return fit
-        # So may the peaks, with the population's spread or with the size of a noise that grows.
+            fit = refitted(relinked(fit, share)[0], 1)
+        (mean, doubts), change = fit.mean, fit.mixed.theta - before.mixed.theta
+        # A hold shortens the mean's move, and must not make it look settled.
+        move = (mean - fit.anchor) ** 2 @ (1 / doubts / (1 - fit.hold * doubts))
+        move += change @ fit.mixed.newton[1] @ change
+        still = move < SETTLED + SETTLED_EACH * len(fit.table)
+        if turn >= search and still and (fit.noise.gross == before.noise.gross).all():
+            return replace(fit, hold=0.0)
+        # Whole steps may swing for ever, as peaks offset a spread, a noise that grows, or a link.
         share, last = share / 2 if turn > 1 and move > last else share, move
     # A spread can run off along a ridge too, and then the first round was far likelier. So can
     # a mean, to an end of the range that the first fits did not point to.
@@ -103,13 +104,23 @@ def _moved(fit: Fit, search: bool, covariance: FloatArray) -> Fit:
     Where the table leaves the mean on a bent ridge, a free step follows the tangent too far. Peaks
     also favour the ridge's steep end, where a spread takes up noise cheaply, and would drift there.
     """
-    while True:
-        priors = fit.priors(fit.mixed.centres[:, : fit.size], covariance)
-        trial = replace(fit, scores=best_scores(fit, search, priors), anchor=fit.mean[0])
-        long = (np.abs(trial.anchor - fit.anchor) > SHORT).any()
-        if not long or log_posterior(trial) > log_posterior(fit):
-            return replace(trial, hold=fit.hold / HOLD_FACTOR)
-        fit = refitted(replace(fit, hold=HOLD_FACTOR * fit.hold + len(fit.table) / HOLD_FACTOR), 0)
+
+    def under(fit: Fit, mean: FloatArray) -> Fit:
+        centres = fit.mixed.centres[:, : fit.size] + fit.directions.axes @ (mean - fit.mean[0])
+        scores = best_scores(fit, search, fit.priors(centres, covariance))
+        return replace(fit, scores=scores, anchor=mean)
+
+    if not _gains(trial := under(fit, fit.mean[0]), fit):
+        fit = under(fit, fit.anchor)  # since a spread is likeliest about the peaks it was fitted to
+        while not _gains(trial, fit):
+            hold = HOLD_FACTOR * fit.hold + len(fit.table) / HOLD_FACTOR
+            trial = under(fit := refitted(replace(fit, hold=hold), 0), fit.mean[0])
+    return replace(trial, hold=fit.hold / HOLD_FACTOR)
+
+
+def _gains(trial: Fit, fit: Fit) -> bool:
+    short = (np.abs(trial.anchor - fit.anchor) < SHORT).all()
+    return bool(short or log_posterior(trial) > log_posterior(fit))
 
 
 def log_posterior(fit: Fit) -> float:
