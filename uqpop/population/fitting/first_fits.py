@@ -28,6 +28,8 @@ AS_GOOD = 5.0
 FREEDOM = 4.0
 # Everyone is also fitted from the fits of so many others.
 NEIGHBOURS = 3
+# Fits among the others have a prior that is this many times as wide as theirs are spread.
+WIDER = 4 / 3
 # The integers are moved so many times in turn.
 INTEGER_SWEEPS = 3
 # The ratios of growing to steady noise variance that are tried, and the nats that decide.
@@ -181,11 +183,8 @@ def first_fits(table: Table) -> FirstFits:
     others = np.tile(
         scores[[typical, *better[:: -(-len(better) // NEIGHBOURS)]]], (len(table), 1, 1)
     )
-    # A slip spoils all the residuals of its individual's rough fit.
-    scales = FirstFits(
-        table, np.where(lost[:, None], scores[typical], scores), peaks.step, noise.values
-    ).scales(0.5)
-    robust = _robust(table, rough, np.hypot(stated, scales[table.output]))
+    scores = np.where(lost[:, None], scores[typical], scores)
+    robust = _robust(FirstFits(table, scores, peaks.step, noise.values))
     # Everyone is fitted twice in one batch: from all these starts, and from the typical one alone.
     starts, twice = np.hstack([peaks.points, others[:, 1:]]), np.tile(np.arange(len(table)), 2)
     starts = np.vstack([starts, others[:, :1].repeat(starts.shape[1], axis=1)])
@@ -203,6 +202,15 @@ def first_fits(table: Table) -> FirstFits:
     )
 
 
+def among_others(fits: FirstFits) -> FirstFits:
+    """Under a prior about the usual fits, which lets no far parameters explain a slip away."""
+    low, middle, high = np.quantile(fits.scores, special.ndtr([-1, 0, 1]), axis=0)
+    variances = (WIDER * (high - low) / 2) ** 2 + fits.step
+    prior = Mixture(np.ones(1), middle[None], np.diag(variances)[None])
+    starts = np.stack(np.broadcast_arrays(fits.scores, middle), axis=1)
+    return replace(fits, scores=_climbed(fits.table, _robust(fits), starts, prior).points[:, 0])
+
+
 def _misfits(peaks: Peaks) -> FloatArray:
     return -peaks.levels[:, 0] - (peaks.points[:, 0] ** 2).sum(axis=1) / 2
 
@@ -215,32 +223,26 @@ def _undefined(count: int) -> UqpopError:
     )
 
 
-def _robust(table: Table, measurements: Measurements, sds: FloatArray) -> Measurements:
-    """The exact readings with heavy-tailed noise of about these sds."""
-    groups = [
-        NoiseGroup(
-            name,
-            Student(
-                float(np.median(sds[table.output == output]))
-                if (table.output == output).any()
-                else 1.0,
-                FREEDOM,
-            ),
-            np.arange(span.start, span.stop),
-        )
-        for output, (name, span) in enumerate(table.model.layout.spans.items())
-    ]
-    exact = ~table.measurements.ranged
-    return replace(
-        measurements, noises=tuple(groups), group=table.output, sd=np.where(exact, np.nan, sds)
-    )
+def _robust(fits: FirstFits) -> Measurements:
+    """The exact readings with heavy-tailed noise, of about the size that these fits show."""
+    table, noise = fits.table, WorkingNoise.of(fits.table, False)
+    # A slip spoils all the residuals of its individual's fit, so only the median one counts.
+    sds = np.hypot(np.sqrt(noise.known + noise.slack), fits.scales(0.5)[table.output])
+    groups = []
+    for output, (name, span) in enumerate(table.model.layout.spans.items()):
+        own = sds[table.output == output]
+        kind = Student(float(np.median(own)) if len(own) else 1.0, FREEDOM)
+        groups.append(NoiseGroup(name, kind, np.arange(span.start, span.stop)))
+    sds = np.where(table.measurements.ranged, sds, np.nan)
+    return replace(noise.as_normal(np.zeros(0)), noises=tuple(groups), group=table.output, sd=sds)
 
 
-def _climbed(table: Table, measurements: Measurements, starts: FloatArray | None) -> Peaks:
-    likelihood = Likelihood.of(measurements, ModelError(table.model, surrogate=False))
-    return Posteriors(Priors(Mixture.standard(len(table.model.initial))), likelihood).climbed(
-        starts
-    )[1]
+def _climbed(
+    table: Table, readings: Measurements, starts: FloatArray | None, prior: Mixture | None = None
+) -> Peaks:
+    likelihood = Likelihood.of(readings, ModelError(table.model, surrogate=False))
+    priors = Priors(prior or Mixture.standard(len(table.model.initial)))
+    return Posteriors(priors, likelihood).climbed(starts)[1]
 
 
 def _over_integers(table: Table, measurements: Measurements, peaks: Peaks) -> Peaks:

@@ -23,6 +23,7 @@ from uqpop.population.fitting.linking import level_link, likeliest_losses
 from uqpop.population.fitting.mixed import Linear, Mixed
 from uqpop.population.fitting.range_ends import linear_ends
 from uqpop.population.fitting.shrinkage import Terms
+from uqpop.population.fitting.slips import with_slips
 from uqpop.population.fitting.table_noise import WorkingNoise
 
 MOST_ROUNDS, STEPS_EACH = 12, 4
@@ -37,11 +38,11 @@ SHORT, HOLD_FACTOR = 0.05, 4
 RUN_OFF = 0.1
 
 
-def settled(fit: Fit, search: bool) -> Fit:
+def settled(fit: Fit, search: bool, screening: bool = True) -> Fit:
     """After rounds enough that the population, the noise and the gross errors stay as they are."""
     covariance, share, last, first = 0.0, 1.0, np.inf, None
     for turn in range(MOST_ROUNDS):
-        before, fit = fit, with_noise_updated(fit, share)
+        before, fit = fit, with_noise_updated(fit, share, screening)
         covariance += share * (fit.mixed.covariance[: fit.size, : fit.size] - covariance)
         moved = _moved(fit, search and turn == 1, covariance)
         fit, first = refitted(moved), first or moved
@@ -175,28 +176,17 @@ def linearised(
     return with_steps(linear, table, scores, last)
 
 
-def with_noise_updated(fit: Fit, share: float = 1.0) -> Fit:
+def with_noise_updated(fit: Fit, share: float = 1.0, screening: bool = True) -> Fit:
     """With the noise's tails, the ranges' stand-ins and the gross errors that the fit implies.
 
     The outputs that a noise may grow with move by this `share` of the way to their fits.
     """
-    mixed, noise, size = fit.mixed, fit.noise, fit.size
+    mixed, noise = fit.mixed, fit.noise
     fitted = noise.values - fit.flat(mixed.residuals)
-    # A reading is judged by its individual's other readings, and not by how unusual that one is.
-    covariance, axes = mixed.covariance.copy(), fit.directions.axes
-    covariance[:size, :size] += axes @ axes.T
-    design, (information, slope, factor, _) = mixed.linear.design, mixed.through(covariance)
-    pulls = slope - np.vecdot(information, (mixed.centres - mixed.effects.offset)[:, None])
-    misses = fit.flat(
-        mixed.linear.values - np.vecdot(design, (mixed.centres + pulls @ covariance)[:, None])
-    )
-    doubts = fit.flat(np.vecdot(design @ (covariance @ factor), design)).clip(0)
-    kept = (1 - doubts * fit.flat(mixed.weights)).clip(1e-6)
-    sizes = misses / kept / np.sqrt(doubts / kept + noise.scatter(fit.squares))
     ends = linear_ends(fit, fitted)
     noise = noise.updated(fit.squares, fitted, fit.flat(mixed.fitted_variances), ends)
     noise = noise.at(fitted + (1 - share) * (noise.truth - fitted))
-    return replace(fit, noise=noise.screened(sizes))
+    return replace(fit, noise=with_slips(noise, fit) if screening else noise)
 
 
 def relinked(fit: Fit, step: float = 1.0) -> tuple[Fit, float]:

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from uqpop.arrays import BoolArray, FloatArray
-from uqpop.likelihood.samples import Samples
 from uqpop.population.fitting.error_fitting import (
     ERROR_MARGIN_EACH,
     SIZE_MARGIN,
@@ -14,19 +13,16 @@ from uqpop.population.fitting.error_fitting import (
     with_error,
     with_link,
 )
-from uqpop.population.fitting.first_fits import LEAST_SPARE, FirstFits
+from uqpop.population.fitting.first_fits import LEAST_SPARE, FirstFits, among_others
 from uqpop.population.fitting.fit import Fit
 from uqpop.population.fitting.identification import Directions, spare_between
 from uqpop.population.fitting.mixed import Mixed, Variances
-from uqpop.population.fitting.rounds import STEPS_EACH, best_scores, linearised, refitted, settled
+from uqpop.population.fitting.rounds import STEPS_EACH, linearised, refitted, settled
 from uqpop.population.fitting.shrinkage import Term, Terms
+from uqpop.population.fitting.slips import with_first_slips
 from uqpop.population.fitting.table_noise import WorkingNoise
 from uqpop.population.reading.table import Table
 
-# An individual is well fitted if no reading misses by this many standard deviations.
-WELL_FITTED = 3.0
-# The first fits may set aside so many readings of one individual.
-FIRST_SLIPS = 3
 # A bound starts with so many times its output's spread as its sd.
 LOOSE = 30.0
 
@@ -53,13 +49,9 @@ def fit_population(first: FirstFits, directions: Directions, shown: BoolArray) -
     # correlated along a curve already stands for the model's error.
     noise = noise.with_sizes(scales, shown & table.has_plain_noise, first.may_grow())
     may_err = first.exact_spare.sum() >= LEAST_SPARE and table.has_plain_noise
-    misses = first.residuals / np.sqrt(
-        first.spare.clip(0.02) * (scales[table.output] ** 2 + noise.known)
-    )
-    # Slips that stayed would inflate the noise, and so let the others back in.
-    for _ in range(FIRST_SLIPS):
-        noise = noise.screened(misses / 2)
-    fit = _with_rescues(settled(_start(noise, directions, first), search=True))
+    if (marked := with_first_slips(noise, first)).gross.any():
+        marked = with_first_slips(noise, first := among_others(first))
+    fit = settled(_start(marked, directions, first), search=True)
     plain = _without_slight_sizes(fit)
     if not (may_err and is_better(rough := with_error(fit, scales), plain)):
         return plain
@@ -70,7 +62,8 @@ def quieter(fit: Fit, sizes: BoolArray) -> Fit:
     """The fit with these sizes of its noise cut to a third, and the population that suits it."""
     noise, theta, cut = fit.noise, fit.mixed.theta.copy(), np.flatnonzero(sizes) - len(sizes)
     held = replace(noise, resting=noise.resting + noise.parts @ (fit.squares * sizes / 9))
-    own = settled(refitted(_keeping(replace(fit, noise=held.at(noise.truth)), ~sizes)), False)
+    own = refitted(_keeping(replace(fit, noise=held.at(noise.truth)), ~sizes))
+    own = settled(own, search=False, screening=False)
     theta[np.delete(np.arange(len(theta)), cut)] = own.mixed.theta
     theta[cut] -= np.log(3)
     noise = replace(noise, values=own.noise.values, slack=own.noise.slack).at(own.noise.truth)
@@ -117,22 +110,6 @@ def _population_terms(
             codes = table.codes[:, table.coding.owners == place]
             terms["effect", axis, place] = Term(axes @ basis[:, [axis]], codes, unit / 2, family)
     return terms
-
-
-def _with_rescues(fit: Fit) -> Fit:
-    """Without the gross errors that were only a wrong local fit, which set a reading aside."""
-    if not fit.noise.gross.any():
-        return fit
-    table, noise = fit.table, replace(fit.noise, gross=np.zeros_like(fit.noise.gross))
-    scores, who = best_scores(replace(fit, noise=noise), search=True), table.measurements.individual
-    fitted = table.sites.at(Samples(table.model, scores[:, None]))[:, 0][table.rows[1]]
-    missed = ~(np.abs(noise.values - fitted) < WELL_FITTED * noise.as_normal(fit.squares).sd)
-    rescued = np.setdiff1d(who[fit.noise.gross], who[missed])
-    if not len(rescued):
-        return fit
-    scores = np.where(np.isin(np.arange(len(table)), rescued)[:, None], scores, fit.scores)
-    noise = replace(noise, gross=fit.noise.gross & ~np.isin(who, rescued))
-    return settled(refitted(replace(fit, noise=noise, scores=scores)), search=False)
 
 
 def _without_slight_sizes(fit: Fit) -> Fit:

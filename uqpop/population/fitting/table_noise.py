@@ -187,18 +187,6 @@ class WorkingNoise:
         freedom, scale = np.where(self.unstated, self.tails[self.table.output].T, [[np.inf], [1.0]])
         return freedom.clip(max=1e6), scale
 
-    def screened(self, sizes: FloatArray) -> "WorkingNoise":
-        """With the gross errors that these standardised misses show: one more for anyone."""
-        measurements = self.table.measurements
-        freedom, scale = self.student
-        wild = (
-            2 * special.stdtr(freedom, -np.abs(sizes) / scale) * len(sizes) < CHANCE
-        ) & ~measurements.ranged
-        new = np.where(wild & ~self.gross, np.abs(sizes), 0.0)
-        worst = np.maximum.reduceat(new, measurements.offsets[:-1])[measurements.individual]
-        gross = wild & (self.gross | (new == worst))
-        return replace(self, gross=gross & (gross.sum() <= max(1, MOST_GROSS * len(gross))))
-
     def learned(self, squares: FloatArray) -> dict[str, Any]:
         """The noise of each output for which none was stated, as `infer` takes it."""
         names, found = list(self.table.model.layout.shapes), dict[str, Any]()
