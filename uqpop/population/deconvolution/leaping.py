@@ -11,8 +11,9 @@ import numpy as np
 from scipy import optimize
 
 from uqpop.arrays import FloatArray
+from uqpop.population.deconvolution.likelihoods import Masses
 from uqpop.population.fitting.mixed import STEP, Variances
-from uqpop.sampling.mixture import Mixture, shares
+from uqpop.sampling.mixture import Mixture
 
 # Draws stand for their posteriors within this of the population that they were made under: in log
 # spreads, and in standard deviations of its mean.
@@ -46,21 +47,20 @@ def leap(
     count, rank, variances = len(weights), len(mean[0]), replace(variances, excess=None)
     units = np.r_[np.sqrt(np.diag(variances.spread(theta))), variances.reach(theta)]
     steps = STEP * np.eye(len(units) + 1, len(units), -1)
-    flat, spread = np.moveaxis(deviations, 2, 0).reshape(rank, -1), variances.spread(theta)
-    bare = np.log(weights + 1e-300) - _log_normal(flat, spread).reshape(weights.shape)
+    masses = Masses.of(deviations, weights, variances.spread(theta))
     doubt = variances.basis * variances.doubts @ variances.basis.T
 
     def cost(move: FloatArray) -> tuple[float, FloatArray]:
         shifts, thetas = np.split((move + steps) * units, [rank], axis=1)
-        spreads, gaps = variances.spread(theta + thetas), flat - shifts[0, :, None]
-        own, levels = shares((bare + _log_normal(gaps, spreads[0]).reshape(bare.shape))[..., None])
+        spreads = variances.spread(theta + thetas)
+        (levels,), (means,), (own,) = masses.under(Mixture(np.ones(1), shifts[:1], spreads[:1]))
         # Integrating the mean out would add the volume.
         volumes = np.linalg.slogdet(spreads + doubt)[1]
         priors = variances.log_prior(theta + thetas)
         priors += (volumes - (mean[0] + shifts) ** 2 @ (1 / mean[1])) / 2
         # The slope is that of the expected log density, which needs only the draws' moments.
-        pulls = gaps * own.ravel()
-        squares = pulls @ gaps.T - 2 * (shifts - shifts[0])[:, None] * pulls.sum(axis=1)[:, None]
+        gaps = means - shifts[:, None]
+        squares = own.sum(axis=0) + gaps.mT @ gaps
         falls = np.linalg.solve(spreads, squares).trace(0, 1, 2)
         costs = (falls + count * np.linalg.slogdet(spreads)[1]) / 2 - priors
         return -(levels.sum() + priors[0]) / count, (costs[1:] - costs[0]) / STEP / count
@@ -75,8 +75,3 @@ def leap(
     )
     shift, change = np.split(found.x * units, [rank])
     return Leap(shift, theta + change, np.abs(found.x[: 2 * rank]).max(), -found.fun * count)
-
-
-def _log_normal(points: FloatArray, covariance: FloatArray) -> FloatArray:
-    """About zero, for `points` of shape (axes, points)."""
-    return Mixture(np.ones(1), 0 * covariance[:1], covariance[None]).log_density(points.T)

@@ -28,15 +28,18 @@ GROUPS = {60: (0.25, 0.55, 0.8, 0.93, 0.985), 300: (0.5, 0.9), np.inf: ()}
 
 
 def deconvolved(
-    each: Likelihoods, mixture: Mixture, steps: int = MOST_STEPS
+    each: Likelihoods, mixture: Mixture, steps: int = MOST_STEPS, goal: float = -np.inf
 ) -> tuple[Mixture, float]:
-    """The likeliest mixture near this one, and its mean log likelihood."""
+    """The likeliest mixture near this one, and its mean log likelihood.
+
+    The search is given up once its steps, which grow shorter, could not bring that to the `goal`.
+    """
     size, level = mixture.means.shape[1], -np.inf
-    for _ in range(steps):
+    for left in range(steps, 0, -1):
         levels, centres, spreads = each.under(mixture)
         weights, totals = shares(levels)
         previous, level = level, float(totals.mean())
-        if level - previous < TOLERANCE:
+        if level - previous < max(TOLERANCE, (goal - level) / left):
             break
         counts = weights.sum(axis=1)
         weights /= counts[:, None]
@@ -67,7 +70,7 @@ def best_mixture(
     A thin component can fit lucky draws, so each is judged by draws that it has not seen.
     """
     (seen, unseen), count, size = each.halves(), len(each), normal.means.shape[1]
-    normal, cost = deconvolved(seen, normal)[0], (size + 1) * (size + 2) / 4 * np.log(count)
+    (normal, usual), cost = deconvolved(seen, normal), (size + 1) * (size + 2) / 4 * np.log(count)
     level = unseen.log_evidences(normal).sum()
 
     def gain(own: Mixture) -> float:
@@ -76,7 +79,7 @@ def best_mixture(
         return found if real else -np.inf
 
     trials = sorted((deconvolved(seen, start, TRIAL_STEPS)[0] for start in starts), key=gain)
-    found = (deconvolved(seen, own)[0] for own in trials[::-1][:2])
+    found = (deconvolved(seen, own, goal=usual + cost / count)[0] for own in trials[::-1][:2])
     return next(((own, nats) for own in found if (nats := gain(own)) > 0), (normal, 0.0))
 
 
