@@ -193,8 +193,10 @@ def test_noise_from_few_spare_readings_is_widened_towards_students():
     assert 1.03 < np.mean(ratios) < stats.t(8).std()
 
 
-@pytest.mark.parametrize("seed", [0, 3])
-def test_readings_that_only_a_shared_baseline_fits_do_not_set_the_scale_of_the_noise(seed):
+@pytest.mark.parametrize("seed", [0, 1, 2, 8])
+def test_a_shared_baseline_and_the_noise_are_found_together_from_two_readings_each(seed):
+    """The exact likelihood, by quadrature, fixes the baseline to about 0.07 in these tables."""
+
     def pulse(a, m, s, base, t):
         return {"y": base + a * np.exp(-(((t - m) / s) ** 2) / 2)}
 
@@ -204,8 +206,8 @@ def test_readings_that_only_a_shared_baseline_fits_do_not_set_the_scale_of_the_n
     ranges = {"a": (0, 20), "m": (0, 10), "s": (0.3, 4.7), "base": (-2, 7)}
     initial = {name: stats.uniform(*own) for name, own in ranges.items()}
     prior = prior_of(pulse, initial, table, None, shared=["base"])
-    assert prior.mean["base"] == pytest.approx(1, abs=0.3)
-    assert prior.sd["base"] > 0.01
+    assert prior.mean["base"] == pytest.approx(1, abs=0.14)
+    assert 0.05 < prior.sd["base"] < 0.1
 
 
 def test_slips_that_inflate_a_sparse_tables_noise_do_not_make_it_count_as_exact():

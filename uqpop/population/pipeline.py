@@ -15,6 +15,7 @@ from uqpop.errors import UqpopError
 from uqpop.likelihood.learned_error import LearnedError
 from uqpop.likelihood.samples import FEW_COLUMNS, Samples
 from uqpop.population.deconvolution.deconvolve import deconvolve
+from uqpop.population.deconvolution.exact import made_exact
 from uqpop.population.deconvolution.individuals import log_evidences
 from uqpop.population.deconvolution.law import PopulationLaw
 from uqpop.population.deconvolution.reference import ReferenceSites
@@ -229,7 +230,8 @@ def _along(
     directions: Directions,
 ) -> Estimate:
     table, (fit, ridge) = first.table, along_ridge(_with_noise_shown(first, directions))
-    law, name, each = deconvolve(fit := freed(fit) if fit.error else fit, normal, rng)
+    draws, population = made_exact(freed(fit) if fit.error else fit)
+    fit, (law, name, each) = draws.fit, deconvolve(draws, population, normal, rng)
     law = law if ridge is None else law.doubted_along(ridge, rng)
     require_within_reach(law)
     sites, count = ReferenceSites(fit), -(-SHOWN_DRAWS // len(table))

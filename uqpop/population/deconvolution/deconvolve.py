@@ -7,7 +7,7 @@ from scipy import special
 
 from uqpop.arrays import FloatArray, sobol_normal, square_root
 from uqpop.population.deconvolution.draws import Drawn, Draws
-from uqpop.population.deconvolution.exact import Hierarchy, as_readings, made_exact
+from uqpop.population.deconvolution.exact import Hierarchy
 from uqpop.population.deconvolution.individuals import linear_fits
 from uqpop.population.deconvolution.law import PopulationLaw
 from uqpop.population.deconvolution.likelihoods import Likelihoods
@@ -22,7 +22,6 @@ from uqpop.population.deconvolution.plateaus import on_plateaus
 from uqpop.population.deconvolution.scatter import scatter_by_category, widths
 from uqpop.population.fitting.fit import PINNED, Fit
 from uqpop.population.fitting.mixed import Mixed
-from uqpop.population.fitting.rounds import held
 from uqpop.population.fitting.shrinkage import SLAB, Terms
 from uqpop.sampling.mixture import Mixture
 from uqpop.sampling.weights import moments, normalise, resample
@@ -39,27 +38,13 @@ SLIGHT = 0.05
 
 
 def deconvolve(
-    fit: Fit, normal: bool, rng: np.random.Generator
+    draws: Draws, population: Hierarchy, normal: bool, rng: np.random.Generator
 ) -> tuple[PopulationLaw, str, FloatArray]:
     """The law, which is a mixture unless it must be `normal` or fits as well so; and its name.
 
     Last comes one draw of each individual's scores.
     """
-    size, axes = fit.size, fit.directions.axes
-    own = {
-        key: replace(term, directions=term.directions[:size])
-        for key, term in fit.terms.terms.items()
-        if term.directions[:size].any() or key == "shared"
-    }
-    # The exact fit starts where the linear one was held, and then goes free.
-    start, terms = (Terms(t.offset[:size], own, t.variances) for t in (fit.terms, held(fit, 0)))
-    fits = linear_fits(fit)
-    variances = replace(fit.mixed.variances, kernels=np.zeros((0, 0, 0)))
-    mixed = Mixed(
-        as_readings(fits), start.effects, variances, fit.mixed.theta[: variances.spread_size]
-    )
-    draws, population = Draws(fit, fits), Hierarchy(fits, terms, mixed)
-    population = made_exact(draws, population) if axes.size else population
+    fit, size, axes = draws.fit, draws.fit.size, draws.fit.directions.axes
     law = _normal_law(fit, population.terms, population.mixed, rng)
     if not axes.size:
         return law, "hierarchical", fit.scores

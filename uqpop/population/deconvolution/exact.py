@@ -8,10 +8,11 @@ from scipy import linalg
 from uqpop.arrays import FloatArray
 from uqpop.population.deconvolution.draws import Draws
 from uqpop.population.deconvolution.fits import Fits
-from uqpop.population.deconvolution.individuals import corrected
+from uqpop.population.deconvolution.individuals import corrected, linear_fits
 from uqpop.population.deconvolution.leaping import leap
+from uqpop.population.fitting.fit import Fit
 from uqpop.population.fitting.mixed import Linear, Mixed
-from uqpop.population.fitting.rounds import STEPS_EACH
+from uqpop.population.fitting.rounds import STEPS_EACH, held, with_shared_at
 from uqpop.population.fitting.shrinkage import Terms
 
 # The fits are made exact under the population, and the population fitted to them, until its mean
@@ -32,6 +33,20 @@ class Hierarchy:
     fits: Fits
     terms: Terms
     mixed: Mixed
+
+    @classmethod
+    def of(cls, fit: Fit) -> "Hierarchy":
+        """The linear fit's, which starts where that was held, and then goes free."""
+        size, fits = fit.size, linear_fits(fit)
+        own = {
+            key: replace(term, directions=term.directions[:size])
+            for key, term in fit.terms.terms.items()
+            if term.directions[:size].any() or key == "shared"
+        }
+        start, terms = (Terms(t.offset[:size], own, t.variances) for t in (fit.terms, held(fit, 0)))
+        variances = replace(fit.mixed.variances, kernels=np.zeros((0, 0, 0)))
+        theta = fit.mixed.theta[: variances.spread_size]
+        return cls(fits, terms, Mixed(as_readings(fits), start.effects, variances, theta))
 
     def refitted(self, fits: Fits, theta: FloatArray, excess: FloatArray | None) -> "Hierarchy":
         """The same for other quadratics, from this θ."""
@@ -54,34 +69,43 @@ class Hierarchy:
         return effects.offset + effects.moves(mean / np.sqrt(effects.variances))
 
 
-def made_exact(draws: Draws, population: Hierarchy) -> Hierarchy:
-    """The population under which the quadratics that it is fitted to are exact.
+def made_exact(fit: Fit) -> tuple[Draws, Hierarchy]:
+    """Individuals' draws, and the population under which the quadratics that it fits are exact.
 
     They give the slope of the shared parameters' likelihood, but not its curvature, which is
     learned from step to step as in the method of Broyden, Fletcher, Goldfarb and Shanno.
     """
+    draws = Draws(fit, (population := Hierarchy.of(fit)).fits)
+    if not fit.directions.axes.size:
+        return draws, population
     shared, information = population.shared
-    slope, step, cut = 0 * shared, 0 * shared, 0.0
+    slope, step, cut, reach = 0 * shared, 0 * shared, 0.0, LONGEST_SLIDE
     for _ in range(MOST_SLIDES):
         population = _given_shared(draws, population, shared)
         if not draws.slides:
-            return population
+            return draws, population
         found, apparent = population.shared
         before, slope = slope, apparent @ (found - shared)
         # What was learned before a step that had to be cut short is out of date.
         information = apparent if cut > 1 else information
         information = _learned(information, step, before - slope) if step.any() else apparent
+        passed = step @ slope < 0
+        reach = np.abs(step).max() / 2 if passed else min(1.5 * reach, LONGEST_SLIDE)
         step = np.linalg.solve(information, slope)
         if step @ slope < SLID**2:
             break
-        step /= max(1, cut := np.abs(step).max() / LONGEST_SLIDE)
+        step /= max(1, cut := np.abs(step).max() / reach)
         shared = shared + step
+        # With few readings each, the noise that a table shows depends on the shared parameters.
+        if fit.squares.size and not fit.error:
+            draws = Draws(fit := with_shared_at(fit, shared), linear_fits(fit))
     # The quadratics are stretched along the shared parameters, to have that curvature.
-    directions, fits = draws.fit.directions.shared, population.fits
+    directions, fits = fit.directions.shared, population.fits
     stretch = np.linalg.solve(linalg.sqrtm(apparent), linalg.sqrtm(information)).real
     whole = np.eye(len(directions)) + directions @ (stretch - np.eye(len(step))) @ directions.T
     fits = Fits(fits.scores, fits.gradient @ whole, whole.T @ fits.information @ whole)
-    return population.refitted(fits, population.mixed.theta, population.mixed.variances.excess)
+    mixed = population.mixed
+    return draws, population.refitted(fits, mixed.theta, mixed.variances.excess)
 
 
 def _learned(information: FloatArray, step: FloatArray, fall: FloatArray) -> FloatArray:

@@ -50,7 +50,7 @@ def settled(fit: Fit, search: bool, screening: bool = True) -> Fit:
             fit = refitted(relinked(fit, share)[0], 1)
         (mean, doubts), change = fit.mean, fit.mixed.theta - before.mixed.theta
         # A hold shortens the mean's move, and must not make it look settled.
-        move = (mean - fit.anchor) ** 2 @ (1 / doubts / (1 - fit.hold * doubts))
+        move = (mean - fit.anchor) ** 2 @ (1 / doubts / (1 - fit.hold * doubts).clip(PINNED))
         move += change @ fit.mixed.newton[1] @ change
         still = move < SETTLED + SETTLED_EACH * len(fit.table)
         if turn >= search and still and (fit.noise.gross == before.noise.gross).all():
@@ -63,6 +63,14 @@ def settled(fit: Fit, search: bool, screening: bool = True) -> Fit:
     strayed = ((np.abs(moved.anchor) > EDGE) & (np.abs(first.anchor) < 1)).any()
     lost = log_posterior(first) - log_posterior(moved)
     return refitted(first, 0) if strayed or lost > RUN_OFF * len(fit.table) else fit
+
+
+def with_shared_at(fit: Fit, shared: FloatArray) -> Fit:
+    """A fit without a model error, made again with the shared parameters fixed at these scores."""
+    directions, terms = fit.directions, fit.terms
+    offset = directions.offset + directions.shared @ shared
+    terms = Terms(offset, terms.terms, {**terms.variances, "shared": PINNED})
+    return settled(refitted(replace(fit, terms=terms), 0), search=False, screening=False)
 
 
 def best_scores(fit: Fit, search: bool, priors: Priors | None = None) -> FloatArray:
@@ -91,10 +99,11 @@ def best_scores(fit: Fit, search: bool, priors: Priors | None = None) -> FloatAr
 
 def held(fit: Fit, hold: FloatArray | float) -> Terms:
     """The terms, with a normal for Student's prior of the mean, and a `hold` at the anchor."""
-    (mean, doubts), terms, directions = fit.mean, fit.terms, fit.directions
+    (mean, doubts), terms, axes = fit.mean, fit.terms, fit.directions.axes
     squares = MEAN_FREEDOM * MEAN_VARIANCE + mean**2 + doubts
     variances = 1 / ((MEAN_FREEDOM + 1) / squares + hold)
-    centre = directions.offset + directions.axes @ (fit.anchor * hold * variances)
+    centre = terms.offset[: fit.size]
+    centre = centre + axes @ (fit.anchor * hold * variances - centre @ axes)
     own: dict[Any, float] = {("mean", axis): variance for axis, variance in enumerate(variances)}
     return Terms(np.r_[centre, terms.offset[fit.size :]], terms.terms, {**terms.variances, **own})
 
