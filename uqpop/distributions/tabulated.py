@@ -6,12 +6,13 @@ from dataclasses import astuple
 
 import numpy as np
 from scipy import special
-from scipy.interpolate import CubicHermiteSpline, CubicSpline, PPoly
+from scipy.interpolate import CubicHermiteSpline, CubicSpline
 
 from uqpop.arrays import FloatArray
 from uqpop.distributions.axis import Axis
 from uqpop.distributions.base import Law, invalid, normal_log_density
 from uqpop.distributions.integral import NEGLIGIBLE, Integral
+from uqpop.distributions.piecewise import Piecewise
 from uqpop.files import Record
 
 Curve = Callable[[FloatArray], FloatArray]
@@ -71,7 +72,7 @@ class TabulatedLaw(Law):
         return cls(low, high, Axis(*record["axis"]), record["positions"], record["scores"])
 
 
-def _interpolants(positions: FloatArray, scores: FloatArray) -> tuple[PPoly, PPoly]:
+def _interpolants(positions: FloatArray, scores: FloatArray) -> tuple[Piecewise, Piecewise]:
     """Score by position, and its inverse. Across a gap in the law, the inverse jumps."""
     ramp = _TINY_SCORE * np.arange(len(scores))
     rising = np.maximum.accumulate(scores - ramp) + ramp
@@ -79,17 +80,17 @@ def _interpolants(positions: FloatArray, scores: FloatArray) -> tuple[PPoly, PPo
     return _monotone(positions, scores, slopes), _monotone(rising, positions, 1 / slopes)
 
 
-def _monotone(knots: FloatArray, values: FloatArray, slopes: FloatArray) -> PPoly:
+def _monotone(knots: FloatArray, values: FloatArray, slopes: FloatArray) -> Piecewise:
     """Cubics that never fall, by Hyman's (1983) limit on the slopes."""
     chords = np.diff(values) / np.diff(knots)
     inner = np.minimum(slopes[1:-1], 3 * np.minimum(chords[:-1], chords[1:]))
     ends = np.clip(slopes[[0, -1]], chords[[0, -1]] / 1.1, chords[[0, -1]] * 1.1)
-    return CubicHermiteSpline(knots, values, np.r_[ends[0], inner, ends[1]])
+    return Piecewise(CubicHermiteSpline(knots, values, np.r_[ends[0], inner, ends[1]]).c, knots)
 
 
-def _continued(curve: PPoly, at: FloatArray) -> FloatArray:
+def _continued(curve: Piecewise, at: FloatArray) -> FloatArray:
     inner = np.clip(at, curve.x[0], curve.x[-1])
-    result = curve(inner)
+    result = curve.within(inner)
     if (beyond := inner != at).any():
         slope = np.maximum(curve(inner[beyond], 1), np.finfo(float).tiny)
         result[beyond] += (at - inner)[beyond] * slope

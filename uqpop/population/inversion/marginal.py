@@ -1,12 +1,14 @@
 """Distributions and functions of one quantity, as tables."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import interpolate, special
 
 from uqpop.arrays import FloatArray
 from uqpop.distributions import Law
+from uqpop.distributions.piecewise import Piecewise
 from uqpop.sampling.mixture import LOG_ROOT_2PI, Mixture
 
 # A law's table stops at probabilities of 1e-12, where differences of probabilities still resolve.
@@ -24,10 +26,19 @@ class Curve:
     values: FloatArray
     closed: bool = False
 
+    @cached_property
+    def _lines(self) -> Piecewise:
+        """The pieces. A single knot is given a second, with the same value."""
+        knots = self.knots if len(self.knots) > 1 else self.knots + [0, 1 + abs(self.knots[0])]
+        values = np.resize(self.values, len(knots))
+        slopes = np.diff(values) / np.diff(knots).clip(1e-300)
+        return Piecewise(np.array([slopes, values[:-1]]), knots)
+
     def log_density(self, points: FloatArray) -> FloatArray:
         """The values at `points` of shape (points, 1)."""
-        beyond = -np.inf if self.closed else None
-        return np.interp(points[:, 0], self.knots, self.values, beyond, beyond)
+        inner = points[:, 0].clip(self.knots[0], self.knots[-1])
+        values = self._lines.within(inner)
+        return np.where(inner == points[:, 0], values, -np.inf) if self.closed else values
 
 
 @dataclass(frozen=True)
