@@ -222,7 +222,7 @@ def _weigh_bent(
     rows: IntArray,
 ) -> tuple[FloatArray, ...]:
     """`Posteriors.weigh` for standard points, of which each row is for one peak."""
-    points, log_volume = np.empty(base.shape), np.empty(base.shape[:2])
+    points, log_volume = np.empty_like(base), np.empty(base.shape[:2])
     for part in pieces(len(rows), base[0].size * width):
         for some in pieces(base.shape[1], base.shape[2] * width):
             points[part, some], log_volume[part, some] = mapping(base[part, some], rows[part])

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from uqpop.arrays import BoolArray, FloatArray, IntArray, generator, sobol_normal
+from uqpop.arrays import BoolArray, FloatArray, IntArray, generator, product, sobol_normal
 from uqpop.distributions import SCORE_LIMIT
 from uqpop.likelihood.condensed import Condensed
 from uqpop.likelihood.likelihood import Likelihood
@@ -64,16 +64,14 @@ class Priors:
 
     def residuals(self, scores: FloatArray) -> FloatArray:
         """The scores' whitened deviations from the mean."""
-        return (scores - self.normal.means) @ self.normal.whiteners[..., 0, :, :].mT
+        return product(scores - self.normal.means, self.normal.whiteners[..., 0, :, :].mT)
 
     def log_ratio(self, samples: Samples) -> FloatArray:
         """The log of the prior's density over the initial one, shape (individuals, samples)."""
         scores = samples.scores
         if not self.ratio:
             return self.mixture.log_density(scores) - log_standard_normal(scores)
-        flat = Samples(samples.model, scores.reshape(-1, scores.shape[-1]))
-        flat.values = samples.values.reshape(flat.scores.shape)
-        return self.ratio(flat).reshape(scores.shape[:-1])
+        return self.ratio(samples.flat).reshape(scores.shape[:-1])
 
 
 @dataclass(frozen=True)
@@ -119,8 +117,13 @@ class Posteriors:
         """The samples, outputs and extra scores at `points` of shape (individuals, some, ...)."""
         return replace(self, stand_in=None)._at(points)
 
-    def _at(self, points: FloatArray, spare: Any = None) -> tuple[Samples, FloatArray, FloatArray]:
-        samples = Samples(self.likelihood.error.model, points.clip(-SCORE_LIMIT, SCORE_LIMIT))
+    def _samples(self, points: FloatArray) -> Samples:
+        return Samples(self.likelihood.error.model, points.clip(-SCORE_LIMIT, SCORE_LIMIT))
+
+    def _at(
+        self, points: FloatArray, spare: Any = None, samples: Samples | None = None
+    ) -> tuple[Samples, FloatArray, FloatArray]:
+        samples = samples or self._samples(points)
         outputs, extra = self.quickest.expected(samples), points[..., self.size :]
         if self.working:
             amounts = self.working.amounts(self.working.scaled(outputs))
@@ -128,21 +131,29 @@ class Posteriors:
             extra = np.concatenate([extra, amounts], axis=-1)
         return samples, outputs, extra
 
-    def _levels(
-        self, points: FloatArray, samples: Samples, outputs: FloatArray, extra: FloatArray
-    ) -> tuple[FloatArray, FloatArray]:
-        """The log of ratio × likelihood, and of the whole density."""
+    def _levels(self, points: FloatArray, spare: Any = None) -> tuple[Any, ...]:
+        """The log of ratio × likelihood, and of the whole density; then what `_at` gives."""
         with np.errstate(all="ignore"):
-            log_tilt = self.quickest.log_density(outputs, extra) + self.priors.log_ratio(samples)
+            # The ratio comes first, since any runs of the model that it makes serve both.
+            log_ratio = self.priors.log_ratio(samples := self._samples(points))
+            _, outputs, extra = self._at(points, spare, samples)
+            log_tilt = self.quickest.log_density(outputs, extra) + log_ratio
             if max(points.max(), -points.min()) > SCORE_LIMIT:
                 log_tilt[(np.abs(points) > SCORE_LIMIT).any(axis=-1)] = -np.inf
             log_tilt[np.isnan(log_tilt)] = -np.inf
             level = log_tilt + log_standard_normal(samples.scores)
-            return log_tilt, level + log_standard_normal(extra) if extra.size else level
+            level += log_standard_normal(extra) if extra.size else 0
+        return log_tilt, level, samples, outputs, extra
 
     def _misses(self, samples: Samples, outputs: FloatArray, extra: FloatArray) -> FloatArray:
-        parts = self.quickest.residuals(outputs, extra), self.priors.residuals(samples.scores)
-        return np.concatenate([*parts, extra], axis=-1)
+        parts = (
+            self.quickest.residuals(outputs, extra),
+            self.priors.residuals(samples.scores),
+            extra,
+        )
+        # Each residual lies together in memory, whatever the order of the parts.
+        room = np.empty((sum(part.shape[2] for part in parts), *extra.shape[:2]))
+        return np.concatenate(parts, axis=2, out=room.transpose(1, 2, 0))
 
     def residuals(self, points: FloatArray, rows: IntArray) -> FloatArray:
         """The whitened misses of the readings and the prior, for these `rows`."""
@@ -151,8 +162,8 @@ class Posteriors:
 
     def _evaluate(self, points: FloatArray, rows: IntArray) -> tuple[FloatArray, FloatArray]:
         (own, laid), shape = self._laid(points, rows), points.shape[:2]
-        found = own._at(laid)
-        return own._levels(laid, *found)[1].reshape(shape), own._misses(*found).reshape(*shape, -1)
+        _, level, *found = own._levels(laid)
+        return level.reshape(shape), own._misses(*found).reshape(*shape, -1)
 
     def _laid(self, points: FloatArray, rows: IntArray) -> tuple["Posteriors", FloatArray]:
         """These rows and their points, with equal runs of one individual's rows joined."""
@@ -167,8 +178,7 @@ class Posteriors:
         found = []
         for part in pieces(len(rows), points.shape[1] * self.quickest.width):
             own = self._some(rows[part])
-            samples, outputs, extra = own._at(points[part], spare)
-            log_tilt, level = own._levels(points[part], samples, outputs, extra)
+            log_tilt, level, samples, _, extra = own._levels(points[part], spare)
             if own.working:
                 level -= log_standard_normal(spare) + own.working.log_shrinkage[:, None]
             scores = (

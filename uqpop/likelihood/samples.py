@@ -77,7 +77,7 @@ class Samples:
     """A model at fixed scores. Its outputs are computed when first needed and then remembered.
 
     Scores have shape (samples, parameters); any further columns are ignored. One more axis in front
-    is over individuals, and nothing is then remembered.
+    is over individuals.
     """
 
     def __init__(self, model: Model, scores: FloatArray, seed: int | None = None) -> None:
@@ -100,8 +100,14 @@ class Samples:
     @cached_property
     def values(self) -> FloatArray:
         """The parameters in the user's units, shape (samples, parameters)."""
-        flat = self.scores.reshape(-1, self.scores.shape[-1])
-        return self.model.initial.from_scores(flat).reshape(self.scores.shape)
+        if self.scores.ndim > 2:
+            return self.flat.values.reshape(self.scores.shape)
+        return self.model.initial.from_scores(self.scores)
+
+    @cached_property
+    def flat(self) -> "Samples":
+        """All the individuals' samples as one set, which remembers its outputs."""
+        return Samples(self.model, self.scores.reshape(-1, self.scores.shape[-1]))
 
     @cached_property
     def order(self) -> IntArray:
@@ -127,7 +133,8 @@ class Samples:
             if self.model.layout.width <= FEW_COLUMNS:
                 missing = list(range(self.model.layout.width))
             values = self.model.evaluate(self.points(setting), np.array(missing, np.intp))
-            values = np.asfortranarray(np.where(np.isfinite(values), values, np.nan))
+            values = np.asfortranarray(values, float)
+            values[np.isinf(values)] = np.nan
             self.remembered.update(
                 {(key, column): values[:, i] for i, column in enumerate(missing)}
             )

@@ -114,12 +114,14 @@ class Sites:
 
     def _evaluated(self, samples: Samples, values: FloatArray) -> FloatArray:
         columns = np.flatnonzero(np.bincount(self.columns.ravel()))
-        # No output depends on a later row.
-        lengths = np.minimum(self.lengths, self.rows.max(axis=1) + 1)
-        table = self.table[:, : self.rows.max() + 1]
-        outputs = evaluate_rows(samples.model, values, table, lengths, columns)
+        if not self.table.size and samples.flat.knows(columns, self.table):
+            outputs = samples.flat.outputs(columns, self.table)
+        else:  # no output depends on a later row
+            lengths = np.minimum(self.lengths, self.rows.max(axis=1) + 1)
+            table = self.table[:, : self.rows.max() + 1]
+            outputs = evaluate_rows(samples.model, values, table, lengths, columns)
         places = self.rows * len(columns) + np.searchsorted(columns, self.columns)
-        return gathered(outputs.reshape(*outputs.shape[:2], -1), places)
+        return gathered(outputs.reshape(*values.shape[:2], -1), places)
 
 
 def gathered(values: FloatArray, places: IntArray) -> FloatArray:

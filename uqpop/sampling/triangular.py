@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from uqpop.arrays import FloatArray, IntArray
+from uqpop.arrays import FloatArray, IntArray, product
 from uqpop.sampling.mixture import Mixture
 from uqpop.sampling.newton import LONGEST_STEP
 
@@ -80,11 +80,11 @@ class Triangular:
     def __call__(self, base: FloatArray, targets: IntArray) -> tuple[FloatArray, FloatArray]:
         """The points of these targets, and the log of the factor by which volumes grow there."""
         axes, first = self.axes[targets], self.cuts[1]
-        points = self.centres[targets] + base[..., :first] @ axes[:, :first]
+        points = self.centres[targets] + product(base[..., :first], axes[:, :first])
         log_volume = np.linalg.slogdet(axes)[1][:, None]
         for start, end in pairwise(self.cuts[1:]):
             roots = self._settle(points, targets, axes[:, start:])[..., : end - start]
-            points += np.vecdot(roots, base[..., None, start:end]) @ axes[:, start:]
+            points += product(np.einsum("...ij,...j", roots, base[..., start:end]), axes[:, start:])
             log_volume = log_volume + np.log(roots.diagonal(0, 2, 3)).sum(axis=2)
         return points, log_volume
 
@@ -104,44 +104,51 @@ class Triangular:
     def _settle(self, points: FloatArray, targets: IntArray, axes: FloatArray) -> FloatArray:
         """Move the points to their peaks along the axes, and give the covariances' lower roots."""
         size, lengths = axes.shape[1], np.abs(axes).max(axis=2, keepdims=True)
-        steps = np.pad(self.step * axes / lengths, ((0, 0), (1, 0), (0, 0)))[:, None]
-        roots, going = np.empty((*points.shape[:2], size, size)), np.ones(points.shape[:2], bool)
+        steps = np.pad(self.step * axes / lengths, ((0, 0), (1, 0), (0, 0))).transpose(2, 0, 1)
+        # Targets and draws go on the last axes, since NumPy is slow over many small matrices.
+        flat, scales = (
+            np.moveaxis(points, 2, 0).reshape(len(steps), -1),
+            lengths.swapaxes(0, 1) / self.step,
+        )
+        roots, going = np.empty((size, size, flat.shape[1])), np.ones(points.shape[:2], bool)
         for _ in range(MOST_STEPS):
             if not len(who := np.flatnonzero(going.any(axis=1))):
                 break
             # Each target's unfinished draws come first, and others fill the rectangle.
             draws = np.argsort(~going[who], axis=1, kind="stable")[:, : going.sum(axis=1).max()]
-            place = who[:, None], draws
-            around = points[place][:, :, None] + steps[who]
+            place = draws + going.shape[1] * who[:, None]
+            around = flat.take(place, axis=1)[:, :, None] + steps.take(who, axis=1)[..., None]
             with np.errstate(all="ignore"):
-                found = self.residuals(around.reshape(len(who), -1, points.shape[2]), targets[who])
-                found = found.reshape(*around.shape[:3], -1)
-                found[:, :, 1:] -= found[:, :, :1]
-                products = found[:, :, 1:] @ found.mT * (lengths[who, None] / self.step)
-                curvatures = products[..., 1:] * (lengths[who, None].mT / self.step)
-                lost = ~(np.abs(products).max(axis=(2, 3)) < 1e100)
-            products[lost], curvatures[lost] = 0, np.eye(size)
-            root = _covariance_roots(curvatures)
-            pulls = -np.vecdot(root.mT, products[:, :, None, :, 0])
-            moves = np.vecdot(root, pulls[:, :, None]) @ axes[who]
-            moves /= np.maximum(1, np.abs(moves).max(axis=2, keepdims=True) / LONGEST_STEP)
-            open_ = going[place]
-            points[place] += moves * open_[..., None]
-            roots[place] = np.where(open_[..., None, None], root, roots[place])
-            going[place] = open_ & (np.vecdot(pulls, pulls) > 2 * LEAST_GAIN)
-        return roots
+                laid = around.reshape(len(flat), len(who), -1).transpose(1, 2, 0)
+                found = self.residuals(laid, targets[who]).reshape(*np.shape(around)[1:], -1)
+                found[:, 1:] -= found[:, :1]
+                products = np.einsum("tinr,tjnr->ijtn", found[:, 1:], found).copy()
+                products *= scales[:, None, who]
+                products[:, 1:] *= scales[:, who]
+                lost = ~(np.abs(products).max(axis=(0, 1)) < 1e100)
+            products[..., lost] = np.eye(size, size + 1, 1)[..., None]
+            root = _covariance_roots(products[:, 1:])
+            pulls = -(root * products[:, :1]).sum(axis=0)
+            moves = np.einsum("itn,tid->dtn", (root * pulls).sum(axis=1), axes[who], order="C")
+            moves /= np.maximum(1, np.abs(moves).max(axis=0) / LONGEST_STEP)
+            place = place[open_ := going.take(place)]
+            flat[:, place] += moves[:, open_]
+            roots[..., place] = root[..., open_]
+            going.put(place, (pulls**2).sum(axis=0)[open_] > 2 * LEAST_GAIN)
+        points[:] = flat.T.reshape(points.shape)
+        return roots.transpose(2, 0, 1).reshape(*going.shape, size, size)
 
 
-def _covariance_roots(curvatures: FloatArray) -> FloatArray:
-    """The lower triangular L with L Lᵀ = the inverse of each curvature."""
-    # LAPACK would take each small matrix alone, so the draws go on the last axis.
-    size = curvatures.shape[-1]
-    rest = curvatures.reshape(-1, size, size).T.copy()
-    least, inverse = 1e-12 * rest.diagonal().T + 1e-12, np.eye(size)[..., None] + 0 * rest
-    for last in range(size - 1, -1, -1):
+def _covariance_roots(rest: FloatArray) -> FloatArray:
+    """The lower triangular L with L Lᵀ = the inverse of each matrix on the first two axes.
+
+    The matrices are overwritten.
+    """
+    least, roots = 1e-12 * np.einsum("ii...->i...", rest) + 1e-12, np.zeros(rest.shape)
+    for last in range(len(rest) - 1, -1, -1):
         pivot = np.sqrt(rest[last, last].clip(0) + least[last])
-        column = rest[:last, last] / pivot
+        column, roots[last, last] = rest[:last, last] / pivot, 1
         rest[:last, :last] -= column[:, None] * column
-        inverse[last] /= pivot
-        inverse[:last] -= column[:, None] * inverse[last]
-    return inverse.T.reshape(curvatures.shape)
+        roots[last:, last] /= pivot
+        roots[last:, :last] -= roots[last:, last, None] * column
+    return roots

@@ -29,7 +29,7 @@ class Curve:
     @cached_property
     def _lines(self) -> Piecewise:
         """The pieces. A single knot is given a second, with the same value."""
-        knots = self.knots if len(self.knots) > 1 else self.knots + [0, 1 + abs(self.knots[0])]
+        knots = self.knots if len(self.knots) > 1 else np.r_[self.knots, 2 * abs(self.knots) + 1]
         values = np.resize(self.values, len(knots))
         slopes = np.diff(values) / np.diff(knots).clip(1e-300)
         return Piecewise(np.array([slopes, values[:-1]]), knots)
