@@ -15,7 +15,7 @@ from uqpop.arrays import FloatArray
 
 def _softplus(values: FloatArray) -> FloatArray:
     """log(1 + e^x), several times as fast as np.logaddexp."""
-    found = np.minimum(values, 40.0)  # past which it is x, to rounding
+    found = values.clip(-40.0, 40.0)  # past which it is 0 or x, to rounding
     np.exp(found, out=found)
     found += 1
     return np.maximum(np.log(found, out=found), values, out=found)

@@ -14,7 +14,7 @@ from scipy import special
 from uqpop.arrays import FloatArray, IntArray, generator, sobol_normal
 from uqpop.sampling.mixture import LOG_ROOT_2PI, Mixture, log_standard_normal, shares
 from uqpop.sampling.target import WeightedSample
-from uqpop.sampling.weights import LEAST_LOG_WEIGHT, effective_size
+from uqpop.sampling.weights import effective_size, floored_exp
 
 # `weigh(points, spare, targets)` takes draws of shape (some, draws, dimension), and spare normal
 # scores that all targets share. It gives the full scores, log tilts and log densities.
@@ -182,8 +182,7 @@ def weighted_by(
 ) -> WeightedSample:
     """Each target's draws under `log_weights` of shape (targets, draws), with its evidence."""
     peak, count = log_weights.max(axis=1, keepdims=True).clip(-1e300), log_weights.shape[1]
-    shifted = log_weights - peak
-    weights = np.exp(np.maximum(shifted, LEAST_LOG_WEIGHT)) * (shifted > LEAST_LOG_WEIGHT)
+    weights = floored_exp(log_weights - peak)
     total = weights.sum(axis=1).clip(1e-300)
     weights /= total[:, None]
     error = np.sqrt(np.maximum(np.vecdot(weights, weights) - 1 / count, 1 / count**2))

@@ -25,7 +25,7 @@ def shares(log_parts: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Each part's share of its column, and each column's log total, for (..., parts, points)."""
     peak = log_parts.max(axis=-2, keepdims=True)
     parts = log_parts - peak
-    np.exp(np.maximum(parts, LEAST_LOG_WEIGHT, out=parts), out=parts)
+    np.exp(parts.clip(LEAST_LOG_WEIGHT, 0, out=parts), out=parts)
     total = parts.sum(axis=-2, keepdims=True)
     return np.divide(parts, total, out=parts), (peak + np.log(total))[..., 0, :]
 

@@ -116,11 +116,11 @@ class Triangular:
                 break
             # Each target's unfinished draws come first, and others fill the rectangle.
             draws = np.argsort(~going[who], axis=1, kind="stable")[:, : going.sum(axis=1).max()]
-            place = draws + going.shape[1] * who[:, None]
+            place = draws + points.shape[1] * who[:, None]
             around = flat.take(place, axis=1)[:, :, None] + steps.take(who, axis=1)[..., None]
             with np.errstate(all="ignore"):
                 laid = around.reshape(len(flat), len(who), -1).transpose(1, 2, 0)
-                found = self.residuals(laid, targets[who]).reshape(*np.shape(around)[1:], -1)
+                found = self.residuals(laid, targets[who]).reshape(*around[0].shape, -1)
                 found[:, 1:] -= found[:, :1]
                 products = np.einsum("tinr,tjnr->ijtn", found[:, 1:], found).copy()
                 products *= scales[:, None, who]

@@ -12,16 +12,20 @@ LEAST_LOG_WEIGHT = -300.0
 RUN = 16
 
 
+def floored_exp(logs: FloatArray) -> FloatArray:
+    """The exponentials, in place, of `logs` that are at most 0; zero below `LEAST_LOG_WEIGHT`."""
+    held = logs > LEAST_LOG_WEIGHT
+    # NumPy clips between two numbers three times as fast as it takes the maximum with one.
+    np.exp(logs.clip(LEAST_LOG_WEIGHT, 0, out=logs), out=logs)
+    return logs if held.all() else np.multiply(logs, held, out=logs)
+
+
 def exponentials(log_weights: FloatArray) -> tuple[FloatArray, float]:
     """Weights of which the largest is 1, and the log of that one; zeros and −∞ if all vanish."""
     peak = float(log_weights.max())
     if peak == -np.inf:
         return np.zeros(len(log_weights)), -np.inf
-    weights = log_weights - peak
-    held = weights > LEAST_LOG_WEIGHT
-    np.exp(np.maximum(weights, LEAST_LOG_WEIGHT, out=weights), out=weights)
-    weights *= held
-    return weights, peak
+    return floored_exp(log_weights - peak), peak
 
 
 def normalise(log_weights: FloatArray) -> tuple[FloatArray, float]:

@@ -72,20 +72,20 @@ class Bins:
 
         `masses` has shape (`size`, rows). So many last quantities are `unreported`.
         """
-        masses = masses[:-1].reshape(*self.means.shape[:2], -1)
+        masses = masses[:-1].astype(float, copy=False).reshape(*self.means.shape[:2], -1)
         runs = masses.reshape(len(masses), -1, RUN, masses.shape[2])
-        totals = np.cumsum(runs.sum(axis=2), axis=1)
+        totals = np.cumsum(np.ones(RUN) @ runs, axis=1)
         whole = totals[:, -1:].clip(1e-300)
         quantity, row = np.arange(len(masses))[:, None, None], np.arange(masses.shape[2])
-        terms = np.concatenate([self.means, self.means**2 + self.variances, self.widths**2], axis=2)
-        mean, squares, widths = np.split(terms.mT @ masses / whole, 3, axis=1)
+        terms = self.means, self.means**2 + self.variances, self.widths**2
+        mean, squares, widths = (term.mT @ masses / whole for term in terms)
         sd = np.sqrt((squares - mean**2).clip(0))
         if (close := sd <= CANCELLED * np.abs(mean)).any():
             gaps = (self.means - mean) ** 2 + self.variances
             sd = np.where(close, np.sqrt((gaps * masses).sum(axis=1, keepdims=True) / whole), sd)
         wanted = levels[:, None] * totals[:, -1:]
         run = (totals[:, None, :-1] < wanted[:, :, None]).sum(axis=2)
-        within = np.cumsum(runs[quantity, run, :, row], axis=-1)
+        within = runs[quantity, run, :, row] @ np.tri(RUN).T
         within += (totals[quantity, run, row] - within[..., -1])[..., None]
         inner = (within[..., :-1] < wanted[..., None]).sum(axis=-1)
         place, reached = RUN * run + inner, np.take_along_axis(within, inner[..., None], -1)[..., 0]

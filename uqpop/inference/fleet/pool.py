@@ -130,18 +130,22 @@ class Pool:
             single = features.astype(np.float32, order="C", copy=False)
         plain, shared = plain.astype(features.dtype), shared.astype(features.dtype)
         # What the sums cannot take in their stride is worked out before them.
-        fused, rest = _aligned(FUSED, width), _aligned(1, width)
-        if features is single:
-            fused[:], plain[:FUSED] = plain[:FUSED], 0
+        fused, rest, first = (
+            _aligned(FUSED, width),
+            _aligned(1, width),
+            FUSED * (features is single),
+        )
+        fused[:first] = plain[:first]
         # Sobol's points are most even in runs whose length is a power of two.
         step = step or CACHED >> int(np.log2(max(width, SMALL_GROUP)))
-        beforehand = plain.any() or len(shared)
         sums, more, masses = np.full((5, count), 1e-200), _aligned(6, width), _aligned(size, width)
         for end in range(step, max(len(single), 1) + step, step):
             some = slice(end - step, end)
-            if beforehand:
-                taken = sum((features[some, 1 : 1 + len(own)] @ own) ** 2 for own in shared)
-                rest = np.asarray(features[some] @ plain + taken, np.float32)
+            if first < len(plain) or len(shared):
+                rest = features[some, first:] @ plain[first:]
+                for own in shared:
+                    rest += (features[some, 1 : 1 + len(own)] @ own) ** 2
+                rest = rest.astype(np.float32, copy=False)
             add(single[some], fused, rest, log_ratio[some], labels[some], masses, more)
             sums += more[:5, :count]
             if (sums[0] ** 2 >= wanted * sums[1]).all():
@@ -153,7 +157,8 @@ class Pool:
         resolved = (sharpness < DOUBLE) & (mass > 1e6 * used * np.exp(FLOOR))
         worth = np.where(resolved, mass**2 / sums[1], 0.0)
         kl = (log_ratio + exponent - level - log_mass).clip(0)
-        return Totals(log_mass, worth, 2 * (level - exponent), kl), masses[:, :count] * (1 / mass)
+        masses[:, :count] *= (1 / mass).astype(np.float32)
+        return Totals(log_mass, worth, 2 * (level - exponent), kl), masses[:, :count]
 
     def _lines(self, normal: NormalReadings) -> tuple[FloatArray, FloatArray, FloatArray]:
         """The coefficients; those of the patterns of a shared error; and the centre's misfit.
@@ -196,12 +201,12 @@ def add_weights(
 ) -> None:
     """Add some samples' weights, shape (samples, rows), to the `masses` of their `labels`.
 
-    Their logs are the first `features` @ `fused`, plus the `rest`, which may be one line. `sums`
-    gets each row's totals of the weight times 1, itself, its log, the first feature and the
+    Their logs are the first `features` @ `fused`, plus the `rest`, which may be one line of zeros.
+    `sums` gets each row's totals of the weight times 1, itself, its log, the first feature and the
     `log_ratio`. Its sixth line is room to work in.
     """
     exponents = features[:, :FUSED] @ fused
-    if rest.any():
+    if len(rest) == len(exponents):
         exponents += rest
     weights, ones = exponents.clip(FLOOR, -FLOOR), np.ones(len(features), np.float32)
     np.exp(weights, out=weights)

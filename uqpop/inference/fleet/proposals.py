@@ -56,7 +56,8 @@ def proposal(features: FloatArray, log_ranks: FloatArray, log_weights: FloatArra
     gram = weighted @ first.T
     slopes = np.linalg.solve(gram + np.diag(RIDGE * gram.diagonal() + 1e-100), weighted @ wanted)
     # A fit serves the average, so it is raised until it serves the individual whom it suits least.
-    weights = np.exp(np.maximum(log_weights - log_weights.max(axis=1, keepdims=True), FLOOR))
+    weights = log_weights - log_weights.max(axis=1, keepdims=True)
+    np.exp(weights.clip(FLOOR, 0, out=weights), out=weights)
     lacking = np.exp(wanted.clip(max=1) - (slopes @ first).clip(least), dtype=weights.dtype)
     slopes[1] += np.log((weights @ lacking / weights.sum(axis=1)).max(initial=1))
     levels = (slopes.astype(features.dtype) @ features).clip(least, top)
