@@ -8,7 +8,7 @@ import numpy as np
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray
 from uqpop.likelihood.emulated import Training
-from uqpop.likelihood.posteriors import Posteriors, pieces
+from uqpop.likelihood.posteriors import Posteriors
 from uqpop.sampling.adaptive import Stream, adaptive_sample, importance_sample, joined
 from uqpop.sampling.gauss_newton import Peaks
 from uqpop.sampling.mixture import Mixture
@@ -17,6 +17,7 @@ from uqpop.sampling.patches import ONLY, patchwork
 from uqpop.sampling.target import WeightedSample
 from uqpop.sampling.triangular import Triangular
 from uqpop.sampling.walker import MANY
+from uqpop.sampling.weights import pieces
 
 # A proposal is good if this share of its draws is effective, or this many are.
 GOOD_SHARE, PLENTY = 0.45, 8000

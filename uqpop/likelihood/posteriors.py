@@ -19,6 +19,7 @@ from uqpop.likelihood.normal import NormalReadings
 from uqpop.likelihood.samples import Samples
 from uqpop.sampling.gauss_newton import LEAST_GAIN, Peaks, Surface, climb, smooth_step
 from uqpop.sampling.mixture import Mixture, log_standard_normal
+from uqpop.sampling.weights import pieces
 
 # The prior is cut into this many cells, and a climb starts from the best of so many draws in each.
 CELLS, CANDIDATES_EACH = 8, 16
@@ -27,8 +28,6 @@ CELLS, CANDIDATES_EACH = 8, 16
 MORE_CELLS, SEVERAL, POOR = 64, 3, 4.0
 # Up to this many more climbs start so many standard deviations out.
 MOST_OUTPOSTS, FAR_OUT = 16, 3.2
-# Arrays of this many numbers stay in the cache.
-CACHED = 2**17
 # The error given the parameters is nearly normal, so this many draws integrate it out.
 MARGINAL_DRAWS = 64
 # A condensed likelihood is checked at this many draws around the peaks.
@@ -282,12 +281,6 @@ class Posteriors:
         """The log densities, with this step for their slopes."""
         held = np.flatnonzero(self.likelihood.error.model.initial.discrete)
         return Surface(self._evaluate, held, self.size + self.likelihood.levels, step)
-
-
-def pieces(count: int, width: int) -> list[slice]:
-    """Runs of `count` items of this width that stay in the cache."""
-    step = max(1, CACHED // max(width, 1))
-    return [slice(start, start + step) for start in range(0, count, step)]
 
 
 @cache

@@ -14,7 +14,7 @@ from scipy import special
 from uqpop.arrays import FloatArray, IntArray, generator, sobol_normal
 from uqpop.sampling.mixture import LOG_ROOT_2PI, Mixture, log_standard_normal, shares
 from uqpop.sampling.target import WeightedSample
-from uqpop.sampling.weights import effective_size, floored_exp
+from uqpop.sampling.weights import effective_size, floored_exp, pieces
 
 # `weigh(points, spare, targets)` takes draws of shape (some, draws, dimension), and spare normal
 # scores that all targets share. It gives the full scores, log tilts and log densities.
@@ -76,7 +76,7 @@ def importance_sample(
     points = mixture.placed(choice, radial)
     scores, log_tilt, log_density = weigh(points, normals, np.arange(len(points)))
     if normals.size:  # which `weigh` has taken for normal
-        student = _log_density(Mixture.standard(stream.spare), normals)
+        student = _log_density(Mixture.standard(stream.spare)[None], normals[None])
         log_density += log_standard_normal(normals) - student
     return weighted_by(scores, log_tilt, log_density - _log_density(mixture, points)), points
 
@@ -172,9 +172,12 @@ def _log_density(mixture: Mixture, points: FloatArray) -> FloatArray:
     freedom = _freedom(size)
     height = special.gammaln((freedom + size) / 2) - special.gammaln(freedom / 2)
     height += size * (LOG_ROOT_2PI - np.log(freedom * np.pi) / 2)
-    falls = (np.log1p(mixture.distances(own) / freedom) for own in mixture.pieces(points))
-    parts = (mixture.log_peaks[..., None] - (freedom + size) / 2 * fall for fall in falls)
-    return height + np.concatenate([shares(part)[1] for part in parts], axis=-1)
+    found = np.empty(points.shape[:2])
+    for some in pieces(len(points), points[0].size * mixture.weights.shape[1]):
+        parts = np.log1p((own := mixture[some]).distances(points[some]) * (1 / freedom))
+        parts *= -(freedom + size) / 2
+        found[some] = shares(np.add(parts, own.log_peaks[..., None], out=parts))[1]
+    return height + found
 
 
 def weighted_by(

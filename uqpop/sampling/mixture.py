@@ -9,11 +9,11 @@ import numpy as np
 from scipy import special
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray, seeded_sobol, sobol_normal
-from uqpop.sampling.weights import LEAST_LOG_WEIGHT
+from uqpop.sampling.weights import LEAST_LOG_WEIGHT, pieces
 
 LOG_ROOT_2PI = 0.5 * float(np.log(2 * np.pi))
-# Densities are computed this many numbers at a time, which keeps the work in the cache.
-BATCH = 2**17
+# A density is computed in cached runs of points. None counts for more numbers, lest runs be short.
+WIDEST = 2**11
 
 
 def log_standard_normal(scores: FloatArray) -> FloatArray:
@@ -110,12 +110,9 @@ class Mixture:
             return self.log_density(points.reshape(-1, points.shape[-1])).reshape(points.shape[:-1])
         if self.weights.shape[-1] == 1:
             return self.log_parts(points)[..., 0, :]
-        return np.concatenate([shares(self.log_parts(own))[1] for own in self.pieces(points)], -1)
-
-    def pieces(self, points: FloatArray) -> list[FloatArray]:
-        """The points, in runs whose distances from all the components stay in the cache."""
-        step = max(64, BATCH // prod((*points.shape[:-2], *self.means.shape[-2:])))
-        return [points[..., i : i + step, :] for i in range(0, max(points.shape[-2], 1), step)]
+        width = min(prod((*points.shape[:-2], *self.means.shape[-2:])), WIDEST)
+        runs = (points[..., some, :] for some in pieces(points.shape[-2] or 1, width))
+        return np.concatenate([shares(self.log_parts(own))[1] for own in runs], -1)
 
     def colour(self, components: IntArray, scores: FloatArray) -> FloatArray:
         """Standard normal `scores` as deviations from the mean of each one's component."""

@@ -16,8 +16,8 @@ from uqpop.arrays import FloatArray, monomials, seeded_sobol
 from uqpop.sampling.adaptive import DEFENSIVE, weighted_by
 from uqpop.sampling.gauss_newton import Surface
 from uqpop.sampling.mixture import Mixture
-from uqpop.sampling.target import Map, WeightedSample
-from uqpop.sampling.weights import exponentials, resample
+from uqpop.sampling.target import WeightedSample
+from uqpop.sampling.weights import exponentials, pieces, resample
 
 # Each patch takes the window, in scores, with the highest bound on its mass at so many points.
 WINDOWS, TESTS = 2.0 ** np.arange(1, -8, -1), 8
@@ -37,8 +37,6 @@ DEPTH = 1e3
 COUNTED, BARE, MOST_BARE = 9.0, 50.0, 3
 # Rounding must leave a squared distance right to about 0.001.
 LARGEST_SQUARE = 1e12
-# Arrays of this many numbers stay in the cache.
-CACHED = 2**15
 ONLY = np.zeros(1, np.intp)
 
 
@@ -60,9 +58,9 @@ def patchwork(
     for turn in range(1, MOST_ROUNDS + 1):
         proposal = patches.beside(prior, DEFENSIVE)
         points = _drawn(proposal, count or TRIAL, rng)
-        parts, log_proposal = _densities(proposal, points)
         scores, log_tilt, level = weigh(points)
-        drawn = weighted_by(scores, log_tilt, level - log_proposal)[0]
+        log_weights, covered = _weighed(proposal, points, level[0])
+        drawn = weighted_by(scores, log_tilt, log_weights[None])[0]
         share, heaviest = drawn.effective_size / len(points), drawn.weights.argsort()[-ADDED:]
         if not share > 0:
             return
@@ -76,7 +74,7 @@ def patchwork(
             yield drawn
         ready = share >= (LOW_SHARE if turn == MOST_ROUNDS - 1 else GOOD_SHARE)
         count = max(TRIAL, int(wanted / share)) if ready and turn >= LEAST_ROUNDS else 0
-        covered = parts(drawn.weights)[:-1] + patches.weights
+        covered = covered[:-1] + patches.weights
         kept = np.argsort(covered)[len(centres) - MOST_PATCHES :]
         patches = replace(patches[kept], weights=covered[kept] / covered[kept].sum())
         patches = patches.beside(_patches(surface, centres), drawn.weights[heaviest].sum() / 2)
@@ -86,7 +84,7 @@ def _bare(surface: Surface, proposal: Mixture, points: FloatArray, evidence: flo
     """Those of these points on a ridge that count, and that the proposal does not cover."""
     points, levels, _, curvatures = surface.at(points, ONLY.repeat(len(points)))
     masses = levels - np.linalg.slogdet(curvatures)[1] / 2
-    weights = levels - _densities(proposal, points)[1] - evidence
+    weights = _weighed(proposal, points, levels)[0] - evidence
     return points[(masses > masses.max() - COUNTED) & (weights > np.log(BARE))]
 
 
@@ -120,24 +118,26 @@ def _drawn(mixture: Mixture, count: int, rng: np.random.Generator) -> FloatArray
     return mixture.means[chosen] + np.vecdot(mixture.factors[chosen], standard)
 
 
-def _densities(mixture: Mixture, points: FloatArray) -> tuple[Map, FloatArray]:
-    """What shares the points' weights among the components; and the log density of Student's t.
+def _weighed(mixture: Mixture, points: FloatArray, levels: FloatArray) -> tuple[FloatArray, ...]:
+    """The target's `levels` less the log density of Student's t; and each component's share of it.
 
     The distances are expanded in monomials, so that one matrix product gives them all. The density
     is infinite if rounding rules it, which leaves the points no weight.
     """
     size, origin = points.shape[1], mixture.means[mixture.weights.argmax()]
-    terms = mixture.distance_terms(origin) / (POWER - size)
+    terms, powers = mixture.distance_terms(origin) / (POWER - size), monomials(points - origin, 2)
     terms[:, 0] += 1
-    heights = terms @ monomials(points - origin, 2).T
-    for part in np.array_split(heights, 1 + heights.size // CACHED):
-        np.reciprocal(np.maximum(part, 1, out=part), out=part)
-        for _ in range(int(np.log2(POWER / 2))):
-            part *= part
     (peaks, top), half = exponentials(mixture.log_peaks), (POWER - size) / 2
     top += special.gammaln(POWER / 2) - special.gammaln(half) - size / 2 * np.log(half)
     squares = np.vecdot(mixture.precisions.diagonal(0, 1, 2), (mixture.means - origin) ** 2)
     if squares.max() > LARGEST_SQUARE * (POWER - size):
         top = np.inf
-    total = (peaks @ heights).clip(1e-300)
-    return lambda weights: peaks * (heights @ (weights / total)), np.log(total) + top
+    target, total, covered = exponentials(levels)[0], np.empty(len(points)), 0 * peaks
+    for some in pieces(len(points), 4 * len(peaks)):
+        heights = terms @ powers[some].T
+        np.reciprocal(heights.clip(1, 1e30, out=heights), out=heights)
+        for _ in range(int(np.log2(POWER / 2))):
+            heights *= heights
+        total[some] = peaks @ heights
+        covered += peaks * (heights @ (target[some] / total[some].clip(1e-140) ** 2))
+    return levels - np.log(total) - top, covered / covered.sum().clip(1e-300)

@@ -10,6 +10,14 @@ from uqpop.arrays import FloatArray, IntArray
 LEAST_LOG_WEIGHT = -300.0
 # A running sum is slow, so a quantile is sought among runs of this many weights, and then in one.
 RUN = 16
+# Arrays of this many numbers stay in the cache.
+CACHED = 2**17
+
+
+def pieces(count: int, width: int) -> list[slice]:
+    """Runs of `count` items of this width that stay in the cache."""
+    step = max(1, CACHED // max(width, 1))
+    return [slice(start, start + step) for start in range(0, count, step)]
 
 
 def floored_exp(logs: FloatArray) -> FloatArray:
@@ -100,8 +108,10 @@ def statistics(
     """The mean, sd and quantiles of `values`, (..., samples, some), as (..., some, 2 + levels).
 
     Undefined values are left out. NumPy's weighted quantiles would loop over the leading axes.
-    `order` sorts each quantity, shape (..., some, samples), if that is known.
+    `order` sorts each quantity of one sample, shape (some, samples), if that is known.
     """
+    if weights.ndim > 1 and len(parts := pieces(len(weights), values[0].size)) > 1:
+        return np.concatenate([statistics(values[some], weights[some], levels) for some in parts])
     values, count = np.ascontiguousarray(values.mT, float), weights.shape[-1]
     order, weights = rising_order(values) if order is None else order, weights[..., None, :]
     if (missing := np.isnan(values)).any():

@@ -136,7 +136,7 @@ def _describe(question: Question, found: Answer, results: Results, places: IntAr
     solution, likelihood, rows = found.solution, found.likelihood, places[found.who]
     each, weighted = 2 + len(question.levels), found.solution.weighted
     names = (*question.density.model.initial.names, *likelihood.unknowns.names)
-    order = None if len(likelihood.unknowns) else solution.samples.order
+    order = None if len(likelihood.unknowns) or np.ndim(rows) else solution.samples.order
     values = likelihood.quantities(solution.samples, solution.extra)
     numbers = statistics(values, weighted.weights, question.levels, order)
     for name, own in zip(names, np.moveaxis(numbers, -2, 0), strict=True):

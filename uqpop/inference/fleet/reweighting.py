@@ -19,7 +19,7 @@ from uqpop.inference.methods import Solution
 from uqpop.inference.problem import MOST_REWEIGHTED, Problem
 from uqpop.inference.refusals import FINEST, IMPOSSIBLE, fit_probability, gap_probability
 from uqpop.inference.typicality import USUAL, ordinary_share, p_values
-from uqpop.likelihood.posteriors import pieces
+from uqpop.sampling.weights import pieces
 
 # Interpolation solves about this many individuals of a fleet that differs in one reading.
 KNOTS = 500
