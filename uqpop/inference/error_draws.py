@@ -87,9 +87,8 @@ class Scores:
             loadings, variance = loadings[..., :0], variance + np.vecdot(loadings, loadings)
         drawn = product(self(loadings.shape[-1]), loadings.mT) if loadings.size else 0.0
         if variance.any():
-            drawn = (
-                drawn + (np.sqrt(variance.clip(0))[..., None] * self.each(variance.shape[-1]).mT).mT
-            )
+            own = np.sqrt(variance.clip(0))[..., None] * self.each(variance.shape[-1]).mT
+            drawn = own.mT + drawn if loadings.size else own.mT
         return drawn
 
 
@@ -151,17 +150,15 @@ def error_at(
     loadings, variance, mean = new.loadings, new.variance, 0.0
     if old.variance.any():
         # At a site that was read, the readings also show the part that is that site's own.
-        same = (sites.columns[..., None] == seen.columns[..., None, :]) & np.isfinite(
-            widths[..., None, :]
-        )
+        same = sites.columns[..., None] == seen.columns[..., None, :]
+        same &= np.isfinite(widths[..., None, :])
         same &= (sites.settings[..., None, :] == seen.settings[..., None, :, :]).all(axis=-1)
         place = same.argmax(axis=-1)
-        gain = np.take_along_axis(old.variance / widths, place, -1) * same.any(axis=-1)
+        own = np.take_along_axis(old.variance, place, -1)
+        gain = own / np.take_along_axis(widths, place, -1) * same.any(axis=-1)
         patterns = np.take_along_axis(old.loadings / widths[..., None], place[..., None], axis=-2)
         mean = gain[..., None, :] * finite(gathered(scaled, place))
         loadings = loadings - gain[..., None] * patterns
-        variance = np.where(
-            gain > 0, np.take_along_axis(old.variance, place, -1) - gain**2, variance
-        )
+        variance = np.where(gain > 0, own - gain**2, variance)
     mean += product(readings.amounts(scaled), loadings.mT)
     return new, mean, draw.normal(readings.scatter(loadings), variance)

@@ -170,9 +170,7 @@ def gap_probability(likelihood: Likelihood, gap: Any) -> Any:
 def best_misfit(likelihood: Likelihood, solution: Solution) -> Any:
     """The misfit of each posterior's most probable sample."""
     weighted, amounts = solution.weighted, solution.extra[..., len(likelihood.unknowns) :]
-    levels = (
-        weighted.log_tilt - np.vecdot(amounts, amounts) / 2 if amounts.size else weighted.log_tilt
-    )
+    levels = weighted.log_tilt - (np.vecdot(amounts, amounts) / 2 if amounts.size else 0)
     best = levels.argmax(axis=-1, keepdims=True)
     if not (np.take_along_axis(weighted.weights, best, axis=-1) > 0).all():
         best = np.where(weighted.weights > 0, levels, -np.inf).argmax(axis=-1, keepdims=True)
@@ -180,9 +178,8 @@ def best_misfit(likelihood: Likelihood, solution: Solution) -> Any:
         return _least_misfit(likelihood, solution.subset(best))
     scores = np.take_along_axis(weighted.scores, best[..., None], axis=1)
     samples = Samples(solution.samples.model, scores)
-    return likelihood.misfit(likelihood.expected(samples), scores[..., samples.scores.shape[2] :])[
-        :, 0
-    ]
+    extra = scores[..., samples.scores.shape[2] :]
+    return likelihood.misfit(likelihood.expected(samples), extra)[:, 0]
 
 
 def _least_misfit(likelihood: Likelihood, solution: Solution) -> float:

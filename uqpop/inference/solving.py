@@ -152,9 +152,8 @@ def _by_patches(one: Problem, request: Request, rng: np.random.Generator) -> Sol
     wanted = min(ENOUGH, request.count(one.likelihood.width) // 2)
     for drawn in patched(posteriors, peaks, wanted, rng, request.rough):
         if drawn.effective_size >= wanted / 2 and _are_even(drawn):
-            return Solution(
-                Samples(model, drawn.scores), drawn, "importance", None, peaks.points[0]
-            )
+            samples = Samples(model, drawn.scores)
+            return Solution(samples, drawn, "importance", None, peaks.points[0])
     return None
 
 

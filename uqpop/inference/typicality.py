@@ -66,11 +66,8 @@ def p_values(problem: Problem) -> FloatArray:
     if problem.shares_samples and len(likelihood.sites) == 1 and not likelihood.others:
         return _of_one_site(problem)
     ranged = any(group.ranged for group in likelihood.others)
-    if (
-        problem.can_climb
-        and problem.is_smooth
-        and (ranged or not (problem.shares_samples and likelihood.others))
-    ):
+    simulated = problem.shares_samples and likelihood.others and not ranged
+    if problem.can_climb and problem.is_smooth and not simulated:
         return _linearised(problem)
     return np.array([_simulated(*problem.alone(row)) for row in range(len(problem))])
 
@@ -90,10 +87,8 @@ def _of_one_site(problem: Problem) -> FloatArray:
     while len(rows := np.flatnonzero(~np.isnan(kinds[:, 0]))):
         rows = rows[(kinds[rows] == kinds[rows[0]]).all(axis=1)]
         expected = predictive(problem.density, likelihood[rows[0]])
-        p[rows], kinds[rows] = (
-            expected.p_values(likelihood.normal.means[rows, 0], widths[rows]),
-            np.nan,
-        )
+        p[rows] = expected.p_values(likelihood.normal.means[rows, 0], widths[rows])
+        kinds[rows] = np.nan
     return p
 
 
@@ -135,10 +130,8 @@ def outside(mixture: Mixture, points: FloatArray, counted: BoolArray) -> FloatAr
     for axis in range(points.shape[1]):  # NumPy would solve these triangles as general matrices
         white[..., axis] /= factors[..., axis, axis]
         white[..., axis + 1 :] -= factors[..., axis + 1 :, axis] * white[..., axis, None]
-    log_weights, log_scales = (
-        np.log(mixture.weights.clip(1e-300)),
-        np.log(factors.diagonal(0, 2, 3)),
-    )
+    log_weights = np.log(mixture.weights.clip(1e-300))
+    log_scales = np.log(factors.diagonal(0, 2, 3))
     levels = -(white**2) / 2 - log_scales
     after = log_weights[..., None] + np.cumsum(levels, axis=2)
     given, nearer = shares(after - levels)[0], special.ndtr(-np.abs(white))
@@ -147,9 +140,8 @@ def outside(mixture: Mixture, points: FloatArray, counted: BoolArray) -> FloatAr
     tail = special.chdtrc(freedom, (normal_scores(*tails) ** 2 * counted).sum(axis=1))
     peaks = log_weights - log_scales.sum(axis=2)
     depths = 2 * (peaks - shares(after[..., -1:])[1]).clip(0)
-    return np.minimum(
-        tail, 2 * np.vecdot(mixture.weights, special.chdtrc(freedom[:, None], depths))
-    )
+    lower = np.vecdot(mixture.weights, special.chdtrc(freedom[:, None], depths))
+    return np.minimum(tail, 2 * lower)
 
 
 def _simulated(density: PriorDensity, likelihood: Likelihood) -> float:

@@ -62,7 +62,8 @@ class Drawing:
         prior = own.whole(own.priors.normal)
         model, good = own.likelihood.error.model, self.ease * GOOD_SHARE
         if model.vectorized or model.initial.discrete.any() or own.size > MANY:
-            drawn = importance_sample(own.weigh, peaks, prior, self._stream(own, self.count))[0]
+            weigh = partial(own.weigh, rows=np.arange(len(own)))
+            drawn = importance_sample(weigh, peaks, prior, self._stream(own, self.count))[0]
             shares = drawn.effective_size / self.count
         else:  # each run counts, so none is spent on a proposal that may fail
             (drawn, shares), good = self._bent(own, peaks, prior, emulated=True), good / 2
@@ -108,10 +109,8 @@ class Drawing:
         if self.probing and len(mapping.cuts) > 2:
             folded[owners[_folds_back(own, mapping, prior, cells)]] = True
         made, good = (each, 0.0) if folded.all() else (made, good)  # then no draw would be kept
-        parts = adaptive_sample(
-            (trial, final), mapping.reach, self._stream(own, made // each), good
-        )
-        drawn = joined(parts, each, self.count)
+        weighs, stream = (trial, final), self._stream(own, made // each)
+        drawn = joined(adaptive_sample(weighs, mapping.reach, stream, good), each, self.count)
         return drawn, drawn.effective_size / made * ~folded
 
 
@@ -195,9 +194,8 @@ def _folds_back(own: Posteriors, mapping: Triangular, prior: Mixture, cells: Mix
         return counted[:, 0]
     base = np.zeros(points.shape)
     base[rows] = mapping.inverse(points[rows], rows)
-    return (counted & (np.abs(base) / mapping.reach[:, None] > OUT_OF_REACH).any(axis=2)).any(
-        axis=1
-    )
+    counted &= (np.abs(base) > OUT_OF_REACH * mapping.reach[:, None]).any(axis=2)
+    return counted.max(axis=1)
 
 
 def _emulated(own: Posteriors, mapping: Triangular, spreads: FloatArray) -> Posteriors:
@@ -241,10 +239,7 @@ def _in_own_cell(cells: Mixture, points: FloatArray, rows: IntArray) -> BoolArra
 def _outermost(drawn: WeightedSample) -> FloatArray:
     """The draws that count and have the least and the greatest value of each score."""
     counted = drawn.weights > drawn.weights.max(axis=1, keepdims=True) / 100
-    scores = np.where(
-        counted[:, None],
-        drawn.scores.mT,
-        np.vecdot(drawn.scores.mT, drawn.weights[:, None])[..., None],
-    )
+    mean = np.vecdot(drawn.scores.mT, drawn.weights[:, None])[..., None]
+    scores = np.where(counted[:, None], drawn.scores.mT, mean)
     ends = np.hstack([scores.argmin(axis=2), scores.argmax(axis=2)])
     return np.take_along_axis(drawn.scores, ends[..., None], axis=1)

@@ -67,10 +67,9 @@ class Priors:
 
     def log_ratio(self, samples: Samples) -> FloatArray:
         """The log of the prior's density over the initial one, shape (individuals, samples)."""
-        scores = samples.scores
-        if not self.ratio:
-            return self.mixture.log_density(scores) - log_standard_normal(scores)
-        return self.ratio(samples.flat).reshape(scores.shape[:-1])
+        if self.ratio:
+            return self.ratio(samples.flat).reshape(samples.scores.shape[:-1])
+        return self.mixture.log_density(samples.scores) - log_standard_normal(samples.scores)
 
 
 @dataclass(frozen=True)
@@ -114,28 +113,26 @@ class Posteriors:
 
     def at(self, points: FloatArray) -> tuple[Samples, FloatArray, FloatArray]:
         """The samples, outputs and extra scores at `points` of shape (individuals, some, ...)."""
-        return replace(self, stand_in=None)._at(points)
+        samples = self._samples(points)
+        return samples, *replace(self, stand_in=None)._at(samples, points)
 
     def _samples(self, points: FloatArray) -> Samples:
         return Samples(self.likelihood.error.model, points.clip(-SCORE_LIMIT, SCORE_LIMIT))
 
-    def _at(
-        self, points: FloatArray, spare: Any = None, samples: Samples | None = None
-    ) -> tuple[Samples, FloatArray, FloatArray]:
-        samples = samples or self._samples(points)
+    def _at(self, samples: Samples, points: FloatArray, spare: Any = None) -> tuple[Any, Any]:
         outputs, extra = self.quickest.expected(samples), points[..., self.size :]
         if self.working:
             amounts = self.working.amounts(self.working.scaled(outputs))
             amounts += 0 if spare is None else self.working.scatter(spare)
             extra = np.concatenate([extra, amounts], axis=-1)
-        return samples, outputs, extra
+        return outputs, extra
 
     def _levels(self, points: FloatArray, spare: Any = None) -> tuple[Any, ...]:
-        """The log of ratio × likelihood, and of the whole density; then what `_at` gives."""
+        """The log of ratio × likelihood, and of the whole density; then what `at` gives."""
         with np.errstate(all="ignore"):
             # The ratio comes first, since any runs of the model that it makes serve both.
             log_ratio = self.priors.log_ratio(samples := self._samples(points))
-            _, outputs, extra = self._at(points, spare, samples)
+            outputs, extra = self._at(samples, points, spare)
             log_tilt = self.quickest.log_density(outputs, extra) + log_ratio
             if max(points.max(), -points.min()) > SCORE_LIMIT:
                 log_tilt[(np.abs(points) > SCORE_LIMIT).any(axis=-1)] = -np.inf
@@ -145,19 +142,16 @@ class Posteriors:
         return log_tilt, level, samples, outputs, extra
 
     def _misses(self, samples: Samples, outputs: FloatArray, extra: FloatArray) -> FloatArray:
-        parts = (
-            self.quickest.residuals(outputs, extra),
-            self.priors.residuals(samples.scores),
-            extra,
-        )
-        # Each residual lies together in memory, whatever the order of the parts.
-        room = np.empty((sum(part.shape[2] for part in parts), *extra.shape[:2]))
-        return np.concatenate(parts, axis=2, out=room.transpose(1, 2, 0))
+        parts = self.quickest.residuals(outputs, extra), self.priors.residuals(samples.scores)
+        # Each residual lies together in memory, whatever the layout of the parts.
+        room = np.empty((sum(part.shape[2] for part in (*parts, extra)), *extra.shape[:2]))
+        return np.concatenate([*parts, extra], axis=2, out=room.transpose(1, 2, 0))
 
     def residuals(self, points: FloatArray, rows: IntArray) -> FloatArray:
         """The whitened misses of the readings and the prior, for these `rows`."""
         own, laid = self._laid(points, rows)
-        return own._misses(*own._at(laid)).reshape(*points.shape[:2], -1)
+        samples = self._samples(laid)
+        return own._misses(samples, *own._at(samples, laid)).reshape(*points.shape[:2], -1)
 
     def _evaluate(self, points: FloatArray, rows: IntArray) -> tuple[FloatArray, FloatArray]:
         (own, laid), shape = self._laid(points, rows), points.shape[:2]
@@ -180,9 +174,7 @@ class Posteriors:
             log_tilt, level, samples, _, extra = own._levels(points[part], spare)
             if own.working:
                 level -= log_standard_normal(spare) + own.working.log_shrinkage[:, None]
-            scores = (
-                np.concatenate([samples.scores, extra], axis=-1) if extra.size else samples.scores
-            )
+            scores = np.concatenate([samples.scores, extra], -1) if extra.size else samples.scores
             found.append((scores, log_tilt, level))
         return tuple(map(np.concatenate, zip(*found, strict=True))) if found[1:] else found[0]
 
@@ -215,10 +207,8 @@ class Posteriors:
         """Starts far out along each parameter, where a faint peak would lose to its cell's best."""
         normal, count = self.whole(self.priors.normal), min(self.size, MOST_OUTPOSTS // 2)
         count *= not self.likelihood.error.model.initial.discrete.any()  # no climb moves those
-        moves = (
-            normal.covariances[:, 0, :count]
-            / np.sqrt(normal.covariances[:, 0].diagonal(0, 1, 2))[:, :count, None]
-        )
+        sds = np.sqrt(normal.covariances[:, 0].diagonal(0, 1, 2))
+        moves = (normal.covariances[:, 0] / sds[..., None])[:, :count]
         return normal.means + FAR_OUT * np.hstack([moves, -moves])
 
     def near(self, points: FloatArray | None = None) -> "Posteriors":

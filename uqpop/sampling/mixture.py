@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -110,9 +109,8 @@ class Mixture:
             return self.log_density(points.reshape(-1, points.shape[-1])).reshape(points.shape[:-1])
         if self.weights.shape[-1] == 1:
             return self.log_parts(points)[..., 0, :]
-        width = min(prod((*points.shape[:-2], *self.means.shape[-2:])), WIDEST)
-        runs = (points[..., some, :] for some in pieces(points.shape[-2] or 1, width))
-        return np.concatenate([shares(self.log_parts(own))[1] for own in runs], -1)
+        runs = pieces(points.shape[-2] or 1, min(self.means.size, WIDEST))
+        return np.concatenate([shares(self.log_parts(points[..., r, :]))[1] for r in runs], -1)
 
     def colour(self, components: IntArray, scores: FloatArray) -> FloatArray:
         """Standard normal `scores` as deviations from the mean of each one's component."""
@@ -135,11 +133,8 @@ class Mixture:
 
     def draw_apart(self, count: int, rng: np.random.Generator) -> FloatArray:
         """The same at random, and so independent from one individual to the next."""
-        who = np.arange(len(self.weights))[:, None]
-        edges = np.cumsum(self.weights, axis=1)[:, None, :-1]
-        chosen = who, (edges < rng.random((len(who), count, 1))).sum(axis=2)
-        normals = rng.standard_normal((len(who), count, 1, self.means.shape[-1]))
-        return self.means[chosen] + np.vecdot(self.factors[chosen], normals)
+        choice = rng.random((len(self.weights), count))
+        return self.placed(choice, rng.standard_normal((*choice.shape, self.means.shape[-1])))
 
     def placed(self, choice: FloatArray, standard: FloatArray) -> FloatArray:
         """For each individual, `standard` points moved to the components that uniforms choose."""

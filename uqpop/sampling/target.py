@@ -111,7 +111,7 @@ class WeightedSample:
             self.scores,
             weights,
             self.log_tilt + log_factor,
-            self.log_evidence + log_scale + float(np.log(total)),
+            self.log_evidence + float(log_scale + np.log(total)),
             float(np.sqrt(self.log_evidence_error**2 + change @ change / self.efficiency)),
             self.efficiency,
         )

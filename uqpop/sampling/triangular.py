@@ -51,9 +51,8 @@ class Triangular:
         """
         covariances, (count, apart) = peaks.covariances[:, 0], noise
         rest, levels = np.split(np.arange(covariances.shape[1]), [covariances.shape[1] - count])
-        first = np.linalg.solve(
-            np.linalg.cholesky(covariances[:, levels][:, :, levels]), covariances[:, levels]
-        )
+        across = covariances[:, levels]
+        first = np.linalg.solve(np.linalg.cholesky(across[:, :, levels]), across)
         root = np.linalg.cholesky(prior.covariances[:, 0][:, rest][:, :, rest])
         given = np.linalg.solve(root, (covariances - first.mT @ first)[:, rest][:, :, rest])
         variances, turns = np.linalg.eigh(np.linalg.solve(root, given.mT))
@@ -65,10 +64,8 @@ class Triangular:
             last = len(cuts) == MOST_STAGES
             cuts.append(len(rest) if last else int((typical * ALIKE > typical[cuts[-1]]).sum()))
         reach = np.ones(axes.shape[:2])
-        reach[:, :count], reach[:, count : count + cuts[1]] = (
-            2,
-            1 / widths[:, : cuts[1]].clip(max=1),
-        )
+        reach[:, :count] = 2
+        reach[:, count : count + cuts[1]] = 1 / widths[:, : cuts[1]].clip(max=1)
         stages = tuple(sorted({0, *(cut + count for cut in cuts[not apart :])}))
         return cls(residuals, peaks.means, axes, stages, reach, step)
 
@@ -106,10 +103,7 @@ class Triangular:
         size, lengths = axes.shape[1], np.abs(axes).max(axis=2, keepdims=True)
         steps = np.pad(self.step * axes / lengths, ((0, 0), (1, 0), (0, 0))).transpose(2, 0, 1)
         # Targets and draws go on the last axes, since NumPy is slow over many small matrices.
-        flat, scales = (
-            np.moveaxis(points, 2, 0).reshape(len(steps), -1),
-            lengths.swapaxes(0, 1) / self.step,
-        )
+        flat, scales = np.moveaxis(points, 2, 0).reshape(len(steps), -1), lengths.swapaxes(0, 1)
         roots, going = np.empty((size, size, flat.shape[1])), np.ones(points.shape[:2], bool)
         for _ in range(MOST_STEPS):
             if not len(who := np.flatnonzero(going.any(axis=1))):
@@ -123,8 +117,8 @@ class Triangular:
                 found = self.residuals(laid, targets[who]).reshape(*around[0].shape, -1)
                 found[:, 1:] -= found[:, :1]
                 products = np.einsum("tinr,tjnr->ijtn", found[:, 1:], found).copy()
-                products *= scales[:, None, who]
-                products[:, 1:] *= scales[:, who]
+                products *= scales[:, None, who] / self.step
+                products[:, 1:] *= scales[:, who] / self.step
                 lost = ~(np.abs(products).max(axis=(0, 1)) < 1e100)
             products[..., lost] = np.eye(size, size + 1, 1)[..., None]
             root = _covariance_roots(products[:, 1:])
@@ -140,10 +134,7 @@ class Triangular:
 
 
 def _covariance_roots(rest: FloatArray) -> FloatArray:
-    """The lower triangular L with L Lᵀ = the inverse of each matrix on the first two axes.
-
-    The matrices are overwritten.
-    """
+    """Lower triangular L with L Lᵀ = the inverse of each (size, size, ...), which is used up."""
     least, roots = 1e-12 * np.einsum("ii...->i...", rest) + 1e-12, np.zeros(rest.shape)
     for last in range(len(rest) - 1, -1, -1):
         pivot = np.sqrt(rest[last, last].clip(0) + least[last])

@@ -20,20 +20,14 @@ def pieces(count: int, width: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, count, step)]
 
 
-def floored_exp(logs: FloatArray) -> FloatArray:
-    """The exponentials, in place, of `logs` that are at most 0; zero below `LEAST_LOG_WEIGHT`."""
-    held = logs > LEAST_LOG_WEIGHT
+def exponentials(log_weights: FloatArray) -> tuple[FloatArray, Any]:
+    """Weights with a largest of 1 along the last axis, and its log; zeros and −∞ if all vanish."""
+    peak = log_weights.max(axis=-1)
+    weights = log_weights - np.maximum(peak, -1e300)[..., None]
+    held = weights > LEAST_LOG_WEIGHT
     # NumPy clips between two numbers three times as fast as it takes the maximum with one.
-    np.exp(logs.clip(LEAST_LOG_WEIGHT, 0, out=logs), out=logs)
-    return logs if held.all() else np.multiply(logs, held, out=logs)
-
-
-def exponentials(log_weights: FloatArray) -> tuple[FloatArray, float]:
-    """Weights of which the largest is 1, and the log of that one; zeros and −∞ if all vanish."""
-    peak = float(log_weights.max())
-    if peak == -np.inf:
-        return np.zeros(len(log_weights)), -np.inf
-    return floored_exp(log_weights - peak), peak
+    np.exp(weights.clip(LEAST_LOG_WEIGHT, 0, out=weights), out=weights)
+    return weights if held.all() else np.multiply(weights, held, out=weights), peak
 
 
 def normalise(log_weights: FloatArray) -> tuple[FloatArray, float]:
@@ -41,7 +35,7 @@ def normalise(log_weights: FloatArray) -> tuple[FloatArray, float]:
     weights, peak = exponentials(log_weights)
     total = max(weights.sum(), 1.0)
     weights /= total
-    return weights, peak + float(np.log(total))
+    return weights, float(peak + np.log(total))
 
 
 def effective_size(weights: FloatArray) -> Any:
@@ -53,9 +47,7 @@ def expectation(values: FloatArray, weights: FloatArray) -> Any:
     """The weighted mean of `values`, which may be undefined where the weight is zero."""
     with np.errstate(invalid="ignore"):
         mean = np.vecdot(weights, values)
-    return (
-        mean if np.isfinite(mean).all() else np.vecdot(weights, np.where(weights > 0, values, 0.0))
-    )
+    return mean if np.isfinite(mean).all() else np.vecdot(weights, np.where(weights > 0, values, 0))
 
 
 def moments(points: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -127,9 +119,7 @@ def statistics(
         sd = np.sqrt(np.vecdot(weights * deviations, deviations))[..., None]
     starts = np.arange(0, weights.size, count).reshape(*weights.shape[:-1], 1)
     places = np.take_along_axis(order, _reached(weights.take(order + starts), levels), axis=-1)
-    return np.concatenate(
-        [centre + shift, sd, np.take_along_axis(values, places, axis=-1)], axis=-1
-    )
+    return np.concatenate([centre + shift, sd, np.take_along_axis(values, places, -1)], axis=-1)
 
 
 def _reached(weights: FloatArray, levels: FloatArray) -> IntArray:

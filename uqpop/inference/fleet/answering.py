@@ -161,9 +161,8 @@ def _describe(question: Question, found: Answer, results: Results, places: IntAr
             else:
                 results.status[rows] = str(refusal)
             continue
-        results.numbers[rows, each * len(question.inferred) : -len(MEASURES)] = numbers.reshape(
-            *np.shape(rows), -1
-        )
+        columns = slice(each * len(question.inferred), -len(MEASURES))
+        results.numbers[rows, columns] = numbers.reshape(*np.shape(rows), -1)
 
 
 def _earlier_evidence(question: Question, odds: float) -> float:

@@ -56,7 +56,8 @@ class Pool:
         self.centre = np.median(some, axis=0)
         reach, widest = np.quantile(np.abs(some - self.centre), [0.75, 1], axis=0)
         self.reach = np.where(reach > 0, reach, np.where(widest > 0, widest, 1.0))
-        standard = np.where(usable, ((outputs - self.centre) / self.reach).T.clip(-HUGE, HUGE), 0)
+        standard = ((outputs.T - self.centre[:, None]) / self.reach[:, None]).clip(-HUGE, HUGE)
+        standard[:, ~usable] = 0
         # A misfit is about the number of sites, and this keeps its weight near 1.
         shift = len(self.centre) / 2 - np.log(weights.max())
         level = np.where(usable, np.log(weights.clip(1e-300)) + shift, -HUGE)
@@ -130,11 +131,8 @@ class Pool:
             single = features.astype(np.float32, order="C", copy=False)
         plain, shared = plain.astype(features.dtype), shared.astype(features.dtype)
         # What the sums cannot take in their stride is worked out before them.
-        fused, rest, first = (
-            _aligned(FUSED, width),
-            _aligned(1, width),
-            FUSED * (features is single),
-        )
+        fused, rest = _aligned(FUSED, width), _aligned(1, width)
+        first = FUSED if features is single else 0
         fused[:first] = plain[:first]
         # Sobol's points are most even in runs whose length is a power of two.
         step = step or CACHED >> int(np.log2(max(width, SMALL_GROUP)))

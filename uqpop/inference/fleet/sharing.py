@@ -150,9 +150,8 @@ class Sharing:
         misfit = (1 - share) * one.misfit + share * other.misfit
         kl = np.vecdot(masses[-1 - count : -1].T, log_ratio.T) - misfit / 2 - log_mass
         worst = np.maximum(one.misfit * (share < 1), other.misfit)
-        return Found(
-            statistics, log_mass, worst, kl, other.kl, served & (usable | (share == 1))
-        ), fine
+        served &= usable | (share == 1)
+        return Found(statistics, log_mass, worst, kl, other.kl, served), fine
 
     def _sums(
         self,
@@ -179,11 +178,8 @@ class Sharing:
 
     def _binned(self, count: int, blending: bool) -> Bins:
         if (count, blending) not in self._bins:
-            ranked = (
-                self._bins[FEW_BINS, blending].ranked
-                if count > FEW_BINS
-                else self._ranked(blending)
-            )
+            coarse = self._bins.get((FEW_BINS, blending))
+            ranked = coarse.ranked if coarse else self._ranked(blending)
             self._bins[count, blending] = Bins.of(ranked, count)
         return self._bins[count, blending]
 
@@ -230,7 +226,7 @@ class Sharing:
     def _drawn(self, density: PriorDensity) -> _Drawn:
         samples, quantities = density.samples, density.samples.values
         counted = (density.weighted.weights > 0) & trusted(samples, self.first.sites.table)
-        counted[np.nonzero(np.abs(samples.scores) >= SCORE_LIMIT - 0.5)[0]] = False
+        counted &= np.abs(samples.scores.T, order="C").max(axis=0) < SCORE_LIMIT - 0.5
         # Along its own few axes, a leading part of Sobol's sequence is nearly as good as the whole.
         initial = density.model.initial
         even = samples is density.initial and len(initial.blocks) == len(initial) <= FEW_DIMENSIONS

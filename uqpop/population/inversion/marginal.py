@@ -31,8 +31,7 @@ class Curve:
         """The pieces. A single knot is given a second, with the same value."""
         knots = self.knots if len(self.knots) > 1 else np.r_[self.knots, 2 * abs(self.knots) + 1]
         values = np.resize(self.values, len(knots))
-        slopes = np.diff(values) / np.diff(knots).clip(1e-300)
-        return Piecewise(np.array([slopes, values[:-1]]), knots)
+        return Piecewise([np.diff(values) / np.diff(knots).clip(1e-300), values[:-1]], knots)
 
     def log_density(self, points: FloatArray) -> FloatArray:
         """The values at `points` of shape (points, 1)."""
