@@ -240,3 +240,19 @@ def test_a_thin_winding_ridge_is_not_answered_from_a_part_of_it(seed):
     weights = NORMAL.pdf(a) * NORMAL.pdf(b := 2 * np.sin(2 * a))
     assert posterior.sd["b"] == pytest.approx(np.sqrt(np.average(b**2, weights=weights)), rel=0.05)
     assert posterior.log_evidence == pytest.approx(np.log(np.trapezoid(weights, a)), abs=0.06)
+
+
+def test_a_populations_ratio_and_the_likelihood_share_their_runs_of_the_model():
+    runs = []
+
+    def function(a, b):
+        runs.append(np.column_stack([a, b]))
+        return {"sum": a + b, "difference": a - b}
+
+    model = uq.Model(function, dict.fromkeys("ab", stats.norm()), vectorized=True)
+    prior = uq.population_prior(model, {"sum": stats.norm(0, 0.5)})
+    runs.clear()
+    posterior = prior.infer({"difference": 1.0}, {"difference": 0.5}, "importance")
+    points = np.vstack(runs)
+    assert len(points) < 1.2 * len(np.unique(points, axis=0))
+    assert posterior.mean["a"] == pytest.approx(2 / 2.25 / 2, abs=0.01)

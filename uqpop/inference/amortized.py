@@ -36,9 +36,8 @@ class InverseMap:
         """For the sites of this one individual; None if several parameters give like readings."""
         rows = np.unique(resample(density.weighted.weights, SIMULATED, generator(None)))
         scores = density.samples.scores[rows]
-        scores = (scores + (WIDENING - 1) * (scores - scores.mean(axis=0))).clip(
-            -SCORE_LIMIT, SCORE_LIMIT
-        )
+        scores += (WIDENING - 1) * (scores - scores.mean(axis=0))
+        scores = scores.clip(-SCORE_LIMIT, SCORE_LIMIT)
         outputs = likelihood.expected(Samples(density.model, scores)) / likelihood.resolution
         if not (np.isfinite(outputs).all() and np.isfinite(likelihood.resolution).all()):
             return None

@@ -257,11 +257,9 @@ def _weighed(
     ):
         solution, odds, p = ordinary, np.inf, ATYPICAL / 2 if p >= ATYPICAL else p
     elif share and isinstance(population, Solution):
-        solution, odds = (
-            blended(density, population, ordinary, share)
-            if isinstance(ordinary, Solution)
-            else (ordinary, odds)
-        )
+        solution = ordinary
+        if isinstance(ordinary, Solution):
+            solution, odds = blended(density, population, ordinary, share)
     if not isinstance(solution, Solution):
         raise solution or UqpopError("These data have no posterior.")
     if checked:

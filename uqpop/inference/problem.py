@@ -136,9 +136,8 @@ class Problem:
     def climbed(self) -> tuple[Posteriors, Peaks]:
         """The posterior densities and their peaks."""
         if not self._climbed:
-            posteriors = Posteriors(
-                self.priors, self.likelihood, None, Condensed.of(self.likelihood)
-            )
+            stand_in = Condensed.of(self.likelihood)
+            posteriors = Posteriors(self.priors, self.likelihood, None, stand_in)
             found = posteriors.climbed(self.starts) if self.is_smooth else over_integers(posteriors)
             self._climbed.append(found)
         return self._climbed[0]

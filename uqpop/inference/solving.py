@@ -110,9 +110,9 @@ def _with_tails(
     weighted, kept = solution.weighted, np.ones(len(rows), bool)
     patchable = not request.rough and weighted.scores.shape[2] <= FEW_FOR_PATCHES
     for place in np.flatnonzero(~_are_even(weighted, HEAVIEST / UNEVEN) & patchable):
-        weights, values = weighted.weights[place], solution.samples.values[place]
-        parts = weights[:, None] * (values - weights @ values) ** 2
-        doubt = np.max(np.linalg.norm(parts, axis=0) / parts.sum(axis=0).clip(1e-300))
+        weights, values = weighted.weights[place], solution.samples.values[place].T.copy()
+        parts = weights * (values - (values @ weights)[:, None]) ** 2
+        doubt = np.max(np.sqrt(np.vecdot(parts, parts)) / parts.sum(axis=1).clip(1e-300))
         if doubt > MOST_DOUBT * np.sqrt(ENOUGH / min(effective_size(weights), ENOUGH)) and (
             better := _by_patches(problem[rows[[place]]], request, generator(request.seed))
         ):

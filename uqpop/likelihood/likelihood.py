@@ -158,9 +158,8 @@ class Likelihood:
         """The parameters and then the noise's unknowns, in their units."""
         if not len(self.unknowns):
             return samples.values
-        return np.concatenate(
-            [samples.values, _named(self.unknowns, self.unknowns.names, extra)], axis=-1
-        )
+        unknowns = _named(self.unknowns, self.unknowns.names, extra)
+        return np.concatenate([samples.values, unknowns], axis=-1)
 
     def expected(self, samples: Samples) -> FloatArray:
         """The model's outputs, plus the error that is expected of them."""
@@ -195,9 +194,8 @@ class Likelihood:
             yield group, own, unknowns
 
     def _whitened(self, truth: FloatArray) -> FloatArray:
-        return (
-            self.normal.whitened(self.normal.scaled(truth)) if self.has_normal else truth[..., :0]
-        )
+        normal = self.normal
+        return normal.whitened(normal.scaled(truth)) if self.has_normal else truth[..., :0]
 
     def log_density(self, outputs: FloatArray, extra: FloatArray) -> FloatArray:
         """The log likelihood, shape (..., samples); −∞ where an output is missing."""

@@ -160,8 +160,7 @@ class Posteriors:
 
     def _laid(self, points: FloatArray, rows: IntArray) -> tuple["Posteriors", FloatArray]:
         """These rows and their points, with equal runs of one individual's rows joined."""
-        each = int((rows != rows[0]).argmax()) or len(rows)
-        each = each if np.array_equal(rows, rows[::each].repeat(each)) else 1
+        each = np.gcd.reduce(1 + np.flatnonzero(rows[1:] != rows[:-1]), initial=len(rows))
         return self._some(rows[::each]), points.reshape(len(rows) // each, -1, points.shape[2])
 
     def weigh(

@@ -100,7 +100,7 @@ class Samples:
     @cached_property
     def values(self) -> FloatArray:
         """The parameters in the user's units, shape (samples, parameters)."""
-        if self.scores.ndim > 2:
+        if self.scores.ndim != 2:
             return self.flat.values.reshape(self.scores.shape)
         return self.model.initial.from_scores(self.scores)
 

@@ -114,7 +114,7 @@ class Sites:
 
     def _evaluated(self, samples: Samples, values: FloatArray) -> FloatArray:
         columns = np.flatnonzero(np.bincount(self.columns.ravel()))
-        if not self.table.size and samples.flat.knows(columns, self.table):
+        if self.table.shape[1:] == (1, 0) and samples.flat.knows(columns, self.table):
             outputs = samples.flat.outputs(columns, self.table)
         else:  # no output depends on a later row
             lengths = np.minimum(self.lengths, self.rows.max(axis=1) + 1)

@@ -69,9 +69,8 @@ def importance_sample(
     mixture = Mixture(flatter, proposal.means, proposal.covariances)
     if stream.count >= AMPLE:
         mean, spread = proposal.moments
-        mixture = mixture.beside(
-            Mixture(prior.weights, mean[:, None], WIDER * spread[:, None]), 0.2
-        )
+        wider = Mixture(prior.weights, mean[:, None], WIDER * spread[:, None])
+        mixture = mixture.beside(wider, 0.2)
     mixture = mixture.beside(prior, DEFENSIVE)
     points = mixture.placed(choice, radial)
     scores, log_tilt, log_density = weigh(points, normals)
@@ -90,10 +89,8 @@ def adaptive_sample(
     effective. The second weighs the draws that are kept.
     """
     ones, unit = np.ones((len(reach), 1)), np.eye(reach.shape[1])
-    proposal, wide = (
-        Mixture(ones, 0 * reach[:, None], (sds[..., None] ** 2 * unit)[:, None])
-        for sds in (reach**0, reach)
-    )
+    wide = Mixture(ones, 0 * reach[:, None], (reach[..., None] ** 2 * unit)[:, None])
+    proposal = replace(wide, covariances=unit + 0 * wide.covariances)
     targets, found, count = np.arange(len(reach)), [], stream.count
     trials, same = min(count, int(np.clip(count // 2, *TRIAL_DRAWS))), weighs[0] is weighs[1]
     for turn in range(ROUNDS + 1):
@@ -181,9 +178,8 @@ def weighted_by(
     total = weights.sum(axis=1).clip(1e-300)
     weights /= total[:, None]
     error = np.sqrt(np.maximum(np.vecdot(weights, weights) - 1 / count, 1 / count**2))
-    return WeightedSample(
-        scores, weights, log_tilt, peak.clip(-1e300) + np.log(total / count), error
-    )
+    log_evidence = peak.clip(-1e300) + np.log(total / count)
+    return WeightedSample(scores, weights, log_tilt, log_evidence, error)
 
 
 def _refitted(proposal: Mixture, points: FloatArray, weights: FloatArray) -> Mixture:
@@ -217,7 +213,5 @@ def _halved(mixture: Mixture) -> Mixture:
     # A half-normal has its mean at 0.8 standard deviations.
     offsets = 0.8 * axes[..., -1] * np.sqrt(sizes[..., -1:])
     covariances = mixture.covariances - offsets[..., None] * offsets[..., None, :]
-    one, other = (
-        Mixture(mixture.weights, mixture.means + s * offsets, covariances) for s in (1, -1)
-    )
-    return one.beside(other, 0.5)
+    one = Mixture(mixture.weights, mixture.means + offsets, covariances)
+    return one.beside(replace(one, means=mixture.means - offsets), 0.5)

@@ -48,12 +48,12 @@ class Regression:
     def draw(
         self, count: int, rng: np.random.Generator
     ) -> tuple[FloatArray, FloatArray, FloatArray]:
-        """Draws of z and of √τ, with the log likelihood of each.
+        """Draws of z and of √τ, or a single 1 if that is known, with each one's log likelihood.
 
         Their mean is exact, and so is their covariance when the noise level is known.
         """
         spare, normal, lengths = _standard(count, len(self.mean), int(rng.integers(2**63)))
-        variance = np.ones(count)
+        variance = np.ones(1)
         if np.isfinite(self.freedom):
             gamma = special.gammaincinv((self.freedom + self.count) / 2, special.ndtr(spare))
             variance = np.tile((self.freedom + self.misfit) / (2 * gamma), 2)

@@ -11,7 +11,7 @@ from uqpop.arrays import BoolArray, FloatArray, IntArray, seeded_sobol, sobol_no
 from uqpop.sampling.weights import LEAST_LOG_WEIGHT, pieces
 
 LOG_ROOT_2PI = 0.5 * float(np.log(2 * np.pi))
-# A density is computed in cached runs of points. None counts for more numbers, lest runs be short.
+# A point counts for no more numbers than this in a cached run, since short runs would not pay.
 WIDEST = 2**11
 
 
@@ -142,7 +142,7 @@ class Mixture:
         # Each coordinate lies together in memory, which makes NumPy's inner loops long.
         points = np.empty((size, count, standard.shape[-2])).swapaxes(0, 1)
         standard, means = standard.mT, self.means[..., None]
-        np.add(self.factors[:, 0] @ standard, means[:, 0], out=points)
+        np.add(np.matmul(self.factors[:, 0], standard, out=points), means[:, 0], out=points)
         edges[:, -1] = np.inf
         for component in range(1, edges.shape[1]):
             mine = (choice >= edges[:, component - 1, None]) & (choice < edges[:, component, None])

@@ -95,11 +95,7 @@ class WeightedSample:
 
     def reweighted(self, log_factor: FloatArray) -> "WeightedSample":
         """The same samples, for the target multiplied by a factor of shape (samples,)."""
-        held = (
-            log_factor
-            if self.weights.min() > 0
-            else np.where(self.weights > 0, log_factor, -np.inf)
-        )
+        held = log_factor if self.weights.all() else np.where(self.weights > 0, log_factor, -np.inf)
         weights, log_scale = exponentials(held)
         weights *= self.weights
         total = float(weights.sum())

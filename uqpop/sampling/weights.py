@@ -23,7 +23,7 @@ def pieces(count: int, width: int) -> list[slice]:
 def exponentials(log_weights: FloatArray) -> tuple[FloatArray, Any]:
     """Weights with a largest of 1 along the last axis, and its log; zeros and −∞ if all vanish."""
     peak = log_weights.max(axis=-1)
-    weights = log_weights - np.maximum(peak, -1e300)[..., None]
+    weights = log_weights - np.where(peak == -np.inf, 0, peak)[..., None]
     held = weights > LEAST_LOG_WEIGHT
     # NumPy clips between two numbers three times as fast as it takes the maximum with one.
     np.exp(weights.clip(LEAST_LOG_WEIGHT, 0, out=weights), out=weights)

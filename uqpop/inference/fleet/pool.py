@@ -10,10 +10,11 @@ from uqpop.arrays import FloatArray, IntArray
 from uqpop.inference.fleet.proposals import FLATTENING, FLOOR, Proposal, cells, proposal
 from uqpop.likelihood.normal import NormalReadings
 from uqpop.sampling.target import WeightedSample
+from uqpop.sampling.weights import CACHED
 
 # So many individuals are summed together. The compiled kernel always does the work of that many, so
-# NumPy is quicker for up to the second number. Each step makes so many weights, which stay cached.
-GROUP, SMALL_GROUP, CACHED = 128, 16, 2**17
+# NumPy is quicker for up to the second number.
+GROUP, SMALL_GROUP = 128, 16
 # One in so many samples, and no fewer than the second number, foretell what an individual needs.
 PILOT, LEAST_PILOT = 32, 2048
 # A group's bins hold no more numbers than this.
@@ -164,10 +165,8 @@ class Pool:
         The square along each pattern is the part of the misfit that the error takes back.
         """
         with np.errstate(over="ignore"):
-            slopes, misses = (
-                (part / normal.widths).clip(-HUGE, HUGE).T
-                for part in (self.reach, normal.means - self.centre)
-            )
+            slopes = (self.reach / normal.widths).clip(-HUGE, HUGE).T
+            misses = ((normal.means - self.centre) / normal.widths).clip(-HUGE, HUGE).T
         misfit = (misses**2).sum(axis=0)
         sharpness = np.where(slopes.max(axis=0) < HUGE, misfit, np.inf)
         plain = _filled([1 + 0 * misfit, -misfit / 2, *slopes * misses, *-(slopes**2) / 2])

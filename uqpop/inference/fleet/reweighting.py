@@ -104,9 +104,8 @@ class Reweighting:
 def _p_values(problem: Problem, means: FloatArray) -> FloatArray:
     initial = problem.density.model.initial
     starts = np.nan_to_num(initial.to_scores(means[:, : len(initial)]))[:, None]
-    p = p_values(
-        problem.roughly_from(starts) if problem.can_climb and problem.is_smooth else problem
-    )
+    climbs = problem.can_climb and problem.is_smooth
+    p = p_values(problem.roughly_from(starts) if climbs else problem)
     if len(rows := np.flatnonzero(p < USUAL)):  # a climb from the mean may miss the highest peak
         p[rows] = p_values(problem[rows])
     return p
