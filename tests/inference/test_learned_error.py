@@ -183,13 +183,11 @@ def bent_by(size):
 
 
 def test_a_reading_that_the_learned_error_can_hardly_explain_brings_doubt_and_no_jump(wavy):
-    predictions = [
-        wavy.infer(bent_by(size), NOISE).predict(outputs="u[8]")
-        for size in np.arange(0.2, 0.5, 0.01)
-    ]
-    means, sds = np.array([(own.mean["u[8]"], own.sd["u[8]"]) for own in predictions]).T
-    assert sds[-1] > 1.5 * sds[0]
-    assert (np.abs(np.diff(means)) < sds[1:]).all()
+    predictions = [wavy.infer(bent_by(size), NOISE).predict() for size in np.arange(0.2, 0.8, 0.01)]
+    means, sds = np.array([(own.mean["u"], own.sd["u"]) for own in predictions]).swapaxes(0, 1)
+    assert sds[29, 4] > 1.5 * sds[0, 4]  # at the next point, where the error is most of the doubt
+    assert np.ptp(means[:40, 8]) < 2 * sds[0, 8]  # until the error can be widened no more
+    assert (np.abs(np.diff(means[:, 8])) < sds[1:, 8]).all()
 
 
 def test_a_widened_error_is_the_same_alone_in_a_fleet_and_after_saving(wavy, tmp_path):

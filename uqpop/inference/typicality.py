@@ -12,6 +12,7 @@ from uqpop.inference.density import PriorDensity
 from uqpop.inference.linear import Linear, conjugate_noise
 from uqpop.inference.predictive import Predictive
 from uqpop.inference.problem import Problem
+from uqpop.inference.refusals import fit_probability
 from uqpop.likelihood.likelihood import BATCH, Likelihood
 from uqpop.likelihood.model_error import TAIL_WIDENING
 from uqpop.sampling.mixture import Mixture, shares
@@ -43,12 +44,16 @@ def judged(problem: Problem) -> Iterator[tuple[Problem, FloatArray]]:
     normal, an unusual error would be blamed on the parameters, and extrapolated with confidence.
     """
     p, error = p_values(problem), problem.likelihood.error
-    rare = (p < USUAL) & bool(error.notes)
+    rarity = p if error.notes else np.ones(len(p))
+    if error.notes and problem.can_climb:  # the p-value sees only what the parameters could do
+        posteriors, peaks = problem.climbed
+        rarity = np.fmin(p, fit_probability(problem.likelihood, posteriors.misfit_at(peaks)))
+    rare = rarity < USUAL
     if not rare.all():
         yield problem[np.flatnonzero(~rare)], p[~rare]
     if len(rows := np.flatnonzero(rare)):
         depths, factors = -np.log(list(WIDENINGS)), list(WIDENINGS.values())
-        widening = np.interp(-np.log(p[rows].clip(1e-300)), depths, factors)[:, None, None]
+        widening = np.interp(-np.log(rarity[rows].clip(1e-300)), depths, factors)[:, None, None]
         wider = problem[rows].with_error(replace(error[rows], widening=widening))
         yield wider, np.maximum(p[rows], p_values(wider))
 
