@@ -1,7 +1,7 @@
 """Samples of every posterior in a batch, each by the cheapest way that passes its own check."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -128,6 +128,11 @@ def _alone(problem: Problem, row: int, method: str, request: Request) -> Solutio
     near = method in ("auto", "importance") and own.can_climb and _are_likely(own)[0]
     if near and (solution := _by_patches(own, request, rng)):
         return solution
+    # A fleet's share of the draws can fail by chance, where those of one alone would serve.
+    alone = replace(request, readings=int(likelihood.count))
+    more = near and alone.count(likelihood.width) > request.count(likelihood.width)
+    if more and (solution := _by_importance(own, alone)[1]):
+        return solution[0]
     if request.check and method != "linear":  # which is quicker than this look
         require_in_range(density, likelihood)
     if method == "importance":
