@@ -208,13 +208,14 @@ class Mixed:
         return marginal, solved[..., -1], factor, np.linalg.slogdet(spread)[1]
 
     @cached_property
-    def _marginal(self) -> tuple[FloatArray, ...]:
+    def through_own(self) -> tuple[FloatArray, ...]:
+        """The same for the model's own covariance."""
         return self.through(self.covariance)
 
     @cached_property
     def _fixed(self) -> tuple[FloatArray, FloatArray]:
         """The effects' mean and a root of their covariance, in prior units."""
-        information, slope = self.effects.pooled(*self._marginal[:2])
+        information, slope = self.effects.pooled(*self.through_own[:2])
         root = np.linalg.inv(np.linalg.cholesky(information + np.eye(slope.shape[-1])).mT)
         return np.vecdot(root, slope[..., None, :] @ root), root
 
@@ -234,7 +235,7 @@ class Mixed:
 
     @cached_property
     def _slopes(self) -> FloatArray:
-        return self._marginal[1] - np.vecdot(self._marginal[0], self._moves[..., None, :])
+        return self.through_own[1] - np.vecdot(self.through_own[0], self._moves[..., None, :])
 
     @cached_property
     def centres(self) -> FloatArray:
@@ -249,7 +250,7 @@ class Mixed:
     @cached_property
     def latent_covariance(self) -> FloatArray:
         """Each individual's posterior covariance, with the doubt about the fixed effects."""
-        factor = self._marginal[2]
+        factor = self.through_own[2]
         return (self.covariance + factor.mT @ self._doubts) @ factor
 
     @cached_property
@@ -272,7 +273,7 @@ class Mixed:
     def log_likelihood(self) -> Any:
         """With the fixed effects and the individuals integrated out, up to a constant."""
         weights = self.weights
-        own = np.vecdot(weights, self.residuals**2) + self._marginal[3]
+        own = np.vecdot(weights, self.residuals**2) + self.through_own[3]
         own += np.vecdot(self._slopes @ self.covariance, self._slopes)
         return (np.log(weights[weights > 0]).sum() - own.sum(axis=-1)) / 2 - self.cost_of_effects
 
@@ -289,17 +290,17 @@ class Mixed:
     @property
     def marginal(self) -> tuple[FloatArray, FloatArray]:
         """Each individual's information about the latent mean, and its slope at the fitted one."""
-        return self._marginal[0], self._slopes
+        return self.through_own[0], self._slopes
 
     @property
     def mean_information(self) -> FloatArray:
         """An average individual's information about the latent mean."""
-        return self._marginal[0].mean(axis=0)
+        return self.through_own[0].mean(axis=0)
 
     @cached_property
     def covariance_slope(self) -> FloatArray:
         """Twice the log likelihood's derivative by the latent covariance."""
-        information = self._marginal[0]
+        information = self.through_own[0]
         lost = information @ self._doubts @ information - information
         return self._slopes.T @ self._slopes + lost.sum(axis=0)
 
@@ -313,7 +314,7 @@ class Mixed:
         moves = np.moveaxis(self._slopes @ changes, 0, 2)
         gradient = [np.tensordot(changes, self.covariance_slope, 2)]
         flat = moves.reshape(self._slopes.size, count)
-        information = flat.T @ (self._marginal[0] @ moves).reshape(flat.shape)
+        information = flat.T @ (self.through_own[0] @ moves).reshape(flat.shape)
         if count < len(theta):
             rises, pulls = 2 * self.linear.parts * variances.noise(theta), weights * self.residuals
             gradient.append(
@@ -321,7 +322,7 @@ class Mixed:
             )
             variates = rises * pulls[..., None]
             seen = self.linear.design.mT @ (weights[..., None] * variates)
-            kept = self._marginal[2] @ seen
+            kept = self.through_own[2] @ seen
             cross = flat.T @ kept.reshape(len(flat), -1)
             own = np.tensordot(variates * weights[..., None], variates, ([0, 1], [0, 1]))
             own -= np.tensordot(seen, self.covariance @ kept, ([0, 1], [0, 1]))

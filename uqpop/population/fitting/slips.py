@@ -39,9 +39,10 @@ def with_slips(noise: WorkingNoise, fit: Fit) -> WorkingNoise:
     A reading is judged by its individual's other readings, which also tell whether that individual
     is like the rest.
     """
-    wide, axes = fit.mixed.covariance.copy(), fit.directions.axes
+    mixed, axes, wide = fit.mixed, fit.directions.axes, fit.mixed.covariance.copy()
     wide[: fit.size, : fit.size] += axes @ axes.T
-    sizes, levels = np.stack([_left_out(fit, fit.mixed.covariance), _left_out(fit, wide)], axis=1)
+    both = (mixed.covariance, mixed.through_own), (wide, mixed.through(wide))
+    sizes, levels = np.stack([_left_out(fit, *own) for own in both], axis=1)
     unusual = special.expit(np.log(UNUSUAL) + levels[1] - levels[0])
     by_noise, by_parameters = len(unusual) * _chances(noise, sizes) * [1 - unusual, unusual]
     wild = (by_noise < CHANCE) & (by_parameters < CHANCE + FALSE_SHARE * noise.gross.sum())
@@ -63,10 +64,12 @@ def _marked(noise: WorkingNoise, wild: BoolArray, sizes: FloatArray) -> WorkingN
     return replace(noise, gross=gross & (gross.sum() <= np.ceil(MOST_GROSS * len(gross))))
 
 
-def _left_out(fit: Fit, covariance: FloatArray) -> tuple[FloatArray, FloatArray]:
+def _left_out(
+    fit: Fit, covariance: FloatArray, through: tuple[FloatArray, ...]
+) -> tuple[FloatArray, FloatArray]:
     """Each reading's standardised miss given its individual's others, and their log density."""
     mixed, design, weights = fit.mixed, fit.mixed.linear.design, fit.flat(fit.mixed.weights)
-    information, slope, factor, volume = mixed.through(covariance)
+    information, slope, factor, volume = through
     pulls = slope - np.vecdot(information, (mixed.centres - mixed.effects.offset)[:, None])
     moves = pulls @ covariance
     misses = mixed.linear.values - np.vecdot(design, (mixed.centres + moves)[:, None])
