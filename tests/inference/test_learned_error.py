@@ -190,6 +190,21 @@ def test_a_reading_that_the_learned_error_can_hardly_explain_brings_doubt_and_no
     assert (np.abs(np.diff(means[:, 8])) < sds[1:, 8]).all()
 
 
+def test_a_saved_prior_widens_its_error_as_the_live_one_does(tmp_path):
+    times, rng, noise = np.linspace(0, 3, 31), np.random.default_rng(0), {"u": 0.01}
+    ranges = {"a": stats.uniform(0.5, 2), "k": stats.uniform(0.2, 2)}
+    model = uq.Model(lambda a, k: {"u": a[:, None] * np.exp(-k[:, None] * times)}, ranges, True)
+    a, k = rng.normal([1.5, 1], [0.15, 0.1], (60, 2)).T[..., None]
+    rows = rng.normal(a * np.exp(-((k * times) ** 0.85)), 0.01)
+    live = uq.population_prior(model, pd.DataFrame(rows, columns=list(model.layout.columns)), noise)
+    live.save(tmp_path / "prior.npz")
+    usual = {f"u[{i}]": 1.5 * np.exp(-(times[i] ** 0.85)) for i in (0, 3, 6, 9)}
+    bumped = usual | {"u[3]": usual["u[3]"] + 0.12}
+    sd = uq.load(tmp_path / "prior.npz").infer(bumped, noise).sd["k"]
+    assert sd == pytest.approx(live.infer(bumped, noise).sd["k"], rel=0.02)
+    assert sd > live.infer(usual, noise).sd["k"]
+
+
 def test_a_widened_error_is_the_same_alone_in_a_fleet_and_after_saving(wavy, tmp_path):
     fleet = pd.DataFrame([bent_by(size) for size in np.linspace(0, 0.5, 20)])
     row = wavy.infer_fleet(fleet, NOISE, predict="u[8]").iloc[-1]

@@ -1,6 +1,6 @@
 """A batch of individuals with their priors and likelihoods, ready to be sampled and judged."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -17,6 +17,7 @@ from uqpop.likelihood.model_error import NEGLIGIBLE, ModelError
 from uqpop.likelihood.outliers import LEAST_SPARE, MOST_GROSS, wildest
 from uqpop.likelihood.posteriors import Posteriors, Priors
 from uqpop.sampling.gauss_newton import Peaks
+from uqpop.sampling.mixture import log_standard_normal
 from uqpop.sampling.weights import resample
 
 # The prior's samples are weighted first at up to this many sites; more would make them too few.
@@ -144,17 +145,30 @@ class Problem:
 
     def _around(self) -> Any:
         """Scores spread over each posterior."""
-        likelihood, density = self.likelihood, self.density
         if self.can_climb and not self.shares_samples:
             posteriors, peaks = self.climbed
             return peaks.laplace.draw_each(AROUND)[..., : posteriors.size]
-        found = []
-        for row in range(len(self)):
-            own, extra = likelihood[row], density.extra_scores(likelihood.extra_count)
-            misfits = own.over(own.misfit, density.samples, extra)
+        found, density = [], self.density
+        for misfits in self._sample_misfits():
             weights = density.weighted.reweighted(-misfits / 2).weights + 1e-300
             found.append(density.samples.scores[resample(weights, AROUND, generator(None))])
         return np.array(found)
+
+    def peak_misfits(self) -> FloatArray:
+        """The chi-squared where each posterior is highest; NaN if that is not known cheaply."""
+        if self.can_climb:
+            posteriors, peaks = self.climbed
+            return posteriors.misfit_at(peaks)
+        if not (self.shares_samples and self.likelihood.has_density):
+            return np.full(len(self), np.nan)
+        heights = self.density.weighted.log_tilt + log_standard_normal(self.density.samples.scores)
+        return np.array([own[np.argmax(heights - own / 2)] for own in self._sample_misfits()])
+
+    def _sample_misfits(self) -> Iterator[FloatArray]:
+        """Each individual's chi-squared at the prior's own samples."""
+        extra = self.density.extra_scores(self.likelihood.extra_count)
+        for own in (self.likelihood[row] for row in range(len(self))):
+            yield own.over(own.misfit, self.density.samples, extra)
 
 
 def without_gross_errors(problem: Problem) -> tuple[Problem, BoolArray]:

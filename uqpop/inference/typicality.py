@@ -44,10 +44,9 @@ def judged(problem: Problem) -> Iterator[tuple[Problem, FloatArray]]:
     normal, an unusual error would be blamed on the parameters, and extrapolated with confidence.
     """
     p, error = p_values(problem), problem.likelihood.error
-    rarity = p if error.notes else np.ones(len(p))
-    if error.notes and problem.can_climb:  # the p-value sees only what the parameters could do
-        posteriors, peaks = problem.climbed
-        rarity = np.fmin(p, fit_probability(problem.likelihood, posteriors.misfit_at(peaks)))
+    rarity = np.ones(len(p))
+    if error.notes:  # the p-value sees only what the parameters could do
+        rarity = np.fmin(p, fit_probability(problem.likelihood, problem.peak_misfits()))
     rare = rarity < USUAL
     if not rare.all():
         yield problem[np.flatnonzero(~rare)], p[~rare]
