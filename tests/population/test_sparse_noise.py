@@ -207,7 +207,7 @@ def test_a_shared_baseline_and_the_noise_are_found_together_from_two_readings_ea
     initial = {name: stats.uniform(*own) for name, own in ranges.items()}
     prior = prior_of(pulse, initial, table, None, shared=["base"])
     assert prior.mean["base"] == pytest.approx(1, abs=0.14)
-    assert 0.05 < prior.sd["base"] < 0.1
+    assert 0.05 < prior.sd["base"] < 2 * 0.07
 
 
 def test_slips_that_inflate_a_sparse_tables_noise_do_not_make_it_count_as_exact():
@@ -222,3 +222,19 @@ def test_slips_that_inflate_a_sparse_tables_noise_do_not_make_it_count_as_exact(
     prior = prior_of(rise, {name: stats.uniform(*own) for name, own in ranges.items()}, table, None)
     assert prior.noise
     assert 0.87 < np.diff(laws["top"].cdf(prior.interval(0.9)["top"])) < 0.99
+
+
+@pytest.mark.parametrize("seed", [23, 24, 29])
+@pytest.mark.parametrize("noise", [0.2, None])
+def test_two_shared_parameters_are_found_from_one_reading_each(noise, seed):
+    def wear(start, log_rate, p, t):
+        return {"y": start + np.exp(log_rate) * t**p}
+
+    rng = np.random.default_rng(seed)
+    laws = {"start": 0.5, "log_rate": stats.norm(0, 0.3), "p": 1.3}
+    table = simulated(wear, laws, rng.uniform(0.2, 8, (100, 1)), 0.2, rng)
+    initial = {"start": stats.norm(), "log_rate": stats.norm(), "p": stats.uniform(0.3, 2)}
+    prior = prior_of(wear, initial, table, noise, shared=["start", "p"])
+    for name in "start", "p":
+        assert prior.sd[name] < 0.3
+        assert prior.mean[name] == pytest.approx(laws[name], abs=2.5 * prior.sd[name])

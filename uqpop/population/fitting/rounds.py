@@ -48,11 +48,7 @@ def settled(fit: Fit, search: bool, screening: bool = True) -> Fit:
         fit, first = refitted(moved), first or moved
         if fit.link is not None:
             fit = refitted(relinked(fit, share)[0], 1)
-        (mean, doubts), change = fit.mean, fit.mixed.theta - before.mixed.theta
-        # A hold shortens the mean's move, and must not make it look settled.
-        move = (mean - fit.anchor) ** 2 @ (1 / doubts / (1 - fit.hold * doubts).clip(PINNED))
-        move += change @ fit.mixed.newton[1] @ change
-        still = move < SETTLED + SETTLED_EACH * len(fit.table)
+        still = (move := _move(before, fit)) < SETTLED + SETTLED_EACH * len(fit.table)
         if turn >= search and still and (fit.noise.gross == before.noise.gross).all():
             return replace(fit, hold=0.0)
         # Whole steps may swing for ever, as peaks offset a spread, a noise that grows, or a link.
@@ -63,6 +59,17 @@ def settled(fit: Fit, search: bool, screening: bool = True) -> Fit:
     strayed = ((np.abs(moved.anchor) > EDGE) & (np.abs(first.anchor) < 1)).any()
     lost = log_posterior(first) - log_posterior(moved)
     return refitted(first, 0) if strayed or lost > RUN_OFF * len(fit.table) else fit
+
+
+def _move(before: Fit, fit: Fit) -> float:
+    """How far a round has moved the estimates, as a chi-squared in their standard errors."""
+    (mean, doubts), mixed, shared = fit.mean, fit.mixed, np.flatnonzero(fit.table.shared)
+    change = mixed.theta - before.mixed.theta
+    slide = mixed.centres[0, shared] - fit.scores[0, shared]
+    # A hold shortens the mean's move, and must not make it look settled.
+    move = (mean - fit.anchor) ** 2 @ (1 / doubts / (1 - fit.hold * doubts).clip(PINNED))
+    move += slide**2 @ (1 / (mixed.latent_covariance[0, shared, shared] + PINNED))
+    return move + change @ mixed.newton[1] @ change
 
 
 def with_shared_at(fit: Fit, shared: FloatArray) -> Fit:
@@ -114,17 +121,22 @@ def _moved(fit: Fit, search: bool, covariance: FloatArray) -> Fit:
     Where the table leaves the mean on a bent ridge, a free step follows the tangent too far. Peaks
     also favour the ridge's steep end, where a spread takes up noise cheaply, and would drift there.
     """
+    shared = np.flatnonzero(fit.table.shared)
 
-    def under(fit: Fit, mean: FloatArray) -> Fit:
+    def under(fit: Fit, mean: FloatArray, place: FloatArray) -> Fit:
+        """With the peaks under this mean, and the shared scores that everyone has in `place`."""
         centres = fit.mixed.centres[:, : fit.size] + fit.directions.axes @ (mean - fit.mean[0])
+        centres[:, shared] = place[0, shared]
         scores = best_scores(fit, search, fit.priors(centres, covariance))
         return replace(fit, scores=scores, anchor=mean)
 
-    if not _gains(trial := under(fit, fit.mean[0]), fit):
-        fit = under(fit, fit.anchor)  # since a spread is likeliest about the peaks it was fitted to
+    if not _gains(trial := under(fit, fit.mean[0], fit.mixed.centres), fit):
+        # A spread is likeliest about the peaks that it was fitted to, so those are found again.
+        fit = under(fit, fit.anchor, fit.scores)
         while not _gains(trial, fit):
             hold = HOLD_FACTOR * fit.hold + len(fit.table) / HOLD_FACTOR
-            trial = under(fit := refitted(replace(fit, hold=hold), 0), fit.mean[0])
+            fit = refitted(replace(fit, hold=hold), 0)
+            trial = under(fit, fit.mean[0], fit.mixed.centres)
     return replace(trial, hold=fit.hold / HOLD_FACTOR)
 
 
