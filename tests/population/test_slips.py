@@ -47,10 +47,22 @@ def test_slips_among_three_readings_each_are_named_and_leave_the_prior_as_it_was
 @pytest.mark.parametrize("seed", range(3))
 def test_a_small_far_batch_stays_in_a_sparse_table_that_also_has_slips(seed):
     rng, steep = np.random.default_rng(seed), np.arange(150)[:, None] < 6
-    times = rng.uniform([0.2, 3, 6], [3, 6, 8], (150, 3))
+    times = rng.uniform([0.2, 3.5, 7], [1, 4.5, 8], (150, 3))
     table = simulated(line, LINES, times, 0.06, rng)
     table["y"] += (0.5 * steep * times).ravel()
     dirty, rows = slipped(table, 3, rng)
     prior = prior_of(line, LINE, dirty, None)
     assert sorted(prior.outliers["row"]) == rows.tolist()
     assert prior.probability("b", above=1.3) == pytest.approx(6 / 150, rel=0.25)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("noise", [None, 0.06])
+def test_a_slip_leaves_a_rare_supplier_where_it_is(noise, seed):
+    rng, rare = np.random.default_rng(seed), (np.arange(100) < 8).repeat(8)
+    table = simulated(line, LINES, rng.uniform(0.2, 10, (100, 8)), 0.06, rng)
+    table["y"] += 2 * rare * table["t"] + 4 * np.isin(np.arange(800), [20, 300])
+    table["supplier"] = np.where(rare, "new", "old")
+    prior = prior_of(line, LINE, table, noise, covariates=["supplier"])
+    assert sorted(prior.outliers["row"]) == [20, 300]
+    assert prior.given(supplier="new").mean["b"] == pytest.approx(3, abs=0.06)

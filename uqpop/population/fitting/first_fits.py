@@ -28,8 +28,6 @@ AS_GOOD = 5.0
 FREEDOM = 4.0
 # Everyone is also fitted from the fits of so many others.
 NEIGHBOURS = 3
-# Fits among the others have a prior that is this many times as wide as theirs are spread.
-WIDER = 4 / 3
 # The integers are moved so many times in turn.
 INTEGER_SWEEPS = 3
 # The ratios of growing to steady noise variance that are tried, and the nats that decide.
@@ -202,13 +200,15 @@ def first_fits(table: Table) -> FirstFits:
     )
 
 
-def among_others(fits: FirstFits) -> FirstFits:
-    """Under a prior about the usual fits, which lets no far parameters explain a slip away."""
+def among_others(fits: FirstFits, chosen: BoolArray) -> FirstFits:
+    """With the chosen individuals fitted again, under a prior as wide as the usual fits are."""
     low, middle, high = np.quantile(fits.scores, special.ndtr([-1, 0, 1]), axis=0)
-    variances = (WIDER * (high - low) / 2) ** 2 + fits.step
-    prior = Mixture(np.ones(1), middle[None], np.diag(variances)[None])
-    starts = np.stack(np.broadcast_arrays(fits.scores, middle), axis=1)
-    return replace(fits, scores=_climbed(fits.table, _robust(fits), starts, prior).points[:, 0])
+    prior = Mixture(np.ones(1), middle[None], np.diag((high - low) ** 2 / 4 + fits.step)[None])
+    scores = fits.scores.copy()
+    starts = np.stack(np.broadcast_arrays(scores[chosen], middle), axis=1)
+    peaks = _climbed(fits.table, _robust(fits)[np.flatnonzero(chosen)], starts, prior)
+    scores[chosen] = peaks.points[:, 0]
+    return replace(fits, scores=scores)
 
 
 def _misfits(peaks: Peaks) -> FloatArray:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from uqpop.arrays import BoolArray, FloatArray
-from uqpop.population.fitting.first_fits import FirstFits
+from uqpop.population.fitting.first_fits import FirstFits, among_others
 from uqpop.population.fitting.fit import Fit
 from uqpop.population.fitting.table_noise import CHANCE, MOST_GROSS, WorkingNoise
 
@@ -18,11 +18,23 @@ UNUSUAL = 0.01
 FALSE_SHARE = 0.01
 
 
-def with_first_slips(noise: WorkingNoise, first: FirstFits) -> WorkingNoise:
+def with_first_slips(noise: WorkingNoise, first: FirstFits) -> tuple[WorkingNoise, FirstFits]:
     """With the wildest misses of the first fits set aside, until the population judges them.
 
-    Slips that stayed would inflate the noise, and so let the others back in.
+    Far parameters can explain a slip away, and leave a good reading to take the blame. So a fit
+    like the others' takes their place, if it sets no more readings aside.
     """
+    marked, who = _wildest(noise, first), first.table.measurements.individual
+    if not (counts := np.bincount(who, marked.gross)).any():
+        return marked, first
+    usual = among_others(first, counts > 0)
+    as_good = np.bincount(who, _wildest(noise, usual).gross) <= counts
+    first = replace(first, scores=np.where(as_good[:, None], usual.scores, first.scores))
+    return _wildest(noise, first), first
+
+
+def _wildest(noise: WorkingNoise, first: FirstFits) -> WorkingNoise:
+    """Slips that stayed would inflate the noise, and so let the others back in."""
     variances = first.scales()[first.table.output] ** 2 + noise.known
     sizes = np.abs(first.residuals) / np.sqrt(first.spare.clip(0.02) * variances)
     wildest = sizes >= np.quantile(sizes, 1 - MOST_GROSS, method="higher")

@@ -13,7 +13,7 @@ from uqpop.population.fitting.error_fitting import (
     with_error,
     with_link,
 )
-from uqpop.population.fitting.first_fits import LEAST_SPARE, FirstFits, among_others
+from uqpop.population.fitting.first_fits import LEAST_SPARE, FirstFits
 from uqpop.population.fitting.fit import Fit
 from uqpop.population.fitting.identification import Directions, spare_between
 from uqpop.population.fitting.mixed import Mixed, Variances
@@ -49,9 +49,8 @@ def fit_population(first: FirstFits, directions: Directions, shown: BoolArray) -
     # correlated along a curve already stands for the model's error.
     noise = noise.with_sizes(scales, shown & table.has_plain_noise, first.may_grow())
     may_err = first.exact_spare.sum() >= LEAST_SPARE and table.has_plain_noise
-    if (marked := with_first_slips(noise, first)).gross.any():
-        marked = with_first_slips(noise, first := among_others(first))
-    fit = settled(_start(marked, directions, first), search=True)
+    noise, first = with_first_slips(noise, first)
+    fit = settled(_start(noise, directions, first), search=True)
     plain = _without_slight_sizes(fit)
     if not (may_err and is_better(rough := with_error(fit, scales), plain)):
         return plain
