@@ -9,6 +9,7 @@ import numpy as np
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.distributions import SCORE_LIMIT
 from uqpop.sampling.target import Map
+from uqpop.sampling.weights import pieces
 
 # Steps in normal scores, for models in double precision, in single, and with a few printed digits.
 STEP = 1e-5
@@ -31,11 +32,17 @@ def jacobian(
     """Forward differences of `function`, shape (points, values, directions); 0 where undefined.
 
     `values` is the function at `scores`. `directions` has one per row; by default, the axes.
+    A call may hold several steps from each point, one after another.
     """
     directions = np.eye(scores.shape[1]) if directions is None else directions
     step = step or serving_step(function, scores, values)
+    slopes = np.empty((*values.shape, len(directions)))
     with np.errstate(invalid="ignore", over="ignore"):
-        slopes = np.stack([function(scores + step * row) - values for row in directions], axis=2)
+        for some in pieces(len(directions), values.size):
+            points = scores[:, None] + step * directions[some]
+            ahead = function(points.reshape(-1, scores.shape[1]))
+            ahead = ahead.reshape(*points.shape[:2], values.shape[1])
+            slopes[..., some] = ahead.mT - values[..., None]
         return np.nan_to_num(slopes / step, nan=0.0, posinf=0.0, neginf=0.0)
 
 
@@ -101,7 +108,7 @@ def least_squares(
 def _for_rows(
     residuals: Callable[[FloatArray, IntArray], FloatArray], rows: IntArray, scores: FloatArray
 ) -> FloatArray:
-    return residuals(scores, rows)
+    return residuals(scores, rows.repeat(len(scores) // len(rows)))
 
 
 def _cost(misses: FloatArray) -> FloatArray:
