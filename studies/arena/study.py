@@ -1,8 +1,9 @@
 """Predict late readings of public populations from early ones, beside a statistician's methods.
 
-Usage: python studies/arena/study.py FOLDER [CASE ...] [--nuts]
+Usage: python studies/arena/study.py FOLDER [CASE ...] [--nuts] [--young]
 
-With --nuts, the folder's `peers.py` is timed beside each case. That needs NumPyro.
+With --nuts, the folder's `peers.py` is timed beside each case. That needs NumPyro. With --young,
+readings past the end of the table are predicted too.
 """
 
 import runpy
@@ -18,6 +19,7 @@ from scipy import stats
 import uqpop as uq
 
 PEERS = ["nuts", "ridge"]
+YOUNG = 0.55  # the share of the readings that a young table holds
 MEAN_TARGET, WORST_TARGET = 0.95, 1.15  # of the better peer's CRPS
 
 
@@ -68,6 +70,22 @@ def compare(arena: dict, case, peers: pd.Series) -> dict[str, float]:
     } | times
 
 
+def held_beyond(case) -> float:
+    """The share of late readings within their 90% intervals, if the table holds only early ones."""
+    table = case.table().set_index("individual")
+    model, columns = model_of(case, table), ["y", *case.conditions, *case.covariates]
+    late, held = table["x"] > table["x"][table["y"].notna()].quantile(YOUNG), []
+    for fold, own in table.assign(late=late).groupby("fold"):
+        others = table.loc[(table["fold"] != fold) & ~late, columns]
+        prior = uq.population_prior(model, others, covariates=case.covariates)
+        early = own[columns].assign(y=own["y"].where((own["role"] == "given") & ~own["late"]))
+        rows = prior.predict_fleet(early, outputs="y", predict_noise=prior.noise)
+        held += (
+            own["y"].between(rows["y_low"], rows["y_high"])[own["late"] & own["y"].notna()].tolist()
+        )
+    return float(np.mean(held))
+
+
 def verdict(scores: pd.DataFrame) -> str:
     """The figures that have targets. A refusal leaves its case, and so the whole, with no score."""
     ratios = scores["better"]
@@ -104,14 +122,16 @@ def speed(folder: Path, name: str, case, levels: list[float]) -> float:
     return 2 * nuts / (before + after)
 
 
-def main(folder: Path, names: list[str], nuts: bool) -> None:
+def main(folder: Path, names: list[str], options: set[str]) -> None:
     arena, cases = load(folder)
     if unknown := set(names) - set(cases):
         sys.exit(f"There is no case {', '.join(sorted(unknown))}. Choose from {', '.join(cases)}.")
     peers, rows = pd.read_csv(folder / "peers.csv", index_col=["case", "method"])["crps"], {}
     for name in names or cases:
         rows[name] = compare(arena, cases[name], peers[name])
-        if nuts:
+        if "--young" in options:
+            rows[name]["held beyond"] = held_beyond(cases[name])
+        if "--nuts" in options:
             rows[name]["times as fast"] = speed(folder, name, cases[name], arena["QUANTILES"])
         print(f"{name:13}", *(f"{key} {x:<7.4g}" for key, x in rows[name].items()), flush=True)
     print(verdict(pd.DataFrame(rows).T))
@@ -123,6 +143,5 @@ def main(folder: Path, names: list[str], nuts: bool) -> None:
 if __name__ == "__main__":
     if len(sys.argv) < 2 or not Path(sys.argv[1], "cases.py").is_file():
         sys.exit(__doc__)
-    main(
-        Path(sys.argv[1]), [name for name in sys.argv[2:] if name != "--nuts"], "--nuts" in sys.argv
-    )
+    options = {"--nuts", "--young"} & set(sys.argv)
+    main(Path(sys.argv[1]), [name for name in sys.argv[2:] if name not in options], options)
