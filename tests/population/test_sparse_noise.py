@@ -193,7 +193,7 @@ def test_noise_from_few_spare_readings_is_widened_towards_students():
     assert 1.03 < np.mean(ratios) < stats.t(8).std()
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, 8])
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 8])
 def test_a_shared_baseline_and_the_noise_are_found_together_from_two_readings_each(seed):
     """The exact likelihood, by quadrature, fixes the baseline to about 0.07 in these tables."""
 

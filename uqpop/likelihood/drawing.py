@@ -62,8 +62,7 @@ class Drawing:
         prior = own.whole(own.priors.normal)
         model, good = own.likelihood.error.model, self.ease * GOOD_SHARE
         if model.vectorized or model.initial.discrete.any() or own.size > MANY:
-            weigh = partial(own.weigh, rows=np.arange(len(own)))
-            drawn = importance_sample(weigh, peaks, prior, self._stream(own, self.count))[0]
+            drawn = importance_sample(own.weigh, peaks, prior, self._stream(own, self.count))[0]
             shares = drawn.effective_size / self.count
         else:  # each run counts, so none is spent on a proposal that may fail
             (drawn, shares), good = self._bent(own, peaks, prior, emulated=True), good / 2
@@ -195,7 +194,7 @@ def _folds_back(own: Posteriors, mapping: Triangular, prior: Mixture, cells: Mix
     base = np.zeros(points.shape)
     base[rows] = mapping.inverse(points[rows], rows)
     counted &= (np.abs(base) > OUT_OF_REACH * mapping.reach[:, None]).any(axis=2)
-    return counted.max(axis=1)
+    return np.asarray(counted.any(axis=1))
 
 
 def _emulated(own: Posteriors, mapping: Triangular, spreads: FloatArray) -> Posteriors:

@@ -119,7 +119,9 @@ class Posteriors:
     def _samples(self, points: FloatArray) -> Samples:
         return Samples(self.likelihood.error.model, points.clip(-SCORE_LIMIT, SCORE_LIMIT))
 
-    def _at(self, samples: Samples, points: FloatArray, spare: Any = None) -> tuple[Any, Any]:
+    def _at(
+        self, samples: Samples, points: FloatArray, spare: Any = None
+    ) -> tuple[FloatArray, FloatArray]:
         outputs, extra = self.quickest.expected(samples), points[..., self.size :]
         if self.working:
             amounts = self.working.amounts(self.working.scaled(outputs))

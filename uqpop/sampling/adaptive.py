@@ -11,14 +11,14 @@ from typing import TypeAlias
 import numpy as np
 from scipy import special
 
-from uqpop.arrays import FloatArray, generator, sobol_normal
+from uqpop.arrays import FloatArray, IntArray, generator, sobol_normal
 from uqpop.sampling.mixture import LOG_ROOT_2PI, Mixture, log_standard_normal, shares
 from uqpop.sampling.target import WeightedSample
 from uqpop.sampling.weights import effective_size, exponentials, pieces
 
-# `weigh(points, spare)` takes draws of shape (targets, draws, dimension) and shared normal scores,
-# and `rows=` if those are only some targets. It gives the full scores, log tilts and log densities.
-Weigh: TypeAlias = Callable[..., tuple[FloatArray, ...]]
+# `weigh(points, spare, targets)` takes draws of shape (some, draws, dimension), and spare normal
+# scores that all targets share. It gives the full scores, log tilts and log densities.
+Weigh: TypeAlias = Callable[[FloatArray, FloatArray, IntArray], tuple[FloatArray, ...]]
 
 # This share of the draws follows the prior, which bounds the weights wherever the peaks mislead.
 DEFENSIVE = 1 / 16
@@ -73,7 +73,7 @@ def importance_sample(
         mixture = mixture.beside(wider, 0.2)
     mixture = mixture.beside(prior, DEFENSIVE)
     points = mixture.placed(choice, radial)
-    scores, log_tilt, log_density = weigh(points, normals)
+    scores, log_tilt, log_density = weigh(points, normals, np.arange(len(points)))
     if normals.size:  # which `weigh` has taken for normal
         student = _log_density(Mixture.standard(stream.spare)[None], normals[None])
         log_density += log_standard_normal(normals) - student
@@ -97,14 +97,14 @@ def adaptive_sample(
         ready, trial = np.ones(len(targets), bool), None
         own = replace(stream, seed=stream.seed + turn)
         if turn < ROUNDS:
-            weigh = partial(weighs[0], rows=targets)
+            weigh = partial(_for_some, weighs[0], targets)
             trial, points = importance_sample(weigh, proposal, wide, own, slice(trials))
             ready = (trial.effective_size >= good * trials) | (trial.effective_size == 0)
         if ready.any():
             # A trial that passes is the first part of the draws.
             parts = [trial[ready]] if trial and same else []
             if (made := trials * len(parts)) < count:
-                weigh, rest = partial(weighs[1], rows=targets[ready]), slice(made, None)
+                weigh, rest = partial(_for_some, weighs[1], targets[ready]), slice(made, None)
                 parts.append(importance_sample(weigh, proposal[ready], wide[ready], own, rest)[0])
             found.append((targets[ready], _in_turn(parts)))
         if not trial or ready.all():
@@ -121,6 +121,12 @@ def _in_turn(parts: list[WeightedSample]) -> WeightedSample:
         logs = [np.log(p.weights * p.weights.shape[1]) + p.log_evidence[:, None] for p in parts]
     scores, log_tilt = np.hstack([p.scores for p in parts]), np.hstack([p.log_tilt for p in parts])
     return weighted_by(scores, log_tilt, np.hstack(logs))
+
+
+def _for_some(
+    weigh: Weigh, some: IntArray, points: FloatArray, spare: FloatArray, targets: IntArray
+) -> tuple[FloatArray, ...]:
+    return weigh(points, spare, some[targets])
 
 
 def joined(parts: WeightedSample, each: int, count: int) -> WeightedSample:

@@ -52,13 +52,16 @@ class Calibration:
             counts = np.bincount(measurements.individual[readings], minlength=len(faults))
             who, known = np.flatnonzero(counts), self.kept.get(column, np.zeros((0, 2)))
             keys = self.rng.random(len(who))
-            last = np.sort(np.r_[keys, known[:, 0]])[:most][-1]
+            both = np.r_[keys, known[:, 0]]
+            place = min(most, len(both)) - 1
+            last = np.partition(both, place)[place]
             who, keys = who[keys <= last], keys[keys <= last]
             who, keys = who[usable := faults[who] == ""], keys[usable]
             picked = readings[(np.cumsum(counts) - counts)[who] + self.rng.integers(counts[who])]
             try:
-                part = measurements.only(picked)[who]
-                found = self._quantiles(part, column, alike) if len(who) else keys
+                found = keys
+                if len(who):
+                    found = self._quantiles(measurements.only(picked)[who], column, alike)
             except UqpopError:
                 continue
             new = np.column_stack([keys, found])[np.isfinite(found)]

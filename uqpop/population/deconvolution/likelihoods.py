@@ -9,7 +9,7 @@ from uqpop.arrays import FloatArray, monomials
 from uqpop.population.deconvolution.draws import Drawn
 from uqpop.population.deconvolution.fits import Fits
 from uqpop.sampling.mixture import Mixture, shares
-from uqpop.sampling.weights import LEAST_LOG_WEIGHT
+from uqpop.sampling.weights import exponentials
 
 # Each individual keeps as many draws as hold all their monomials to this many, but no fewer.
 ROOM, LEAST_DRAWS = 2**21, 256
@@ -37,15 +37,14 @@ class Masses:
     def under(self, mixture: Mixture) -> tuple[FloatArray, ...]:
         """As for `Likelihoods`. One product gives the densities, and another the moments."""
         (middle, terms), size = self._terms, mixture.means.shape[1]
-        weights = -mixture.distance_terms(middle) / 2 @ terms
-        weights += self.logs[:, None]
-        weights -= (peaks := weights.max(axis=2, keepdims=True))
-        np.exp(np.maximum(weights, LEAST_LOG_WEIGHT, out=weights), out=weights)
+        logs = -mixture.distance_terms(middle) / 2 @ terms
+        logs += self.logs[:, None]
+        weights, peaks = exponentials(logs)
         totals, moments = np.split((weights @ terms.mT).swapaxes(0, 1), [1], axis=2)
         means, products = np.split(moments / totals, [size], axis=2)
         squares, (row, column) = np.empty((*means.shape, size)), np.triu_indices(size)
         squares[..., row, column] = squares[..., column, row] = products
-        levels = mixture.log_peaks[:, None] + peaks[..., 0].T + np.log(totals[..., 0])
+        levels = mixture.log_peaks[:, None] + peaks.T + np.log(totals[..., 0])
         return levels, middle + means, squares - means[..., None] * means[..., None, :]
 
 

@@ -34,7 +34,7 @@ def with_first_slips(noise: WorkingNoise, first: FirstFits) -> tuple[WorkingNois
 
 
 def _wildest(noise: WorkingNoise, first: FirstFits) -> WorkingNoise:
-    """Slips that stayed would inflate the noise, and so let the others back in."""
+    """With these fits' wildest misses marked, lest they inflate the noise and so hide others."""
     variances = first.scales()[first.table.output] ** 2 + noise.known
     sizes = np.abs(first.residuals) / np.sqrt(first.spare.clip(0.02) * variances)
     wildest = sizes >= np.quantile(sizes, 1 - MOST_GROSS, method="higher")
