@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special, stats
 
 import uqpop as uq
-from tests.population.long_tables import decay, prior_of, simulated
+from tests.population.long_tables import decay, line, prior_of, simulated
 from uqpop.population.replication import require_within_reach
 
 
@@ -105,3 +106,38 @@ def test_a_models_error_does_not_settle_a_final_size():
     near, far = np.mean([logistic_shares_held(100, 0.3, seed) for seed in range(4)], axis=0)
     assert 0.8 < near < 0.96
     assert far > 0.5
+
+
+LINE = {"a": stats.norm(0, 3), "b": stats.norm(1, 3)}
+BOWS = {"a": stats.norm(0, 0.1), "b": stats.norm(1, 0.05)}
+
+
+def bowed(a, b, t):
+    return {"y": a + b * t + 0.5 * t**2}
+
+
+@pytest.mark.parametrize("wide", [False, True])
+def test_a_law_that_is_wrong_within_the_table_is_doubted_more_the_further_past_it(wide):
+    times = np.linspace(0, 2, 21)
+    table = simulated(bowed, BOWS, np.tile(times[:11], (40, 1)), 0.01, np.random.default_rng(0))
+    if wide:
+        model = uq.Model(lambda a, b: line(a[:, None], b[:, None], times), LINE, True)
+        rows = pd.DataFrame(table["y"].to_numpy().reshape(40, -1)).add_prefix("y[").add_suffix("]")
+        curve = uq.population_prior(model, rows, {"y": 0.01}, samples=8192).predict()
+        found = [(curve.mean[f"y[{i}]"], curve.sd[f"y[{i}]"]) for i in (10, 15, 20)]
+    else:
+        prior = prior_of(line, LINE, table, 0.01)
+        each = (prior.predict(conditions={"t": t}) for t in times[10::5])
+        found = [(own.mean["y"], own.sd["y"]) for own in each]
+    (means, sds), truth = np.transpose(found), bowed(0, 1, times[10::5])["y"]
+    assert sds[0] == pytest.approx(np.hypot(0.1, 0.05), rel=0.3)
+    assert np.abs(means - truth)[1:] / sds[1:] == pytest.approx(1, abs=0.7)
+
+
+def test_a_wrong_laws_error_past_the_table_is_common_to_a_fleets_failures():
+    rng, times = np.random.default_rng(0), np.tile(np.linspace(0, 1, 11), (100, 1))
+    prior = prior_of(line, LINE, simulated(bowed, BOWS, times[:40], 0.01, rng), 0.01)
+    fleet = simulated(bowed, BOWS, times[:, :6], 0.01, rng)
+    forecast = uq.forecast(prior, fleet, "y", 3.2, {"t": np.linspace(0, 3, 61)})
+    # At t = 2 a line has reached 2.9, and every part has reached 4, to within 0.15.
+    assert forecast.failures(within=1.5).interval(0.9)["failures"] == pytest.approx((0, 100), abs=2)

@@ -13,6 +13,10 @@ from uqpop.likelihood.noise.process import matern
 from uqpop.likelihood.trend import Trend
 from uqpop.models import Model
 
+# A line that is fitted to a parabola misses it, one range past its end, by about this many times
+# what the slope of its error would give.
+RUNAWAY = 3.0
+
 
 @dataclass(frozen=True)
 class Interpolation:
@@ -48,6 +52,19 @@ class Interpolation:
         kept = matern(np.linalg.norm(ranks - ranks.clip(0, 1), axis=1) / self.length)
         return kept[:, None] * near @ self._inverse, 1 - kept**2
 
+    def runaway(self, points: FloatArray, values: FloatArray) -> FloatArray:
+        """How far a wrong law may be off at each point, if it errs by `values` at the anchors.
+
+        It grows past the table, as the root mean square of the error's slopes to the nearest end.
+        """
+        ranks = self.ranked(points)
+        if not (past := np.linalg.norm(ranks - ranks.clip(0, 1), axis=1)).any():
+            return past
+        ends = cdist(ranks, self.anchors).argmin(axis=1)
+        rises = values - np.take_along_axis(values, ends[:, None], axis=1)
+        slopes = rises / cdist(self.anchors, self.anchors).clip(1e-9)[ends]
+        return RUNAWAY * past * np.sqrt((slopes**2).mean(axis=1))
+
 
 @dataclass(frozen=True)
 class Basis:
@@ -64,6 +81,10 @@ class Basis:
         along, beyond = self.along(settings.reshape(columns.size, -1))
         values = self.shapes[columns.ravel(), :, None] * along[:, None, :]
         return values.reshape(*columns.shape, len(self)), beyond.reshape(columns.shape)
+
+    def by_column(self, coefficients: FloatArray) -> FloatArray:
+        """The function with these coefficients, shape (columns, anchors)."""
+        return self.shapes @ coefficients.reshape(self.shapes.shape[1], len(self.along.anchors))
 
 
 @dataclass(frozen=True)
@@ -82,7 +103,7 @@ class LearnedError:
     loadings: FloatArray  # of the patterns that an individual's sites share
     common: int  # the first so many are the doubt about the mean, which all individuals share
     size: FloatArray  # by column, the root mean square of all these over the table
-    beyond: FloatArray  # by column, the share of that which the basis cannot reach
+    beyond: FloatArray  # by column, the variance that the basis cannot reach, over that squared
     variance: FloatArray  # by column, independent between sites
     unstated: FloatArray  # by column, the table's scatter if no noise was stated for it
     link: FloatArray | None  # by column
@@ -92,12 +113,21 @@ class LearnedError:
         """The error's size in one line."""
         return summary_of(self.model, self.count, self.size**2 + self.variance)
 
+    @property
+    def patterns_in_common(self) -> int:
+        """How many of the first patterns that `at` gives are the same in all individuals."""
+        return self.common + bool(len(self.basis))
+
     def at(
         self, columns: IntArray, settings: FloatArray, covariates: FloatArray, stated: FloatArray
     ) -> SiteError:
         """The error at these sites. Scatter that a better gauge cannot explain is part of it."""
         functions, beyond = self.basis(columns, settings)
         mean, loadings = functions @ self.mean, [functions @ self.loadings]
+        if len(self.basis):
+            means = self.basis.by_column(self.mean)[columns.ravel()]
+            runaway = self.basis.along.runaway(settings.reshape(columns.size, -1), means)
+            loadings.insert(0, runaway.reshape(*columns.shape, 1))
         if self.drifts.any():
             centre, least, most = self.steady
             mean += np.vecdot(functions @ self.drifts, settings.clip(least, most) - centre)

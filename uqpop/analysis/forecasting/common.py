@@ -38,7 +38,7 @@ class Common:
         """The draws. There is only one if nothing is in doubt."""
         rng, size = generator(seed), len(density.model.initial)
         means, spreads = _populations(density, rng)
-        patterns = getattr(density.error.learned, "common", 0)
+        patterns = getattr(density.error.learned, "patterns_in_common", 0)
         count = DRAWS if len(means) > 1 or patterns or limit.doubt is not None else 1
         picks = np.arange(count) % len(means)
         moves = np.zeros((count, size + 1, means.shape[2]))

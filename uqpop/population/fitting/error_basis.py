@@ -34,6 +34,7 @@ class ErrorBasis:
     table: Table
     basis: Basis
     beyond: FloatArray  # by column, the share of an error's variance that the basis cannot reach
+    curves: list[tuple[slice, Interpolation, FloatArray]]  # each output's columns, and their places
     rough: FloatArray
     smooth: FloatArray
     profile: FloatArray  # for each function, the population's spread there over its usual one
@@ -49,7 +50,7 @@ class ErrorBasis:
         room = max(3, MOST_FUNCTIONS // len(outputs))
         along = _interpolation(table.settings * varying, int(np.sqrt(room)) if curves else room)
         room, beyond = max(2, room // len(along.anchors)), np.zeros(layout.width)
-        shapes, distances = [], []
+        shapes, distances, each = [], [], []
         for output in outputs:
             (name, span), mine = list(layout.spans.items())[output], table.output == output
             places = (
@@ -60,6 +61,7 @@ class ErrorBasis:
             read = measurements.column[mine] - span.start
             over = _interpolation(places[read], room)
             values, beyond[span] = over(places)
+            each.append((span, over, places))
             if len(over.anchors) == 1:  # one point says nothing of the shape elsewhere
                 beyond[span] = np.arange(len(places)) != read[0]
                 values = values * (1 - beyond[span, None])
@@ -88,7 +90,17 @@ class ErrorBasis:
             @ weights
             / weights.sum(axis=0).clip(1e-300)
         )
-        return cls(table, basis, beyond, rough, smooth, np.sqrt(local))
+        return cls(table, basis, beyond, each, rough, smooth, np.sqrt(local))
+
+    def unreached(self, mean: FloatArray, sizes: FloatArray) -> FloatArray:
+        """`beyond`, with the runaway of an error that has this `mean`, over its `sizes` squared."""
+        beyond, means = self.beyond.copy(), self.basis.by_column(mean).mean(axis=1)
+        for span, over, places in self.curves:
+            if beyond[span].any():
+                values = np.linalg.lstsq(over(places)[0], means[span])[0]
+                runaway = over.runaway(places, np.tile(values, (len(places), 1)))
+                beyond[span] += (runaway / sizes[span].clip(1e-300)) ** 2
+        return beyond
 
     @cached_property
     def functions(self) -> FloatArray:

@@ -121,7 +121,7 @@ class Fit:
         return LearnedError(
             *(model, len(table), basis, mean, effects, drifts, steady, self.trend, slopes),
             *(np.hstack(loadings), loadings[0].shape[1], sizes),
-            *(self.error.beyond if self.error else 0 * sizes, variance, unstated),
+            *(self.error.unreached(mean, sizes) if self.error else 0 * sizes, variance, unstated),
             None if self.link is None else self.link.repeat([s.stop - s.start for s in spans], 0),
         )
 
