@@ -169,9 +169,11 @@ def _are_even(drawn: WeightedSample, ease: float = 1.0) -> Any:
 def _are_likely(problem: Problem) -> BoolArray:
     """Whose peaks are probably all that there are."""
     (posteriors, peaks), likelihood = problem.climbed, problem.likelihood
-    fit = posteriors.misfit_at(peaks)
-    # A peak that does not fit may not be the highest, and only tempering can tell.
-    likely = np.isfinite(peaks.levels[:, 0]) & (fit_probability(likelihood, fit) >= IMPOSSIBLE)
+    likely = np.isfinite(peaks.levels[:, 0])
+    # A peak that does not fit may not be the highest, and only tempering can tell. That takes a
+    # million runs, so a plain function gets a wider search in its place.
+    if problem.density.model.vectorized:
+        likely &= fit_probability(likelihood, posteriors.misfit_at(peaks)) >= IMPOSSIBLE
     found = (peaks.laplace.weights > 0).sum(axis=1)
     few = found < RUGGED if problem.is_smooth else (found <= MOST_PEAKS) & (peaks.ends < RUGGED)
     likely &= peaks.resolved & few

@@ -261,9 +261,11 @@ class Posteriors:
         return self.likelihood.misfit(*self.at(peaks.points[:, :1])[1:])[:, 0]
 
     def _may_have_missed(self, peaks: Peaks) -> BoolArray:
-        """Whose search found several peaks; or disagreed, with no good fit to settle it."""
+        """Whose search found several peaks; or no good fit, if it disagreed or is the only one."""
         likelihood, disagree = self.likelihood, peaks.ends > 1
-        if len(likelihood.levels) or not disagree.any():  # under unknown noise every peak fits
+        if len(likelihood.levels):  # under unknown noise every peak fits
+            return disagree
+        if not (disagree := disagree | (not likelihood.error.model.vectorized)).any():
             return disagree
         poor = self.misfit_at(peaks) > POOR * likelihood.count
         return (peaks.count >= SEVERAL) | (disagree & poor)
