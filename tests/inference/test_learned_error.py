@@ -158,7 +158,8 @@ def test_an_error_that_depends_on_time_is_learned_and_fades_past_the_times_seen(
         assert prior.predict(conditions={"t": time}).mean["u"] == pytest.approx(expected, abs=0.008)
     error = prior.density.error.at(Sites.of(np.zeros(2, int), np.array([[1.98], [2.99]])))
     assert abs(error.mean[1]) < 0.004
-    assert error.sd[1] == pytest.approx(0.04 / np.sqrt(2), rel=0.15)
+    # Its size is kept, beside a first pattern for a law that goes on to be more wrong.
+    assert np.linalg.norm(error.loadings[1, 1:]) == pytest.approx(0.04 / np.sqrt(2), rel=0.15)
 
 
 def test_a_saved_prior_keeps_its_error(tmp_path):

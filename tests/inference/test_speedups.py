@@ -256,3 +256,32 @@ def test_a_populations_ratio_and_the_likelihood_share_their_runs_of_the_model():
     points = np.vstack(runs)
     assert len(points) < 1.2 * len(np.unique(points, axis=0))
     assert posterior.mean["a"] == pytest.approx(2 / 2.25 / 2, abs=0.01)
+
+
+def bumps(a, b, first, second):
+    places = np.linspace(0, 100, 60)
+    one, other = (np.exp(-(((places - np.c_[at]) / 3) ** 2)) for at in (first, second))
+    return {"y": np.c_[a] * one + np.c_[b] * other}
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_two_narrow_bumps_whose_labels_can_swap_have_both_labellings(seed):
+    rng, height, place = np.random.default_rng(seed), stats.uniform(0.5, 3), stats.uniform(0, 100)
+    model = uq.Model(bumps, {"a": height, "b": height, "first": place, "second": place}, True)
+    places = rng.uniform([5, 55], [45, 95])
+    data = rng.normal(bumps(*rng.uniform(1, 3, 2), *places)["y"][0], 0.05)
+    posterior = uq.standard_prior(model).infer({"y": data}, {"y": 0.05})
+    assert posterior.probability("first", below=50) == pytest.approx(0.5, abs=0.03)
+
+
+def test_a_costly_model_refuses_data_that_it_cannot_fit_in_few_runs():
+    runs, times = [], np.linspace(0, 4, 12)
+
+    def decay(a, k):
+        runs.append(a)
+        return {"y": a * np.exp(-k * times)}
+
+    prior = uq.standard_prior(uq.Model(decay, dict.fromkeys("ak", stats.uniform(0.5, 2))))
+    with pytest.raises(uq.UqpopError, match="the best fit misses them"):
+        prior.infer({"y": 1.5 * np.exp(-times) + 0.1 * (-1) ** np.arange(12)}, {"y": 0.03})
+    assert len(runs) < 20_000

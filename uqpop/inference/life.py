@@ -24,6 +24,8 @@ DIRECTIONS = ("auto", "rising", "falling")
 MOST_SAMPLES, MOST_TIMES = 2**15, 2000
 # Fewer samples that outlive `now` cannot describe what is left of their lives.
 LEAST_SURVIVORS = 100
+# If a trend would put this share past the limit from the start, the limit may lie the other way.
+MOST_PAST = 0.9
 
 
 class Life(Summary):
@@ -173,7 +175,7 @@ def remaining_life(
             f'The model gives no finite "{output}" at the first time for {undefined:.1%} of this '
             "distribution. Start the times earlier."
         )
-    sign, survival = trend(paths, weights, direction, output), None
+    sign, survival = trend(paths, paths[:, 0], limit, weights, direction, output), None
     lives, lost = _crossings(sign * (limit - paths), grid)
     notes, title, start = [], f'Time at which "{output}" reaches {limit:g}', 0.0
     if now is not None:
@@ -245,8 +247,15 @@ def time_grid(times: Any, points: int) -> tuple[str | None, FloatArray]:
     return name, grid
 
 
-def trend(paths: FloatArray, weights: FloatArray, direction: str, output: str) -> int:
-    """1 if the limit is reached from below, and −1 if from above."""
+def trend(
+    paths: FloatArray,
+    starts: FloatArray,
+    limit: float,
+    weights: FloatArray,
+    direction: str,
+    output: str,
+) -> int:
+    """1 if the limit is reached from below, and −1 if from above. Parts were new at `starts`."""
     if direction != "auto":
         return 1 if direction == "rising" else -1
     steps = np.nan_to_num(np.diff(paths, axis=1))
@@ -255,6 +264,14 @@ def trend(paths: FloatArray, weights: FloatArray, direction: str, output: str) -
         raise UqpopError(
             f'"{output}" both rises and falls over these times. Say which way it meets its limit, '
             'with direction="rising" or "falling".'
+        )
+    if weights @ (net * (starts - limit) > 0) > MOST_PAST * weights.sum():
+        side, way, back = (
+            ("above", "rising", "falling") if net > 0 else ("below", "falling", "rising")
+        )
+        raise UqpopError(
+            f'"{output}" starts {side} its limit of {limit:g}, and is {way} away from it. If that '
+            f'is safe, pass direction="{back}"; if it has failed already, pass "{way}".'
         )
     return int(np.sign(net))
 

@@ -20,6 +20,7 @@ from uqpop.inference.methods import (
 from uqpop.inference.problem import Problem
 from uqpop.inference.refusals import IMPOSSIBLE, fit_probability, require_in_range
 from uqpop.likelihood.drawing import Drawing, patched
+from uqpop.likelihood.posteriors import HITS
 from uqpop.likelihood.samples import Samples
 from uqpop.sampling.patches import MOST_DIMENSIONS
 from uqpop.sampling.smc import from_approximation
@@ -51,8 +52,8 @@ LEAST_SHARE, HEAVIEST, ROUGH_EASE = 1 / 5, 25, 2 / 3
 UNEVEN, MOST_DOUBT, FEW_FOR_PATCHES = 4, 0.07, 5
 # This share of the draws around an integer's step counts, so more are made.
 ON_STEP = 0.6
-# A search that finds this many peaks has probably missed more. Each choice of integers has a
-# search of its own, and over the second number of peaks in all would spread the draws too thin.
+# A search that finds this many peaks has probably missed more, unless it found them repeatedly.
+# Over the second number of peaks would spread the draws too thin.
 RUGGED, MOST_PEAKS = 7, 24
 
 # The rows of a problem with their solution, or one row with its solution or its refusal.
@@ -175,8 +176,10 @@ def _are_likely(problem: Problem) -> BoolArray:
     if problem.density.model.vectorized:
         likely &= fit_probability(likelihood, posteriors.misfit_at(peaks)) >= IMPOSSIBLE
     found = (peaks.laplace.weights > 0).sum(axis=1)
-    few = found < RUGGED if problem.is_smooth else (found <= MOST_PEAKS) & (peaks.ends < RUGGED)
-    likely &= peaks.resolved & few
+    searched = peaks.ends < RUGGED
+    if problem.is_smooth:
+        searched = (found < RUGGED) | (peaks.hits >= HITS)
+    likely &= peaks.resolved & searched & (found <= MOST_PEAKS)
     return likely & (likelihood.count > peaks.points.shape[2]) if len(likelihood.levels) else likely
 
 

@@ -41,6 +41,6 @@ def over_integers(posteriors: Posteriors) -> tuple[Posteriors, Peaks]:
     )
     points, levels, precisions = parts
     order = np.arange(count)[:, None], np.argsort(-levels, axis=1)
-    ends = each.ends.reshape(count, -1).max(axis=1)
-    peaks = Peaks(points[order], levels[order], precisions[order], ends, each.step)
+    ends, hits = (own.reshape(count, -1).max(axis=1) for own in (each.ends, each.hits))
+    peaks = Peaks(points[order], levels[order], precisions[order], ends, hits, each.step)
     return posteriors.near().near(peaks.points[:, :1]), peaks

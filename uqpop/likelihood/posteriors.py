@@ -23,9 +23,12 @@ from uqpop.sampling.weights import pieces
 
 # The prior is cut into this many cells, and a climb starts from the best of so many draws in each.
 CELLS, CANDIDATES_EACH = 8, 16
-# A search takes this many cells if it has found so many peaks, and so has probably missed some; or
+# A search takes more cells if it has found so many peaks, and so has probably missed some; or
 # if its climbs disagree, and the best has this mean square misfit.
-MORE_CELLS, SEVERAL, POOR = 64, 3, 4.0
+MORE_CELLS, SEVERAL, POOR = (64, 256), 3, 4.0
+# It takes more, and more again, until so many climbs have reached its highest peak. A twin of that
+# peak, as when two labels can swap, is then missed in under 2% of searches.
+HITS = 6
 # Up to this many more climbs start so many standard deviations out.
 MOST_OUTPOSTS, FAR_OUT = 16, 3.2
 # The error given the parameters is nearly normal, so this many draws integrate it out.
@@ -228,19 +231,22 @@ class Posteriors:
         return replace(self, working=likelihood.as_normal(truth, extra))
 
     def climbed(
-        self, starts: FloatArray | None = None, step: float | None = None, gain: float = LEAST_GAIN
+        self,
+        starts: FloatArray | None = None,
+        step: float | None = None,
+        gain: float = LEAST_GAIN,
+        hits: int = HITS,
     ) -> tuple["Posteriors", Peaks]:
         """The peaks reached from these starts, or from all over the priors; and `near` them.
 
-        A climb from given starts ends when its next step would `gain` less.
+        A climb from given starts ends when its next step would `gain` less. A search goes on until
+        the highest peak has so many `hits`.
         """
         own = self if self.working else self.near()
         searching = starts is None
         starts = np.hstack([own.starts(), own._outposts()]) if starts is None else starts
         peaks = climb(own.surface(step or smooth_step(own._evaluate, starts)), starts, gain)
-        if searching and len(rows := np.flatnonzero(own._may_have_missed(peaks))):
-            starts = np.hstack([peaks.points[rows], own[rows].starts(MORE_CELLS)])
-            peaks = peaks.replaced(rows, climb(own[rows].surface(peaks.step), starts))
+        peaks = own._sought_further(peaks, hits) if searching else peaks
         for _ in range(2 * bool(own.working)):
             own = own.near(peaks.points[:, :1])
             peaks = climb(own.surface(peaks.step), peaks.points, gain)
@@ -250,6 +256,17 @@ class Posteriors:
             # Draws check the stand-in again, so it can stay for the others if they are most.
             return exact if 2 * len(rows) > len(own) else own, peaks.replaced(rows, again)
         return own, peaks
+
+    def _sought_further(self, peaks: Peaks, hits: int) -> Peaks:
+        doubtful = self._may_have_missed(peaks)
+        for cells in MORE_CELLS:
+            left = np.flatnonzero(doubtful | (peaks.hits < hits))
+            for part in pieces(len(left), cells**2 // CELLS):  # each climb is compared with all
+                own = self[rows := left[part]]
+                starts = np.hstack([peaks.points[rows], own.starts(cells)])
+                peaks = peaks.replaced(rows, climb(own.surface(peaks.step), starts))
+            doubtful = peaks.count >= SEVERAL
+        return peaks
 
     def misled(self, scores: FloatArray) -> IntArray:
         """Those whose stand-in differs from their likelihood at these scores."""

@@ -39,11 +39,12 @@ class Peaks:
     levels: FloatArray  # the log density; −∞ fills the places that are left
     precisions: FloatArray  # Gauss and Newton's curvature
     ends: IntArray  # how many climbs joined no other, those that were given up included
+    hits: IntArray  # how many reached the highest peak
     step: float  # that serves for finite differences
 
     def __getitem__(self, targets: Any) -> "Peaks":
         parts = self.points[targets], self.levels[targets], self.precisions[targets]
-        return Peaks(*parts, self.ends[targets], self.step)
+        return Peaks(*parts, self.ends[targets], self.hits[targets], self.step)
 
     @property
     def count(self) -> IntArray:
@@ -67,7 +68,8 @@ class Peaks:
     def _filled(self, places: IntArray) -> list[Any]:
         own = places.clip(max=self.levels.shape[1] - 1)
         levels = np.where(own == places, self.levels[:, own], -np.inf)
-        return [self.points[:, own], levels, self.precisions[:, own], self.ends.copy()]
+        counts = self.ends.copy(), self.hits.copy()
+        return [self.points[:, own], levels, self.precisions[:, own], *counts]
 
     @cached_property
     def laplace(self) -> Mixture:
@@ -146,13 +148,12 @@ def climb(surface: Surface, starts: FloatArray, least_gain: float = LEAST_GAIN) 
     state = surface.at(starts.reshape(-1, size).clip(1 - SCORE_LIMIT, SCORE_LIMIT - 1), owners)
     points, levels, slopes, curvatures = state
     damping, active = np.zeros(len(points)), np.flatnonzero(np.isfinite(levels))
-    ends = np.bincount(owners[active], minlength=count)
+    started, leaders = np.isfinite(levels), np.arange(len(points))
     for _ in range(MOST_STEPS):
         moves, gains = _moves(slopes[active], curvatures[active], damping[active])
         best = levels.reshape(count, each).max(axis=1)[owners[active]]
-        joined = _joined(points, levels, curvatures, active, moves, each)
-        beaten = joined | (levels[active] + HOPE * gains < best - HOPELESS)
-        ends -= np.bincount(owners[active[joined]], minlength=count)
+        leaders[active] = _joined(points, levels, curvatures, active, moves, each)
+        beaten = (leaders[active] != active) | (levels[active] + HOPE * gains < best - HOPELESS)
         levels[active[beaten]] = -np.inf
         going = ~beaten & (gains > least_gain)
         if not len(active := active[going]):
@@ -172,7 +173,11 @@ def climb(surface: Surface, starts: FloatArray, least_gain: float = LEAST_GAIN) 
     order = np.argsort(-levels.reshape(count, each), axis=1, kind="stable")
     order = order[:, : np.isfinite(levels).reshape(count, each).sum(axis=1).max(initial=1)]
     order += each * np.arange(count)[:, None]
-    return Peaks(points[order], levels[order], curvatures[order], ends, surface.step)
+    ends = np.bincount(owners[started & (leaders == np.arange(len(points)))], minlength=count)
+    for _ in range(each.bit_length()):  # a climb may have joined one that joined another
+        leaders = leaders[leaders]
+    hits = (leaders.reshape(count, each) == order[:, :1]).sum(axis=1)
+    return Peaks(points[order], levels[order], curvatures[order], ends, hits, surface.step)
 
 
 def _regain_ridges(
@@ -212,10 +217,10 @@ def _joined(
     active: IntArray,
     moves: FloatArray,
     each: int,
-) -> Any:
-    """Which climbs are about to come within a standard deviation of a higher one."""
+) -> IntArray:
+    """For each climb, a higher one that it is about to come within an sd of; or else itself."""
     if each == 1:
-        return np.zeros(len(active), bool)
+        return active
     others = (active - active % each)[:, None] + np.arange(each)
     # One product for each higher climb serves all of its target's, which saves many small ones.
     targets, which = np.unique(active // each, return_inverse=True)
@@ -227,4 +232,5 @@ def _joined(
         gaps = ahead - points[own][:, :, None]
         near = np.einsum("...i,...i", gaps @ curvatures[own], gaps)[which, :, place] < 1
     tied = (levels[others] == levels[active, None]) & (others < active[:, None])
-    return (near & ((levels[others] > levels[active, None]) | tied)).any(axis=1)
+    near &= (levels[others] > levels[active, None]) | tied
+    return np.where(near.any(axis=1), others[:, 0] + near.argmax(axis=1), active)

@@ -118,7 +118,7 @@ def test_no_prior_of_a_back_test_sees_the_parts_that_it_forecasts():
 class BentError:
     """An error of t²/100 times an amount that all parts share, and an offset that is each one's."""
 
-    common, summary = 1, ""
+    patterns_in_common, summary = 1, ""
 
     def at(self, columns, settings, covariates, stated):
         t = settings[..., 0]

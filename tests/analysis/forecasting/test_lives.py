@@ -95,6 +95,25 @@ def test_a_falling_curve_is_forecast_from_its_last_point_read():
     assert forecast.probability(6.5).to_list() == pytest.approx(exact, abs=0.01)
 
 
+def test_a_limit_that_the_trend_leads_away_from_is_not_taken_as_passed():
+    model = uq.Model(
+        lambda a, k, t: {"y": a + k * t},
+        {"a": stats.norm(0, 0.1), "k": stats.norm(-0.03, 0.1)},
+        True,
+        {"t": stats.uniform(0, 50)},
+    )
+    prior, times = uq.standard_prior(model, samples=4096), {"t": np.arange(50)}
+    table = pd.DataFrame(
+        {"t": [4, 8] * 2, "y": [0.8, 1.6, -0.2, -0.4]}, pd.Index([*"aabb"], name="n")
+    )
+    with pytest.raises(uq.UqpopError, match=r'starts below its limit of 1.*direction="rising"'):
+        uq.forecast(prior, table, "y", 1, times, {"y": 0.02})
+    with pytest.raises(uq.UqpopError, match="starts below its limit of 1"):
+        prior.remaining_life("y", 1, times)
+    lives = uq.forecast(prior, table, "y", 1, times, {"y": 0.02}, direction="rising").lives
+    assert lives["status"].to_dict() == {"a": "past limit", "b": "ok"}
+
+
 def test_a_brief_excursion_past_the_limit_is_a_failure():
     def spiked(start, rate, t):
         return {"depth": start + rate * t + 20 * np.exp(-(((t - 6.3) / 0.1) ** 2))}

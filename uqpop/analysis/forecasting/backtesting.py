@@ -12,7 +12,7 @@ from scipy.optimize import isotonic_regression
 from uqpop.analysis.forecasting.course import Course, by_row
 from uqpop.analysis.forecasting.fleet import Criterion
 from uqpop.analysis.forecasting.limits import further_limits, read_limit
-from uqpop.analysis.forecasting.result import direction_of, forecast, read_parts
+from uqpop.analysis.forecasting.result import criterion_of, forecast, read_parts
 from uqpop.arrays import FloatArray, IntArray, Seed, generator, seed_number
 from uqpop.data.measurements import Measurements
 from uqpop.display import Printable, number
@@ -230,8 +230,7 @@ def backtest(
             uncertain = isinstance(limit, pd.DataFrame)
             limits += [] if uncertain else [(course, read_limit(limit, own, table, course, None))]
             criteria = [
-                Criterion(ahead, given, direction_of(own.density, ahead, measurements, direction))
-                for ahead, given in limits
+                criterion_of(own.density, *given, measurements, direction) for given in limits
             ]
             uncertain |= any(criterion.limit.law for criterion in criteria)
             lives = _ends(ends, [] if uncertain else criteria, table, course, measurements)

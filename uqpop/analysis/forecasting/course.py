@@ -138,6 +138,13 @@ class Course:
         blame(now >= self.grid[-1], f"It is past the last time, {self.grid[-1]:g}. Extend times.")
         return replace(measurements, faults=faults)
 
+    def start(self, one: Measurements) -> Sites:
+        """One part's site at the first of the times, or at the start of its history."""
+        table = one.settings[None, :1].copy()
+        if self.clock is not None and not self.model.has_history:
+            table[..., self.clock] = min(self.grid[0], table[0, 0, self.clock])
+        return Sites.grid(self.columns[:1], table)
+
     def ahead(self, measurements: Measurements) -> tuple[Sites, FloatArray]:
         """Each part's sites from now on, and their times from now, shape (parts, sites).
 

@@ -14,7 +14,7 @@ from uqpop.analysis.forecasting.costs import SAMPLES, Costs
 from uqpop.analysis.forecasting.counts import Failures, count_chances
 from uqpop.analysis.forecasting.course import Course, fixed_conditions
 from uqpop.analysis.forecasting.fleet import PAST, Criterion, Job, Parts
-from uqpop.analysis.forecasting.limits import further_limits, read_limit
+from uqpop.analysis.forecasting.limits import Limit, further_limits, read_limit
 from uqpop.arrays import FloatArray, Seed, seed_number
 from uqpop.data.measurements import Measurements
 from uqpop.display import MOST_ROWS_SHOWN, Printable, number
@@ -80,7 +80,8 @@ def forecast(
         Future use. Each is a value, a list with one for each time, a column or Series with each
         part's own, or a distribution. By default a condition stays as it has been.
     direction : str
-        "rising" or "falling" towards the limits; by default, each output's overall trend.
+        "rising" or "falling" towards the limits; by default, each output's overall trend. A trend
+        that leads away from a limit from the first time on is refused.
     limit_noise : mapping, optional
         That of a table of failed parts. By default `prior.noise`, or where that has none, `noise`.
     level : float
@@ -135,10 +136,7 @@ def forecast(
         )
     if (faults != "").all():
         raise UqpopError(f"No part can be forecast. Part {labels[0]}: {faults[0]}")
-    criteria = tuple(
-        Criterion(ahead, own, direction_of(density, ahead, measurements, direction))
-        for ahead, own in limits
-    )
+    criteria = tuple(criterion_of(density, *own, measurements, direction) for own in limits)
     common = Common.of(density, criteria[0].limit, seed)
     job = Job(
         density, criteria, seed, partial(_describe, common), 1 + lifetimes.WIDTH + common.width
@@ -160,16 +158,18 @@ def read_parts(
     return course, *read_fleet(density, table, noise, fixed_conditions(course, table))
 
 
-def direction_of(
-    density: PriorDensity, course: Course, measurements: Measurements, direction: str
-) -> int:
-    """1 if the limit is reached from below, by the prior's trend for the youngest part."""
+def criterion_of(
+    density: PriorDensity, course: Course, limit: Limit, measurements: Measurements, direction: str
+) -> Criterion:
+    """The limit, with the side that it is met from, by the prior's trend for the youngest part."""
     now = course.row_times(measurements)[course.present(measurements)]
     who = np.array([np.where(measurements.faults == "", now, np.inf).argmin()])
     one = measurements[who]
     found = unmeasured(density, one.only(who[:0]), who, 0, TREND_DRAWS).solution
-    paths = course.ahead(one)[0].at(found.samples)[0]
-    return trend(paths, found.weighted.weights[0], direction, course.output)
+    paths, starts = (own.at(found.samples)[0] for own in (course.ahead(one)[0], course.start(one)))
+    level = float(limit.of_rows(one.origin[course.present(one)])[0])
+    sign = trend(paths, starts[:, 0], level, found.weighted.weights[0], direction, course.output)
+    return Criterion(course, limit, sign)
 
 
 def _describe(common: Common, parts: Parts) -> FloatArray:

@@ -242,7 +242,7 @@ def _climbed(
 ) -> Peaks:
     likelihood = Likelihood.of(readings, ModelError(table.model, surrogate=False))
     priors = Priors(prior or Mixture.standard(len(table.model.initial)))
-    return Posteriors(priors, likelihood).climbed(starts)[1]
+    return Posteriors(priors, likelihood).climbed(starts, hits=0)[1]  # any twin will do
 
 
 def _over_integers(table: Table, measurements: Measurements, peaks: Peaks) -> Peaks:
