@@ -40,6 +40,7 @@ from uqpop.population.inversion.smoothing import SpillError
 from uqpop.population.plain import described, slips
 from uqpop.population.pullback.mirrors import with_mirrors
 from uqpop.population.pullback.projection import can_project, projected
+from uqpop.population.reading.derived import without_derived
 from uqpop.population.reading.findings import Findings, outliers_of
 from uqpop.population.reading.table import Table
 from uqpop.population.replication import checked, require_fit, require_within_reach
@@ -207,7 +208,8 @@ def _fitted(
     table: Table, initial: Samples, model_error: str, normal: bool, rng: np.random.Generator
 ) -> Estimate:
     require_distinct(table := table.thinned(rng))
-    first = with_believable_noise(first_fits(table.without_constants(initial)))
+    table = without_derived(table.without_constants(initial), initial)
+    first = with_believable_noise(first_fits(table))
     if model_error != "always":
         require_agreement(first, initial)
     unreachable, first = share_outside(first), _for_covariates(first)

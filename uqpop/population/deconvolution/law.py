@@ -74,7 +74,10 @@ class PopulationLaw:
         size = len(self.effects)
         scatter = np.zeros((codes.shape[1], size)) if self.scatter is None else self.scatter
         given = 1 + np.nan_to_num(codes) @ scatter
-        patterns = np.where(np.isnan(codes), np.inf, self.coding.partners(codes))
+        patterns = self.coding.partners(codes)
+        if (missing := np.isnan(codes)).any():
+            patterns[self.coding.unmet(codes, self.codes)] = -np.inf
+            patterns[missing] = np.inf
         patterns, kinds = np.unique(patterns, axis=0, return_inverse=True)
         averaged = [
             self._averaged(codes, kinds == kind, own, scatter) for kind, own in enumerate(patterns)
@@ -140,21 +143,19 @@ class PopulationLaw:
     ) -> tuple[Mixture, FloatArray, FloatArray]:
         """Fill in these rows' missing codes from their others, by regression over the table.
 
-        The `pattern` is infinite for those, and holds any codes that the table's individuals must
-        share to count. The results are the spread of the scores that is left, in groups; what each
-        group adds to the factor on their own variance; and each code's variance.
+        The `pattern` is ∞ for those, −∞ for a new category, and holds any codes that the table's
+        individuals must share to count. The results are the spread of the scores that is left, in
+        groups; what each group adds to the factor on their own variance; and each code's variance.
         """
-        size, variances, missing = len(self.effects), np.zeros(len(pattern)), np.isinf(pattern)
+        size, variances, missing = len(self.effects), np.zeros(len(pattern)), pattern == np.inf
         if not missing.any():
             none = np.zeros((1, size))
             return Mixture(np.ones(1), none, np.zeros((1, size, size))), none, variances
-        given, wanted = self.codes[:, ~missing], self.codes[:, missing]
-        # The ridge keeps a chance correlation in a short table from counting.
-        ridge = (1 + given.shape[1]) * np.eye(given.shape[1])
-        slopes = np.linalg.solve(given.T @ given + ridge, given.T @ wanted)
-        codes[np.ix_(rows, missing)] = codes[np.ix_(rows, ~missing)] @ slopes
+        given, wanted = self.codes[:, known := np.isfinite(pattern)], self.codes[:, missing]
+        slopes = _regressed(wanted, given)
+        codes[np.ix_(rows, missing)] = codes[np.ix_(rows, known)] @ slopes
         left = wanted - given @ slopes
-        alike = (np.isclose(self.codes, pattern) | missing | (pattern == 0)).all(axis=1)
+        alike = (np.isclose(self.codes, pattern) | ~known | (pattern == 0)).all(axis=1)
         left, wanted = (own[alike] if alike.any() else own for own in (left, wanted))
         variances[missing], moves = left.var(axis=0), left @ self.effects[:, missing].T
         white = moves @ np.linalg.inv(np.linalg.cholesky(self.mixture.moments[1])).T
@@ -169,3 +170,17 @@ class PopulationLaw:
         shares = groups / groups.sum(axis=1, keepdims=True)
         mixture = Mixture(groups.mean(axis=1), shares @ moves, np.array(spreads))
         return mixture, shares @ added, variances
+
+
+def _regressed(wanted: FloatArray, given: FloatArray) -> FloatArray:
+    """The slopes of each column, with a ridge against a chance correlation in a short table.
+
+    That shrinks with the share that is left unexplained, to none for a lot's own supplier.
+    """
+    left, sizes, right = np.linalg.svd(given, full_matrices=False)
+    left *= sizes > 1e-9
+    seen, totals, count = left.T @ wanted, (wanted**2).sum(axis=0) + 1e-300, len(given) - 1
+    spare = count - left.any(axis=0).sum()
+    shares = (1 - (seen**2).sum(axis=0) / totals) * count / spare if spare > 2 else 1 + 0 * totals
+    ridges = (1 + given.shape[1]) * shares.clip(1e-9, 1)
+    return right.T @ (seen * sizes[:, None] / (sizes[:, None] ** 2 + ridges))

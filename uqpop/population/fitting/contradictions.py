@@ -70,12 +70,17 @@ def require_agreement(fits: FirstFits, initial: Samples) -> None:
         stated = np.nan_to_num(measurements.sd[mine]) ** 2 + (FLOOR * table.spread[mine]) ** 2
         # The steady part is a line in the fitted value: an offset, a factor or both.
         fitted = fitted - (np.bincount(cell, fitted) / counts)[cell]
-        steady = np.bincount(cell, misses) ** 2 / counts
-        steady += np.bincount(cell, misses * fitted) ** 2 / np.bincount(
-            cell, fitted**2 + stated / counts[cell]
+        squares = np.bincount(cell, fitted**2 + stated / counts[cell])
+        offsets, slopes = (
+            np.bincount(cell, misses) / counts,
+            np.bincount(cell, misses * fitted) / squares,
         )
+        steady = offsets**2 * counts + slopes**2 * squares
         rest = (np.bincount(cell, misses**2) - steady).clip(0)
-        chance = np.where(counts > 2, rest / np.maximum(counts - 2, 1), steady).sum()
+        # Each reading is left out in turn, lest the noise of the largest pass for a factor.
+        leverages = 1 / counts[cell] + fitted**2 / squares[cell]
+        apart = (misses - offsets[cell] - slopes[cell] * fitted) / (1 - leverages).clip(1e-9)
+        chance = np.where(counts > 2, np.bincount(cell, leverages * apart**2) / 2, steady).sum()
         total, size = steady.sum() - 2 * chance, (fits.values[mine] ** 2 + stated).sum()
         along = len(counts) >= CURVE or np.ptp(table.settings[mine], axis=0).any()
         # Noise carries readings past the end of a range, and there the fits cannot follow them.

@@ -87,6 +87,8 @@ class WorkingNoise:
                 )
                 values[mine] = np.where(measurements.ranged[mine], values[mine], shifted)
         known += table.model.error_sd(measurements.column) ** 2 + self.resting
+        # Rounding is a function of the truth, so a fit could explain it away.
+        known += table.rounding**2 * self.unstated
         return replace(
             self,
             values=values,
@@ -196,12 +198,14 @@ class WorkingNoise:
                 sizes[(self.outputs == output) & (self.grows == grows)].sum()
                 for grows in (False, True)
             )
-            floor = float(
-                np.hypot(floor, FLOOR * self.table.spread[self.table.output == output][0])
-            )
+            first = np.argmax(self.table.output == output)
+            least = max(self.table.rounding[first], FLOOR * self.table.spread[first])
+            floor = float(np.hypot(floor, least))
             freedom, scale = self.tails[output].tolist()
             if np.isfinite(freedom):
-                found[names[output]] = Student(scale * floor, freedom, scale * float(share))
+                found[names[output]] = Student(
+                    max(scale * floor, float(least)), freedom, scale * float(share)
+                )
             else:
                 found[names[output]] = Relative(float(share), floor) if share else floor
         return found

@@ -3,7 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from itertools import combinations
 from numbers import Real
 from typing import Any
@@ -67,6 +69,10 @@ class Covariate:
         """The coding of a table's values. A category with two spellings is refused."""
         if (empty := is_empty(values)).all():
             raise UqpopError(f'The covariate "{name}" is empty for every individual.')
+        if values.dtype != float and all(
+            _days(key) is not None for key in map(_key, values[~empty])
+        ):
+            values = np.array([_number(value) for value in values], float)
         if values.dtype == float:
             known = values[~empty]
             centre, scale = known.mean(), known.std() if np.ptp(known) else abs(known[0]) or 1.0
@@ -123,10 +129,17 @@ class Covariate:
 
 
 def _number(value: Any) -> float | None:
-    try:
+    with suppress(ValueError):
         return float(_key(value))
-    except ValueError:
-        return None
+    return _days(_key(value))
+
+
+def _days(key: str) -> float | None:
+    """A date as days since 1970. A lot's number, such as 20240105, is no date."""
+    with suppress(ValueError):
+        date = datetime.fromisoformat(key)
+        return date.replace(tzinfo=date.tzinfo or UTC).timestamp() / 86400 if "-" in key else None
+    return None
 
 
 def _respell(name: str, level: str, usual: str) -> str:
@@ -193,6 +206,18 @@ class Coding:
         """Whether each owner of codes is one of the "covariates" or of the "departures"."""
         return ["covariates"] * len(self.covariates) + ["departures"] * len(self.departures)
 
+    def unmet(self, codes: FloatArray, others: FloatArray) -> BoolArray:
+        """The codes of each category that none of the individuals with the `others` has."""
+        found = np.zeros(codes.shape, bool)
+        for place, covariate in enumerate(self.covariates):
+            if covariate.levels:
+                own = np.flatnonzero(self.owners == place)
+                mine, theirs = (
+                    np.isclose(c[:, own] + covariate.centre, 1) for c in (codes, others)
+                )
+                found[:, own] = ~(mine & theirs.any(axis=0)).any(axis=1, keepdims=True)
+        return found
+
     def partners(self, codes: FloatArray) -> FloatArray:
         """Only the codes of known categories that interact with an unknown one; the rest are 0."""
         found = np.zeros(codes.shape)
@@ -239,5 +264,5 @@ class Coding:
             if fault := covariate.fault(value):
                 raise UqpopError(fault)
             if key := _key(value):
-                known[covariate.name] = key if covariate.levels else float(key)
+                known[covariate.name] = key if covariate.levels else _number(key)
         return known

@@ -1,4 +1,4 @@
-"""Numbers that lie so far from the rest of their column that they are taken for slips."""
+"""The gaps between a column's numbers: lone ones mark slips, and even ones a gauge's steps."""
 
 import numpy as np
 
@@ -7,6 +7,8 @@ from uqpop.arrays import BoolArray, FloatArray
 # A lone value is a slip if it lies this many times the range of the rest beyond them. It takes
 # this many rows to tell.
 LONE, LEAST_ROWS = 1.5, 15
+# Values lie on a grid to within this share of a step, which allows for a change of units.
+ON_GRID = 0.02
 
 
 def wide_gaps(ordered: FloatArray, most: int) -> BoolArray:
@@ -17,6 +19,8 @@ def wide_gaps(ordered: FloatArray, most: int) -> BoolArray:
     if ordered[0] * ordered[-1] <= 0:
         return _gaps(ordered, most)
     return _gaps(ordered, most) & _gaps(np.log(np.abs(ordered)) * np.sign(ordered), most)
+
+
 
 
 def lone_values(values: FloatArray) -> BoolArray:
@@ -35,3 +39,13 @@ def _gaps(ordered: FloatArray, most: int) -> BoolArray:
     width = (rest - ordered[most]) * len(ordered) / (len(ordered) - most)
     varied = np.count_nonzero(np.diff(ordered)) >= LEAST_ROWS - 1
     return (tops - rest > LONE * width) & (width > 0) & varied
+
+
+def gauge_step(values: FloatArray) -> float:
+    """The step of the grid on which nearly all values lie, if most of them recur; else 0."""
+    distinct, counts = np.unique(values, return_counts=True)
+    if not 1 < len(distinct) <= len(values) / 2:
+        return 0.0
+    step = float(np.quantile(np.diff(distinct), 0.5, method="lower"))
+    places = (values - distinct[counts.argmax()]) / step
+    return step if np.quantile(np.abs(places - places.round()), 0.9) < ON_GRID else 0.0
