@@ -54,12 +54,11 @@ def in_outputs(fit: Fit, fits: Fits, rng: np.random.Generator) -> Mixture | None
     probe = sites.probe.subset(pivots)
     outputs = probe(fits.scores @ axes.T)
     slopes = jacobian(probe, fits.scores @ axes.T, outputs, axes.T)
-    usual = slopes.mean(axis=0)
-    signs = np.linalg.slogdet(np.concatenate([slopes, usual[None]]))[0]
-    if not signs.all() or np.ptp(signs):  # the outputs stall or fold among the individuals
-        return None
     # These coordinates are linear in the outputs, and about as large as the scores.
-    centre, scale = outputs.mean(axis=0), np.linalg.inv(usual)
+    centre, scale = outputs.mean(axis=0), np.linalg.pinv(slopes.mean(axis=0), 0)
+    # Outputs that stall, fold or wind round among the individuals cannot tell them apart.
+    if not (np.isfinite(scale).all() and np.linalg.eigvals(scale @ slopes).real.min() > 0):
+        return None
     if np.linalg.cond(scale @ slopes).max() > WORST_CONDITION:
         return None
     back = np.linalg.inv(scale @ slopes)
