@@ -225,3 +225,24 @@ def test_a_fit_with_large_relative_noise_settles_before_its_last_round(monkeypat
         monkeypatch.setattr("uqpop.population.fitting.rounds.MOST_ROUNDS", rounds)
         sds.append(prior_of(dose, initial, table, None).sd["rate"])
     assert sds[0] == pytest.approx(sds[1], rel=0.01)
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_outputs_that_wind_round_with_a_frequency_do_not_widen_the_damping(seed):
+    def ringing(a, w, z, t):
+        return {"y": a * np.exp(-z * w * t) * np.cos(w * t)}
+
+    rng = np.random.default_rng(seed)
+    laws = {"a": stats.norm(1, 0.1), "w": stats.norm(40, 2), "z": stats.lognorm(0.2, scale=0.01)}
+    initial = {"a": stats.uniform(0.2, 2.8), "w": stats.uniform(3, 57)}
+    table = simulated(ringing, laws, rng.uniform(0, 3, (20, 20)), 0.03, rng)
+    prior = prior_of(ringing, initial | {"z": stats.loguniform(0.003, 0.2)}, table, None)
+    assert prior.interval(0.9)["z"] == pytest.approx(laws["z"].interval(0.9), rel=0.2)
+
+
+def test_a_shared_parameter_that_does_not_settle_is_refused(monkeypatch):
+    monkeypatch.setattr("uqpop.population.deconvolution.exact.SLID", 0.0)
+    rng = np.random.default_rng(0)
+    table = simulated(decay, DECAYS | {"k": 0.4}, rng.uniform(0, 5, (10, 3)), 0.3, rng)
+    with pytest.raises(uq.UqpopError, match='settles on no one value of "k"'):
+        prior_of(decay, DECAY, table, 0.3, shared=["k"])

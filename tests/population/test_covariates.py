@@ -153,3 +153,26 @@ def test_another_spelling_of_a_category_is_refused(spelling, prior):
     with pytest.raises(uq.UqpopError, match=f'Individual 3: .*"lot" is "{spelling}".*"north"'):
         prior_of(LINE, table, covariates=NAMES)
     assert '"north"' in prior.infer_fleet(table)["status"][3]
+
+
+@pytest.mark.parametrize("spelt", [lambda dates: dates, lambda dates: dates.strftime("%Y-%m-%d")])
+def test_a_date_counts_as_a_number_of_days(spelt):
+    table = lines(60)[0]
+    days = table.index * 15
+    table["y"] += days / 500
+    dates = spelt(pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D"))
+    dated, counted = (
+        prior_of(LINE, table.assign(built=c), covariates=["built"]) for c in (dates, days)
+    )
+    assert dated.effects["effect"].to_numpy() == pytest.approx(counted.effects["effect"], rel=1e-4)
+    for date in "2022-01-01", pd.Timestamp("2022"):
+        assert dated.given(built=date).mean["a"] == pytest.approx(1 + 731 / 500, abs=0.15)
+
+
+def test_a_lot_implies_its_supplier_and_a_new_lot_does_not():
+    table = lines(120)[0]
+    table = table.assign(lot=[f"L{i // 10}" for i in table.index], early=table.index < 60)
+    table["y"] += 2 * table["early"]
+    prior = prior_of(LINE, table, covariates=["lot", "early"])
+    assert_same(prior.given(lot="L0"), prior.given(lot="L0", early=True), 0.01)
+    assert prior.given(lot="new").sd["a"] == pytest.approx(np.hypot(1, 0.3), rel=0.15)

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import uqpop as uq
+from tests.population import long_tables
 from tests.population.curve_cases import assert_recovers, decay, simulate
 from tests.population.fleets import LINE, assert_same, lines, prior_of
 
@@ -89,3 +90,54 @@ def test_wild_readings_side_by_side_are_not_taken_for_slips():
     t = np.linspace(0, 2, 12)
     with pytest.raises(uq.UqpopError, match="cannot produce"):
         prior_of(LINE, lines(60)[0]).infer({"y": 1 + t / 2 + 2 * (t > 1.7)}, conditions={"t": t})
+
+
+@pytest.mark.parametrize("seed", [3, 5])
+def test_a_coarse_gauges_rounding_is_noise_and_no_error_of_the_model(seed):
+    rng = np.random.default_rng(seed)
+    laws = {"a": stats.norm(12, 0.05), "b": stats.norm(-0.6, 0.25)}
+    table = long_tables.simulated(long_tables.line, laws, rng.uniform(0, 3, (200, 3)), 0, rng)
+    initial = {"a": stats.norm(12, 1), "b": stats.norm(0, 1)}
+    prior = long_tables.prior_of(long_tables.line, initial, table.round({"y": 0}), None)
+    assert prior.noise["y"] == pytest.approx(1 / np.sqrt(12), rel=0.12)
+    assert prior.sd["b"] == pytest.approx(0.25, rel=0.2)
+
+
+@pytest.mark.parametrize("restated", [lambda y: 5.55 * y, lambda y: -np.log(y + 5)])
+def test_a_column_that_restates_another_changes_nothing(restated):
+    def both(a, k, t):
+        return {"y": (y := a * np.exp(-k * t)), "again": restated(y)}
+
+    rng = np.random.default_rng(0)
+    table = long_tables.simulated(both, long_tables.DECAYS, rng.uniform(0, 5, (40, 3)), 0.3, rng)
+    once, twice = (
+        long_tables.prior_of(both, long_tables.DECAY | {"a": stats.uniform(0, 20)}, own, None)
+        for own in (table, table.assign(again=restated(table["y"])))
+    )
+    assert_same(once, twice, 0.01)
+    assert twice.noise == pytest.approx(once.noise, rel=1e-3)
+    assert "counted once: 120" in repr(twice)
+
+
+def test_two_gauges_on_one_quantity_each_have_their_noise():
+    def both(a, k, t):
+        return dict.fromkeys(["y", "again"], a * np.exp(-k * t))
+
+    rng = np.random.default_rng(0)
+    table = long_tables.simulated(both, long_tables.DECAYS, rng.uniform(0, 5, (40, 4)), 0, rng)
+    table = table.assign(again=rng.normal(table["y"], 0.1), y=rng.normal(table["y"], 0.3))
+    noise = long_tables.prior_of(both, long_tables.DECAY, table, None).noise
+    assert noise == pytest.approx({"y": 0.3, "again": 0.1}, rel=0.2)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_noise_of_a_few_large_readings_is_not_taken_for_a_wrong_factor(seed):
+    def load(level, k, t):
+        return {"y": 10**level * np.exp(-k * t)}
+
+    rng, laws = np.random.default_rng(seed), {"level": stats.norm(5, 1), "k": stats.norm(0.5, 0.1)}
+    table = long_tables.simulated(load, laws, np.tile(np.arange(8.0), (40, 1)), 0, rng)
+    table["y"] *= rng.lognormal(0, 0.7, len(table))
+    initial = {"level": stats.norm(5, 2), "k": stats.uniform(0, 1.5)}
+    prior = long_tables.prior_of(load, initial, table, uq.noise.Lognormal(0.7))
+    assert prior.mean["k"] == pytest.approx(0.5, abs=0.06)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from uqpop.arrays import FloatArray
+from uqpop.errors import UqpopError, quoted
 from uqpop.population.deconvolution.draws import Draws
 from uqpop.population.deconvolution.fits import Fits
 from uqpop.population.deconvolution.individuals import corrected, linear_fits
@@ -21,7 +22,7 @@ MOST_ROUNDS, SETTLED = 10, 0.02
 # Leaps come before those rounds, until one is this short.
 MOST_LEAPS, LANDED = 8, 0.1
 # Shared parameters move by steps of at most so many scores, until one is this share of their doubt.
-MOST_SLIDES, LONGEST_SLIDE, SLID = 10, 0.5, 0.3
+MOST_SLIDES, LONGEST_SLIDE, SLID = 30, 0.5, 0.3
 # One step may show their information to be up to this many times more or less than was thought.
 SURPRISE = 4.0
 
@@ -99,6 +100,9 @@ def made_exact(fit: Fit) -> tuple[Draws, Hierarchy]:
         # With few readings each, the noise that a table shows depends on the shared parameters.
         if fit.squares.size and not fit.error:
             draws = Draws(fit := with_shared_at(fit, shared), linear_fits(fit))
+    else:
+        names = quoted(np.array(fit.table.model.initial.names)[fit.table.shared])
+        raise UqpopError(f"The table settles on no one value of {names}. Leave it out of shared=.")
     # The quadratics are stretched along the shared parameters, to have that curvature.
     directions, fits = fit.directions.shared, population.fits
     stretch = np.linalg.solve(linalg.sqrtm(apparent), linalg.sqrtm(information)).real

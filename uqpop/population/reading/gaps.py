@@ -21,8 +21,6 @@ def wide_gaps(ordered: FloatArray, most: int) -> BoolArray:
     return _gaps(ordered, most) & _gaps(np.log(np.abs(ordered)) * np.sign(ordered), most)
 
 
-
-
 def lone_values(values: FloatArray) -> BoolArray:
     """Whether each is the least or the greatest, and beyond a wide gap."""
     found, ordered = np.zeros(len(values), bool), np.sort(values[np.isfinite(values)])
