@@ -141,3 +141,12 @@ def test_the_noise_of_a_few_large_readings_is_not_taken_for_a_wrong_factor(seed)
     initial = {"level": stats.norm(5, 2), "k": stats.uniform(0, 1.5)}
     prior = long_tables.prior_of(load, initial, table, uq.noise.Lognormal(0.7))
     assert prior.mean["k"] == pytest.approx(0.5, abs=0.06)
+
+
+def test_stated_lognormal_noise_leaves_no_error_in_outputs_that_are_next_to_nothing():
+    rng, times = np.random.default_rng(0), np.tile(np.arange(0.0, 25, 3), (40, 1))
+    table = long_tables.simulated(long_tables.decay, long_tables.DECAYS, times, 0, rng)
+    table["y"] *= rng.lognormal(0, 0.2, len(table))
+    noise = uq.noise.Lognormal(0.2)
+    prior = long_tables.prior_of(long_tables.decay, long_tables.DECAY, table, noise)
+    assert "Model error" not in repr(prior)

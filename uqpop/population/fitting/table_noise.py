@@ -247,8 +247,10 @@ def _as_normal(
         return values, (FIRST_GUESS * spread) ** 2
     laws = noise.unknowns(entry.name).values()
     unknowns = np.array([[law.from_scores(np.zeros((1, 1)))[0, 0] for law in laws]])
+    # Noise that is a share of the output bends over a distance as small as that output.
+    step = FLOOR * np.where(values == 0, spread, np.fmin(spread, np.abs(values) + np.abs(truth)))
     with np.errstate(all="ignore"):
-        shifted, variance = noise.as_normal(values, truth[None], unknowns, 1e-4 * spread)
+        shifted, variance = noise.as_normal(values, truth[None], unknowns, step)
     shifted, variance = (np.broadcast_to(own, (1, len(values)))[0] for own in (shifted, variance))
     sound = np.isfinite(shifted) & np.isfinite(variance)
     return np.where(sound, shifted, values), np.where(sound, variance, spread**2)
