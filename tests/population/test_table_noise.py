@@ -150,3 +150,15 @@ def test_stated_lognormal_noise_leaves_no_error_in_outputs_that_are_next_to_noth
     noise = uq.noise.Lognormal(0.2)
     prior = long_tables.prior_of(long_tables.decay, long_tables.DECAY, table, noise)
     assert "Model error" not in repr(prior)
+
+
+@pytest.mark.parametrize("rate", [-0.3, 0.4])
+def test_noise_that_is_a_share_of_outputs_over_many_decades_is_learned(rate):
+    rng, times = np.random.default_rng(0), np.tile([-5.0, -2, 1, 5, 10, 15, 20, 25], (40, 1))
+    laws = {"a": stats.lognorm(0.4, scale=10), "k": stats.norm(1.5 * rate, 0.04)}
+    table = long_tables.simulated(long_tables.decay, laws, times, 0, rng, share=0.1)
+    initial = {"a": stats.lognorm(1, scale=10), "k": stats.norm(0, 0.5)}
+    prior = long_tables.prior_of(long_tables.decay, initial, table, None)
+    assert isinstance(prior.noise["y"], uq.noise.Relative)
+    assert prior.noise["y"].share == pytest.approx(0.1, rel=0.12)
+    assert prior.interval(0.9)["a"] == pytest.approx(laws["a"].interval(0.9), rel=0.2)

@@ -163,6 +163,16 @@ class FirstFits:
             )
         return scales
 
+    @property
+    def relative_scales(self) -> FloatArray:
+        """By output, the usual scatter about the fits as a share of them, if any shows."""
+        found, spare = np.full(len(self.table.model.layout.shapes), 1e-300), self.spare > 0.02
+        for output in np.unique(self.table.output[spare]):
+            mine = spare & (self.table.output == output)
+            sizes = np.abs(self.truth[mine]).clip(1e-100) * np.sqrt(self.spare[mine])
+            found[output] += min(np.median(np.abs(self.residuals[mine]) / sizes), 1)
+        return found
+
 
 def first_fits(table: Table) -> FirstFits:
     """Everyone's best fit, sought over the whole initial range and from the others' fits."""

@@ -25,6 +25,8 @@ from uqpop.population.reading.table import Table
 
 # A bound starts with so many times its output's spread as its sd.
 LOOSE = 30.0
+# Two starts for the log of a size that differ by less than this lead to the same fit.
+APART = 1.5
 
 
 def shown_noise(first: FirstFits) -> tuple[BoolArray, BoolArray]:
@@ -48,11 +50,16 @@ def fit_population(first: FirstFits, directions: Directions, shown: BoolArray) -
     # An excess over the stated noise keeps a wrong model from forcing its fits. Noise that is
     # correlated along a curve already stands for the model's error.
     noise = noise.with_sizes(scales, shown & table.has_plain_noise, first.may_grow())
+    noise = noise.at(first.truth)
     may_err = first.exact_spare.sum() >= LEAST_SPARE and table.has_plain_noise
     noise, first = with_first_slips(noise, first)
     fit = settled(_start(noise, directions, first), search=True)
     plain = _without_slight_sizes(fit)
-    if not (may_err and is_better(rough := with_error(fit, scales), plain)):
+    try:
+        errs = may_err and is_better(rough := with_error(fit, scales), plain)
+    except np.linalg.LinAlgError:  # some readings fit to within a billionth of the error on trial
+        errs = False
+    if not errs:
         return plain
     return _without_slight_sizes(with_link(settled(rough, search=False)))
 
@@ -94,7 +101,12 @@ def _start(noise: WorkingNoise, directions: Directions, first: FirstFits) -> Fit
     own = _population_terms(noise.table, directions, variances.basis, units)
     terms = Terms(directions.offset, own, {"shared": 1.0})
     mixed = Mixed(linearised(noise, scores, first.step, None), terms.effects, variances, theta)
-    mixed, anchor = mixed.maximised(3 * STEPS_EACH), (scores @ axes).mean(axis=0)
+    # Where outputs span decades, a noise that is a share of them lies far from a steady one.
+    shares = np.log(first.relative_scales[noise.outputs] / noise.units) * noise.grows
+    other = np.r_[theta[: variances.spread_size], shares]
+    starts = [mixed, *[mixed.at(other)] * bool((shares > APART).any())]
+    mixed = max((own.maximised(3 * STEPS_EACH) for own in starts), key=lambda own: own.level)
+    anchor = (scores @ axes).mean(axis=0)
     return Fit(noise, directions, scores, first.step, units, terms, mixed, anchor)
 
 

@@ -93,8 +93,16 @@ class WorkingNoise:
             self,
             values=values,
             truth=truth,
-            known=np.where(known > 0, known, (FLOOR * table.spread) ** 2),
+            known=np.where(known > 0, known, self._floors**2),
         )
+
+    @property
+    def _floors(self) -> FloatArray:
+        """The least sd of each reading, which is in proportion where its noise may be."""
+        spread = self.table.spread
+        growing = self.unstated & np.isin(self.table.output, self.outputs[self.grows])
+        sizes = np.abs(self.table.measurements.values)
+        return FLOOR * np.where(growing & (sizes > 0), np.minimum(spread, sizes), spread)
 
     def with_sizes(self, scales: FloatArray, excess: BoolArray, grows: BoolArray) -> "WorkingNoise":
         """With sizes in these units for unstated noise, which may grow, and for any `excess`.
@@ -198,8 +206,7 @@ class WorkingNoise:
                 sizes[(self.outputs == output) & (self.grows == grows)].sum()
                 for grows in (False, True)
             )
-            first = np.argmax(self.table.output == output)
-            least = max(self.table.rounding[first], FLOOR * self.table.spread[first])
+            least = np.maximum(self.table.rounding, self._floors)[self.table.output == output].min()
             floor = float(np.hypot(floor, least))
             freedom, scale = self.tails[output].tolist()
             if np.isfinite(freedom):

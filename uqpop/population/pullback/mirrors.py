@@ -39,7 +39,7 @@ def with_mirrors(
     scale = np.maximum(ALIKE * sites.sds, ALIKE_IN_SPREAD * spread) * np.sqrt(len(spread))
 
     def outputs(points: FloatArray) -> FloatArray:
-        return sites(points @ axes.T) / scale
+        return (sites(points @ axes.T) / scale).clip(-1e100, 1e100)  # so that no square overflows
 
     def solved(starts: FloatArray, goals: FloatArray) -> tuple[FloatArray, np.ndarray]:
         found, left = least_squares(
