@@ -46,8 +46,8 @@ def settled(fit: Fit, search: bool, screening: bool = True) -> Fit:
         covariance += share * (fit.mixed.covariance[: fit.size, : fit.size] - covariance)
         moved = _moved(fit, search and turn == 1, covariance)
         fit, first = refitted(moved), first or moved
-        if fit.link is not None:
-            fit = refitted(relinked(fit, share)[0], 1)
+        if fit.link is not None:  # which trades with the mean, so that whole steps would swing
+            fit = refitted(relinked(fit, min(share, 1 / 2))[0], 1)
         still = (move := _move(before, fit)) < SETTLED + SETTLED_EACH * len(fit.table)
         if turn >= search and still and (fit.noise.gross == before.noise.gross).all():
             return replace(fit, hold=0.0)
