@@ -176,3 +176,21 @@ def test_an_event_beside_undefined_outputs_is_refused():
 def test_a_senseless_question_is_refused_by_name(arguments, words):
     with pytest.raises(uq.UqpopError, match=words):
         uq.reliability(strength(), **arguments)
+
+
+@pytest.mark.parametrize("root", [2.5, 4])
+def test_a_posteriors_faint_twin_has_its_probability(root):
+    prior = prior_of(lambda a: {"y": a * a}, {"a": stats.norm(2, 1)})
+    found = prior.infer({"y": root**2}, {"y": 0.1}).probability("a", below=0)
+    assert found == pytest.approx(1 / (1 + np.exp(4 * root)), rel=0.1)
+
+
+@pytest.mark.parametrize("far", [0.09, 0.5])
+def test_a_posteriors_heavy_tail_has_its_probability(far):
+    def density(x):
+        return stats.t.pdf(x / 0.003, 3) / 0.003 * np.exp(-x * x / 2)
+
+    prior = prior_of(lambda x, y: {"q": x, "r": y})
+    posterior = prior.infer({"q": 0, "r": 1}, {"q": uq.noise.Student(0.003, 3), "r": 0.01})
+    wanted = integrate.quad(density, far, 9, epsabs=0)[0]
+    assert posterior.probability("x", above=far) == pytest.approx(wanted, rel=0.1)

@@ -285,3 +285,39 @@ def test_a_costly_model_refuses_data_that_it_cannot_fit_in_few_runs():
     with pytest.raises(uq.UqpopError, match="the best fit misses them"):
         prior.infer({"y": 1.5 * np.exp(-times) + 0.1 * (-1) ** np.arange(12)}, {"y": 0.03})
     assert len(runs) < 20_000
+
+
+@pytest.mark.parametrize("weight_of_b", [1, 0])
+@pytest.mark.parametrize(("share", "reading"), [(0.01, 3.435), (0.001, 3.9), (0.3, 2.98)])
+def test_a_rare_hump_of_the_initial_distribution_keeps_its_share(share, reading, weight_of_b):
+    means, reading = np.array([0, 3]), reading if weight_of_b else 3.05
+    humps = stats.Mixture(
+        [stats.Normal(mu=m, sigma=0.05) for m in means], weights=[1 - share, share]
+    )
+    model = uq.Model(lambda a, b: {"y": a + weight_of_b * b}, {"a": humps, "b": NORMAL}, True)
+    posterior = uq.standard_prior(model).infer({"y": reading}, {"y": 1e-4})
+    variance = 0.05**2 + weight_of_b + 1e-8
+    masses = [1 - share, share] * stats.norm.pdf(reading, means, np.sqrt(variance))
+    wanted = np.average(means + (reading - means) * 0.05**2 / variance, weights=masses)
+    assert posterior.mean["a"] == pytest.approx(wanted, abs=0.05 * posterior.sd["a"])
+    assert posterior.total_log_evidence == pytest.approx(np.log(masses.sum()), abs=0.05)
+
+
+@pytest.mark.parametrize("vectorized", [True, False])
+def test_a_level_shoulder_beside_a_narrow_peak_keeps_its_mass(vectorized):
+    def capped(k, cap, t):
+        return {"y": np.minimum(k * t, cap)}
+
+    initial = {"k": stats.loguniform(0.1, 10), "cap": stats.uniform(2, 8)}
+    prior = uq.standard_prior(uq.Model(capped, initial, vectorized, {"t": stats.uniform(0, 9)}))
+    # The first reading is three standard deviations below the cap, or else just short of it.
+    table = pd.DataFrame({"t": np.arange(1.0, 9), "y": 8 - 0.003 * np.eye(8)[0]})
+
+    def log_density(k, cap):
+        squares = sum((capped(k, cap, t)["y"] - y) ** 2 for t, y in table.to_numpy())
+        return -squares / 2e-6 - np.log(k)
+
+    means, sds, _ = moments(log_density, np.arange(7.98, 10, 2e-4), np.linspace(7.997, 8.003, 61))
+    fleet = pd.concat([table] * 3, keys=range(3), names=["part"]).droplevel(1)
+    found = prior.infer_fleet(fleet, {"y": 0.001}).iloc[0]
+    assert [found["k_mean"], found["k_sd"]] == pytest.approx([means[0], sds[0]], abs=0.08 * sds[0])

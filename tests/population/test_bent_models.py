@@ -246,3 +246,37 @@ def test_a_shared_parameter_that_does_not_settle_is_refused(monkeypatch):
     table = simulated(decay, DECAYS | {"k": 0.4}, rng.uniform(0, 5, (10, 3)), 0.3, rng)
     with pytest.raises(uq.UqpopError, match='settles on no one value of "k"'):
         prior_of(decay, DECAY, table, 0.3, shared=["k"])
+
+
+def change_points(function, seed=0):
+    laws = {"onset": stats.norm(5, 1), "size": stats.norm(2, 0.3)}
+    rng, initial = (
+        np.random.default_rng(seed),
+        {"onset": stats.uniform(0, 10), "size": stats.norm(0, 3)},
+    )
+    table = simulated(function, laws, rng.uniform(0, 10, (60, 15)), 0.1, rng)
+    return prior_of(function, initial, table, None)
+
+
+@pytest.mark.parametrize("rate", [0, -1])
+def test_a_change_point_that_only_its_jump_shows_is_refused_by_name(rate):
+    with pytest.raises(uq.UqpopError, match='jump as "onset" changes'):
+        change_points(lambda onset, size, t: {"y": size * (t > onset) * np.exp(rate * (t - onset))})
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda since: special.expit(since / 0.03),
+        lambda since: (since > 0) * (1 + 0.3 * since),
+    ],
+)
+def test_a_change_point_that_slopes_show_is_fitted(shape):
+    prior = change_points(lambda onset, size, t: {"y": size * shape(t - onset)})
+    assert prior.sd == pytest.approx({"onset": 1, "size": 0.3}, rel=0.25)
+
+
+def test_a_model_that_prints_few_digits_is_fitted():
+    prior = change_points(lambda onset, size, t: {"y": (size * (t - onset).clip(0)).round(2)})
+    assert prior.sd == pytest.approx({"onset": 1, "size": 0.3}, rel=0.25)
+    assert prior.noise["y"] == pytest.approx(0.1, rel=0.1)

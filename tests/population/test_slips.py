@@ -66,3 +66,12 @@ def test_a_slip_leaves_a_rare_supplier_where_it_is(noise, seed):
     prior = prior_of(line, LINE, table, noise, covariates=["supplier"])
     assert sorted(prior.outliers["row"]) == [20, 300]
     assert prior.given(supplier="new").mean["b"] == pytest.approx(3, abs=0.06)
+
+
+def test_slipped_decimal_points_are_named_where_noise_is_a_share_of_outputs_over_decades():
+    rng, times = np.random.default_rng(0), np.tile(np.arange(0.0, 25, 4), (40, 1))
+    table = simulated(decay, DECAYS, times, 0, rng, share=0.1)
+    table.iloc[(rows := [10, 101, 160, 251]), 1] *= 10
+    prior = prior_of(decay, DECAY, table, None)
+    assert sorted(prior.outliers["row"]) == rows
+    assert prior.noise["y"].share == pytest.approx(0.1, rel=0.15)

@@ -16,6 +16,9 @@ from uqpop.files import Record
 
 # The steps of a discrete input are found on this grid of scores.
 GRID = np.linspace(-6, 6, 2401)
+# A valley parts two humps of a density if it is under this share of the height of both, and holds
+# less than either.
+VALLEY = 0.1
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,13 @@ class Initial:
         values = self.from_scores(np.outer(GRID, np.ones(len(self)))) if places else GRID
         between = (GRID[1:] + GRID[:-1]) / 2
         return {i: np.r_[-np.inf, between[np.diff(values[:, i]) != 0], np.inf] for i in places}
+
+    @cached_property
+    def humps(self) -> dict[int, FloatArray]:
+        """By the position of each input whose density has several, their scores' medians and sds."""
+        laws = {own.columns.start: own.law for own in self.blocks if len(own.names) == 1}
+        each = {i: _humps(law) for i, law in laws.items() if not (law.discrete or law.uniform)}
+        return {place: own for place, own in each.items() if own.shape[1] > 1}
 
     @cached_property
     def mixing(self) -> FloatArray:
@@ -135,6 +145,18 @@ def _require_names(names: tuple[object, ...]) -> None:
     for name in names:
         if not isinstance(name, str) or not name.strip() or names.count(name) > 1:
             raise UqpopError(f"Each name must be text and appear once; check {name!r}.")
+
+
+def _humps(law: Law) -> FloatArray:
+    shares = special.ndtr(grid := GRID[np.abs(GRID) < 5][::8])
+    heights = np.diff(shares) / np.diff(law.from_scores(grid[:, None])[:, 0]).clip(1e-300)
+    sides = (np.maximum.accumulate(heights[::way])[::way] for way in (1, -1))
+    edges = np.r_[0, shares[np.flatnonzero(np.diff(heights < VALLEY * np.minimum(*sides))) + 1], 1]
+    masses = np.diff(edges)
+    gaps = masses[1::2] < np.minimum(masses[:-1:2], masses[2::2])
+    edges = np.r_[0, edges[1:-1].reshape(-1, 2).mean(axis=1)[gaps], 1]
+    low, middle, high = special.ndtri(edges[:-1] + special.ndtr([[-1], [0], [1]]) * np.diff(edges))
+    return np.array([middle, (high - low) / 2])
 
 
 def _checked_law(names: tuple[str, ...], distribution: Any) -> Law:

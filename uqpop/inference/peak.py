@@ -9,7 +9,7 @@ from uqpop.distributions import SCORE_LIMIT, Initial
 from uqpop.inference.density import PriorDensity
 from uqpop.inference.linear import Linear, conjugate_noise
 from uqpop.inference.methods import Solution
-from uqpop.inference.problem import Problem
+from uqpop.inference.problem import peaks_of
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.sampling.gauss_newton import Surface, climb, smooth_step
 from uqpop.sampling.mixture import log_standard_normal
@@ -43,17 +43,19 @@ def most_probable(density: PriorDensity, likelihood: Likelihood, solution: Solut
         residuals = np.hstack([target.residuals(scores), scores]).reshape(shape)
         return (target.log_density(scores) + change_of_units(scores)).reshape(shape[:2]), residuals
 
-    weighted, summits = solution.weighted, solution.peaks
+    weighted, summits = solution.weighted, peaks_of(density, likelihood, solution.peaks)[:STARTS]
     examples = weighted.scores[resample(weighted.weights, EXAMPLES, generator(None))]
     starts = examples[
         np.argsort(-target.log_density(examples) - change_of_units(examples))[:STARTS]
     ]
-    if summits is None:
-        problem = Problem.of(density, likelihood.measurements, np.zeros(1, np.intp))
-        summits = problem.climbed[1].points[0] if problem.can_climb else starts[:0, :size]
-    starts = np.vstack([starts, np.pad(summits[:STARTS], ((0, 0), (0, starts.shape[1] - size)))])
+    starts = np.vstack([starts, np.pad(summits, ((0, 0), (0, starts.shape[1] - summits.shape[1])))])
     held, levels = np.flatnonzero(named.discrete), np.array(target.levels, np.intp)
-    surface = Surface(evaluate, held, levels, smooth_step(evaluate, starts[None]))
+    step = smooth_step(
+        lambda *own: evaluate(*own)[1][..., : -starts.shape[1]],
+        starts[None],
+        len(density.model.initial),
+    )
+    surface = Surface(evaluate, held, levels, step)
     best, height, rough = starts[0], -np.inf, climb(surface, starts[None])
     starts = rough.points[0, rough.levels[0] >= rough.levels.max() - CLOSE]
     # A climb leaves a discrete parameter as it is, so whole numbers are tried in turn.

@@ -171,6 +171,14 @@ class Problem:
             yield own.over(own.misfit, self.density.samples, extra)
 
 
+def peaks_of(density: PriorDensity, likelihood: Likelihood, known: FloatArray | None) -> FloatArray:
+    """One individual's peaks, which are sought unless they are `known` or cannot be."""
+    if known is not None:
+        return known
+    problem = Problem.of(density, likelihood.measurements, np.zeros(1, np.intp))
+    return problem.climbed[1].points[0] if problem.can_climb else np.zeros((0, 0))
+
+
 def without_gross_errors(problem: Problem) -> tuple[Problem, BoolArray]:
     """The problem without the readings that are gross errors, and which readings those are.
 

@@ -14,6 +14,7 @@ from uqpop.inference.density import PriorDensity
 from uqpop.inference.error_draws import Scores, located
 from uqpop.inference.linear import conjugate_noise
 from uqpop.inference.methods import Solution
+from uqpop.inference.problem import peaks_of
 from uqpop.inference.refusals import trusted
 from uqpop.inference.sources import Draws
 from uqpop.inference.state import RandomSites, State, is_random
@@ -193,7 +194,9 @@ class Quantity:
                     low - values, values - high
                 )
 
-        return Event(evaluate, self.origin.state.solution.weighted, len(self.labels) - self._size)
+        state, density = self.origin.state, self.origin.density
+        peaks = state.likelihood and peaks_of(density, state.likelihood, state.solution.peaks)
+        return Event(evaluate, state.solution.weighted, len(self.labels) - self._size, peaks)
 
     def search(self, low: float, high: float, rng: np.random.Generator) -> tuple[Event, Estimate]:
         """That event, and its probability."""

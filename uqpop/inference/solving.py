@@ -109,7 +109,8 @@ def _with_tails(
     Those are the first of a tail that the draws miss.
     """
     weighted, kept = solution.weighted, np.ones(len(rows), bool)
-    patchable = not request.rough and weighted.scores.shape[2] <= FEW_FOR_PATCHES
+    affordable = problem.density.model.vectorized and not request.rough
+    patchable = affordable and weighted.scores.shape[2] <= FEW_FOR_PATCHES
     for place in np.flatnonzero(~_are_even(weighted, HEAVIEST / UNEVEN) & patchable):
         weights, values = weighted.weights[place], solution.samples.values[place].T.copy()
         parts = weights * (values - (values @ weights)[:, None]) ** 2
@@ -150,7 +151,7 @@ def _alone(problem: Problem, row: int, method: str, request: Request) -> Solutio
 
 def _by_patches(one: Problem, request: Request, rng: np.random.Generator) -> Solution | None:
     (posteriors, peaks), model = one.climbed, one.density.model
-    if not model.vectorized or peaks.points.shape[2] > MOST_DIMENSIONS:
+    if peaks.points.shape[2] > MOST_DIMENSIONS:
         return None
     # A sampled error is drawn as it lies at the peak, which is near enough only for a KL.
     if one.likelihood.loadings.size and not request.rough:

@@ -35,6 +35,8 @@ LOST, FAR = 0.25, 6.0
 # A ridge is probed from so many draws, or fewer for a costly model, by so many steps each. One that
 # lands within this depth of the peak, and this many standard deviations out, has been missed.
 PROBES, COSTLY_PROBES, PROBE_STEPS, DEPTH, OUT_OF_REACH = 64, 12, 7, 4.0, 12.0
+# Each parameter is tried so many scores from a peak, for a shoulder with this share of its mass.
+STRIDE, SHOULDER = 0.25, 0.01
 # A patchwork starts from, and is tested at, so many.
 PATCH_PROBES = 192
 
@@ -70,6 +72,7 @@ class Drawing:
         wary = (good <= shares) & (shares < AS_IF_NORMAL) & self.probing & (own.size <= MANY)
         if model.vectorized and len(rows := np.flatnonzero(wary & _are_long(own, peaks))):
             shares[rows[_turns_off(own[rows], peaks[rows], prior[rows])]] = 0
+        shouldered = self.probing and own.size <= MANY and _have_shoulders(own, peaks)
         if len(poor := np.flatnonzero((shares < good) & ((shares > 0) | model.vectorized))):
             # Straight draws that find only the middle of a bent ridge overstate their worth, so
             # they are not kept even if these seem worse.
@@ -79,7 +82,7 @@ class Drawing:
         if own.stand_in and len(wrong := own.misled(_outermost(drawn))):
             found, shares[wrong] = self(replace(own[wrong], stand_in=None), peaks[wrong])
             drawn.put(wrong, found)
-        return drawn, shares
+        return drawn, np.where(shouldered, 0.0, shares)
 
     def _bent(
         self, whole: Posteriors, peaks: Mixture, prior: Mixture, emulated: bool
@@ -126,6 +129,17 @@ def _leave_out(bent: WeightedSample, straight: WeightedSample, size: int) -> Boo
     return (found - held > LOST * variances).any(axis=1)
 
 
+def _have_shoulders(own: Posteriors, peaks: Mixture) -> BoolArray:
+    """Whose density goes on, low but level, far past a peak, as where a reading meets a cap."""
+    centres, size = peaks.means[:, :1], peaks.means.shape[2]
+    moves = STRIDE * np.vstack([np.zeros(size), axes := np.eye(own.size, size), -axes])
+    spare = np.zeros((len(moves), own.likelihood.loadings.shape[-1]))
+    levels = own.weigh(centres + moves, spare, np.arange(len(own)))[2]
+    widths = np.sqrt(2 * np.pi / peaks.precisions[:, 0].diagonal(0, 1, 2)[:, : own.size])
+    heavy = levels[:, 1:] > levels[:, :1] + np.tile(np.log(SHOULDER * widths / STRIDE), 2)
+    return (heavy & (peaks.distances(centres + moves[1:]).min(axis=1) > FAR**2)).any(axis=1)
+
+
 def _are_long(own: Posteriors, peaks: Mixture) -> BoolArray:
     """Whose readings leave a direction of the parameters in which a ridge has room to turn."""
     spreads = peaks.covariances[:, 0, : own.size, : own.size]
@@ -154,11 +168,10 @@ def _on_ridges(own: Posteriors, points: FloatArray, centres: FloatArray) -> Floa
     size, vectorized = own.size, own.likelihood.error.model.vectorized
     points[..., size:] = centres[..., size:]
     flat, owners = points.reshape(-1, points.shape[2]), np.arange(len(own)).repeat(points.shape[1])
-    readings = slice(-size - own.likelihood.extra_count)
 
     def misses(scores: FloatArray, rows: IntArray) -> FloatArray:
         whole = np.hstack([scores, flat[rows, size:]])[:, None]
-        return own.residuals(whole, owners[rows])[:, 0, readings]
+        return own.reading_residuals(whole, owners[rows])[:, 0]
 
     steps = PROBE_STEPS - 2 * (not vectorized)
     flat[:, :size] = least_squares(misses, flat[:, :size], 1.0, steps)[0]

@@ -158,6 +158,10 @@ class Posteriors:
         samples = self._samples(laid)
         return own._misses(samples, *own._at(samples, laid)).reshape(*points.shape[:2], -1)
 
+    def reading_residuals(self, points: FloatArray, rows: IntArray) -> FloatArray:
+        """Those of the readings alone."""
+        return self.residuals(points, rows)[..., : -self.size - self.likelihood.extra_count]
+
     def _evaluate(self, points: FloatArray, rows: IntArray) -> tuple[FloatArray, FloatArray]:
         (own, laid), shape = self._laid(points, rows), points.shape[:2]
         _, level, *found = own._levels(laid)
@@ -245,7 +249,8 @@ class Posteriors:
         own = self if self.working else self.near()
         searching = starts is None
         starts = np.hstack([own.starts(), own._outposts()]) if starts is None else starts
-        peaks = climb(own.surface(step or smooth_step(own._evaluate, starts)), starts, gain)
+        step = step or smooth_step(own.reading_residuals, starts, own.size)
+        peaks = climb(own.surface(step), starts, gain)
         peaks = own._sought_further(peaks, hits) if searching else peaks
         for _ in range(2 * bool(own.working)):
             own = own.near(peaks.points[:, :1])
@@ -266,7 +271,20 @@ class Posteriors:
                 starts = np.hstack([peaks.points[rows], own.starts(cells)])
                 peaks = peaks.replaced(rows, climb(own.surface(peaks.step), starts))
             doubtful = peaks.count >= SEVERAL
+        for place, humps in self.likelihood.error.model.initial.humps.items():
+            peaks = peaks.as_in([self._on_hump(peaks, place, *own) for own in humps.T])
         return peaks
+
+    def _on_hump(self, peaks: Peaks, place: int, middle: float, sd: float) -> Peaks:
+        """The peaks with a normal for this hump, whose own scores are likeliest at a cliff."""
+
+        def evaluate(points: FloatArray, rows: IntArray) -> tuple[FloatArray, FloatArray]:
+            (levels, misses), own = self._evaluate(points, rows), points[..., place]
+            white = (own - middle) / sd
+            return levels + (own**2 - middle**2 - white**2) / 2, np.dstack([misses, white])
+
+        starts = np.where(np.arange(peaks.points.shape[2]) == place, middle, peaks.points)
+        return climb(replace(self.surface(peaks.step), evaluate=evaluate), starts)
 
     def misled(self, scores: FloatArray) -> IntArray:
         """Those whose stand-in differs from their likelihood at these scores."""

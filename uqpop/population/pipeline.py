@@ -183,7 +183,9 @@ def _for_covariates(first: FirstFits) -> FirstFits:
     if kept.all() or kept.sum() < min(len(kept) / 2, ENOUGH_KNOWN):
         return first
     values = first.values[kept[table.measurements.individual]]
-    return FirstFits(table[np.flatnonzero(kept)], first.scores[kept], first.step, values)
+    return replace(
+        first, table=table[np.flatnonzero(kept)], scores=first.scores[kept], values=values
+    )
 
 
 def _with_noise_shown(first: FirstFits, directions: Directions) -> Fit:

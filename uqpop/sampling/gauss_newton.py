@@ -1,7 +1,7 @@
 """The peaks of many densities at once, from several starts for each."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -65,6 +65,15 @@ class Peaks:
             one[targets] = another
         return Peaks(*whole, self.step)  # type: ignore[call-arg]
 
+    def as_in(self, parts: list["Peaks"]) -> "Peaks":
+        """The same search, with all the peaks of these parts in place of its own."""
+        each = ((own.points, own.levels, own.precisions) for own in parts)
+        points, levels, precisions = map(np.hstack, zip(*each, strict=True))
+        order = np.arange(len(levels))[:, None], np.argsort(-levels, axis=1)
+        return replace(
+            self, points=points[order], levels=levels[order], precisions=precisions[order]
+        )
+
     def _filled(self, places: IntArray) -> list[Any]:
         own = places.clip(max=self.levels.shape[1] - 1)
         levels = np.where(own == places, self.levels[:, own], -np.inf)
@@ -126,16 +135,22 @@ class Surface:
         return [points, np.where(sound, levels[:, 0], -np.inf), slopes, curvatures]
 
 
-def smooth_step(evaluate: Evaluate, starts: FloatArray) -> float:
-    """The step that serves for differences near these starts."""
+def smooth_step(
+    residuals: Callable[[FloatArray, IntArray], FloatArray], starts: FloatArray, size: int
+) -> float:
+    """The step that serves for differences of the readings' `residuals` near these starts.
+
+    Only the first `size` coordinates move, since the others are smooth however a model rounds.
+    """
     every = 1 + starts[..., 0].size // 16
     points = starts.reshape(-1, starts.shape[2])[::every].clip(1 - SCORE_LIMIT, SCORE_LIMIT - 1)
     owners = np.arange(len(starts)).repeat(starts.shape[1])[::every]
 
     def around(move: FloatArray) -> FloatArray:
-        return evaluate(points[:, None] + np.outer([1, 0, -1], move), owners)[1].swapaxes(0, 1)
+        moves = np.outer([1, 0, -1], move) @ np.eye(size, starts.shape[2])
+        return residuals(points[:, None] + moves, owners).swapaxes(0, 1)
 
-    return smoothest(around, starts.shape[2])
+    return smoothest(around, size)
 
 
 def climb(surface: Surface, starts: FloatArray, least_gain: float = LEAST_GAIN) -> Peaks:

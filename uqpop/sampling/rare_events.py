@@ -38,12 +38,14 @@ class Event:
     """Where a margin is negative, under a target's density times that of `spare` more normals.
 
     `evaluate` takes scores of shape (points, dimension), and gives log(ratio × likelihood) and the
-    margin, which is NaN where it is undefined. `sample` is of the target.
+    margin, which is NaN where it is undefined. `sample` is of the target. A posterior has `peaks`,
+    in its first scores, of which some may be too faint for any sample.
     """
 
     evaluate: Callable[[FloatArray], tuple[FloatArray, FloatArray]]
     sample: WeightedSample
     spare: int
+    peaks: FloatArray | None = None
 
     @cached_property
     def normal(self) -> tuple[FloatArray, FloatArray]:
@@ -59,6 +61,10 @@ class Event:
         """From whitened points."""
         return self.normal[0] + points @ self.normal[1].T
 
+    def whitened(self, scores: FloatArray) -> FloatArray:
+        """The inverse of that."""
+        return np.linalg.solve(self.normal[1], (scores - self.normal[0]).T).T
+
     def at(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
         """The log density of whitened points, and their margins."""
         scores = self.scores(points)
@@ -71,7 +77,7 @@ class Event:
         """Whitened points of the whole target."""
         own = self.sample.scores[resample(self.sample.weights, count, rng)]
         scores = np.hstack([own, rng.standard_normal((count, self.spare))])
-        return np.linalg.solve(self.normal[1], (scores - self.normal[0]).T).T
+        return self.whitened(scores)
 
 
 @dataclass(frozen=True)
@@ -101,7 +107,8 @@ def estimate(
 ) -> Estimate:
     """The event's probability, to the relative standard error `aim` if the effort allows."""
     first, found = _subset_simulation(event, particles, rng)
-    regions = [own for own in (found, _scouted(event, particles, rng)) if len(own)]
+    regions = found, _scouted(event, particles, rng), _far_out(event, particles, first, rng)
+    regions = [own for own in regions if len(own)]
     if not regions:
         return _not_found(found)
     sampled = _importance_sampling(event, regions, DRAWS_PER_PARTICLE * particles, aim, rng)
@@ -182,12 +189,30 @@ def _scouted(event: Event, count: int, rng: np.random.Generator) -> FloatArray:
     """Wide draws that fell in the event, each moved to where the density is high in its region."""
     points = sobol_normal(4 * count, len(event.normal[0]), rng) * np.resize(WIDTHS, (4 * count, 1))
     # Scores are held to their limit, or else in many dimensions none would lie within it.
-    scores = event.scores(points).clip(0.01 - SCORE_LIMIT, SCORE_LIMIT - 0.01)
-    points = np.linalg.solve(event.normal[1], (scores - event.normal[0]).T).T
+    points = event.whitened(event.scores(points).clip(0.01 - SCORE_LIMIT, SCORE_LIMIT - 0.01))
     levels, margins = event.at(points)
     if not len(rows := np.flatnonzero((margins < 0) & np.isfinite(levels))[: count // 4]):
         return points[:0]
     return _moved(event, points[rows], levels[rows], margins[rows], 0, 0.4, SETTLING_MOVES, rng)[0]
+
+
+def _far_out(event: Event, count: int, known: float, rng: np.random.Generator) -> FloatArray:
+    """Points of the event in a heavy tail or at a faint peak, if they add to a `known` chance.
+
+    No chain that suits a normal gets there, but Cauchy's draws about the peaks do.
+    """
+    if event.peaks is None:
+        return np.zeros((0, 0))
+    centres = np.tile(event.normal[0], (1 + len(event.peaks), 1))
+    centres[1:, : event.peaks.shape[1]] = event.peaks
+    centres = event.whitened(centres)
+    points = np.tan(np.pi * (special.ndtr(sobol_normal(4 * count, centres.shape[1], rng)) - 0.5))
+    points += centres[rng.integers(len(centres), size=len(points))]
+    levels, margins = event.at(points)
+    heights = [-np.log(np.pi * (1 + (points - own) ** 2)).sum(axis=1) for own in centres]
+    terms = np.exp(levels - shares(np.array(heights))[1]) * (margins < 0) * len(centres)
+    counts = terms.mean() > max(AIM * known, FLOOR)
+    return points[resample(terms, count // 4, rng)] if counts else points[:0]
 
 
 def _importance_sampling(

@@ -52,9 +52,7 @@ def require_distinct(table: Table) -> None:
 
 def _usual(fits: FirstFits) -> np.ndarray:
     """The exact readings that are not far wilder than the rest."""
-    return (
-        np.abs(fits.residuals) < 8 * fits.scales()[fits.table.output]
-    ) & ~fits.table.measurements.ranged
+    return (np.abs(fits.residuals) < 8 * fits.sds) & ~fits.table.measurements.ranged
 
 
 def require_agreement(fits: FirstFits, initial: Samples) -> None:
@@ -66,22 +64,21 @@ def require_agreement(fits: FirstFits, initial: Samples) -> None:
         if mine.sum() < 3 or not fits.spare[mine].any():
             continue
         cell = np.unique(measurements.column[mine], return_inverse=True)[1]
-        counts, misses, fitted = np.bincount(cell), fits.residuals[mine], fits.truth[mine]
+        counts, weights = np.bincount(cell), 1 / fits.profile[mine]
+        misses, fitted = fits.residuals[mine] * weights, fits.truth[mine] * weights
         stated = np.nan_to_num(measurements.sd[mine]) ** 2 + (FLOOR * table.spread[mine]) ** 2
+        stated *= weights**2
         # The steady part is a line in the fitted value: an offset, a factor or both.
-        fitted = fitted - (np.bincount(cell, fitted) / counts)[cell]
-        squares = np.bincount(cell, fitted**2 + stated / counts[cell])
-        offsets, slopes = (
-            np.bincount(cell, misses) / counts,
-            np.bincount(cell, misses * fitted) / squares,
-        )
-        steady = offsets**2 * counts + slopes**2 * squares
+        level = weights / np.sqrt(np.bincount(cell, weights**2))[cell]
+        rise = fitted - level * np.bincount(cell, level * fitted)[cell]
+        rise /= np.sqrt(np.bincount(cell, rise**2 + stated / counts[cell]))[cell]
+        offsets, slopes = (np.bincount(cell, own * misses) for own in (level, rise))
+        steady, leverages = offsets**2 + slopes**2, level**2 + rise**2
         rest = (np.bincount(cell, misses**2) - steady).clip(0)
         # Each reading is left out in turn, lest the noise of the largest pass for a factor.
-        leverages = 1 / counts[cell] + fitted**2 / squares[cell]
-        apart = (misses - offsets[cell] - slopes[cell] * fitted) / (1 - leverages).clip(1e-9)
+        apart = (misses - offsets[cell] * level - slopes[cell] * rise) / (1 - leverages).clip(1e-9)
         chance = np.where(counts > 2, np.bincount(cell, leverages * apart**2) / 2, steady).sum()
-        total, size = steady.sum() - 2 * chance, (fits.values[mine] ** 2 + stated).sum()
+        total, size = steady.sum() - 2 * chance, ((fits.values[mine] * weights) ** 2 + stated).sum()
         along = len(counts) >= CURVE or np.ptp(table.settings[mine], axis=0).any()
         # Noise carries readings past the end of a range, and there the fits cannot follow them.
         if total > max(
@@ -116,7 +113,7 @@ def share_outside(fits: FirstFits) -> float:
     values = initial.from_scores(scores)
     rates = (initial.from_scores(scores + STEP) - values) / STEP
     stated = np.hypot(np.nan_to_num(measurements.sd), FLOOR * table.spread)
-    unit = np.maximum(stated, fits.scales()[table.output])
+    unit = np.maximum(stated, fits.sds)
     used = (
         (~measurements.ranged & ((fits.spare < 0.5) | _usual(fits) | _many_wild(fits)))[index]
         * own

@@ -32,6 +32,9 @@ NEIGHBOURS = 3
 INTEGER_SWEEPS = 3
 # The ratios of growing to steady noise variance that are tried, and the nats that decide.
 GROWTHS, GROWTH_MARGIN = np.array([0, 0.3, 1, 3, 10, 100]), 2.5
+# The fits are weighted for a scatter that grows from one of these quantiles of the outputs on, if
+# that gains so many nats; which fall to none for readings that span so many decades.
+KNEES, PLAIN, DECADES = (0.02, 0.1, 0.3, 0.6), 10.0, 3.0
 # This score lies 0.02% of a uniform range from its end.
 EDGE = 3.5
 # Noise that a gauge resolves leaves fewer than this share of its readings with one value.
@@ -66,6 +69,7 @@ class FirstFits:
     scores: FloatArray
     step: float  # that serves for finite differences
     values: FloatArray  # the readings, less any known bias
+    growths: FloatArray  # by output, one over the size from which the scatter is a share of it
 
     @cached_property
     def linear(self) -> tuple[FloatArray, FloatArray]:
@@ -117,9 +121,8 @@ class FirstFits:
     @cached_property
     def spare(self) -> FloatArray:
         """That share of each exact reading, for these fits, in which even shared ones are free."""
-        return (
-            self.left_over(~self.table.measurements.ranged / self.table.spread)[0] * ~self.resting
-        )
+        weights = ~self.table.measurements.ranged / self.table.spread / self.profile
+        return self.left_over(weights)[0] * ~self.resting
 
     def spare_among(self, readings: Any) -> np.ndarray:
         """By output, how many of these readings the individuals' own parameters do not take up."""
@@ -147,31 +150,56 @@ class FirstFits:
             levels = -np.log(variances) @ spare - spare.sum() * np.log(squares / variances @ spare)
             gains = (levels - levels[0]) / 2
             found[output] = gains.max() > GROWTH_MARGIN or gains[-1] > -GROWTH_MARGIN
-        return found
+        return found | (self.growths > 0)
 
-    def scales(self, share: float = 0.8) -> FloatArray:
-        """By output, the scatter of this share about the fits; about the spread if none shows."""
-        table, scales = self.table, np.ones(len(self.table.model.layout.shapes))
+    def scales(self, share: float = 0.8, at_zero: bool = False) -> FloatArray:
+        """By output, the scatter of this share about the fits; about the spread if none shows.
+
+        A scatter that grows may be taken `at_zero`.
+        """
+        table, scales = self.table, np.ones(len(self.growths))
+        sizes = np.abs(self.residuals) / np.sqrt(self.spare.clip(0.02)) / self.profile**at_zero
         for output in np.unique(table.output):
             mine = (table.output == output) & (self.spare > 0.02)
             spread = table.spread[table.output == output][0]
-            sizes = np.abs(self.residuals[mine]) / np.sqrt(self.spare[mine])
+            spread /= np.hypot(1, at_zero * self.growths[output] * spread)
             scales[output] = (
-                max(np.quantile(sizes, share) / special.ndtri((1 + share) / 2), FLOOR * spread)
+                max(
+                    np.quantile(sizes[mine], share) / special.ndtri((1 + share) / 2), FLOOR * spread
+                )
                 if mine.any()
                 else FIRST_GUESS * spread
             )
         return scales
 
-    @property
-    def relative_scales(self) -> FloatArray:
-        """By output, the usual scatter about the fits as a share of them, if any shows."""
-        found, spare = np.full(len(self.table.model.layout.shapes), 1e-300), self.spare > 0.02
-        for output in np.unique(self.table.output[spare]):
-            mine = spare & (self.table.output == output)
-            sizes = np.abs(self.truth[mine]).clip(1e-100) * np.sqrt(self.spare[mine])
-            found[output] += min(np.median(np.abs(self.residuals[mine]) / sizes), 1)
-        return found
+    @cached_property
+    def profile(self) -> FloatArray:
+        """How many times as much each reading scatters as one of zero would."""
+        return np.hypot(1, self.growths[self.table.output] * self.truth)
+
+    @cached_property
+    def sds(self) -> FloatArray:
+        """The scatter of each reading about its fit."""
+        return self.scales(at_zero=True)[self.table.output] * self.profile
+
+    def with_growths(self) -> "FirstFits":
+        """With any growth of the scatter that is plain to see, whatever a few readings say."""
+        growths, exact = self.growths.copy(), ~self.table.measurements.ranged & (self.truth != 0)
+        for output in np.unique(self.table.output[exact]):
+            mine = exact & (self.table.output == output)
+            tried = np.r_[0, 1 / np.quantile(np.abs(self.truth[mine]), KNEES)]
+            low, high = np.sort(np.abs(ends := np.quantile(self.values[mine], [0.05, 0.95])))
+            # A steady noise would hide the least of readings that span decades on one side of zero.
+            decades = np.log10(high / low) if np.sign(ends).prod() > 0 else 0
+            costs = PLAIN * (1 - decades / DECADES) * (tried > 0)
+            if (mine := mine & (self.spare > 0.02)).any():
+                sds = np.hypot(1, tried[:, None] * self.truth[mine])
+                sizes = np.abs(self.residuals[mine]) / np.sqrt(self.spare[mine])
+                sds *= np.median(sizes / sds, axis=1, keepdims=True).clip(1e-150)
+                tails = (FREEDOM + 1) * np.log(np.hypot(sizes / sds, np.sqrt(FREEDOM)))
+                costs += (np.log(sds) + tails) @ self.spare[mine]
+            growths[output] = tried[costs.argmin()]
+        return replace(self, growths=growths) if (growths != self.growths).any() else self
 
 
 def first_fits(table: Table) -> FirstFits:
@@ -192,7 +220,9 @@ def first_fits(table: Table) -> FirstFits:
         scores[[typical, *better[:: -(-len(better) // NEIGHBOURS)]]], (len(table), 1, 1)
     )
     scores = np.where(lost[:, None], scores[typical], scores)
-    robust = _robust(FirstFits(table, scores, peaks.step, noise.values))
+    steady = np.zeros(len(table.model.layout.shapes))
+    fits = FirstFits(table, scores, peaks.step, noise.values, steady).with_growths()
+    robust = _robust(fits)
     # Everyone is fitted twice in one batch: from all these starts, and from the typical one alone.
     starts, twice = np.hstack([peaks.points, others[:, 1:]]), np.tile(np.arange(len(table)), 2)
     starts = np.vstack([starts, others[:, :1].repeat(starts.shape[1], axis=1)])
@@ -202,12 +232,8 @@ def first_fits(table: Table) -> FirstFits:
         raise _undefined(int(lost.sum()))
     # Where the model has mirror images, all individuals must be fitted on the same side.
     chosen = _misfits(alike) < _misfits(best) + AS_GOOD
-    return FirstFits(
-        table,
-        np.where(chosen[:, None], alike.points[:, 0], best.points[:, 0]),
-        best.step,
-        noise.values,
-    )
+    scores = np.where(chosen[:, None], alike.points[:, 0], best.points[:, 0])
+    return replace(fits, scores=scores, step=best.step).with_growths()
 
 
 def among_others(fits: FirstFits, chosen: BoolArray) -> FirstFits:
@@ -237,11 +263,13 @@ def _robust(fits: FirstFits) -> Measurements:
     """The exact readings with heavy-tailed noise, of about the size that these fits show."""
     table, noise = fits.table, WorkingNoise.of(fits.table, False)
     # A slip spoils all the residuals of its individual's fit, so only the median one counts.
-    sds = np.hypot(np.sqrt(noise.known + noise.slack), fits.scales(0.5)[table.output])
+    scales = fits.scales(0.5, at_zero=True)
+    sds = np.hypot(np.sqrt(noise.known + noise.slack), scales[table.output] * fits.profile)
     groups = []
     for output, (name, span) in enumerate(table.model.layout.spans.items()):
-        own = sds[table.output == output]
-        kind = Student(float(np.median(own)) if len(own) else 1.0, FREEDOM)
+        own = (sds / fits.profile)[table.output == output]
+        floor = float(np.median(own)) if len(own) else 1.0
+        kind = Student(floor, FREEDOM, floor * float(fits.growths[output]))
         groups.append(NoiseGroup(name, kind, np.arange(span.start, span.stop)))
     sds = np.where(table.measurements.ranged, sds, np.nan)
     return replace(noise.as_normal(np.zeros(0)), noises=tuple(groups), group=table.output, sd=sds)

@@ -13,6 +13,7 @@ from uqpop.distributions import Initial
 from uqpop.errors import UqpopError
 from uqpop.population.fitting.first_fits import FirstFits, slopes_of
 from uqpop.population.fitting.integers import neighbours
+from uqpop.population.fitting.jumps import KEPT, require_no_jumps
 from uqpop.population.inversion.directions import ERROR_MARGIN, RESOLUTION
 from uqpop.population.reading.table import Table
 
@@ -69,7 +70,11 @@ def identify(fits: FirstFits) -> Directions:
     )
     each = [_seen(some, place, fits.step, free) for place in places]
     rank = max(own.shape[1] for own in each)
-    if not (rank or _seen(some, places[0], fits.step, table.shared).size):
+    shown = rank + (table.shared.any() and _seen(some, places[0], fits.step, table.shared).shape[1])
+    steepest = (np.abs(fits.linear[1][table.rows[1]]).max(axis=1) / table.spread).max()
+    if shown < len(initial) or 2 * fits.step * steepest > KEPT:  # which may be a step over a jump
+        require_no_jumps(table, fits.scores)
+    if not shown:
         raise UqpopError(
             "The population's outputs do not depend on the parameters, so they tell nothing about "
             "them. Use other outputs."

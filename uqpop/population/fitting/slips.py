@@ -35,7 +35,7 @@ def with_first_slips(noise: WorkingNoise, first: FirstFits) -> tuple[WorkingNois
 
 def _wildest(noise: WorkingNoise, first: FirstFits) -> WorkingNoise:
     """With these fits' wildest misses marked, lest they inflate the noise and so hide others."""
-    variances = first.scales()[first.table.output] ** 2 + noise.known
+    variances = first.sds**2 + noise.known
     sizes = np.abs(first.residuals) / np.sqrt(first.spare.clip(0.02) * variances)
     wildest = sizes >= np.quantile(sizes, 1 - MOST_GROSS, method="higher")
     # These fits know the noise's size only to a factor of two.

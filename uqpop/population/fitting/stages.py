@@ -25,8 +25,6 @@ from uqpop.population.reading.table import Table
 
 # A bound starts with so many times its output's spread as its sd.
 LOOSE = 30.0
-# Two starts for the log of a size that differ by less than this lead to the same fit.
-APART = 1.5
 
 
 def shown_noise(first: FirstFits) -> tuple[BoolArray, BoolArray]:
@@ -97,16 +95,15 @@ def _start(noise: WorkingNoise, directions: Directions, first: FirstFits) -> Fit
     mixing = directions.mixing(first.table.model.initial)
     units = (scores @ axes @ mixing.T).std(axis=0).clip(least)
     variances = Variances(axes, np.linalg.inv(mixing), np.zeros((0, 0, 0)), 0.01 * units**2)
-    theta = np.r_[np.log(units), np.zeros(variances.spread_size - len(units)), -1.0 * noise.grows]
+    # Where outputs span decades, a noise that is a share of them lies far from a steady one.
+    growths, floors = first.growths[noise.outputs], first.scales(at_zero=True)[noise.outputs]
+    shown = floors * np.where(noise.grows, growths, 1) / noise.units
+    sizes = np.where(growths > 0, shown, np.exp(-1.0 * noise.grows))
+    theta = np.r_[np.log(units), np.zeros(variances.spread_size - len(units)), np.log(sizes)]
     own = _population_terms(noise.table, directions, variances.basis, units)
     terms = Terms(directions.offset, own, {"shared": 1.0})
     mixed = Mixed(linearised(noise, scores, first.step, None), terms.effects, variances, theta)
-    # Where outputs span decades, a noise that is a share of them lies far from a steady one.
-    shares = np.log(first.relative_scales[noise.outputs] / noise.units) * noise.grows
-    other = np.r_[theta[: variances.spread_size], shares]
-    starts = [mixed, *[mixed.at(other)] * bool((shares > APART).any())]
-    mixed = max((own.maximised(3 * STEPS_EACH) for own in starts), key=lambda own: own.level)
-    anchor = (scores @ axes).mean(axis=0)
+    mixed, anchor = mixed.maximised(3 * STEPS_EACH), (scores @ axes).mean(axis=0)
     return Fit(noise, directions, scores, first.step, units, terms, mixed, anchor)
 
 
