@@ -79,7 +79,7 @@ class Initial:
 
     @cached_property
     def humps(self) -> dict[int, FloatArray]:
-        """By the position of each input whose density has several, their scores' medians and sds."""
+        """By the position of each input whose density has several, their middle scores and sds."""
         laws = {own.columns.start: own.law for own in self.blocks if len(own.names) == 1}
         each = {i: _humps(law) for i, law in laws.items() if not (law.discrete or law.uniform)}
         return {place: own for place, own in each.items() if own.shape[1] > 1}

@@ -194,8 +194,9 @@ class Quantity:
                     low - values, values - high
                 )
 
-        state, density = self.origin.state, self.origin.density
-        peaks = state.likelihood and peaks_of(density, state.likelihood, state.solution.peaks)
+        state, peaks = self.origin.state, None
+        if state.likelihood:
+            peaks = peaks_of(self.origin.density, state.likelihood, state.solution.peaks)
         return Event(evaluate, state.solution.weighted, len(self.labels) - self._size, peaks)
 
     def search(self, low: float, high: float, rng: np.random.Generator) -> tuple[Event, Estimate]:

@@ -123,11 +123,12 @@ class LearnedError:
     ) -> SiteError:
         """The error at these sites. Scatter that a better gauge cannot explain is part of it."""
         functions, beyond = self.basis(columns, settings)
-        mean, loadings = functions @ self.mean, [functions @ self.loadings]
+        mean, loadings = functions @ self.mean, list[FloatArray]()
         if len(self.basis):
             means = self.basis.by_column(self.mean)[columns.ravel()]
             runaway = self.basis.along.runaway(settings.reshape(columns.size, -1), means)
-            loadings.insert(0, runaway.reshape(*columns.shape, 1))
+            loadings.append(runaway.reshape(*columns.shape, 1))
+        loadings.append(functions @ self.loadings)
         if self.drifts.any():
             centre, least, most = self.steady
             mean += np.vecdot(functions @ self.drifts, settings.clip(least, most) - centre)

@@ -142,7 +142,7 @@ def smooth_step(
 
     Only the first `size` coordinates move, since the others are smooth however a model rounds.
     """
-    every = 1 + starts[..., 0].size // 16
+    every = 1 + starts[..., 0].size // 8
     points = starts.reshape(-1, starts.shape[2])[::every].clip(1 - SCORE_LIMIT, SCORE_LIMIT - 1)
     owners = np.arange(len(starts)).repeat(starts.shape[1])[::every]
 
