@@ -30,11 +30,11 @@ FREEDOM = 4.0
 NEIGHBOURS = 3
 # The integers are moved so many times in turn.
 INTEGER_SWEEPS = 3
-# The ratios of growing to steady noise variance that are tried, and the nats that decide.
-GROWTHS, GROWTH_MARGIN = np.array([0, 0.3, 1, 3, 10, 100]), 2.5
+# So many nats show that the noise grows with the output, or that it does not.
+GROWTH_MARGIN = 2.5
 # The fits are weighted for a scatter that grows from one of these quantiles of the outputs on, if
 # that gains so many nats; which fall to none for readings that span so many decades.
-KNEES, PLAIN, DECADES = (0.02, 0.1, 0.3, 0.6), 10.0, 3.0
+KNEES, PLAIN, DECADES = (0.95, 0.6, 0.3, 0.1, 0.02), 10.0, 3.0
 # This score lies 0.02% of a uniform range from its end.
 EDGE = 3.5
 # Noise that a gauge resolves leaves fewer than this share of its readings with one value.
@@ -135,23 +135,6 @@ class FirstFits:
         """The same for the readings that are not ranges."""
         return self.spare_among(~self.table.measurements.ranged)
 
-    def may_grow(self) -> BoolArray:
-        """By output, whether the scatter about the fits leaves open that it grows with their size.
-
-        These residuals owe nothing to the fitted values, unlike those of a population's fit.
-        """
-        table, scales = self.table, self.scales()
-        found = np.ones(len(scales), bool)
-        for output in np.unique(table.output[self.spare > 0.02]):
-            mine = (table.output == output) & (self.spare > 0.02)
-            spare, sizes = self.spare[mine], self.truth[mine] ** 2
-            squares = (self.residuals[mine] ** 2 / spare / scales[output] ** 2).clip(1e-12, 25)
-            variances = 1 + GROWTHS[:, None] * sizes / sizes.mean().clip(1e-300)
-            levels = -np.log(variances) @ spare - spare.sum() * np.log(squares / variances @ spare)
-            gains = (levels - levels[0]) / 2
-            found[output] = gains.max() > GROWTH_MARGIN or gains[-1] > -GROWTH_MARGIN
-        return found | (self.growths > 0)
-
     def scales(self, share: float = 0.8, at_zero: bool = False) -> FloatArray:
         """By output, the scatter of this share about the fits; about the spread if none shows.
 
@@ -182,23 +165,39 @@ class FirstFits:
         """The scatter of each reading about its fit."""
         return self.scales(at_zero=True)[self.table.output] * self.profile
 
-    def with_growths(self) -> "FirstFits":
-        """With any growth of the scatter that is plain to see, whatever a few readings say."""
-        growths, exact = self.growths.copy(), ~self.table.measurements.ranged & (self.truth != 0)
+    @cached_property
+    def _growth_gains(self) -> tuple[FloatArray, FloatArray]:
+        """Growths from none up, by output; and the nats that each gains under heavy tails.
+
+        These residuals owe nothing to the fitted values, unlike those of a population's fit.
+        """
+        tried, gains = np.zeros((2, len(self.growths), 1 + len(KNEES)))
+        exact = ~self.table.measurements.ranged & (self.truth != 0)
         for output in np.unique(self.table.output[exact]):
             mine = exact & (self.table.output == output)
-            tried = np.r_[0, 1 / np.quantile(np.abs(self.truth[mine]), KNEES)]
+            tried[output, 1:] = 1 / np.quantile(np.abs(self.truth[mine]), KNEES)
             low, high = np.sort(np.abs(ends := np.quantile(self.values[mine], [0.05, 0.95])))
             # A steady noise would hide the least of readings that span decades on one side of zero.
-            decades = np.log10(high / low) if np.sign(ends).prod() > 0 else 0
-            costs = PLAIN * (1 - decades / DECADES) * (tried > 0)
+            if np.sign(ends).prod() > 0:
+                gains[output, 1:] = PLAIN * np.log10(high / low) / DECADES
             if (mine := mine & (self.spare > 0.02)).any():
-                sds = np.hypot(1, tried[:, None] * self.truth[mine])
+                sds = np.hypot(1, tried[output, :, None] * self.truth[mine])
                 sizes = np.abs(self.residuals[mine]) / np.sqrt(self.spare[mine])
                 sds *= np.median(sizes / sds, axis=1, keepdims=True).clip(1e-150)
                 tails = (FREEDOM + 1) * np.log(np.hypot(sizes / sds, np.sqrt(FREEDOM)))
-                costs += (np.log(sds) + tails) @ self.spare[mine]
-            growths[output] = tried[costs.argmin()]
+                costs = (np.log(sds) + tails) @ self.spare[mine]
+                gains[output] += costs[0] - costs
+        return tried, gains
+
+    def may_grow(self) -> BoolArray:
+        """By output, whether the scatter about the fits leaves open that it grows with them."""
+        gains = self._growth_gains[1]
+        return (gains.max(axis=1) > GROWTH_MARGIN) | (gains[:, -2] > -GROWTH_MARGIN)
+
+    def with_growths(self) -> "FirstFits":
+        """With any growth of the scatter that is plain to see; of equal ones, the steepest."""
+        tried, gains = (own[:, ::-1] for own in self._growth_gains)
+        growths = tried[np.arange(len(tried)), (gains - PLAIN * (tried > 0)).argmax(axis=1)]
         return replace(self, growths=growths) if (growths != self.growths).any() else self
 
 
