@@ -175,7 +175,7 @@ def remaining_life(
             f'The model gives no finite "{output}" at the first time for {undefined:.1%} of this '
             "distribution. Start the times earlier."
         )
-    sign, survival = trend(paths, paths[:, 0], limit, weights, direction, output), None
+    sign, survival = trend(paths, paths[:, :1], limit, weights, direction, output), None
     lives, lost = _crossings(sign * (limit - paths), grid)
     notes, title, start = [], f'Time at which "{output}" reaches {limit:g}', 0.0
     if now is not None:
@@ -249,13 +249,13 @@ def time_grid(times: Any, points: int) -> tuple[str | None, FloatArray]:
 
 def trend(
     paths: FloatArray,
-    starts: FloatArray,
+    past: FloatArray,
     limit: float,
     weights: FloatArray,
     direction: str,
     output: str,
 ) -> int:
-    """1 if the limit is reached from below, and −1 if from above. Parts were new at `starts`."""
+    """1 if the limit is reached from below, and −1 if from above. The `past` leads to the paths."""
     if direction != "auto":
         return 1 if direction == "rising" else -1
     steps = np.nan_to_num(np.diff(paths, axis=1))
@@ -265,7 +265,8 @@ def trend(
             f'"{output}" both rises and falls over these times. Say which way it meets its limit, '
             'with direction="rising" or "falling".'
         )
-    if weights @ (net * (starts - limit) > 0) > MOST_PAST * weights.sum():
+    shares = weights @ (net * (past - limit) > 0) / weights.sum()
+    if shares[0] > MOST_PAST and shares.min() > 1 / 2:
         side, way, back = (
             ("above", "rising", "falling") if net > 0 else ("below", "falling", "rising")
         )

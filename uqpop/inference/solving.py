@@ -171,11 +171,11 @@ def _are_even(drawn: WeightedSample, ease: float = 1.0) -> Any:
 def _are_likely(problem: Problem) -> BoolArray:
     """Whose peaks are probably all that there are."""
     (posteriors, peaks), likelihood = problem.climbed, problem.likelihood
-    likely = np.isfinite(peaks.levels[:, 0])
     # A peak that does not fit may not be the highest, and only tempering can tell. That takes a
-    # million runs, so a plain function gets a wider search in its place.
-    if problem.density.model.vectorized:
-        likely &= fit_probability(likelihood, posteriors.misfit_at(peaks)) >= IMPOSSIBLE
+    # million runs, which a plain function is spared if a wider search found little else.
+    likely = fit_probability(likelihood, posteriors.misfit_at(peaks)) >= IMPOSSIBLE
+    likely |= (peaks.ends < RUGGED) & (not problem.density.model.vectorized)
+    likely &= np.isfinite(peaks.levels[:, 0])
     found = (peaks.laplace.weights > 0).sum(axis=1)
     searched = peaks.ends < RUGGED
     if problem.is_smooth:

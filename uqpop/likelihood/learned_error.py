@@ -13,9 +13,9 @@ from uqpop.likelihood.noise.process import matern
 from uqpop.likelihood.trend import Trend
 from uqpop.models import Model
 
-# A line that is fitted to a parabola misses it, one range past its end, by about this many times
-# what the slope of its error would give.
-RUNAWAY = 3.0
+# A line that is fitted to a parabola misses it, half a range past its end, by about this many
+# times what the slopes of its error would give, over these last shares of the range.
+RUNAWAY, STRETCHES = 2.0, np.linspace(0, 0.5, 5)
 
 
 @dataclass(frozen=True)
@@ -55,15 +55,18 @@ class Interpolation:
     def runaway(self, points: FloatArray, values: FloatArray) -> FloatArray:
         """How far a wrong law may be off at each point, if it errs by `values` at the anchors.
 
-        It grows past the table, as the root mean square of the error's slopes to the nearest end.
+        That grows past the table, by the root mean square slope of the error on the way out.
         """
-        ranks = self.ranked(points)
-        if not (past := np.linalg.norm(ranks - ranks.clip(0, 1), axis=1)).any():
-            return past
-        ends = cdist(ranks, self.anchors).argmin(axis=1)
-        rises = values - np.take_along_axis(values, ends[:, None], axis=1)
-        slopes = rises / cdist(self.anchors, self.anchors).clip(1e-9)[ends]
-        return RUNAWAY * past * np.sqrt((slopes**2).mean(axis=1))
+        ends = (ranks := self.ranked(points)).clip(0, 1)
+        found = np.linalg.norm(ranks - ends, axis=1)
+        if len(out := np.flatnonzero(found)):
+            way = ((ranks - ends)[out] / found[out, None])[:, None]
+            back = (ends[out, None] - STRETCHES[:, None] * way).reshape(-1, ranks.shape[1])
+            near = matern(cdist(back, self.anchors) / self.length) @ self._inverse
+            errors = np.vecdot(near.reshape(len(out), len(STRETCHES), -1), values[out, None])
+            slopes = (errors[:, 1:] - errors[:, :1]) / STRETCHES[1:]
+            found[out] *= RUNAWAY * np.sqrt((slopes**2).mean(axis=1))
+        return found
 
 
 @dataclass(frozen=True)

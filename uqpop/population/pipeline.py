@@ -21,7 +21,7 @@ from uqpop.population.deconvolution.law import PopulationLaw
 from uqpop.population.deconvolution.reference import ReferenceSites
 from uqpop.population.deconvolution.ridge import along_ridge
 from uqpop.population.fitting.contradictions import (
-    require_agreement,
+    contradiction,
     require_distinct,
     share_outside,
 )
@@ -212,8 +212,11 @@ def _fitted(
     require_distinct(table := table.thinned(rng))
     table = without_derived(table.without_constants(initial), initial)
     first = with_believable_noise(first_fits(table))
-    if model_error != "always":
-        require_agreement(first, initial)
+    if first.growths.any() and contradiction(first, initial):
+        # A wrong law's misses grow with the output too, and fits that allow for that miss by more.
+        first = first_fits(first.table, growing=False)
+    if model_error != "always" and (fault := contradiction(first, initial)):
+        raise UqpopError(fault)
     unreachable, first = share_outside(first), _for_covariates(first)
     along = partial(_along, first, initial, unreachable, normal, rng)
     found = None

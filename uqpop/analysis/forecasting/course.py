@@ -138,11 +138,16 @@ class Course:
         blame(now >= self.grid[-1], f"It is past the last time, {self.grid[-1]:g}. Extend times.")
         return replace(measurements, faults=faults)
 
-    def start(self, one: Measurements) -> Sites:
-        """One part's site at the first of the times, or at the start of its history."""
-        table = one.settings[None, :1].copy()
-        if self.clock is not None and not self.model.has_history:
-            table[..., self.clock] = min(self.grid[0], table[0, 0, self.clock])
+    def so_far(self, one: Measurements) -> Sites:
+        """One part's sites from the first of the times, or the start of its history, until now."""
+        if self.model.has_history:
+            return Sites.grid(self.columns, one.settings[None])
+        now = self.row_times(one)[self.present(one)]
+        past = np.unique(np.linspace(0, np.searchsorted(self.grid[1:], now[0]), 64).astype(np.intp))
+        if self.clock is None:
+            return Sites.grid(self.columns[past], one.settings[None, :1])
+        table = one.settings[None, :1].repeat(len(past), axis=1)
+        table[..., self.clock] = np.minimum(self.grid[past], now)
         return Sites.grid(self.columns[:1], table)
 
     def ahead(self, measurements: Measurements) -> tuple[Sites, FloatArray]:

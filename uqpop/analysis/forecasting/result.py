@@ -166,9 +166,9 @@ def criterion_of(
     who = np.array([np.where(measurements.faults == "", now, np.inf).argmin()])
     one = measurements[who]
     found = unmeasured(density, one.only(who[:0]), who, 0, TREND_DRAWS).solution
-    paths, starts = (own.at(found.samples)[0] for own in (course.ahead(one)[0], course.start(one)))
+    paths, past = (own.at(found.samples)[0] for own in (course.ahead(one)[0], course.so_far(one)))
     level = float(limit.of_rows(one.origin[course.present(one)])[0])
-    sign = trend(paths, starts[:, 0], level, found.weighted.weights[0], direction, course.output)
+    sign = trend(paths, past, level, found.weighted.weights[0], direction, course.output)
     return Criterion(course, limit, sign)
 
 

@@ -55,8 +55,8 @@ def _usual(fits: FirstFits) -> np.ndarray:
     return (np.abs(fits.residuals) < 8 * fits.sds) & ~fits.table.measurements.ranged
 
 
-def require_agreement(fits: FirstFits, initial: Samples) -> None:
-    """Refuse a table that the best fits miss steadily, by much of an output's size."""
+def contradiction(fits: FirstFits, initial: Samples) -> str:
+    """The refusal, if the best fits miss the table steadily, by much of an output's size."""
     table, measurements = fits.table, fits.table.measurements
     for output, name in enumerate(table.model.layout.shapes):
         # With nothing to spare, only a range could cause a miss, and `share_outside` tells that.
@@ -93,12 +93,13 @@ def require_agreement(fits: FirstFits, initial: Samples) -> None:
                 for v in (fits.values[worst], fits.truth[worst], reach)
             )
             label = list(table.model.layout.columns)[measurements.column[worst[0]]]
-            raise UqpopError(
+            return (
                 'The population contradicts the model. Its "{}" spans {}, but the parameters that '
                 "best fit each individual give {}, and the whole initial range gives {}. Widen the "
                 "initial ranges, or check the units. If the model is just that rough, pass "
                 'model_error="always".'.format(label or name, *spans)
             )
+    return ""
 
 
 def share_outside(fits: FirstFits) -> float:

@@ -16,8 +16,9 @@ from uqpop.likelihood.noise import Student
 from uqpop.likelihood.posteriors import Posteriors, Priors
 from uqpop.likelihood.samples import Samples
 from uqpop.population.fitting.integers import integer_starts, neighbours
-from uqpop.population.fitting.table_noise import FIRST_GUESS, FLOOR, WorkingNoise
+from uqpop.population.fitting.table_noise import FIRST_GUESS, FLOOR, LEAST, WorkingNoise
 from uqpop.population.inversion.directions import RESOLUTION
+from uqpop.population.reading.gaps import gauge_step, on_grid
 from uqpop.population.reading.table import Table
 from uqpop.sampling.gauss_newton import Peaks
 from uqpop.sampling.mixture import Mixture
@@ -104,6 +105,16 @@ class FirstFits:
             level[mine] = ties > max(2, HEAP * mine.sum())
         return level
 
+    @property
+    def rounding(self) -> FloatArray:
+        """Each reading's sd from its gauge's steps; 0 if it has none, or the fits lie on them."""
+        table, found = self.table, np.zeros(len(self.values))
+        for output in np.unique(table.output):
+            mine = table.output == output
+            step = gauge_step(table.measurements.values[mine & ~table.measurements.ranged])
+            found[mine] = step / np.sqrt(12) * (step and not on_grid(self.residuals[mine] / step))
+        return found
+
     def left_over(self, weights: FloatArray, own: Any = True) -> tuple[FloatArray, FloatArray]:
         """The share of each weighted reading that the `own` parameters do not take up.
 
@@ -175,7 +186,8 @@ class FirstFits:
         exact = ~self.table.measurements.ranged & (self.truth != 0)
         for output in np.unique(self.table.output[exact]):
             mine = exact & (self.table.output == output)
-            tried[output, 1:] = 1 / np.quantile(np.abs(self.truth[mine]), KNEES)
+            sizes = np.maximum(np.abs(self.truth), LEAST * self.table.spread)[mine]
+            tried[output, 1:] = 1 / np.quantile(sizes, KNEES)
             low, high = np.sort(np.abs(ends := np.quantile(self.values[mine], [0.05, 0.95])))
             # A steady noise would hide the least of readings that span decades on one side of zero.
             if np.sign(ends).prod() > 0:
@@ -201,8 +213,11 @@ class FirstFits:
         return replace(self, growths=growths) if (growths != self.growths).any() else self
 
 
-def first_fits(table: Table) -> FirstFits:
-    """Everyone's best fit, sought over the whole initial range and from the others' fits."""
+def first_fits(table: Table, growing: bool = True) -> FirstFits:
+    """Everyone's best fit, sought over the whole initial range and from the others' fits.
+
+    Readings are weighted for a scatter that is `growing` with the output, where that shows.
+    """
     noise = WorkingNoise.of(table, False)
     stated = np.sqrt(noise.known + noise.slack)
     rough = replace(noise.as_normal(np.zeros(0)), sd=np.hypot(stated, FIRST_GUESS * table.spread))
@@ -220,8 +235,8 @@ def first_fits(table: Table) -> FirstFits:
     )
     scores = np.where(lost[:, None], scores[typical], scores)
     steady = np.zeros(len(table.model.layout.shapes))
-    fits = FirstFits(table, scores, peaks.step, noise.values, steady).with_growths()
-    robust = _robust(fits)
+    fits = FirstFits(table, scores, peaks.step, noise.values, steady)
+    robust = _robust(fits := fits.with_growths() if growing else fits)
     # Everyone is fitted twice in one batch: from all these starts, and from the typical one alone.
     starts, twice = np.hstack([peaks.points, others[:, 1:]]), np.tile(np.arange(len(table)), 2)
     starts = np.vstack([starts, others[:, :1].repeat(starts.shape[1], axis=1)])
@@ -232,7 +247,8 @@ def first_fits(table: Table) -> FirstFits:
     # Where the model has mirror images, all individuals must be fitted on the same side.
     chosen = _misfits(alike) < _misfits(best) + AS_GOOD
     scores = np.where(chosen[:, None], alike.points[:, 0], best.points[:, 0])
-    return replace(fits, scores=scores, step=best.step).with_growths()
+    fits = replace(fits, scores=scores, step=best.step)
+    return fits.with_growths() if growing else fits
 
 
 def among_others(fits: FirstFits, chosen: BoolArray) -> FirstFits:

@@ -16,6 +16,7 @@ from uqpop.population.fitting.integers import neighbours
 from uqpop.population.fitting.jumps import KEPT, require_no_jumps
 from uqpop.population.inversion.directions import ERROR_MARGIN, RESOLUTION
 from uqpop.population.reading.table import Table
+from uqpop.sampling.newton import STEP
 
 # The directions are counted at this many individuals' fits, over this many individuals' sites.
 PLACES, POOLED = 8, 256
@@ -70,11 +71,13 @@ def identify(fits: FirstFits) -> Directions:
     )
     each = [_seen(some, place, fits.step, free) for place in places]
     rank = max(own.shape[1] for own in each)
-    shown = rank + (table.shared.any() and _seen(some, places[0], fits.step, table.shared).shape[1])
-    steepest = (np.abs(fits.linear[1][table.rows[1]]).max(axis=1) / table.spread).max()
-    if shown < len(initial) or 2 * fits.step * steepest > KEPT:  # which may be a step over a jump
-        require_no_jumps(table, fits.scores)
-    if not shown:
+    pooled = _seen(some, places[0], fits.step, table.shared) if table.shared.any() else unit[:, :0]
+    # A difference that straddles a jump, as a long one does, takes it for a slope.
+    rises = np.abs(fits.linear[1] / table.spread[table.rows[0], None]).max(axis=1) * 2 * fits.step
+    hidden = np.median([(np.hstack([own, pooled]) ** 2).sum(axis=1) for own in each], axis=0) < 0.99
+    if (doubtful := hidden | (np.quantile(rises, 0.75, axis=0) > KEPT) | (fits.step > STEP)).any():
+        require_no_jumps(table, fits.scores, doubtful)
+    if not (rank or pooled.size):
         raise UqpopError(
             "The population's outputs do not depend on the parameters, so they tell nothing about "
             "them. Use other outputs."

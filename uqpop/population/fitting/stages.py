@@ -41,7 +41,7 @@ def shown_noise(first: FirstFits) -> tuple[BoolArray, BoolArray]:
 def fit_population(first: FirstFits, directions: Directions, shown: BoolArray) -> Fit:
     """The fit, with the noise of the outputs that are `shown`, and any error of the model."""
     table, scales = first.table, first.scales()
-    noise = WorkingNoise.of(table, shown).beside(first.resting, scales).at(first.truth)
+    noise = WorkingNoise.of(table, shown).beside(first.resting, scales, first.rounding)
     # A bound that started as a reading at its end would take many rounds to let go of the fits.
     bounds = np.isinf(table.measurements.high - table.measurements.low)
     noise = replace(noise, slack=noise.slack * np.where(bounds, LOOSE**2, 1))

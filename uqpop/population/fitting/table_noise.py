@@ -17,6 +17,8 @@ from uqpop.population.reading.table import Table
 
 # Finite differences cannot fit an exact table closer than this share of its spread.
 FLOOR = 1e-4
+# An output below this share of its spread is fitted as if its noise were that of one so large.
+LEAST = 1e-9
 # Before anything is learned, the model is taken to miss by this share of the spread.
 FIRST_GUESS = 0.1
 # The tails that are tried, and the gain in log likelihood at which heavy ones are believed.
@@ -44,6 +46,7 @@ class WorkingNoise:
     known: FloatArray  # stated, or a floor
     slack: FloatArray  # of a range's stand-in
     resting: FloatArray  # the variance of a reading that no size is learned from; else 0
+    rounding: FloatArray  # the least sd that is learned
     gross: BoolArray
     unstated: BoolArray  # the readings whose noise is learned
     truth: FloatArray  # as last fitted
@@ -65,6 +68,7 @@ class WorkingNoise:
             known=ones,
             slack=table.spread**2 * measurements.ranged,
             resting=0 * ones,
+            rounding=0 * ones,
             gross=ones < 0,
             unstated=open_level[measurements.group] & can_learn,
             truth=values,
@@ -88,12 +92,14 @@ class WorkingNoise:
                 values[mine] = np.where(measurements.ranged[mine], values[mine], shifted)
         known += table.model.error_sd(measurements.column) ** 2 + self.resting
         # Rounding is a function of the truth, so a fit could explain it away.
-        known += table.rounding**2 * self.unstated
+        known += self.rounding**2
         return replace(
             self,
             values=values,
             truth=truth,
-            known=np.where(known > 0, known, self._floors**2),
+            known=np.where(
+                known > 0, known.clip((FLOOR * LEAST * table.spread) ** 2), self._floors**2
+            ),
         )
 
     @property
@@ -102,7 +108,7 @@ class WorkingNoise:
         spread = self.table.spread
         growing = self.unstated & np.isin(self.table.output, self.outputs[self.grows])
         sizes = np.abs(self.table.measurements.values)
-        return FLOOR * np.where(growing & (sizes > 0), np.minimum(spread, sizes), spread)
+        return FLOOR * np.where(growing & (sizes > 0), sizes.clip(LEAST * spread, spread), spread)
 
     def with_sizes(self, scales: FloatArray, excess: BoolArray, grows: BoolArray) -> "WorkingNoise":
         """With sizes in these units for unstated noise, which may grow, and for any `excess`.
@@ -120,9 +126,12 @@ class WorkingNoise:
         outputs, growing, units = np.array(sizes, float).reshape(-1, 3).T
         return replace(self, outputs=outputs.astype(np.intp), grows=growing > 0, units=units)
 
-    def beside(self, resting: BoolArray, scales: FloatArray) -> "WorkingNoise":
+    def beside(
+        self, resting: BoolArray, scales: FloatArray, rounding: FloatArray
+    ) -> "WorkingNoise":
         """With these readings kept out of what is learned, at their outputs' rough `scales`."""
-        return replace(self, resting=(resting & self.unstated) * scales[self.table.output] ** 2)
+        variances = (resting & self.unstated) * scales[self.table.output] ** 2
+        return replace(self, resting=variances, rounding=rounding * self.unstated)
 
     @property
     def _stated_to_grow(self) -> BoolArray:
@@ -186,6 +195,7 @@ class WorkingNoise:
             )
         sizes = (self.values - others) / np.sqrt(other_doubts + scatter)
         usable = self.unstated & (self.resting == 0) & ~(self.gross | ranged)
+        usable &= (np.abs(self.values) > LEAST * table.spread) | (self.values == 0)
         tails = self.tails.copy()
         for output in np.unique(table.output[usable]):
             tails[output] = _tails(sizes[usable & (table.output == output)])
@@ -206,7 +216,7 @@ class WorkingNoise:
                 sizes[(self.outputs == output) & (self.grows == grows)].sum()
                 for grows in (False, True)
             )
-            least = np.maximum(self.table.rounding, self._floors)[self.table.output == output].min()
+            least = np.maximum(self.rounding, self._floors)[self.table.output == output].min()
             floor = float(np.hypot(floor, least))
             freedom, scale = self.tails[output].tolist()
             if np.isfinite(freedom):

@@ -20,6 +20,8 @@ from uqpop.population.reading.departures import Bend, Departure, Interaction, ex
 MOST_CODES = 300
 # A word of at least this many letters that differs from another by one slip is a misspelling.
 LEAST_LETTERS = 4
+# Dates name lots if so many individuals share each, on average.
+LEAST_IN_LOT = 4
 
 
 def is_empty(values: np.ndarray) -> BoolArray:
@@ -33,7 +35,8 @@ def _key(value: Any) -> str:
     """A category's name, which is the same for 2, 2.0 and "2"."""
     if isinstance(value, Real) and not isinstance(value, bool):
         return "" if np.isnan(number := float(value)) else f"{number:.15g}"
-    return "" if value is None or str(value) in ("<NA>", "NaT") else str(value).strip()
+    text = "" if value is None else str(value).strip()
+    return "" if text in ("<NA>", "NaT") else text.removesuffix(" 00:00:00")
 
 
 def _are_alike(one: str, other: str) -> bool:
@@ -69,9 +72,7 @@ class Covariate:
         """The coding of a table's values. A category with two spellings is refused."""
         if (empty := is_empty(values)).all():
             raise UqpopError(f'The covariate "{name}" is empty for every individual.')
-        if values.dtype != float and all(
-            _days(key) is not None for key in map(_key, values[~empty])
-        ):
+        if values.dtype != float and _are_days(set(map(_key, values[~empty])), (~empty).sum()):
             values = np.array([_number(value) for value in values], float)
         if values.dtype == float:
             known = values[~empty]
@@ -135,11 +136,17 @@ def _number(value: Any) -> float | None:
 
 
 def _days(key: str) -> float | None:
-    """A date as days since 1970. A lot's number, such as 20240105, is no date."""
+    """A date as days since 1970. A lot's label, such as 20240105-01, is no date."""
     with suppress(ValueError):
-        date = datetime.fromisoformat(key)
-        return date.replace(tzinfo=date.tzinfo or UTC).timestamp() / 86400 if "-" in key else None
+        date = datetime.fromisoformat(key if re.match(r"\d{4}-\d\d-\d\d($|[ T])", key) else "")
+        return date.replace(tzinfo=date.tzinfo or UTC).timestamp() / 86400
     return None
+
+
+def _are_days(levels: set[str], count: int) -> bool:
+    """Whether these are dates, with too few of so many individuals on each to make it a lot."""
+    lots = len(levels) <= min(count / LEAST_IN_LOT, MOST_CODES)
+    return not lots and all(_days(level) is not None for level in levels)
 
 
 def _respell(name: str, level: str, usual: str) -> str:

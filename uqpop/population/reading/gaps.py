@@ -40,10 +40,16 @@ def _gaps(ordered: FloatArray, most: int) -> BoolArray:
 
 
 def gauge_step(values: FloatArray) -> float:
-    """The step of the grid on which nearly all values lie, if most of them recur; else 0."""
+    """The step of the grid on which nearly all values lie, if some of them recur; else 0."""
     distinct, counts = np.unique(values, return_counts=True)
-    if not 1 < len(distinct) <= len(values) / 2:
+    if not 1 < len(distinct) < len(values):
         return 0.0
-    step = float(np.quantile(np.diff(distinct), 0.5, method="lower"))
-    places = (values - distinct[counts.argmax()]) / step
-    return step if np.quantile(np.abs(places - places.round()), 0.9) < ON_GRID else 0.0
+    steps = np.quantile(np.diff(distinct), [0, 0.1, 0.5], method="lower")
+    return float(
+        steps[on_grid((values - distinct[counts.argmax()]) / steps[:, None])].max(initial=0)
+    )
+
+
+def on_grid(places: FloatArray) -> BoolArray:
+    """Whether nearly all along the last axis are whole numbers."""
+    return np.quantile(np.abs(places - places.round()), 0.9, axis=-1) < ON_GRID

@@ -19,7 +19,7 @@ from uqpop.population.inversion.description import LEAST_ROWS
 from uqpop.population.reading.copies import copies
 from uqpop.population.reading.covariates import Coding
 from uqpop.population.reading.findings import Findings, Outlier
-from uqpop.population.reading.gaps import gauge_step, lone_values
+from uqpop.population.reading.gaps import lone_values
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -124,15 +124,6 @@ class Table:
                 or 1.0
             )
         return spread
-
-    @cached_property
-    def rounding(self) -> FloatArray:
-        """For each reading, the sd that its gauge's steps give; 0 if its output shows none."""
-        values, found = self.measurements.values, np.zeros(len(self.output))
-        for output in np.unique(self.output):
-            mine = self.output == output
-            found[mine] = gauge_step(values[mine & ~self.measurements.ranged]) / np.sqrt(12)
-        return found
 
     @cached_property
     def codes(self) -> FloatArray:
