@@ -321,3 +321,18 @@ def test_a_level_shoulder_beside_a_narrow_peak_keeps_its_mass(vectorized):
     fleet = pd.concat([table] * 3, keys=range(3), names=["part"]).droplevel(1)
     found = prior.infer_fleet(fleet, {"y": 0.001}).iloc[0]
     assert [found["k_mean"], found["k_sd"]] == pytest.approx([means[0], sds[0]], abs=0.08 * sds[0])
+
+
+def test_a_costly_model_with_many_false_peaks_is_tempered_if_the_search_finds_no_fit(monkeypatch):
+    def tones(u, v):
+        return {"y": np.sin(u * times) + 0.6 * np.sin(v * times)}
+
+    def tempered(*arguments):
+        raise TimeoutError
+
+    monkeypatch.setattr("uqpop.inference.solving.solve", tempered)
+    rng = np.random.default_rng(0)
+    truth, times = np.sort(rng.uniform(5, 55, 2)), np.sort(rng.uniform(0, 10, 40))
+    prior = uq.standard_prior(uq.Model(tones, dict.fromkeys("uv", stats.uniform(1, 60))))
+    with pytest.raises(TimeoutError):
+        prior.infer({"y": rng.normal(tones(*truth)["y"], 0.1)}, {"y": 0.1})

@@ -280,3 +280,14 @@ def test_a_model_that_prints_few_digits_is_fitted():
     prior = change_points(lambda onset, size, t: {"y": (size * (t - onset).clip(0)).round(2)})
     assert prior.sd == pytest.approx({"onset": 1, "size": 0.3}, rel=0.25)
     assert prior.noise["y"] == pytest.approx(0.1, rel=0.1)
+
+
+def test_the_edge_of_where_a_model_is_defined_is_no_jump():
+    def root(a, b, end, t):
+        return {"y": 10 + a * b * np.sqrt(np.where(t < end, end - t, np.nan))}
+
+    laws = {"a": stats.norm(1, 0.1), "b": 1.0, "end": stats.uniform(10.05, 0.4)}
+    rng, initial = np.random.default_rng(0), dict.fromkeys("ab", stats.lognorm(0.5))
+    table = simulated(root, laws, np.tile(np.linspace(0, 10, 8), (40, 1)), 0.05, rng)
+    prior = prior_of(root, initial | {"end": stats.norm(10, 2)}, table, None)
+    assert prior.mean["end"] == pytest.approx(10.25, abs=0.1)

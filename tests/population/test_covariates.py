@@ -176,3 +176,13 @@ def test_a_lot_implies_its_supplier_and_a_new_lot_does_not():
     prior = prior_of(LINE, table, covariates=["lot", "early"])
     assert_same(prior.given(lot="L0"), prior.given(lot="L0", early=True), 0.01)
     assert prior.given(lot="new").sd["a"] == pytest.approx(np.hypot(1, 0.3), rel=0.15)
+
+
+@pytest.mark.parametrize("label", ["2024-0{}-05", "20240105-0{}", "2024-W0{}"])
+def test_lots_that_are_named_by_their_dates_keep_their_own_effects(label):
+    table = lines(60)[0]
+    table["lot"] = [label.format(1 + part // 10) for part in table.index]
+    table["y"] += 2 * (table.index // 10 % 2)
+    prior = prior_of(LINE, table, covariates=["lot"])
+    means = [prior.given(lot=label.format(lot)).mean["a"] for lot in (2, 3)]
+    assert means == pytest.approx([3, 1], abs=0.3)

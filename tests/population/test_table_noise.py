@@ -162,3 +162,57 @@ def test_noise_that_is_a_share_of_outputs_over_many_decades_is_learned(rate):
     assert isinstance(prior.noise["y"], uq.noise.Relative)
     assert prior.noise["y"].share == pytest.approx(0.1, rel=0.12)
     assert prior.interval(0.9)["a"] == pytest.approx(laws["a"].interval(0.9), rel=0.2)
+
+
+def doubled(a, k, t):
+    return {"y": (y := a * np.exp(-k * t)), "again": 2 * y}
+
+
+def test_a_column_in_the_wrong_unit_is_not_taken_for_a_restated_one():
+    rng = np.random.default_rng(0)
+    table = long_tables.simulated(doubled, long_tables.DECAYS, rng.uniform(0, 5, (40, 5)), 0.1, rng)
+    with pytest.raises(uq.UqpopError, match="check the units"):
+        long_tables.prior_of(doubled, long_tables.DECAY, table.assign(again=table["y"] / 10), None)
+
+
+def test_two_gauges_so_precise_that_they_keep_each_others_order_are_no_copies():
+    rng = np.random.default_rng(0)
+    table = long_tables.simulated(doubled, long_tables.DECAYS, rng.uniform(0, 5, (10, 3)), 0, rng)
+    table = table.assign(again=rng.normal(2 * table["y"], 0.003), y=rng.normal(table["y"], 0.003))
+    assert set(long_tables.prior_of(doubled, long_tables.DECAY, table, None).noise) == {
+        "y",
+        "again",
+    }
+
+
+def test_relative_noise_on_readings_with_two_decimals_has_their_rounding_as_its_floor():
+    rng, times = np.random.default_rng(0), np.tile(np.arange(0.0, 25, 3), (40, 1))
+    table = long_tables.simulated(long_tables.decay, long_tables.DECAYS, times, 0, rng, share=0.1)
+    noise = long_tables.prior_of(long_tables.decay, long_tables.DECAY, table.round(2), None).noise
+    assert [noise["y"].share, noise["y"].floor] == pytest.approx([0.1, 0.01 / 12**0.5], rel=0.12)
+
+
+def test_whole_numbers_that_the_model_gives_exactly_are_not_rounded_ones():
+    laws = {"a": stats.randint(5, 15), "b": stats.randint(1, 5)}
+    times, initial = np.tile(np.arange(5.0), (40, 1)), dict.fromkeys("ab", stats.norm(5, 5))
+    table = long_tables.simulated(long_tables.line, laws, times, 0, np.random.default_rng(0))
+    assert long_tables.prior_of(long_tables.line, initial, table, None).noise["y"] < 0.01
+
+
+@pytest.mark.parametrize("noise", [None, uq.noise.Relative(0.1), uq.noise.Lognormal(0.1)])
+def test_a_decay_over_more_decades_than_a_double_has_digits_is_fitted(noise):
+    rng, times = np.random.default_rng(0), np.tile([0, 0.25, 0.5, 2.5, 12, 25], (40, 1))
+    laws = {"a": stats.norm(10, 1.5), "k": stats.lognorm(0.4, scale=1.6)}
+    table = long_tables.simulated(long_tables.decay, laws, times, 0, rng, share=0.1)
+    prior = long_tables.prior_of(long_tables.decay, long_tables.DECAY, table, noise)
+    assert prior.mean["a"] == pytest.approx(10, abs=0.7)
+
+
+def test_a_wrong_law_whose_misses_grow_with_the_output_is_not_refused():
+    def stretched(a, k, t):
+        return {"y": a * np.exp(-((k * t) ** 0.8))}
+
+    rng, times = np.random.default_rng(0), np.tile(np.arange(0.0, 25, 3), (40, 1))
+    table = long_tables.simulated(stretched, long_tables.DECAYS, times, 0.01, rng)
+    prior = long_tables.prior_of(long_tables.decay, long_tables.DECAY, table, 0.01)
+    assert prior.predict(conditions={"t": 0}).mean["y"] == pytest.approx(10, abs=0.7)

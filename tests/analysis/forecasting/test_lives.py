@@ -275,3 +275,14 @@ def test_a_back_test_ends_each_life_at_the_first_limit_that_its_readings_cross()
     ends = (test.table["age"] + test.table["true"]).groupby(level=0).mean()
     assert ends.to_dict() == pytest.approx({"A": 8, "B": 8, "C": 10})
     assert test.coverage == 1
+
+
+def test_a_curve_that_has_risen_past_its_limit_and_is_falling_back_ends_there():
+    def dose(size, t):
+        return {"y": size * t * np.exp(-t)}
+
+    model = uq.Model(dose, {"size": stats.norm(20, 2)}, True, {"t": stats.uniform(0, 12)})
+    table, times = pd.DataFrame({"t": [2.0], **dose(20, 2.0)}), {"t": np.linspace(0, 12, 121)}
+    limit, prior = dose(20, 5.0)["y"], uq.standard_prior(model, samples=4096)
+    lives = uq.forecast(prior, table, "y", limit, times, {"y": 0.01}).lives
+    assert lives["median"].iloc[0] == pytest.approx(3, abs=0.02)
