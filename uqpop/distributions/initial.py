@@ -148,11 +148,12 @@ def _require_names(names: tuple[object, ...]) -> None:
 
 
 def _humps(law: Law) -> FloatArray:
+    """The median score of each hump of the density, and then the sd of its scores."""
     shares = special.ndtr(grid := GRID[np.abs(GRID) < 5][::8])
     heights = np.diff(shares) / np.diff(law.from_scores(grid[:, None])[:, 0]).clip(1e-300)
     sides = (np.maximum.accumulate(heights[::way])[::way] for way in (1, -1))
     edges = np.r_[0, shares[np.flatnonzero(np.diff(heights < VALLEY * np.minimum(*sides))) + 1], 1]
-    masses = np.diff(edges)
+    masses = np.diff(edges)  # of humps and valleys in turn
     gaps = masses[1::2] < np.minimum(masses[:-1:2], masses[2::2])
     edges = np.r_[0, edges[1:-1].reshape(-1, 2).mean(axis=1)[gaps], 1]
     low, middle, high = special.ndtri(edges[:-1] + special.ndtr([[-1], [0], [1]]) * np.diff(edges))
