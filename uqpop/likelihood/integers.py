@@ -40,7 +40,6 @@ def over_integers(posteriors: Posteriors) -> tuple[Posteriors, Peaks]:
         for own in (each.points, each.levels, each.precisions)
     )
     points, levels, precisions = parts
-    order = np.arange(count)[:, None], np.argsort(-levels, axis=1)
     ends, hits = (own.reshape(count, -1).max(axis=1) for own in (each.ends, each.hits))
-    peaks = Peaks(points[order], levels[order], precisions[order], ends, hits, each.step)
+    peaks = Peaks(points, levels, precisions, ends, hits, each.step).highest_first()
     return posteriors.near().near(peaks.points[:, :1]), peaks

@@ -41,16 +41,18 @@ class Interpolation:
 
     @cached_property
     def _inverse(self) -> FloatArray:
-        return np.linalg.inv(matern(cdist(self.anchors, self.anchors) / self.length))
+        return np.linalg.inv(self._near(self.anchors))
+
+    def _near(self, ranks: FloatArray) -> FloatArray:
+        return matern(cdist(ranks, self.anchors) / self.length)
 
     def __call__(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
         """The functions, shape (points, anchors); and the share of a variance that they miss."""
         if len(self.anchors) == 1:
             return np.ones((len(points), 1)), np.zeros(len(points))
         ranks = self.ranked(points)
-        near = matern(cdist(ranks, self.anchors) / self.length)
         kept = matern(np.linalg.norm(ranks - ranks.clip(0, 1), axis=1) / self.length)
-        return kept[:, None] * near @ self._inverse, 1 - kept**2
+        return kept[:, None] * self._near(ranks) @ self._inverse, 1 - kept**2
 
     def runaway(self, points: FloatArray, values: FloatArray) -> FloatArray:
         """How far a wrong law may be off at each point, if it errs by `values` at the anchors.
@@ -62,7 +64,7 @@ class Interpolation:
         if len(out := np.flatnonzero(found)):
             way = ((ranks - ends)[out] / found[out, None])[:, None]
             back = (ends[out, None] - STRETCHES[:, None] * way).reshape(-1, ranks.shape[1])
-            near = matern(cdist(back, self.anchors) / self.length) @ self._inverse
+            near = self._near(back) @ self._inverse
             errors = np.vecdot(near.reshape(len(out), len(STRETCHES), -1), values[out, None])
             slopes = (errors[:, 1:] - errors[:, :1]) / STRETCHES[1:]
             found[out] *= RUNAWAY * np.sqrt((slopes**2).mean(axis=1))
@@ -116,6 +118,10 @@ class LearnedError:
         """The error's size in one line."""
         return summary_of(self.model, self.count, self.size**2 + self.variance)
 
+    @cached_property
+    def _means(self) -> FloatArray:
+        return self.basis.by_column(self.mean)
+
     @property
     def patterns_in_common(self) -> int:
         """How many of the first patterns that `at` gives are the same in all individuals."""
@@ -128,7 +134,7 @@ class LearnedError:
         functions, beyond = self.basis(columns, settings)
         mean, loadings = functions @ self.mean, list[FloatArray]()
         if len(self.basis):
-            means = self.basis.by_column(self.mean)[columns.ravel()]
+            means = self._means[columns.ravel()]
             runaway = self.basis.along.runaway(settings.reshape(columns.size, -1), means)
             loadings.append(runaway.reshape(*columns.shape, 1))
         loadings.append(functions @ self.loadings)

@@ -296,14 +296,16 @@ class Posteriors:
         return self.likelihood.misfit(*self.at(peaks.points[:, :1])[1:])[:, 0]
 
     def _may_have_missed(self, peaks: Peaks) -> BoolArray:
-        """Whose search found several peaks; or no good fit, if it disagreed or is the only one."""
+        """Whose search found several peaks, or left a doubt that no good fit settles."""
         likelihood, disagree = self.likelihood, peaks.ends > 1
         if len(likelihood.levels):  # under unknown noise every peak fits
             return disagree
-        if not (disagree := disagree | (not likelihood.error.model.vectorized)).any():
-            return disagree
+        # A plain function may not be tempered afterwards, so its search is always in doubt.
+        doubted = disagree | (not likelihood.error.model.vectorized)
+        if not doubted.any():
+            return doubted
         poor = self.misfit_at(peaks) > POOR * likelihood.count
-        return (peaks.count >= SEVERAL) | (disagree & poor)
+        return (peaks.count >= SEVERAL) | (doubted & poor)
 
     def surface(self, step: float) -> Surface:
         """The log densities, with this step for their slopes."""

@@ -69,10 +69,13 @@ class Peaks:
         """The same search, with all the peaks of these parts in place of its own."""
         each = ((own.points, own.levels, own.precisions) for own in parts)
         points, levels, precisions = map(np.hstack, zip(*each, strict=True))
-        order = np.arange(len(levels))[:, None], np.argsort(-levels, axis=1)
-        return replace(
-            self, points=points[order], levels=levels[order], precisions=precisions[order]
-        )
+        return replace(self, points=points, levels=levels, precisions=precisions).highest_first()
+
+    def highest_first(self) -> "Peaks":
+        """The same, put in order after peaks from several searches were set side by side."""
+        order = np.arange(len(self.levels))[:, None], np.argsort(-self.levels, axis=1)
+        parts = self.points[order], self.levels[order], self.precisions[order]
+        return Peaks(*parts, self.ends, self.hits, self.step)
 
     def _filled(self, places: IntArray) -> list[Any]:
         own = places.clip(max=self.levels.shape[1] - 1)

@@ -210,13 +210,13 @@ class WorkingNoise:
     def learned(self, squares: FloatArray) -> dict[str, Any]:
         """The noise of each output for which none was stated, as `infer` takes it."""
         names, found = list(self.table.model.layout.shapes), dict[str, Any]()
-        sizes = np.sqrt(squares) * self.units
+        sizes, leasts = np.sqrt(squares) * self.units, np.maximum(self.rounding, self._floors)
         for output in np.unique(self.table.output[self.unstated]):
             floor, share = (
                 sizes[(self.outputs == output) & (self.grows == grows)].sum()
                 for grows in (False, True)
             )
-            least = np.maximum(self.rounding, self._floors)[self.table.output == output].min()
+            least = leasts[self.table.output == output].min()
             floor = float(np.hypot(floor, least))
             freedom, scale = self.tails[output].tolist()
             if np.isfinite(freedom):

@@ -21,20 +21,31 @@ INTERPOLATED = 1e-4
 
 def without_derived(table: Table, initial: Samples) -> Table:
     """Without readings that follow from another output's in their row, as the model has them do."""
-    spans = list(table.model.layout.spans.values())
-    for source, copy in permutations(np.unique(table.output), 2):
-        measurements, starts = table.measurements, np.array([span.start for span in spans])
-        keys = measurements.row * spans[-1].stop + measurements.column - starts[table.output]
-        ones, others = (np.flatnonzero(table.output == own) for own in (source, copy))
+    measurements, layout = table.measurements, table.model.layout
+    starts, values = np.array([span.start for span in layout.spans.values()]), measurements.values
+    keys = measurements.row * layout.width + measurements.column - starts[table.output]
+    kept = {output: np.flatnonzero(table.output == output) for output in np.unique(table.output)}
+
+    def paired(ones: IntArray, others: IntArray) -> IntArray:
         _, first, second = np.intersect1d(keys[ones], keys[others], return_indices=True)
-        values = measurements.values[pairs := np.array([ones[first], others[second]])]
-        distinct = [len(np.unique(own)) for own in values]
-        alike = distinct[0] >= distinct[1] >= LEAST_ALIKE and _follows(values[0], values[1], 0.0)
-        if alike and _as_in_model(table, pairs[:, :: len(first) // LEAST_ALIKE], initial):
-            kept = measurements.only(np.delete(np.arange(len(keys)), pairs[1]))
-            findings = replace(table.findings, copies=table.findings.copies + len(first))
-            table = replace(table, measurements=kept, findings=findings)
-    return table
+        return np.array([ones[first], others[second]])
+
+    for source, copy in permutations(kept, 2):
+        # Nearly every pair of outputs is out of order within its first few readings.
+        if not _follows(values[paired(kept[source][:TRIED], kept[copy][:TRIED])]):
+            continue
+        pairs = paired(kept[source], kept[copy])
+        distinct = [len(np.unique(own)) for own in values[pairs]]
+        alike = distinct[0] >= distinct[1] >= LEAST_ALIKE and _follows(values[pairs])
+        if alike and _as_in_model(table, pairs[:, :: pairs.shape[1] // LEAST_ALIKE], initial):
+            kept[copy] = np.setdiff1d(kept[copy], pairs[1])
+    if not (copies := len(keys) - sum(map(len, kept.values()))):
+        return table
+    return replace(
+        table,
+        measurements=measurements.only(np.sort(np.concatenate(list(kept.values())))),
+        findings=replace(table.findings, copies=table.findings.copies + copies),
+    )
 
 
 def _as_in_model(table: Table, pairs: IntArray, initial: Samples) -> bool:
@@ -43,18 +54,19 @@ def _as_in_model(table: Table, pairs: IntArray, initial: Samples) -> bool:
     who, spread = measurements.individual[pairs[0]], table.spread[pairs[1, 0]]
     sites = table.sites[who].picked((pairs - measurements.offsets[who]).T)
     outputs = sites.at(Samples(table.model, np.broadcast_to(scores, (len(who), *scores.shape))))
-    one, other = outputs[np.isfinite(outputs).all(axis=2)].T
+    one, other = both = outputs[np.isfinite(outputs).all(axis=2)].T
     error = ERRORS * table.model.error_sd(measurements.column[pairs[1]]).max()
     knots, places = np.unique(one, return_index=True)
-    if len(knots) < LEAST_ALIKE or not _follows(one, other, ROUNDING * spread + error):
+    if len(knots) < LEAST_ALIKE or not _follows(both, ROUNDING * spread + error):
         return False
     tie, (first, second) = PchipInterpolator(knots, other[places]), measurements.values[pairs]
     slack = _last_digit(second) + np.abs(tie(first, 1)) * _last_digit(first)
     return bool(np.mean(np.abs(tie(first) - second) < slack + INTERPOLATED * spread + error) > 0.7)
 
 
-def _follows(one: FloatArray, other: FloatArray, slack: float) -> bool:
-    """Whether the `other` values only rise, or only fall, as these rise."""
+def _follows(pairs: FloatArray, slack: float = 0.0) -> bool:
+    """Whether the second row of values only rises, or only falls, as the first rises."""
+    one, other = pairs
     ordered = (own[np.lexsort((own, one))] for own in (other, -other))
     return any((np.diff(own) >= -slack).all() for own in ordered)
 
