@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import uqpop as uq
 
@@ -73,6 +73,30 @@ def test_a_costly_model_follows_a_bent_ridge_in_few_runs():
     assert len(runs) < 3000
     assert (posterior.mean["a"], posterior.sd["a"]) == pytest.approx((0, sd), abs=0.03 * sd)
     assert posterior.log_evidence == pytest.approx(log_evidence, abs=0.03)
+
+
+@pytest.mark.parametrize("law", [stats.uniform(0.1, 1.9), stats.loguniform(0.1, 2)])
+@pytest.mark.parametrize("truth", [(1.1, 0.9, 1.7), (1.7, 0.3, 1.9)])
+def test_a_costly_model_whose_posterior_meets_its_bounds_takes_few_runs(law, truth):
+    runs, t = [], np.linspace(0.5, 6, 12)
+
+    def chain(a, b, c):
+        runs.append(a)
+        a, b, c = (np.asarray(own)[..., None] for own in (a, b, c))
+        return {"y": c * a * t * np.exp(-a * t) * special.exprel((a - b) * t)}
+
+    data, initial = {"y": chain(*truth)["y"]}, dict.fromkeys("abc", law)
+    found = uq.standard_prior(uq.Model(chain, initial)).infer(data, {"y": 0.03})
+    assert len(runs) < 3000
+    axis = np.arange(0.105, 2, 0.01)
+
+    def log_density(a, b, c):
+        shape, y = chain(a[..., 0], b[..., 0], 1)["y"][:, :, None], data["y"]
+        misfit = c**2 * np.vecdot(shape, shape) - 2 * c * (shape @ y) + y @ y
+        priors = sum(np.ix_(*[law.logpdf(axis)] * 3))
+        return priors + 12 * stats.norm(0, 0.03).logpdf(0) - misfit / 2 / 0.03**2
+
+    assert_moments(found, moments(log_density, axis, axis, axis), 0.04)
 
 
 def test_many_parameters_are_tempered_from_their_peak():

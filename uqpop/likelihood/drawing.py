@@ -107,6 +107,7 @@ class Drawing:
         afforded = np.inf if emulated else BENT_ROOM / (mapping.cost * (width + OVERHEAD))
         # Adapting costs more than bending, so whoever is at ease does less of it still.
         made, good = int(min(self.count, max(LEAST_BENT, afforded))), self.ease**2 * GOOD_SHARE
+        good = max(good, AS_IF_NORMAL * emulated)  # since adapting then takes no runs
         trial = partial(_weigh_bent, mapping, cells, width, guide)
         final = partial(_weigh_bent, mapping, cells, width, own) if emulated else trial
         folded = np.zeros(len(whole), bool)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from uqpop.arrays import BoolArray, FloatArray, generator, monomials, sobol_normal
+from uqpop.arrays import BoolArray, FloatArray, generator, monomials, sobol_normal, upper_triangle
 from uqpop.distributions import SCORE_LIMIT
 from uqpop.likelihood.condensed import Condensed
 from uqpop.likelihood.likelihood import Likelihood
@@ -21,15 +21,22 @@ WIDENING, LEAST_SHARE = 1.6, 0.1
 SLACK, LEAST_FORESEEN = 0.2, 0.95
 
 
+def _places(samples: Samples) -> FloatArray:
+    """The scores, but the shares of bounded parameters' ranges: no polynomial levels off."""
+    initial = samples.model.initial
+    bounded = np.isfinite(spans := initial.high - initial.low)
+    return np.where(bounded, samples.values / np.where(bounded, spans, 1), samples.scores)
+
+
 @dataclass(frozen=True)
 class Emulated:
-    """A likelihood whose outputs are `coefficients` times the monomials of whitened scores.
+    """A likelihood whose outputs are `coefficients` times the monomials of whitened places.
 
     Arrays have an axis over individuals in front.
     """
 
     likelihood: Likelihood | Condensed
-    centres: FloatArray  # (1, parameters)
+    centres: FloatArray  # (1, parameters), in the coordinates of `_places`
     whiteners: FloatArray
     coefficients: FloatArray  # (terms, outputs)
     degree: int
@@ -43,13 +50,13 @@ class Emulated:
         """About how many numbers one sample takes."""
         return self.likelihood.width + self.coefficients.shape[1]
 
-    def terms(self, scores: FloatArray) -> FloatArray:
-        """The monomials at these scores."""
-        return monomials((scores - self.centres) @ self.whiteners, self.degree)
+    def terms(self, samples: Samples) -> FloatArray:
+        """The monomials at these samples."""
+        return monomials((_places(samples) - self.centres) @ self.whiteners, self.degree)
 
     def expected(self, samples: Samples) -> FloatArray:
         """As `Likelihood.expected`."""
-        return self.terms(samples.scores) @ self.coefficients
+        return self.terms(samples) @ self.coefficients
 
     def residuals(self, outputs: FloatArray, extra: FloatArray) -> FloatArray:
         """As `Likelihood.residuals`."""
@@ -76,9 +83,13 @@ class Training:
         variances, axes = np.linalg.eigh(spreads[:, :size, :size])
         widths = np.sqrt(np.maximum(variances, LEAST_SHARE**2 * variances[:, -1:]))[:, None]
         self.count, self.extra = int(RUNS_PER_TERM * comb(size + degree, degree)), peaks[..., size:]
-        self.emulated = Emulated(likelihood, peaks[..., :size], axes / widths, peaks, degree)
         self.runs: list[tuple[FloatArray, FloatArray]] = []
-        self.add(peaks[..., :size] + self.design(size) @ (axes * widths).mT)
+        first = peaks[..., :size] + self.design(size) @ (axes * widths).mT
+        places = _places(Samples(model, first))
+        centres = places.mean(axis=1, keepdims=True)
+        whiteners = np.linalg.pinv(upper_triangle((places - centres) / np.sqrt(self.count)))
+        self.emulated = Emulated(likelihood, centres, whiteners, peaks, degree)
+        self.add(first)
 
     def design(self, size: int) -> FloatArray:
         """Widened normal scores for the next runs."""
@@ -95,7 +106,7 @@ class Training:
             guesses = own.residuals(own.expected(samples), extra) if self.runs else np.inf
             foreseen = ~(np.linalg.norm(guesses - residuals, axis=2) > 1 + SLACK * misfits)
         weights = np.nan_to_num(1 / (1 + SLACK * misfits))[..., None]
-        self.runs.append((own.terms(samples.scores) * weights, np.nan_to_num(outputs) * weights))
+        self.runs.append((own.terms(samples) * weights, np.nan_to_num(outputs) * weights))
         terms, outputs = (np.concatenate(part, axis=1) for part in zip(*self.runs, strict=True))
         self.emulated = replace(own, coefficients=np.linalg.pinv(terms) @ outputs)
         return foreseen.mean(axis=1) >= LEAST_FORESEEN
