@@ -20,7 +20,7 @@ from uqpop.likelihood.sites import Sites
 from uqpop.models import Layout
 from uqpop.sampling.rare_events import Estimate, Event
 
-DIRECTIONS = ("auto", "rising", "falling")
+DIRECTIONS = {"auto": 0, "rising": 1, "falling": -1}
 MOST_SAMPLES, MOST_TIMES = 2**15, 2000
 # Fewer samples that outlive `now` cannot describe what is left of their lives.
 LEAST_SURVIVORS = 100
@@ -175,9 +175,13 @@ def remaining_life(
             f'The model gives no finite "{output}" at the first time for {undefined:.1%} of this '
             "distribution. Start the times earlier."
         )
-    sign, survival = trend(paths, paths[:, :1], limit, weights, direction, output), None
+    if not (sign := DIRECTIONS[direction]):
+        require_approach(
+            paths[:, :1], weights, limit, sign := trend(paths, weights, output), output
+        )
     lives, lost = _crossings(sign * (limit - paths), grid)
     notes, title, start = [], f'Time at which "{output}" reaches {limit:g}', 0.0
+    survival = None
     if now is not None:
         start = as_number(now, "now", positive=False)
         if not grid[0] <= start < grid[-1]:
@@ -247,17 +251,8 @@ def time_grid(times: Any, points: int) -> tuple[str | None, FloatArray]:
     return name, grid
 
 
-def trend(
-    paths: FloatArray,
-    past: FloatArray,
-    limit: float,
-    weights: FloatArray,
-    direction: str,
-    output: str,
-) -> int:
-    """1 if the limit is reached from below, and −1 if from above. The `past` leads to the paths."""
-    if direction != "auto":
-        return 1 if direction == "rising" else -1
+def trend(paths: FloatArray, weights: FloatArray, output: str) -> int:
+    """1 if the paths rise on the whole, and −1 if they fall."""
     steps = np.nan_to_num(np.diff(paths, axis=1))
     net, travel = weights @ steps.sum(axis=1), np.abs(weights @ steps).sum()
     if not abs(net) > travel / 2:
@@ -265,16 +260,22 @@ def trend(
             f'"{output}" both rises and falls over these times. Say which way it meets its limit, '
             'with direction="rising" or "falling".'
         )
-    shares = weights @ (net * (past - limit) > 0) / weights.sum()
+    return int(np.sign(net))
+
+
+def require_approach(
+    past: FloatArray, weights: FloatArray, limit: float, sign: int, output: str
+) -> None:
+    """Refuse a trend that has led away from the limit throughout the `past`."""
+    shares = weights @ (sign * (past - limit) > 0) / weights.sum()
     if shares[0] > MOST_PAST and shares.min() > 1 / 2:
         side, way, back = (
-            ("above", "rising", "falling") if net > 0 else ("below", "falling", "rising")
+            ("above", "rising", "falling") if sign > 0 else ("below", "falling", "rising")
         )
         raise UqpopError(
             f'"{output}" starts {side} its limit of {limit:g}, and is {way} away from it. If that '
             f'is safe, pass direction="{back}"; if it has failed already, pass "{way}".'
         )
-    return int(np.sign(net))
 
 
 def _crossings(margins: FloatArray, times: FloatArray) -> tuple[FloatArray, BoolArray]:

@@ -286,3 +286,54 @@ def test_a_curve_that_has_risen_past_its_limit_and_is_falling_back_ends_there():
     limit, prior = dose(20, 5.0)["y"], uq.standard_prior(model, samples=4096)
     lives = uq.forecast(prior, table, "y", limit, times, {"y": 0.01}).lives
     assert lives["median"].iloc[0] == pytest.approx(3, abs=0.02)
+
+
+def forecast_of(function, initial, table, limit=1, **options):
+    conditions = {name: stats.uniform(0, 120) for name in table if name in ("t", "load")}
+    prior = uq.standard_prior(uq.Model(function, initial, True, conditions), samples=4096)
+    times = {"t": np.linspace(0, 120, 481)}
+    return uq.forecast(prior, table, "x", limit, times, {"x": 0.01}, **options)
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_a_passing_hump_that_few_parts_have_is_not_stepped_over(side):
+    def hump(size, t):
+        return {"x": t / 200 + np.maximum(side * size, 0) * np.exp(-(((t - 40) / 2) ** 2))}
+
+    table = pd.DataFrame({"t": [1.0, 8, 15], "x": [0.005, 0.04, 0.075]})
+    found = forecast_of(hump, {"size": stats.norm(-4 * side, 3)}, table).probability(60)
+    assert found.to_list() == pytest.approx([stats.norm(-4, 3).sf(0.8)] * 3, rel=0.1)
+
+
+def test_survival_counts_from_the_start_where_the_output_comes_back():
+    def seasonal(rate, t):
+        return {"x": rate * t + 0.3 * np.sin(np.pi * t / 6) + 2 * np.exp(-t)}  # and runs in
+
+    law, t = stats.norm(0.025, 0.004), np.linspace(2, 41, 1561)
+    table = pd.DataFrame({"t": [33.0, 33], "x": [np.nan, seasonal(0.031, 33)["x"]]})
+    found = forecast_of(seasonal, {"rate": law}, table, direction="rising")
+    fatal = (1 - seasonal(0, t)["x"]) / t
+    past, ever = law.sf([fatal[t <= 33].min(), fatal.min()])
+    assert found.lives.loc[0, "past"] == pytest.approx(past, abs=0.01)
+    assert found.probability(8)[0] == pytest.approx((ever - past) / (1 - past), abs=0.01)
+    assert found.lives.loc[1, "status"] == "past limit"
+
+
+def test_each_limit_is_met_from_its_own_side():
+    def drift(rate, t):
+        return {"x": rate * t, "again": rate * t}
+
+    law, table = stats.norm(0.01, 0.05), pd.DataFrame({"t": [3.0, 3], "x": np.nan, "own": [1, -1]})
+    band = {"other_limits": {"again": -1}}
+    found = forecast_of(drift, {"rate": law}, table, **band, direction={"again": "falling"})
+    assert found.probability(7)[0] == pytest.approx(law.sf(0.1) + law.cdf(-0.1), rel=0.1)
+    with pytest.raises(uq.UqpopError, match='write direction={"again": '):
+        forecast_of(drift, {"rate": law}, table, **band)
+    with pytest.raises(uq.UqpopError, match="different sides need a forecast each"):
+        forecast_of(drift, {"rate": law}, table, "own")
+
+
+def test_an_idle_spare_does_not_hide_the_trend():
+    table, law = pd.DataFrame({"t": [1.0, 5], "load": [0, 1], "x": np.nan}), stats.norm(0.05, 0.01)
+    found = forecast_of(lambda rate, t, load: {"x": rate * t * load}, {"rate": law}, table)
+    assert found.probability(15).to_list() == pytest.approx([0, 0.5], abs=0.01)

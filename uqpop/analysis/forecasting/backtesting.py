@@ -10,15 +10,14 @@ import pandas as pd
 from scipy.optimize import isotonic_regression
 
 from uqpop.analysis.forecasting.course import Course, by_row
-from uqpop.analysis.forecasting.fleet import Criterion
+from uqpop.analysis.forecasting.criteria import Criterion, criteria_of
 from uqpop.analysis.forecasting.limits import further_limits, read_limit
-from uqpop.analysis.forecasting.result import criterion_of, forecast, read_parts
+from uqpop.analysis.forecasting.result import forecast, read_parts
 from uqpop.arrays import FloatArray, IntArray, Seed, generator, seed_number
 from uqpop.data.measurements import Measurements
 from uqpop.display import Printable, number
-from uqpop.errors import UqpopError, require_count, require_known
+from uqpop.errors import UqpopError, require_count
 from uqpop.inference import Prior, population_prior
-from uqpop.inference.life import DIRECTIONS
 from uqpop.inference.summary import require_probability
 from uqpop.likelihood.noise.base import as_number
 from uqpop.likelihood.table import individuals
@@ -163,7 +162,7 @@ def backtest(
     cap: float | None = None,
     other_limits: Mapping[str, Any] | None = None,
     conditions: Mapping[str, Any] | None = None,
-    direction: str = "auto",
+    direction: str | Mapping[str, str] = "auto",
     level: float = 0.9,
     workers: int | None = 1,
     seed: Seed = None,
@@ -201,7 +200,6 @@ def backtest(
     >>> test.held_out, test.rmse < 2
     (False, True)
     """
-    require_known([direction], DIRECTIONS, "direction")
     cuts, alpha = require_count(cuts, "cuts", 2, 1000), require_probability(alpha, "alpha")
     most, seed = np.inf if cap is None else as_number(cap, "cap"), seed_number(seed)
     if not (isinstance(prior, Prior) or callable(prior)):
@@ -229,9 +227,7 @@ def backtest(
             limits = further_limits(other_limits, own, table, course, times, conditions)
             uncertain = isinstance(limit, pd.DataFrame)
             limits += [] if uncertain else [(course, read_limit(limit, own, table, course, None))]
-            criteria = [
-                criterion_of(own.density, *given, measurements, direction) for given in limits
-            ]
+            criteria = criteria_of(own.density, limits, measurements, direction)
             uncertain |= any(criterion.limit.law for criterion in criteria)
             lives = _ends(ends, [] if uncertain else criteria, table, course, measurements)
             unfinished, ages = int(np.isnan(lives).sum()), _ages(course, lives, cuts)

@@ -138,16 +138,18 @@ class Course:
         blame(now >= self.grid[-1], f"It is past the last time, {self.grid[-1]:g}. Extend times.")
         return replace(measurements, faults=faults)
 
-    def so_far(self, one: Measurements) -> Sites:
-        """One part's sites from the first of the times, or the start of its history, until now."""
+    def so_far(self, measurements: Measurements) -> Sites:
+        """Parts' sites from the first of the times until now; or those of one part's history."""
         if self.model.has_history:
-            return Sites.grid(self.columns, one.settings[None])
-        now = self.row_times(one)[self.present(one)]
-        past = np.unique(np.linspace(0, np.searchsorted(self.grid[1:], now[0]), 64).astype(np.intp))
+            return Sites.grid(self.columns, measurements.settings[None])
+        rows = self.present(measurements)
+        now, last = self.row_times(measurements)[rows, None], measurements.settings[rows, None]
+        times = np.minimum(self.grid[: 1 + np.searchsorted(self.grid, now.max())], now)
         if self.clock is None:
-            return Sites.grid(self.columns[past], one.settings[None, :1])
-        table = one.settings[None, :1].repeat(len(past), axis=1)
-        table[..., self.clock] = np.minimum(self.grid[past], now)
+            sites = Sites.grid(self.columns[: times.shape[1]], last)
+            return replace(sites, columns=self.columns[np.searchsorted(self.grid, times)])
+        table = last.repeat(times.shape[1], axis=1)
+        table[..., self.clock] = times
         return Sites.grid(self.columns[:1], table)
 
     def ahead(self, measurements: Measurements) -> tuple[Sites, FloatArray]:

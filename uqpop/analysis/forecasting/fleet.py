@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from uqpop.analysis.forecasting.course import Course
+from uqpop.analysis.forecasting.criteria import Criterion
 from uqpop.analysis.forecasting.futures import BULK, Futures, sample_futures
-from uqpop.analysis.forecasting.limits import Limit
 from uqpop.analysis.forecasting.paths import Track
 from uqpop.arrays import FloatArray, generator
 from uqpop.data.measurements import Measurements
@@ -41,27 +41,6 @@ class Parts:
     answer: Answer
     track: Track
     futures: Futures
-
-
-@dataclass(frozen=True)
-class Criterion:
-    """One way to fail: an output's course, its limit, and 1 if that is reached from below."""
-
-    course: Course
-    limit: Limit
-    sign: int
-
-    def track(self, measurements: Measurements, samples: Samples, alone: bool) -> Track:
-        """What lies ahead of these parts, or of the one part `alone`."""
-        course = self.course
-        sites, times = course.ahead(measurements)
-        track = Track(
-            *(course, sites, times, np.broadcast_to(np.arange(len(sites)), times.shape)),
-            self.limit.of_rows(measurements.origin[course.present(measurements)]),
-            *(self.limit.law, self.sign),
-            len(measurements.owner) if course.model.has_history else 1,
-        )
-        return (track[0] if alone else track).thinned(samples)
 
 
 @dataclass(frozen=True)

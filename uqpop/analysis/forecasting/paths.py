@@ -23,7 +23,8 @@ from uqpop.likelihood.sites import Sites
 # A curve that never turns back from its limit is bracketed by so many knots, and then bisected.
 # They also carry the model's error, which is smooth.
 KNOTS = 16
-# So many samples of each part are followed through every time, to see whether any turns back.
+# So many samples of each part, and its outermost, are followed through every time to see whether
+# any turns back.
 PILOTS = 4
 # Of a history's random conditions, the slowest so many cosines can be steered towards failure.
 SLOW_MODES = 16
@@ -54,26 +55,34 @@ class Track:
     limit_law: Law | None
     sign: int  # 1 if the limit is reached from below
     known_rows: int  # the leading rows of the sites' table, whose conditions are not random
+    earlier: Sites | None  # until now, if a curve may have crossed its limit there and come back
     others: tuple["Track", ...] = ()  # of further outputs, whose limits also end a life
 
     def __getitem__(self, parts: Any) -> "Track":
         each = ("sites", "times", "knots", "limits")
+        own = {name: getattr(self, name)[parts] for name in each}
         others = tuple(other[parts] for other in self.others)
-        return replace(self, others=others, **{name: getattr(self, name)[parts] for name in each})
+        return replace(self, others=others, earlier=self.earlier and self.earlier[parts], **own)
 
     def thinned(self, samples: Samples) -> "Track":
-        """With few knots, if that cannot hide a first crossing."""
-        count = self.times.shape[-1]
-        if not self.course.is_pointwise or count <= 2 * KNOTS:
-            return self
-        pilots = self.sites.at(Samples(samples.model, samples.scores[..., :PILOTS, :]))
-        steps = self.sign * np.diff(pilots)
-        if (np.logical_or.accumulate(steps > 0, axis=-1) & (steps < 0)).any():
-            return self
+        """With few knots and no earlier sites, as far as that cannot hide a first crossing."""
+        count, scores = self.times.shape[-1], samples.scores
+        ends = np.concatenate([scores.argmin(axis=-2), scores.argmax(axis=-2)], axis=-1)
+        pilots = scores[..., :PILOTS, :], np.take_along_axis(scores, ends[..., None], -2)
+
+        def turns_back(sites: Sites) -> bool:
+            steps = self.sign * np.diff(
+                sites.at(Samples(samples.model, np.concatenate(pilots, -2)))
+            )
+            return bool((np.logical_or.accumulate(steps > 0, axis=-1) & (steps < 0)).any())
+
+        own = self if self.earlier and turns_back(self.earlier) else replace(self, earlier=None)
+        if not self.course.is_pointwise or count <= 2 * KNOTS or turns_back(self.sites):
+            return own
         # The near future matters most, so the knots are densest there.
         first = (self.times == 0).sum(axis=-1, keepdims=True) - 1
         later = first + np.ceil((count - 1 - first) * np.linspace(0, 1, KNOTS - 1) ** 1.5)
-        return replace(self, knots=np.concatenate([0 * first, later], axis=-1).astype(np.intp))
+        return replace(own, knots=np.concatenate([0 * first, later], axis=-1).astype(np.intp))
 
     @property
     def knot_times(self) -> FloatArray:
@@ -127,18 +136,27 @@ class Track:
             low, high, left, right = self._bisected(samples, sites, low, high, left, right)
         start, stop = (np.take_along_axis(self.times, end, -1) for end in (low, high))
         lives = np.where(ends, start + crossing_share(left, right) * (stop - start), np.inf)
-        horizon, past = self.times[..., -1:], over[..., 0]
-        order = np.where(past, np.nan_to_num(margins[..., 0], nan=-np.inf), lives)
+        horizon, least = self.times[..., -1:], self._least_so_far(samples, margins[..., 0])
+        order = np.where(past := ~(least > 0), np.nan_to_num(least, nan=-np.inf), lives)
         if not ends.all():
             closest = np.where(ends, 0.0, margins[..., 1:].min(axis=-1))
             beyond = horizon * (1 + closest / closest.max(axis=-1, keepdims=True).clip(1e-300))
-            order = np.where(ends, order, beyond)
+            order = np.where(ends | past, order, beyond)
         worst = np.take_along_axis(margins, order.argmin(axis=-1)[..., None, None], -2)
         knot = np.where(worst > 0, worst, 0.0).argmin(axis=-1)
         early = np.nan_to_num(_picked(margins, knot), nan=-np.inf)
         if noise is not None:
             draws.add_noise()
         return Paths(lives, order, past, early[None], None if noise is None else draws.values())
+
+    def _least_so_far(self, samples: Samples, now: FloatArray) -> FloatArray:
+        """The least margin since it first was positive, which leaves out a part's running in."""
+        if not self.earlier:
+            return now
+        outputs = self.sign * self.earlier.at(samples)
+        margins = now[..., None] + outputs[..., -1:] - outputs
+        counted = np.logical_or.accumulate(margins > 0, axis=-1) & np.isfinite(margins)
+        return np.minimum(now, np.where(counted, margins, np.inf).min(axis=-1))
 
     @property
     def own_scores(self) -> int:

@@ -13,26 +13,23 @@ from uqpop.analysis.forecasting.common import Common
 from uqpop.analysis.forecasting.costs import SAMPLES, Costs
 from uqpop.analysis.forecasting.counts import Failures, count_chances
 from uqpop.analysis.forecasting.course import Course, fixed_conditions
-from uqpop.analysis.forecasting.fleet import PAST, Criterion, Job, Parts
-from uqpop.analysis.forecasting.limits import Limit, further_limits, read_limit
+from uqpop.analysis.forecasting.criteria import criteria_of
+from uqpop.analysis.forecasting.fleet import PAST, Job, Parts
+from uqpop.analysis.forecasting.limits import further_limits, read_limit
 from uqpop.arrays import FloatArray, Seed, seed_number
 from uqpop.data.measurements import Measurements
 from uqpop.display import MOST_ROWS_SHOWN, Printable, number
-from uqpop.errors import UqpopError, quoted, require_known
+from uqpop.errors import UqpopError, quoted
 from uqpop.inference import Prior
 from uqpop.inference.density import PriorDensity
-from uqpop.inference.engine import unmeasured
 from uqpop.inference.fleet.question import Results
 from uqpop.inference.fleet.running import Part, Spread, read_fleet
-from uqpop.inference.life import DIRECTIONS, trend
 from uqpop.inference.summary import MOST_UNDEFINED, require_probability
 from uqpop.likelihood.groups import continued
 from uqpop.likelihood.noise.base import as_number
 from uqpop.likelihood.noise.entries import with_defaults
 from uqpop.population.reading.findings import Outlier, outlier_notes, outlier_table, outliers_of
 
-# So many draws of the prior show whether the output rises or falls.
-TREND_DRAWS = 64
 # A saving below this share of an inspection's cost is not worked out.
 SLIGHT = 0.01
 
@@ -47,7 +44,7 @@ def forecast(
     *,
     other_limits: Mapping[str, Any] | None = None,
     conditions: Mapping[str, Any] | None = None,
-    direction: str = "auto",
+    direction: str | Mapping[str, str] = "auto",
     limit_noise: Mapping[Any, Any] | None = None,
     level: float = 0.9,
     progress: bool | None = None,
@@ -79,9 +76,9 @@ def forecast(
     conditions : mapping, optional
         Future use. Each is a value, a list with one for each time, a column or Series with each
         part's own, or a distribution. By default a condition stays as it has been.
-    direction : str
-        "rising" or "falling" towards the limits; by default, each output's overall trend. A trend
-        that leads away from a limit from the first time on is refused.
+    direction : str or mapping
+        "rising" or "falling" towards the limit, for all outputs or by name; by default, each one's
+        overall trend. A trend that leads away from a limit from the first time on is refused.
     limit_noise : mapping, optional
         That of a table of failed parts. By default `prior.noise`, or where that has none, `noise`.
     level : float
@@ -112,7 +109,6 @@ def forecast(
     """
     if not isinstance(prior, Prior):
         raise UqpopError(f"prior must be a prior, not {type(prior).__name__}.")
-    require_known([direction], DIRECTIONS, "direction")
     level, spread = require_probability(level, "level"), Spread(progress, workers, scheduler)
     density, seed = prior.density, seed_number(seed)
     course, measurements, labels = read_parts(density, table, output, times, noise, conditions)
@@ -136,7 +132,7 @@ def forecast(
         )
     if (faults != "").all():
         raise UqpopError(f"No part can be forecast. Part {labels[0]}: {faults[0]}")
-    criteria = tuple(criterion_of(density, *own, measurements, direction) for own in limits)
+    criteria = criteria_of(density, limits, measurements, direction)
     common = Common.of(density, criteria[0].limit, seed)
     job = Job(
         density, criteria, seed, partial(_describe, common), 1 + lifetimes.WIDTH + common.width
@@ -156,20 +152,6 @@ def read_parts(
         raise UqpopError("A forecast runs the model. Load the prior with uq.load(path, model).")
     course = Course.of(density.model, table, output, times, conditions)
     return course, *read_fleet(density, table, noise, fixed_conditions(course, table))
-
-
-def criterion_of(
-    density: PriorDensity, course: Course, limit: Limit, measurements: Measurements, direction: str
-) -> Criterion:
-    """The limit, with the side that it is met from, by the prior's trend for the youngest part."""
-    now = course.row_times(measurements)[course.present(measurements)]
-    who = np.array([np.where(measurements.faults == "", now, np.inf).argmin()])
-    one = measurements[who]
-    found = unmeasured(density, one.only(who[:0]), who, 0, TREND_DRAWS).solution
-    paths, past = (own.at(found.samples)[0] for own in (course.ahead(one)[0], course.so_far(one)))
-    level = float(limit.of_rows(one.origin[course.present(one)])[0])
-    sign = trend(paths, past, level, found.weighted.weights[0], direction, course.output)
-    return Criterion(course, limit, sign)
 
 
 def _describe(common: Common, parts: Parts) -> FloatArray:
