@@ -178,6 +178,11 @@ def test_repeats_become_further_rows_only_when_declared(saved):
     np.testing.assert_equal(table.loc["A"].to_numpy(), [[8, 1, 3], [8, 1.5, np.nan]])
 
 
+def test_an_identifier_in_another_case_does_not_split_its_individual(saved):
+    with pytest.raises(UqpopError, match='row 6, column "id": "b" is written "B" above'):
+        read_long(saved(LONG + "b,0.1,1,4\n"), [0.1])
+
+
 def test_a_long_table_refuses_a_changing_condition_and_positions_that_it_lacks(saved):
     with pytest.raises(UqpopError, match='row 6, column "dose": it changes within "B"'):
         read_long(saved(LONG + "B,0.1,1,5\n"), [0.1])

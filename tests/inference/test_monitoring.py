@@ -1,5 +1,6 @@
 """A fleet that is saved and updated gives what its whole table would."""
 
+from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -88,3 +89,46 @@ def test_a_slip_is_named_by_its_row_among_all_the_readings():
 def test_new_rows_that_would_be_misread_are_refused(new, message):
     with pytest.raises(uq.UqpopError, match=message):
         uq.Fleet(PRIOR, rows(["A", "B"], [0, 1]), NOISE).update(new)
+
+
+def test_the_levels_of_an_index_are_matched_by_name():
+    def read(t):
+        cells = {"unit": [1, 2], "slot": [2, 1], "t": t, "y": [t, -t], "sd": 0.1}
+        return pd.DataFrame(cells).set_index(["unit", "slot"])
+
+    fleet = uq.Fleet(PRIOR, read(0.0), NOISE)
+    results = fleet.update(read(9.0).swaplevel()).results
+    assert results["b_mean"].to_dict() == pytest.approx({(1, 2): 1, (2, 1): -1}, abs=0.01)
+    with pytest.raises(uq.UqpopError, match="The identifier '01' is 1"):
+        fleet.update(read(9.0).rename(index={1: "01"}))
+
+
+@pytest.mark.parametrize("label", [date(2020, 1, 1), ("a", 1), "A"])
+def test_labels_and_rows_are_known_again_after_loading(label, tmp_path):
+    table = rows([0], [1]).assign(read=date(2024, 1, 31), remark=np.nan)
+    table.index = pd.Index([label], name="serial", tupleize_cols=False)
+    uq.Fleet(PRIOR, table, NOISE).save(tmp_path / "fleet.npz")
+    loaded = uq.load(tmp_path / "fleet.npz", MODEL)
+    assert loaded.update(table.assign(t=2.0)).results.index.tolist() == [label]
+    with pytest.raises(uq.UqpopError, match="already held"):
+        loaded.update(table.assign(remark=""))
+
+
+def test_the_check_of_the_prior_is_that_of_the_whole_fleet():
+    fleet = uq.Fleet(PRIOR, rows(range(200), [5]), NOISE)  # far less scattered than the prior
+    assert fleet.update(rows([0], [6])).results.attrs["check"]["passed"] is False
+
+
+def test_a_late_reading_does_not_count_its_day_of_a_history_twice():
+    days = {"day": stats.uniform(0, 99), "load": stats.uniform(0, 4)}
+    model = uq.Model(
+        lambda b, day, load: {"y": b * np.cumsum(load, axis=-1)},
+        *({"b": stats.norm(1, 0.3)}, True, days),
+        history=True,
+    )
+    log = pd.DataFrame({"day": [1, 2, 3], "load": 1, "y": np.nan}, pd.Index(["A"] * 3, name="id"))
+    fleet = uq.Fleet(uq.standard_prior(model), log, {"y": 0.1})
+    with pytest.raises(uq.UqpopError, match="would count twice"):
+        fleet.update(log[2:].assign(y=3.0))
+    found = fleet.update(log[2:].assign(y=3.0, load=0)).results
+    assert found["b_mean"].item() == pytest.approx(1, abs=0.003)

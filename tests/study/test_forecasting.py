@@ -233,3 +233,20 @@ def test_the_starters_report_opens_with_the_decision_in_a_browser(folder, tmp_pa
     assert all(seen["drawn"])
     assert (seen["fetched"], seen["overflow"]) == (0, 0)
     assert {state for state, _ in checks(page).values()} == {"Passed"}
+
+
+@pytest.mark.parametrize("units", ['units.y = "mm"\n', ""])
+def test_a_column_of_limits_must_have_its_outputs_unit(fleet, units):
+    fleet.edit("limits.y = 5", units + 'limits.y.column = "own"')
+    fleet.write("parts.csv", PARTS.replace("y,own", "y (mm),own (um)"))
+    with pytest.raises(UqpopError, match='"own".* um|"um"'):
+        fleet.made()
+    table = forecasts(fleet.write("parts.csv", PARTS.replace("y,own", "y (mm),own (mm)")))
+    assert table.probability["slow"] == pytest.approx(SLOPES["slow"].sf(4 / 5), abs=0.015)
+
+
+def test_an_inspection_has_its_own_noise_where_the_readings_have_many(fleet):
+    costs = "costs = { inspection = 1, replacement = 30, failure = 60, noise = 1e-4 }"
+    fleet.edit("noise.y = 0.2", 'noise.y.column = "next"').edit("within", costs + "\nwithin")
+    table = forecasts(fleet)  # an exact inspection replaces just those that would fail
+    assert table.cost.tolist() == pytest.approx((1 + 30 * table.probability).tolist(), rel=0.02)

@@ -127,6 +127,8 @@ def read_table(
     if block.labels is not None:
         parsed.faults |= _summaries(block.rows, block.labels, parsed.numbers, parsed.faults)
     table = _with_faults(parsed, faults, path)
+    if identifier and (repeats or position):
+        _require_one_spelling(table[identifier], path)
     if identifier and position and at:
         table = _widened(table, path, identifier, position, at, repeats, faults)
     elif identifier and not repeats:
@@ -308,6 +310,17 @@ def _require_new(
         raise UqpopError(
             f'{path}, row {row}, column "{identifiers.name}": "{identifiers[row]}" is already '
             f"above. {remedy}"
+        )
+
+
+def _require_one_spelling(identifiers: pd.Series, path: PathLike) -> None:
+    """Refuse what would split an individual's rows in two."""
+    names = identifiers.drop_duplicates()
+    if (again := (folded := names.astype(str).str.casefold()).duplicated()).any():
+        row = again.idxmax()
+        raise UqpopError(
+            f'{path}, row {row}, column "{names.name}": "{names[row]}" is written '
+            f'"{names[folded == folded[row]].iloc[0]}" above. Write it alike, or rename one.'
         )
 
 

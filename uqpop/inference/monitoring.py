@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from uqpop.arrays import generator
 from uqpop.errors import UqpopError, quoted
 from uqpop.files import PathLike, Record, write_archive
 from uqpop.inference.fleet.answering import header
+from uqpop.inference.fleet.calibration import MOST_READINGS, Calibration
 from uqpop.inference.fleet.question import Options, Question
 from uqpop.inference.fleet.results import FleetResult, Run, require_room, status_counts
 from uqpop.inference.fleet.running import Spread, read_fleet
@@ -41,8 +43,7 @@ class Fleet:
     readings : DataFrame
         Every row so far, as `uq.forecast` and `Prior.predict_fleet` take them.
     results : DataFrame
-        What `Prior.infer_fleet` gives for them. Its check of the prior is that of the individuals
-        who were read last.
+        What `Prior.infer_fleet` gives for them.
 
     Examples
     --------
@@ -89,6 +90,16 @@ class Fleet:
             raise UqpopError(f"{labels[faulty[0]]!r}: {measurements.faults[faulty[0]]}")
         return run.result(measurements, labels)
 
+    def _check(self) -> dict[str, Any]:
+        """The check of the prior, on as many of all the individuals as it can use."""
+        density, labels, rng = self.prior.density, self.results.index, generator(None)
+        some = self.readings[
+            self.readings.index.isin(labels[rng.permutation(len(labels))[:MOST_READINGS]])
+        ]
+        calibration, options = Calibration(density, rng), dict[str, Any](self._options)
+        calibration.add(read_fleet(density, some, options["noise"], options["conditions"])[0])
+        return calibration.result()
+
     def update(self, readings: pd.DataFrame, *, workers: int | None = 1) -> "Fleet":
         """The fleet with more rows. Only the individuals who have any are answered again.
 
@@ -111,11 +122,12 @@ class Fleet:
         61
         """
         _require_identifiers(readings)
+        readings = _aligned(self.readings, readings)
         _require_continuation(self.readings, readings, self.prior.model)
         if not self.prior.model.runnable:
             raise UqpopError("An update runs the model. Load the file with uq.load(path, model).")
         fleet, old = copy(self), self.results
-        fleet.readings = whole = pd.concat([self.readings, readings.rename_axis(old.index.names)])
+        fleet.readings = whole = pd.concat([self.readings, readings])
         if not len(rows := np.flatnonzero(whole.index.isin(readings.index))):
             return self
         new = self._answered(whole.iloc[rows], workers)
@@ -124,6 +136,7 @@ class Fleet:
         outliers += [(*own[:2], int(rows[own[2]]), own[3]) for own in new.attrs["outliers"]]
         fleet.results = FleetResult(results)
         fleet.results.attrs = new.attrs | {"counts": status_counts(results), "outliers": outliers}
+        fleet.results.attrs["check"] = fleet._check()
         return fleet
 
     def save(self, path: PathLike) -> None:
@@ -180,17 +193,32 @@ def _require_identifiers(readings: Any) -> None:
         raise UqpopError(f"The table has more than one column {quoted(twice)}. Rename one.")
 
 
+def _aligned(held: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
+    """The new rows with the held ones' index. Several levels are matched by name."""
+    names = held.index.names
+    if len(names) == new.index.nlevels == 1:
+        return new.rename_axis(names)
+    if set(new.index.names) != set(names):
+        raise UqpopError(f"The new rows need {quoted(names)} as their index.")
+    return new.reorder_levels(names)
+
+
+def _spelling(name: Any) -> str:
+    """The same for "007", 7 and 7.0, and for any case."""
+    return str(name).strip().casefold().lstrip("0").removesuffix(".0")
+
+
 def _require_continuation(held: pd.DataFrame, new: pd.DataFrame, model: Model) -> None:
     """Refuse new rows that would be misread, or counted twice."""
-    if new.index.nlevels != held.index.nlevels:
-        raise UqpopError(f"The new rows need {quoted(held.index.names)} as their index.")
-    for kind, known, given in (
-        ("identifier", held.index.unique(), new.index.unique()),
-        ("column", held.columns, new.columns),
-    ):
-        spellings = {str(name).strip().casefold(): name for name in known}
-        for name in given[~given.isin(known)]:
-            if (other := spellings.get(str(name).strip().casefold())) is not None:
+    names = [
+        ("identifier", held.index.unique(level), new.index.unique(level))
+        for level in range(held.index.nlevels)
+    ]
+    for kind, known, given in *names, ("column", held.columns, new.columns):
+        unknown = given[~given.isin(known)]
+        spellings = {_spelling(name): name for name in known} if len(unknown) else {}
+        for name in unknown:
+            if (other := spellings.get(_spelling(name))) is not None:
                 raise UqpopError(
                     f"The {kind} {name!r} is {other!r} in earlier rows. Write it alike."
                 )
@@ -199,12 +227,29 @@ def _require_continuation(held: pd.DataFrame, new: pd.DataFrame, model: Model) -
     if lacking := lacking or outputs * (not (new.columns.isin(outputs).any() or model.has_history)):
         raise UqpopError(f"The new rows have no column {quoted(lacking)}.")
     earlier = held[held.index.isin(new.index)]
+    if model.has_history and (own := [name for name in model.conditions.names if name in held]):
+        _require_later(earlier, new, own, outputs)
     both = pd.concat([earlier, new], join="inner")
     both = both.astype(dict.fromkeys(both.select_dtypes("number"), np.float32))
-    codes = pd.util.hash_pandas_object(both.astype(str)).to_numpy()
+    codes = pd.util.hash_pandas_object(both.astype(str).mask(both.isna(), "")).to_numpy()
     if (again := np.isin(codes[len(earlier) :], codes[: len(earlier)])).any():
         raise UqpopError(
             f"{again.sum():,} of the new rows are already held, the first for "
             f"{new.index[again.argmax()]!r}. Pass only new ones; a column of dates tells true "
             "repeats apart."
+        )
+
+
+def _require_later(held: pd.DataFrame, new: pd.DataFrame, conditions: list, outputs: list) -> None:
+    """Refuse the reading for a history's last row as a row of its own, whose load would count."""
+    last, first = held[~held.index.duplicated("last")], new[~new.index.duplicated()]
+    first = first.reindex(last.index, columns=last.columns)
+    late = last[outputs].isna().all(axis=1) & first[outputs].notna().any(axis=1)
+    late &= (last[conditions] == first[conditions]).all(axis=1)
+    # Steady use without a time repeats its rows all along.
+    late &= ~held[conditions].reset_index().duplicated().any()
+    if late.any() and len(last) < len(held):
+        raise UqpopError(
+            f"A new row of {late.idxmax()!r} has the conditions of its last one, which would count "
+            "twice. Fill the reading in in fleet.readings, and make a new Fleet from those."
         )

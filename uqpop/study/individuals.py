@@ -173,7 +173,6 @@ def _from_table(
     stated = study.spec.noise
     varying = [name for name in vocabulary.conditions if name not in section.conditions]
     gauges = {name: item.column for name, item in stated.items() if isinstance(item, NoiseColumn)}
-    units = {column: vocabulary.units.get(curve_of(name), "") for name, column in gauges.items()}
     history, taken = study.spec.model.history, [*covariates, *vocabulary.conditions]
     extra = [name for name in dict.fromkeys(extra) if name not in taken]
     require_whole_curves(section, vocabulary, gauges)
@@ -183,7 +182,7 @@ def _from_table(
         section,
         [*varying, *gauges.values(), *extra, *required],
         [*section.conditions, *optional],
-        units | dict(vocabulary.units),
+        vocabulary.units,
         covariates,
         [*vocabulary.categories, *planned_names(study.spec, vocabulary)],
         repeats=section.repeats or history,

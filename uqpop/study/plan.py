@@ -13,8 +13,8 @@ from uqpop.likelihood.samples import completed
 from uqpop.models import Model
 from uqpop.study.distributions import distribution
 from uqpop.study.file import Study
-from uqpop.study.outputs import Vocabulary
-from uqpop.study.schema import LEARNED, Column, Forecast, StudyFile
+from uqpop.study.outputs import Vocabulary, curve_of
+from uqpop.study.schema import LEARNED, Column, Forecast, NoiseColumn, StudyFile
 
 # A crossing is interpolated between two times, and this many steps make that error slight.
 STEPS = 400
@@ -89,6 +89,16 @@ def planned_columns(spec: StudyFile) -> list[str]:
     """The columns of the individuals' table that hold limits and future conditions."""
     entries = [*spec.limits.values(), *(spec.forecast.conditions.values() if spec.forecast else ())]
     return [entry.column for entry in entries if isinstance(entry, Column)]
+
+
+def columns_like(spec: StudyFile) -> dict[str, str]:
+    """The columns of limits, futures, ends and noise, each with the name whose unit it has."""
+    entries: list[tuple[str, Any]] = [*spec.limits.items(), *spec.noise.items()]
+    entries += spec.forecast.conditions.items() if spec.forecast else []
+    like = {own.column: name for name, own in entries if isinstance(own, Column | NoiseColumn)}
+    if spec.forecast and spec.forecast.time:
+        like.setdefault(spec.forecast.ends, spec.forecast.time)
+    return {column: curve_of(name) for column, name in like.items()}
 
 
 def planned_names(spec: StudyFile, vocabulary: Vocabulary) -> list[str]:

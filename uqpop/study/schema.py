@@ -293,6 +293,10 @@ class Costs(Section):
     inspection: float = Field(ge=0)
     replacement: PositiveFloat
     failure: PositiveFloat
+    noise: PositiveFloat | None = None
+
+
+Direction = Literal["auto", "rising", "falling"]
 
 
 class Forecast(Section):
@@ -305,7 +309,7 @@ class Forecast(Section):
     step: PositiveFloat | None = None
     times: list[float] | None = None
     conditions: dict[str, Future] = {}
-    direction: Literal["auto", "rising", "falling"] = "auto"
+    direction: Direction | dict[str, Direction] = "auto"
     costs: Costs | None = None
     backtest: bool = True
     ends: str = "auto"

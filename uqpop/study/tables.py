@@ -7,12 +7,13 @@ import pandas as pd
 
 from uqpop.data import read_table
 from uqpop.data.cells import MissingColumnError
-from uqpop.data.header import unit_in
+from uqpop.data.header import plain_unit, unit_in
 from uqpop.data.long import targets
 from uqpop.distributions import Initial
 from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.study.file import Study
 from uqpop.study.outputs import Vocabulary, covered, curve_of
+from uqpop.study.plan import columns_like
 from uqpop.study.schema import Population, Table
 
 DIALECT = ("separator", "decimal", "encoding", "header", "sheet")
@@ -44,7 +45,8 @@ def read_section(
     require_known([n for n in section.columns if not covered(n, valid)], valid, "name in columns")
     require_known(section.censored, valid, "name in censored")
     spread = {*wide, *map(curve_of, wide)}
-    header = _Headers(section.columns)
+    header, like = _Headers(section.columns), columns_like(study.spec)
+    units = {column: units.get(name, "") for column, name in like.items()} | dict(units)
     # A curve whose columns are renamed one by one is asked for by those columns.
     split = [n for n in section.columns if n not in wanted and curve_of(n) in wanted]
     spread |= {curve_of(name) for name in split}
@@ -87,6 +89,12 @@ def read_section(
         raise UqpopError(f"{error} {_renaming(error.name)}{unknown}") from error
     stated = {typed: unit_in(typed) for typed in section.columns.values()} | table.attrs["units"]
     stated = {curve_of(header.meant(typed)): unit for typed, unit in stated.items() if unit}
+    for column, name in like.items():
+        if len(own := {plain_unit(stated[key]) for key in (column, name) if key in stated}) > 1:
+            raise UqpopError(
+                f'{section.table} has "{column}" and "{name}" in the units {quoted(sorted(own))}. '
+                "Convert one of them."
+            )
     table = table.rename(columns=header.meant)
     for name in words:
         table[name] = table[name].astype(object).mask(table[name] == "")

@@ -22,6 +22,7 @@ def restored_frame(record: Record) -> pd.DataFrame:
     """The table that `frame_record` was given."""
     levels, columns = ([_series(part) for part in record[key]] for key in ("index", "columns"))
     table = pd.concat(columns, axis=1)
+    levels = [own.map(_label) if own.dtype == object else own for own in levels]
     table.index = pd.MultiIndex.from_arrays(levels) if levels[1:] else pd.Index(levels[0])
     return table
 
@@ -55,9 +56,15 @@ def _series(record: Record) -> pd.Series:
     return cells.astype(record["type"])
 
 
+def _label(cell: Any) -> Any:
+    return tuple(map(_label, cell)) if isinstance(cell, list) else cell
+
+
 def _value(cell: Any) -> Any:
     if isinstance(cell, list):
         return list(map(_value, cell))
-    if isinstance(cell, dict):
-        return pd.Interval(*cell["range"]) if "range" in cell else pd.Timestamp(cell["time"])
-    return cell
+    if not isinstance(cell, dict):
+        return cell
+    if "range" in cell:
+        return pd.Interval(*cell["range"])
+    return pd.Timestamp(cell["time"]) if "T" in cell["time"] else date.fromisoformat(cell["time"])

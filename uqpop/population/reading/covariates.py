@@ -32,16 +32,17 @@ def is_empty(values: np.ndarray) -> BoolArray:
 
 
 def _key(value: Any) -> str:
-    """A category's name, which is the same for 2, 2.0 and "2"."""
+    """A category's name, which is the same for 2, 2.0, "2" and "2.0"."""
     if isinstance(value, Real) and not isinstance(value, bool):
         return "" if np.isnan(number := float(value)) else f"{number:.15g}"
     text = "" if value is None else str(value).strip()
+    text = text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdigit() else text
     return "" if text in ("<NA>", "NaT") else text.removesuffix(" 00:00:00")
 
 
 def _are_alike(one: str, other: str) -> bool:
-    """Whether two names differ only in case, spacing or one slip in a word."""
-    words = [re.findall(r"[^\s_]+", name.casefold()) for name in (one, other)]
+    """Whether two names differ only in case, spacing, leading zeros or one slip in a word."""
+    words = [re.findall(r"[^\s_]+", name.casefold().lstrip("0")) for name in (one, other)]
     if "".join(words[0]) == "".join(words[1]):
         return True
     pairs = [(a, b) for a, b in zip(*words, strict=False) if a != b]
