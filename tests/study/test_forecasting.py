@@ -239,7 +239,7 @@ def test_the_starters_report_opens_with_the_decision_in_a_browser(folder, tmp_pa
 def test_a_column_of_limits_must_have_its_outputs_unit(fleet, units):
     fleet.edit("limits.y = 5", units + 'limits.y.column = "own"')
     fleet.write("parts.csv", PARTS.replace("y,own", "y (mm),own (um)"))
-    with pytest.raises(UqpopError, match='"own".* um|"um"'):
+    with pytest.raises(UqpopError, match=r'"own".* um|"um"'):
         fleet.made()
     table = forecasts(fleet.write("parts.csv", PARTS.replace("y,own", "y (mm),own (mm)")))
     assert table.probability["slow"] == pytest.approx(SLOPES["slow"].sf(4 / 5), abs=0.015)

@@ -74,9 +74,9 @@ def _replicates(
     outputs = likelihood.outputs(drawn.samples, drawn.extra)
     truth, error = likelihood.truth(outputs, drawn.extra), np.zeros((count, len(likelihood.sites)))
     if not likelihood.others:
-        patterns, variance = likelihood.at_sites.loadings, likelihood.at_sites.variance
+        patterns = likelihood.at_sites.loadings
         error = rng.standard_normal((count, patterns.shape[1])) @ patterns.T
-        error += rng.standard_normal(error.shape) * np.sqrt(variance)
+    error += rng.standard_normal(error.shape) * np.sqrt(likelihood.at_sites.variance)
     plain = ~(np.isnan(measurements.sd) | measurements.ranged)
     for number in np.unique(measurements.group[plain]):
         mine = plain & (measurements.group == number)

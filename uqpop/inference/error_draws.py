@@ -121,6 +121,13 @@ def stated_beside(likelihood: Likelihood | None, sites: Sites) -> Any:
     return stated
 
 
+def sampled_widths(likelihood: Likelihood, error: SiteError) -> FloatArray:
+    """How far the error that is sampled at each site may lie from what its patterns give."""
+    own = error.variance * (likelihood.at_sites.variance == 0)
+    widths = np.hypot(EXACT * error.sd + 1e-300, np.sqrt(own))
+    return np.where(np.isfinite(likelihood.resolution), widths, np.inf)
+
+
 def error_at(
     state: State, error: ModelError, sites: Sites, stated: Any, draw: Scores
 ) -> tuple[SiteError, Any, Any]:
@@ -140,25 +147,29 @@ def error_at(
     joint = error.at(both, stated)
     new, old = joint.subset(slice(count)), joint.subset(slice(count, None))
     if likelihood.others:
-        widths = np.hypot(EXACT * old.sd + 1e-300, np.sqrt(old.variance))
-        widths = np.where(np.isfinite(likelihood.resolution), widths, np.inf)
+        widths = sampled_widths(likelihood, old)
         scaled = likelihood.sampled_error(solution.extra) / widths[..., None, :]
     else:
         widths = likelihood.normal.widths
         scaled = likelihood.normal.scaled(likelihood.expected(solution.samples))
     readings = NormalReadings.of(0 * old.mean, widths, old.loadings)
     loadings, variance, mean = new.loadings, new.variance, 0.0
+    amounts = readings.amounts(scaled)
     if old.variance.any():
         # At a site that was read, the readings also show the part that is that site's own.
         same = sites.columns[..., None] == seen.columns[..., None, :]
         same &= np.isfinite(widths[..., None, :])
         same &= (sites.settings[..., None, :] == seen.settings[..., None, :, :]).all(axis=-1)
-        place = same.argmax(axis=-1)
+        place, patterns = same.argmax(axis=-1), old.loadings / widths[..., None]
+        if likelihood.others and same.any() and (alone := likelihood.at_sites.variance > 0).any():
+            misses, wider = likelihood.own_misses(solution.samples, solution.extra)
+            scaled = np.where(alone[..., None, :], misses, scaled)
+            widths, patterns = np.where(alone, wider, widths), patterns * ~alone[..., None]
         own = np.take_along_axis(old.variance, place, -1)
         gain = own / np.take_along_axis(widths, place, -1) * same.any(axis=-1)
-        patterns = np.take_along_axis(old.loadings / widths[..., None], place[..., None], axis=-2)
+        patterns = np.take_along_axis(patterns, place[..., None], axis=-2)
         mean = gain[..., None, :] * finite(gathered(scaled, place))
         loadings = loadings - gain[..., None] * patterns
         variance = np.where(gain > 0, own - gain**2, variance)
-    mean += product(readings.amounts(scaled), loadings.mT)
+    mean += product(amounts, loadings.mT)
     return new, mean, draw.normal(readings.scatter(loadings), variance)

@@ -15,6 +15,7 @@ from uqpop.likelihood.noise import Embedded, KennedyOHagan, Noise, Normal, Place
 from uqpop.likelihood.noise.base import same
 from uqpop.likelihood.noise.entries import positions_in
 from uqpop.likelihood.noise.independent import Scaled
+from uqpop.likelihood.noise.widened import widened
 from uqpop.likelihood.ranges import log_between, moments_between
 from uqpop.models import Model
 
@@ -48,15 +49,18 @@ class Group:
     high: FloatArray
     sd: FloatArray
     taken: BoolArray
+    excess: FloatArray  # the variance of the model's error that the noise stands for too
 
     def __getitem__(self, individuals: Any) -> "Group":
-        parts = self.reading, self.site, self.low, self.high, self.sd, self.taken
+        parts = self.reading, self.site, self.low, self.high, self.sd, self.taken, self.excess
         return Group(self.name, self.kind, self.places, *(part[individuals] for part in parts))
 
     @cached_property
     def noise(self) -> Noise:
         """The noise of these readings."""
-        return _Stated(self._each(self.sd)) if isinstance(self.kind, Normal) else self.kind
+        noise = _Stated(self._each(self.sd)) if isinstance(self.kind, Normal) else self.kind
+        excess = self._each(self.excess) if self.places is None else self.excess.ravel()
+        return widened(noise, excess) if excess.any() else noise
 
     @cached_property
     def ranged(self) -> bool:
@@ -178,7 +182,18 @@ def groups_of(measurements: Measurements, site: IntArray, model: Model) -> Itera
             )
             noise = noise.placed(places)
         low, high, sd = (a[reading] for a in (measurements.low, measurements.high, measurements.sd))
-        yield Group(entry.name, noise, places, reading, site[reading], low, high, sd, taken)
+        yield Group(
+            entry.name,
+            noise,
+            places,
+            reading,
+            site[reading],
+            low,
+            high,
+            sd,
+            taken,
+            np.zeros(sd.shape),
+        )
 
 
 def continued(earlier: Measurements, later: Measurements) -> Measurements:

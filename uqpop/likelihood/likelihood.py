@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from uqpop.arrays import FloatArray, IntArray, product, square_root
+from uqpop.arrays import BoolArray, FloatArray, IntArray, product, square_root
 from uqpop.data.measurements import Measurements
 from uqpop.distributions import Initial
 from uqpop.likelihood.groups import (
@@ -19,6 +19,7 @@ from uqpop.likelihood.groups import (
 )
 from uqpop.likelihood.model_error import NEGLIGIBLE, ModelError, SiteError
 from uqpop.likelihood.noise import Biased, Custom, Embedded
+from uqpop.likelihood.noise.widened import can_widen
 from uqpop.likelihood.normal import NormalReadings
 from uqpop.likelihood.samples import Samples
 from uqpop.likelihood.sites import Sites, gathered
@@ -36,9 +37,10 @@ class Likelihood:
 
     Arrays have an axis over individuals in front; `likelihood[i]` is one individual's, without it.
     Exact readings with known normal noise reduce to one mean for each site. If all are such, the
-    model's error is integrated out. Otherwise it is sampled: its amounts follow the scores of the
-    noise's own parameters in `extra`, of shape (..., samples, `extra_count`). `outputs` has shape
-    (..., samples, sites); an embedded error needs the further columns that `outputs()` adds.
+    model's error is integrated out. Otherwise what readings share of it is sampled: its amounts
+    follow the scores of the noise's own parameters in `extra`, of shape (..., samples,
+    `extra_count`). `outputs` has shape (..., samples, sites); an embedded error needs the further
+    columns that `outputs()` adds.
     """
 
     source: Measurements
@@ -68,13 +70,20 @@ class Likelihood:
         unknowns = unknowns_of(others, model.inputs.names)
         means, sds, stated, repeats, scatter, constant = _merged(measurements, site, len(sites))
         resolution, cautious = sds.copy(), np.full((1, len(unknowns)), -2.0)
+        sharers = 1 * np.isfinite(sds)  # of a site's own error
         for group in others:
             where = np.arange(count)[:, None], group.site
             width = group.resolution(_named(unknowns, group.kind.unknowns(group.name), cautious))
             np.minimum.at(resolution, where, width / np.sqrt(group.taken.shape[1]))
             if error.learned:
                 np.fmin.at(stated, where, group.variance_stated)
-        at_sites = _resolved(error.at(sites, stated, resolution), resolution, bool(others))
+            np.add.at(sharers, where, group.taken * (2 - can_widen(group.kind)))
+        at_sites = _resolved(error.at(sites, stated, resolution), resolution, sharers > 1)
+        if at_sites.variance.any():
+            others = tuple(
+                replace(group, excess=np.take_along_axis(at_sites.variance, group.site, 1))
+                for group in others
+            )
         loadings = at_sites.loadings[..., : 0 if others else None]
         normal = NormalReadings.of(means, np.hypot(sds, np.sqrt(at_sites.variance)), loadings)
         return cls(
@@ -223,6 +232,18 @@ class Likelihood:
             total = np.vecdot(scores, scores) + np.vecdot(amounts, amounts)
         return np.nan_to_num(total + np.asarray(self.scatter)[..., None], nan=np.inf)
 
+    def own_misses(self, samples: Samples, extra: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """At each site whose own error is not sampled, the scaled misses, and their width."""
+        truth = self.truth(outputs := self.outputs(samples, extra), extra)
+        misses, widths = self.normal.scaled(truth), self.normal.widths.copy()
+        for group, own, unknowns in self.seen_by_others(outputs, truth, extra):
+            # The places that fill a row repeat a site, and must not overwrite it.
+            *who, _ = mine = np.nonzero(group.taken & (group.excess > 0))
+            where = *who, group.site[mine]
+            misses.mT[where] = group.residuals(own, unknowns).mT[mine]
+            widths[where] = np.sqrt(group.variance_stated + group.excess)[mine]
+        return misses, widths
+
     def as_normal(self, truth: FloatArray, extra: FloatArray) -> NormalReadings:
         """Normal readings that act as these do near one sample's `truth`, with the whole error."""
         if not self.others:
@@ -309,13 +330,15 @@ def _merged(measurements: Measurements, site: IntArray, width: int) -> tuple[np.
     return means, sds, stated, repeats, scatter, constant - scatter / 2 - repeats * LOG_ROOT_2PI
 
 
-def _resolved(error: SiteError, resolution: FloatArray, sampled: bool) -> SiteError:
-    """The error without what no reading could show; if it is `sampled`, all as loadings."""
+def _resolved(error: SiteError, resolution: FloatArray, shared: BoolArray) -> SiteError:
+    """The error without what no reading could show. A `shared` site's own becomes a loading."""
     counts = np.sqrt(error.variance) > NEGLIGIBLE * resolution
     loadings, variance = error.loadings, error.variance * counts
-    if sampled and counts.any():
-        alone = np.sqrt(variance)[..., None] * np.eye(variance.shape[-1])
-        loadings, variance = np.concatenate([loadings, alone], axis=-1), 0 * variance
+    if len(some := np.flatnonzero((shared & counts).any(axis=0))):
+        alone = np.sqrt(variance * shared)[..., None] * (
+            np.arange(shared.shape[1])[:, None] == some
+        )
+        loadings, variance = np.concatenate([loadings, alone], axis=-1), variance * ~shared
     with np.errstate(all="ignore"):
         reach = np.linalg.norm(np.nan_to_num(loadings / resolution[..., None]), axis=-2)
     loadings = loadings[..., (reach > 0).any(axis=0) & (reach > NEGLIGIBLE).any()]

@@ -327,7 +327,7 @@ def test_each_limit_is_met_from_its_own_side():
     band = {"other_limits": {"again": -1}}
     found = forecast_of(drift, {"rate": law}, table, **band, direction={"again": "falling"})
     assert found.probability(7)[0] == pytest.approx(law.sf(0.1) + law.cdf(-0.1), rel=0.1)
-    with pytest.raises(uq.UqpopError, match='write direction={"again": '):
+    with pytest.raises(uq.UqpopError, match=r'write direction=\{"again": '):
         forecast_of(drift, {"rate": law}, table, **band)
     with pytest.raises(uq.UqpopError, match="different sides need a forecast each"):
         forecast_of(drift, {"rate": law}, table, "own")

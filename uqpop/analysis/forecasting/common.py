@@ -15,7 +15,7 @@ from uqpop.analysis.forecasting.fleet import Parts
 from uqpop.analysis.forecasting.limits import DRAWS, Limit
 from uqpop.arrays import FloatArray, generator, sobol_normal
 from uqpop.inference.density import PriorDensity
-from uqpop.inference.error_draws import EXACT
+from uqpop.inference.error_draws import sampled_widths
 from uqpop.likelihood.normal import NormalReadings
 from uqpop.likelihood.samples import Samples
 from uqpop.sampling.weights import moments
@@ -107,8 +107,7 @@ class Common:
         samples = Samples(self.density.model, points)
         old = likelihood.error.at(likelihood.sites, likelihood.stated)
         if likelihood.others:
-            widths = np.hypot(EXACT * old.sd + 1e-300, np.sqrt(old.variance))
-            widths = np.where(np.isfinite(likelihood.resolution), widths, np.inf)
+            widths = sampled_widths(likelihood, old)
             misses = (
                 likelihood.sampled_error(points[..., samples.scores.shape[-1] :])
                 / widths[..., None, :]

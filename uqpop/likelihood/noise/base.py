@@ -90,8 +90,11 @@ class Noise(ABC):
         return np.abs(high - low)[0]
 
     def variance_stated(self, values: FloatArray) -> FloatArray | float:
-        """How much of a table's unexplained scatter this noise accounts for, in each reading."""
-        return 0.0
+        """How much of a table's unexplained scatter this noise accounts for, in each reading.
+
+        NaN, for a noise that cannot say, counts as all that the table's own noise did.
+        """
+        return np.nan
 
     def log_densities(
         self, values: FloatArray, truth: FloatArray, unknowns: FloatArray

@@ -71,6 +71,12 @@ class Correlated(Noise):
         settle(noise, _blocks=tuple(blocks))
         return noise
 
+    def variance_stated(self, values: FloatArray) -> FloatArray:
+        variances = np.zeros(values.shape[-1])
+        for readings, factor in self._blocks:
+            variances[readings] = np.vecdot(factor, factor)
+        return variances
+
     def log_likelihood(
         self, values: FloatArray, truth: FloatArray, unknowns: FloatArray
     ) -> FloatArray:
@@ -166,6 +172,9 @@ class Autocorrelated(ProcessNoise):
             )
         settle(noise, process=Process(distances, exponential, np.ones(len(distances))))
         return noise
+
+    def variance_stated(self, values: FloatArray) -> float:
+        return np.inf if isinstance(self.sd, Law) else self.sd**2
 
     def shape(self, unknowns: FloatArray) -> tuple[Any, Any, Any]:
         sd, length = resolve(unknowns, self.sd, self.length)[1]

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,9 @@ class Scaled(Independent):
     @abstractmethod
     def scale(self, truth: FloatArray, unknowns: FloatArray) -> FloatArray:
         """The standard deviation, in a shape that broadcasts against `truth`."""
+
+    def variance_stated(self, values: FloatArray) -> FloatArray | float:
+        return np.inf if self.unknowns("") else self.scale(values, np.zeros((1, 0))) ** 2
 
     def log_densities(
         self, values: FloatArray, truth: FloatArray, unknowns: FloatArray
@@ -374,6 +378,14 @@ class Additive(Independent):
 
     def to_scores(self, values: FloatArray, truth: FloatArray, unknowns: FloatArray) -> FloatArray:
         return self.law.to_scores((values - truth).reshape(-1, 1)).reshape(truth.shape)
+
+    def variance_stated(self, values: FloatArray) -> FloatArray | float:
+        return self._variance
+
+    @cached_property
+    def _variance(self) -> float:
+        """That of some hundred quantiles, since the law's own may be infinite."""
+        return float(self.law.from_scores(special.ndtri(np.arange(0.5, 512)[:, None] / 512)).var())
 
 
 def standard_deviations(given: Any, label: str, width: int | None) -> FloatArray:

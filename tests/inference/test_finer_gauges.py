@@ -1,0 +1,63 @@
+"""The scatter that a finer gauge than the table's leaves to the model, under every kind of noise."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import uqpop as uq
+
+INITIAL, AGES = {"a": stats.norm(3, 1), "b": stats.norm(1, 1)}, {"t": stats.uniform(0, 20)}
+MODEL = uq.Model(lambda a, b, t: {"y": a + b * t}, INITIAL, True, AGES)
+T, FINE = np.linspace(0, 6, 60), 0.05
+Y = np.random.default_rng(1).normal(3.2 + 1.1 * T, 0.1)
+
+
+@pytest.fixture(scope="module", params=[0, 0.03], ids=["right law", "wrong law"])
+def prior(request):
+    rng, t = np.random.default_rng(0), np.arange(10.0)
+    a, b, c = rng.normal([3, 1, request.param], [0.3, 0.2, request.param / 3], (40, 3)).T[..., None]
+    table = {"t": np.tile(t, 40), "y": rng.normal(a + b * t + c * (t - 3) ** 2, 0.1).ravel()}
+    index = pd.Index(np.arange(40).repeat(10), name="part")
+    return uq.population_prior(MODEL, pd.DataFrame(table, index))
+
+
+def moments(prior, noise, t=T, y=Y):
+    """Those of the parameters, and of the output at a time that was read and one that was not."""
+    found = prior.infer({"y": y}, {"y": noise}, conditions={"t": t})
+    later = found.predict(conditions={"t": [t[20], 8.0]})
+    means, sds = (np.r_[own["a"], own["b"]] for own in (found.mean, found.sd))
+    return found, np.r_[means, later.mean["y"]], np.r_[sds, later.sd["y"]]
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [
+        uq.noise.Relative(1e-9, FINE),
+        uq.noise.Student(FINE, 1e5),
+        uq.noise.Censored(uq.noise.Student(FINE, 1e5), low=-9),
+        uq.noise.Biased(FINE, stats.norm(0, 1e-6)),
+        uq.noise.Autocorrelated(FINE, 1e-4),
+        stats.t(1e5, 0, FINE),
+    ],
+    ids=lambda noise: type(noise).__name__,
+)
+@pytest.mark.parametrize("repeated", [0, 2])
+def test_noise_that_is_all_but_normal_gives_the_closed_form_in_few_dimensions(
+    prior, noise, repeated
+):
+    repeated *= not isinstance(noise, uq.noise.Autocorrelated)
+    t, y = np.r_[T, T[20 : 20 + repeated]], np.r_[Y, Y[20 : 20 + repeated] + 0.03]
+    (exact, means, sds), (found, *own) = (moments(prior, n, t, y) for n in (FINE, noise))
+    assert found.likelihood.extra_count < 20
+    np.testing.assert_allclose(np.array(own) / sds, np.array([means, sds]) / sds, atol=0.05)
+    assert found.log_evidence == pytest.approx(exact.log_evidence, abs=0.15)
+
+
+@pytest.mark.parametrize("kind", ["Autocorrelated", "Custom"])
+def test_a_coarser_gauge_is_not_given_the_tables_noise_as_well(prior, kind):
+    noise = {
+        "Autocorrelated": uq.noise.Autocorrelated(0.12, 1e-4),
+        "Custom": uq.noise.Custom(lambda values, truth: stats.norm.logpdf(values, truth, 0.12)),
+    }
+    np.testing.assert_allclose(moments(prior, noise[kind])[2], moments(prior, 0.12)[2], rtol=0.04)
