@@ -104,10 +104,18 @@ class Calibration:
         label = list(density.model.layout.columns)[column]
         name = label if normal or entry.noise.elementwise else entry.name
         noise = {name: float(np.median(part.sd)) if normal else entry.noise}
-        draws = Draws(state, sites, noise, Scores.fresh(state.solution, generator(0)))
-        if not normal:
-            draws.add_noise()
-        values, weights = draws.values()[..., 0], state.solution.weighted.weights
+
+        def drawn(state: State, sites: Sites) -> FloatArray:
+            draws = Draws(state, sites, noise, Scores.fresh(state.solution, generator(0)))
+            if not normal:
+                draws.add_noise()
+            return draws.values()[..., 0]
+
+        if alike or normal or entry.noise.elementwise:
+            values, weights = drawn(state, sites), state.solution.weighted.weights
+        else:
+            each = ((State(state.solution[i], None, state.error[i]), sites[i]) for i in who)
+            values = np.array([drawn(*own) for own in each])
         ends = np.array([part.low, part.high])[: 2 - (normal and not part.ranged.any())]
         if alike and normal:
             predictive = Predictive.of(values, weights)
