@@ -1,4 +1,4 @@
-"""The scatter that a finer gauge than the table's leaves to the model, under every kind of noise."""
+"""The scatter that a finer gauge than the table's leaves to the model, under any noise."""
 
 import numpy as np
 import pandas as pd

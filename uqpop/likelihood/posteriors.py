@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray, generator, product, sobol_normal
+from uqpop.data.measurements import padded
 from uqpop.distributions import SCORE_LIMIT
 from uqpop.likelihood.condensed import Condensed
 from uqpop.likelihood.likelihood import Likelihood
@@ -35,6 +36,8 @@ MOST_OUTPOSTS, FAR_OUT = 16, 3.2
 MARGINAL_DRAWS = 64
 # A condensed likelihood is checked at this many draws around the peaks.
 CHECKED = 4
+# Points are evaluated in a rectangle of up to so many times their number.
+FILLING = 2
 
 
 @dataclass(frozen=True)
@@ -154,23 +157,38 @@ class Posteriors:
 
     def residuals(self, points: FloatArray, rows: IntArray) -> FloatArray:
         """The whitened misses of the readings and the prior, for these `rows`."""
-        own, laid = self._laid(points, rows)
+        own, laid, kept = self._laid(points, rows)
         samples = self._samples(laid)
-        return own._misses(samples, *own._at(samples, laid)).reshape(*points.shape[:2], -1)
+        misses = own._misses(samples, *own._at(samples, laid))
+        return misses.reshape(-1, points.shape[1], misses.shape[2])[kept]
 
     def reading_residuals(self, points: FloatArray, rows: IntArray) -> FloatArray:
         """Those of the readings alone."""
         return self.residuals(points, rows)[..., : -self.size - self.likelihood.extra_count]
 
     def _evaluate(self, points: FloatArray, rows: IntArray) -> tuple[FloatArray, FloatArray]:
-        (own, laid), shape = self._laid(points, rows), points.shape[:2]
+        own, laid, kept = self._laid(points, rows)
         _, level, *found = own._levels(laid)
-        return level.reshape(shape), own._misses(*found).reshape(*shape, -1)
+        level = level.reshape(-1, points.shape[1])
+        return level[kept], own._misses(*found).reshape(*level.shape, -1)[kept]
 
-    def _laid(self, points: FloatArray, rows: IntArray) -> tuple["Posteriors", FloatArray]:
-        """These rows and their points, with equal runs of one individual's rows joined."""
-        each = np.gcd.reduce(1 + np.flatnonzero(rows[1:] != rows[:-1]), initial=len(rows))
-        return self._some(rows[::each]), points.reshape(len(rows) // each, -1, points.shape[2])
+    def _laid(self, points: FloatArray, rows: IntArray) -> tuple["Posteriors", FloatArray, Any]:
+        """These rows and their points, with runs of one individual's rows joined; and their places.
+
+        Runs are filled to one length where that costs less than a likelihood for each row.
+        """
+        ends, kept = np.flatnonzero(np.append(rows[1:] != rows[:-1], True)) + 1, slice(None)
+        each = np.gcd.reduce(ends)
+        if len(ends) * each < len(rows) and self.likelihood.error.model.vectorized:
+            index, own = padded(np.append(0, ends))
+            if own.size < FILLING * len(rows):
+                each, kept, index = own.shape[1], own.ravel(), index.ravel()
+                points, rows = points[index], rows[index]
+        return (
+            self._some(rows[::each]),
+            points.reshape(len(rows) // each, -1, points.shape[2]),
+            kept,
+        )
 
     def weigh(
         self, points: FloatArray, spare: FloatArray, rows: IntArray

@@ -1,4 +1,4 @@
-"""A ragged fleet under each kind of noise: its rows are those of `infer`, and its prior is checked."""
+"""A ragged fleet under each kind of noise: its rows against `infer`, and its check."""
 
 import numpy as np
 import pandas as pd

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special, stats
+from scipy import fft, special, stats
 
 from uqpop.analysis.forecasting.common import Common
 from uqpop.arrays import FloatArray, generator
@@ -16,6 +16,8 @@ from uqpop.sampling.weights import comb
 MOST_EXACT = 2048
 # Parts are taken as certain while that moves the expected count by less than this.
 NEGLIGIBLE = 1e-12
+# So many parts are convolved directly, and those blocks by a transform that rounds by this much.
+BLOCK, ROUNDING = 64, 1e-14
 # Newton's method is given so many steps, and a count lies within so many sds of its mean.
 NEWTON_STEPS, REACH = 20, 12
 
@@ -78,15 +80,23 @@ def _given_each(probabilities: FloatArray, slopes: FloatArray, common: Common) -
 
 def _convolved(each: FloatArray) -> FloatArray:
     """The Poisson-binomial distribution, averaged over the draws."""
-    top = (each.sum(axis=0) + REACH * (1 + np.sqrt((each * (1 - each)).sum(axis=0)))).max()
-    chances = np.zeros((1 + min(len(each), int(top)), each.shape[1]))
-    chances[0] = 1
-    for done, chance in enumerate(each):
-        own = chances[: done + 2]
-        moved = own[:-1] * chance
-        own[:-1] -= moved
-        own[1:] += moved
-    return chances.mean(axis=1)
+    parts, draws = each.shape
+    blocks = np.pad(each, ((0, -parts % BLOCK), (0, 0))).reshape(-1, BLOCK, draws)
+    # Counts wrap around a window, which is then placed about each draw's mean.
+    reach = REACH * (1 + np.sqrt(np.vecdot(each.T, 1 - each.T).max()))
+    size = fft.next_fast_len(max(BLOCK + 1, min(parts + 1, int(2 * reach))), real=True)
+    spectrum = np.ones((draws, size // 2 + 1), complex)
+    for block in blocks:
+        chances = np.eye(BLOCK + 1, 1).repeat(draws, axis=1)
+        for done, chance in enumerate(block, 1):
+            moved = chances[:done] * chance
+            chances[:done] -= moved
+            chances[1 : done + 1] += moved
+        spectrum *= fft.rfft(chances.T, size)
+    starts = (each.sum(axis=0) - size / 2).clip(0, max(parts + 1 - size, 0)).astype(np.intp)
+    counts = starts[:, None] + (np.arange(size) - starts[:, None]) % size
+    chances = fft.irfft(spectrum, size)
+    return np.bincount(counts.ravel(), (chances * (chances > ROUNDING)).ravel()) / draws
 
 
 def _binomials(means: FloatArray, variances: FloatArray, most: int) -> FloatArray:

@@ -14,7 +14,7 @@ from uqpop.data.measurements import Measurements
 from uqpop.inference.engine import relative_gain
 from uqpop.inference.fleet.pool import WORTH_COMPILING
 from uqpop.inference.fleet.question import Question
-from uqpop.inference.fleet.sharing import Sharing
+from uqpop.inference.fleet.sharing import Sharing, is_affordable
 from uqpop.inference.methods import Solution
 from uqpop.inference.problem import MOST_REWEIGHTED, Problem
 from uqpop.inference.refusals import FINEST, IMPOSSIBLE, fit_probability, gap_probability
@@ -44,11 +44,12 @@ class Reweighting:
         problem = Problem.of(question.density, measurements[sharpest], sharpest)
         # Predictions follow the readings through a shared error, by a gain that their noise sets.
         tied = question.predicted and problem.likelihood.at_sites.sd.any() and not alike
-        if tied or problem.has_local_error:
+        first, samples = problem.likelihood[0], len(question.density.samples)
+        costly = model.vectorized and problem.can_climb and not is_affordable(first, samples)
+        if tied or problem.has_local_error or costly:
             return None
         knots = alike and sds.shape[1] == 1
-        work = min(len(sds), KNOTS if knots else len(sds)) * len(question.density.samples)
-        first = problem.likelihood[0]
+        work = min(len(sds), KNOTS if knots else len(sds)) * samples
         return cls(measurements, Sharing(question, first, work > WORTH_COMPILING))
 
     def answers(self, rows: IntArray) -> tuple[IntArray, FloatArray]:

@@ -12,7 +12,7 @@ from uqpop.inference.density import PriorDensity
 from uqpop.inference.dilution import mixed, odds_for
 from uqpop.inference.error_draws import Scores
 from uqpop.inference.fleet.bins import Bins, Ranked
-from uqpop.inference.fleet.pool import Pool, Totals
+from uqpop.inference.fleet.pool import FUSED, Pool, Totals
 from uqpop.inference.fleet.question import Question
 from uqpop.inference.methods import FEW_DIMENSIONS, SHARE_FOR_KL, Solution, enough
 from uqpop.inference.refusals import trusted
@@ -38,8 +38,16 @@ ENOUGH_WITH_NOISE = 24_000
 # For individuals who keep too few samples, so many times as many are drawn, up to a limit. The
 # engine takes as long over one of them as it takes to prepare the third number of samples.
 DENSER, MOST_SAMPLES, WORTH_SAMPLES = 4, 2**19, 2**13
+# It takes as long as so many products, of a sample's features and an individual's coefficients.
+MOST_PRODUCTS = 2**23
 # This many bins suit most posteriors, and the rest get so many times as many until they do.
 FEW_BINS, FINER = 512, 8
+
+
+def is_affordable(likelihood: Likelihood, samples: int) -> bool:
+    """Whether one individual's weights at so many samples cost less than the engine would."""
+    sites, patterns = likelihood.normal.left.shape
+    return samples * (2 * sites + 2 - FUSED + (1 + sites) * patterns) <= MOST_PRODUCTS
 
 
 class Found(NamedTuple):
@@ -246,6 +254,7 @@ class Sharing:
         model, count = self.question.density.model, DENSER * len(self.question.density.initial)
         drawn = DENSER if "_denser" in vars(self) else 1  # then most of the cost has been paid
         possible = model.runnable and model.vectorized and count <= MOST_SAMPLES
+        possible = possible and is_affordable(self.first, count)
         return possible and individuals * drawn * WORTH_SAMPLES >= count
 
     @cached_property

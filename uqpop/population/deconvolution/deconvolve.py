@@ -148,13 +148,14 @@ def _normal_law(fit: Fit, terms: Terms, mixed: Mixed, rng: np.random.Generator) 
     means, roots = draws.estimates[0] @ to_means, to_means.T @ draws.estimates[1]
     spreads = draws.covariance + unseen @ unseen.T + PINNED * np.eye(size)
     centre, covariance = moments(means, weights)
-    covariance += np.tensordot(weights[:, None, None] * roots, roots, ([0, 2], [0, 2]))
+    covariance += sum(weight * (root @ root.T) for weight, root in zip(weights, roots, strict=True))
     shape, first = (size, 1 + coding.width), roots[:, :: 1 + coding.width]
     centres = means[:, :: 1 + coding.width] + fit.directions.offset
     mixture = thinned(Mixture(weights, centres, spreads + first @ first.mT), len(table))
     picks = resample(weights, KEPT_DRAWS, rng)
     normals = sobol_normal(KEPT_DRAWS, len(unit), rng)
-    mean_draws = (means[picks] + np.vecdot(roots[picks], normals[:, None])).reshape(-1, *shape)
+    mean_draws = (means[..., None] + roots @ normals.T)[picks, :, np.arange(KEPT_DRAWS)]
+    mean_draws = mean_draws.reshape(-1, *shape)
     mean_draws[:, :, 0] += fit.directions.offset
     estimates, between = _estimates(fit, terms, mixed)
     return PopulationLaw(

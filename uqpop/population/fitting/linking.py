@@ -6,7 +6,8 @@ import numpy as np
 from scipy import linalg
 
 from uqpop.arrays import FloatArray
-from uqpop.population.fitting.mixed import FixedEffects, Mixed
+from uqpop.population.fitting.fixed_effects import FixedEffects
+from uqpop.population.fitting.mixed import Mixed
 from uqpop.population.reading.table import Table
 
 # The knees lie at these quantiles of the readings, and are this share of their distance wide.

@@ -10,8 +10,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
 from uqpop.arrays import FloatArray
+from uqpop.population.fitting.fixed_effects import FixedEffects
 
 # Correlations have the prior of Lewandowski, Kurowicka and Joe (2009), with this shape. Real
 # tables are predicted worse with less, since a chance correlation is then extrapolated.
@@ -31,51 +33,6 @@ class Linear:
     design: FloatArray  # (individuals, readings, latent)
     fixed: FloatArray  # the noise's known variance
     parts: FloatArray  # (individuals, readings, sizes): what the square of each noise size adds
-
-
-@dataclass(frozen=True)
-class FixedEffects:
-    """The latent mean is `offset` + `directions` @ (`features`_i × effects)."""
-
-    offset: FloatArray  # (latent,)
-    directions: FloatArray  # (latent, effects)
-    features: FloatArray  # (individuals, effects)
-    variances: FloatArray  # of each effect's normal prior
-
-    @cached_property
-    def _factors(self) -> tuple[FloatArray, FloatArray, FloatArray]:
-        """The distinct features, their products in pairs, and the effects' directions under each.
-
-        Many effects share a feature, so sums over individuals are taken once for each pair.
-        """
-        seen: dict[bytes, int] = {}
-        which = [seen.setdefault(column.tobytes(), len(seen)) for column in self.features.T]
-        features = self.features[:, np.unique(which, return_index=True)[1]]
-        under = np.equal.outer(np.arange(len(seen)), which) * np.sqrt(self.variances)
-        pairs = (features[:, :, None] * features[:, None]).reshape(len(features), -1)
-        return features, pairs, (under[:, None] * self.directions).reshape(-1, len(which))
-
-    def moves(self, effects: FloatArray) -> FloatArray:
-        """Each individual's latent move, for effects in units of their prior."""
-        features, _, directions = self._factors
-        return features @ (effects @ directions.T).reshape(
-            *effects.shape[:-1], -1, len(self.offset)
-        )
-
-    def pooled(self, information: FloatArray, slope: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """The effects' information and slope, from each individual's about its latent mean."""
-        (features, pairs, directions), (*draws, count, size) = self._factors, slope.shape
-        sums = pairs.T @ information.reshape(*draws, count, -1)
-        sums = sums.reshape(*draws, -1, features.shape[1], size, size).swapaxes(-3, -2)
-        whole = directions.T @ sums.reshape(*draws, len(directions), -1) @ directions
-        return whole, (features.T @ slope).reshape(*draws, -1) @ directions
-
-    def doubts(self, root: FloatArray) -> FloatArray:
-        """The covariance of each individual's latent move, from a root of that of the effects."""
-        (features, pairs, directions), size = self._factors, len(self.offset)
-        root = directions @ root
-        blocks = (root @ root.T).reshape(-1, size, features.shape[1], size).swapaxes(1, 2)
-        return (pairs @ blocks.reshape(-1, size**2)).reshape(-1, size, size)
 
 
 @dataclass(frozen=True)
@@ -216,7 +173,9 @@ class Mixed:
     def _fixed(self) -> tuple[FloatArray, FloatArray]:
         """The effects' mean and a root of their covariance, in prior units."""
         information, slope = self.effects.pooled(*self.through_own[:2])
-        root = np.linalg.inv(np.linalg.cholesky(information + np.eye(slope.shape[-1])).mT)
+        root = np.linalg.cholesky(information + np.eye(slope.shape[-1])).mT
+        for draw in np.ndindex(root.shape[:-2] if root.size else 0):
+            root[draw] = lapack.dtrtri(root[draw])[0]
         return np.vecdot(root, slope[..., None, :] @ root), root
 
     @cached_property

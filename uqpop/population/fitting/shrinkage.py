@@ -11,7 +11,8 @@ import numpy as np
 from scipy import special
 
 from uqpop.arrays import FloatArray
-from uqpop.population.fitting.mixed import FixedEffects, Mixed
+from uqpop.population.fitting.fixed_effects import FixedEffects
+from uqpop.population.fitting.mixed import Mixed
 from uqpop.sampling.mixture import shares
 
 # The slab's sds, in units of what the group could explain.
