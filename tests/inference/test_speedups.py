@@ -99,6 +99,28 @@ def test_a_costly_model_whose_posterior_meets_its_bounds_takes_few_runs(law, tru
     assert_moments(found, moments(log_density, axis, axis, axis), 0.04)
 
 
+def test_a_long_history_follows_its_bent_ridge_by_a_polynomial():
+    runs, loads = [], np.random.default_rng(0).uniform(0.2, 2, 400)
+
+    def damage(a, b, load):
+        runs.append(len(a))
+        return {"y": np.exp(a) * np.cumsum(load**b, axis=-1) / 100}
+
+    def log_density(a, b):
+        truth = np.exp(a) * (loads ** b[0, :, None]).sum(axis=-1) / 100
+        return stats.norm.logpdf(6, truth, 0.03) + NORMAL.logpdf(a) + np.log(1 / 2)
+
+    initial, conditions = {"a": NORMAL, "b": stats.uniform(1, 2)}, {"load": stats.uniform(0, 3)}
+    prior = uq.standard_prior(uq.Model(damage, initial, True, conditions, history=True))
+    table = pd.DataFrame({"load": loads, "y": [np.nan] * 399 + [6]}, pd.Index([0] * 400, name="id"))
+    found = prior.infer_fleet(table, {"y": 0.03}).iloc[0]
+    axes = np.linspace(-0.8, 0.5, 1301), np.arange(1.001, 3, 0.002)
+    means, sds, _ = moments(log_density, *axes)
+    assert (np.abs(found[["a_mean", "b_mean"]] - means) < 0.03 * sds).all()
+    assert found[["a_sd", "b_sd"]].tolist() == pytest.approx(sds, rel=0.03)
+    assert sum(runs) < 100_000
+
+
 def test_many_parameters_are_tempered_from_their_peak():
     names, y = [f"p{i}" for i in range(48)], np.linspace(0.5, 2.5, 48)
     model = uq.Model(

@@ -14,6 +14,7 @@ from uqpop.inference import Prior
 from uqpop.inference.sources import draws_at
 from uqpop.inference.state import State
 from uqpop.inference.summary import MOST_UNDEFINED
+from uqpop.likelihood.noise import Normal
 from uqpop.likelihood.noise.base import as_number
 from uqpop.likelihood.noise.entries import by_instrument, noise_by_name
 from uqpop.likelihood.samples import settings_of
@@ -150,8 +151,18 @@ class _Trial:
         whole = entropy(readings, weights, rng)
         if not goals.size:
             misses, scores = readings - outputs[kept], samples.scores[kept]
-            return whole - noise_entropy(misses, outputs[kept], scores, weights, rng)
+            return whole - noise_entropy(misses, outputs[kept], scores, weights, rng, self._normal)
         return whole - conditional_entropy(readings, goals[kept], weights, rng)
+
+    @property
+    def _normal(self) -> bool:
+        """Whether the readings miss the model by a normal amount that is the same everywhere."""
+        model, seen = self.prior.model, self.state.likelihood
+        entries = (noise_by_name(model, part) for part in by_instrument(self.noise).values())
+        plain = all(type(kind) is Normal for part in entries for _, kind in part.values())
+        # An error that was read follows the parameters, and not always in a straight line.
+        read = seen and (seen.others or seen.at_sites.sd.any())
+        return plain and not (read or model.has_local_error)
 
     def _simulated(
         self, sites: Sites, rng: np.random.Generator

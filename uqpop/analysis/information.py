@@ -18,13 +18,19 @@ SAMPLES_PER_BIN, MOST_BINS, SCALE_BINS = 100, 256, 32
 # A flexible density must better the normal one by this many nats for each column, and by what
 # this many coefficients would gain by chance.
 MARGIN, COEFFICIENTS = 0.002, 200
-STEP = 1e-10  # in standard deviations: shorter than the thinnest peak worth a gauge
 # Samples this many nats from normal may have narrow peaks, which a mixture fits better unflattened.
 PEAKED = 0.5
 # A target with no more values than this is taken one value at a time.
 MOST_VALUES = 64
 # Noise whose size changes by less than this factor along an output is taken to be level.
 LEVEL = 1.3
+
+
+def _normal_entropy(points: FloatArray, weights: FloatArray) -> float:
+    """That of the normal with the covariance of these centred points."""
+    # A QR factor keeps the thin directions that the covariance loses to rounding.
+    root = upper_triangle(points * np.sqrt(weights)[:, None])
+    return float(np.log(np.abs(np.diag(root))).sum() + len(root) * (LOG_ROOT_2PI + 0.5))
 
 
 def entropy(points: FloatArray, weights: FloatArray, rng: np.random.Generator) -> float:
@@ -36,12 +42,9 @@ def entropy(points: FloatArray, weights: FloatArray, rng: np.random.Generator) -
         return 0.0
     mean, covariance = moments(points, weights)
     scale = np.sqrt(np.diag(covariance))
-    points = (points - mean) / scale
-    # A QR factor keeps the thin directions that the covariance loses to rounding.
-    root = upper_triangle(points * np.sqrt(weights)[:, None])
-    normal = np.log(np.abs(np.diag(root))).sum() + len(mean) * (LOG_ROOT_2PI + 0.5)
+    normal = _normal_entropy(points := (points - mean) / scale, weights)
     rows = resample(weights, FITTED * 4, rng)
-    flat, log_slope = _flattened(Flattening.of_samples(points[rows]), points)
+    _, flat, log_slope = Flattening.of_samples(points[rows]).forward(points, exact=True)
     if len(mean) == 1:
         flexible = _entropy_of_scores(flat[:, 0], weights)
     else:
@@ -54,17 +57,6 @@ def entropy(points: FloatArray, weights: FloatArray, rng: np.random.Generator) -
         flexible = min(flexible, float(-weights @ mixture.log_density(points)))
     least = flexible if flexible < normal - chance else normal
     return float(least + np.log(scale).sum())
-
-
-def _flattened(flattening: Flattening, points: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """The flat points and the exact log Jacobian. A smoothed one is no density beside a gap."""
-    _, flat, smoothed = flattening.forward(points)
-    steps = STEP * np.eye(points.shape[1])
-    slopes = [
-        flattening.forward(points + step)[1][:, i] - flat[:, i] for i, step in enumerate(steps)
-    ]
-    volumes = np.prod(np.array(slopes) / STEP, axis=0)
-    return flat, np.log(volumes, out=smoothed, where=volumes > 0)
 
 
 def _entropy_of_scores(scores: FloatArray, weights: FloatArray) -> float:
@@ -83,13 +75,19 @@ def noise_entropy(
     scores: FloatArray,
     weights: FloatArray,
     rng: np.random.Generator,
+    normal: bool,
 ) -> float:
-    """The entropy, given the parameters' `scores`, of readings that miss `outputs` by `misses`."""
+    """The entropy, given the parameters' `scores`, of readings that miss `outputs` by `misses`.
+
+    Those may be known to be `normal`, with the same size everywhere.
+    """
     known = np.hstack([outputs, scores])
     known -= weights @ known
     known /= np.sqrt(weights @ known**2) + np.finfo(float).tiny
     misses, root = misses - weights @ misses, np.sqrt(weights)[:, None]
     misses = misses - known @ np.linalg.lstsq(known * root, misses * root, 1e-8)[0]
+    if normal:
+        return _normal_entropy(misses, weights)
     pairs = zip(misses.T, outputs.T, strict=True)
     scales = np.column_stack([_scale(miss, output, weights) for miss, output in pairs])
     return entropy(misses / scales, weights, rng) + float(weights @ np.log(scales).sum(axis=1))

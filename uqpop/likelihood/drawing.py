@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray
-from uqpop.likelihood.emulated import Training
+from uqpop.likelihood.emulated import MOST_TERMS, Training
 from uqpop.likelihood.posteriors import Posteriors
 from uqpop.sampling.adaptive import Stream, adaptive_sample, importance_sample, joined
 from uqpop.sampling.gauss_newton import Peaks
@@ -74,11 +74,12 @@ class Drawing:
             shares[rows[_turns_off(own[rows], peaks[rows], prior[rows])]] = 0
         # A long curve that can be condensed is smooth.
         kinked = self.probing and own.size <= MANY and not own.stand_in
+        costly = model.has_history and own.likelihood.sites.table.shape[1] > 2 * MOST_TERMS
         shouldered = kinked and _have_shoulders(own, peaks)
         if len(poor := np.flatnonzero((shares < good) & ((shares > 0) | model.vectorized))):
             # Straight draws that find only the middle of a bent ridge overstate their worth, so
             # they are not kept even if these seem worse.
-            found, shares[poor] = self._bent(own[poor], peaks[poor], prior[poor], emulated=False)
+            found, shares[poor] = self._bent(own[poor], peaks[poor], prior[poor], costly)
             shares[poor] *= ~_leave_out(found, drawn[poor], own.size)
             drawn.put(poor, found)
         if own.stand_in and len(wrong := own.misled(_outermost(drawn))):

@@ -51,8 +51,11 @@ class Flattening:
             steps += [_better_step(forms, marginals[i], i) for i in range(1, len(marginals))]
         return cls(centre, scale, marginals, tuple(steps))
 
-    def forward(self, outputs: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+    def forward(
+        self, outputs: FloatArray, exact: bool = False
+    ) -> tuple[FloatArray, FloatArray, FloatArray]:
         """The residuals; their normal scores; and the log Jacobian determinant of those."""
+        slope = Marginal.exact_log_slope if exact else Marginal.log_slope
         standard = np.asfortranarray((outputs - self.centre) / self.scale)
         wanted = any(step.in_scores for step in self.steps)
         forms = standard, _to_scores(self.marginals, standard) if wanted else standard
@@ -62,9 +65,9 @@ class Flattening:
             form = forms[step.in_scores]
             residuals[:, i] = form[:, i] - step.trend(form[:, :i])
             flat[:, i] = step.residual.to_scores(residuals[:, i])
-            log_slope += step.residual.log_slope(residuals[:, i])
+            log_slope += slope(step.residual, residuals[:, i])
             if step.in_scores:
-                log_slope += self.marginals[i].log_slope(standard[:, i])
+                log_slope += slope(self.marginals[i], standard[:, i])
         return residuals, flat, log_slope
 
     def backward(self, flat: FloatArray) -> FloatArray:

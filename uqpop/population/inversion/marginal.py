@@ -124,8 +124,15 @@ class Marginal:
 
     def log_slope(self, values: FloatArray) -> FloatArray:
         """The log of the derivative of `to_scores`."""
-        slopes = np.log(np.diff(self.scores)) - np.log(np.diff(self.values))
-        return np.interp(values, (self.values[1:] + self.values[:-1]) / 2, slopes)
+        return np.interp(values, (self.values[1:] + self.values[:-1]) / 2, self._log_slopes)
+
+    def exact_log_slope(self, values: FloatArray) -> FloatArray:
+        """The same in steps, as the table has it. A smoothed one is no density beside a gap."""
+        return self._log_slopes[self.values[1:-1].searchsorted(values)]
+
+    @property
+    def _log_slopes(self) -> FloatArray:
+        return np.log(np.diff(self.scores)) - np.log(np.diff(self.values))
 
     def density(self) -> Curve:
         """The log density, which is −∞ past the table."""
