@@ -61,3 +61,19 @@ def test_a_coarser_gauge_is_not_given_the_tables_noise_as_well(prior, kind):
         "Custom": uq.noise.Custom(lambda values, truth: stats.norm.logpdf(values, truth, 0.12)),
     }
     np.testing.assert_allclose(moments(prior, noise[kind])[2], moments(prior, 0.12)[2], rtol=0.04)
+
+
+@pytest.mark.parametrize("law", [stats.t(4, 0, 0.05), stats.laplace(0, 0.04), stats.t(3, 0, 0.01)])
+def test_heavy_tails_beside_a_normal_scatter_give_intervals_that_hold(law):
+    rng, t = np.random.default_rng(0), np.arange(10.0)
+
+    def parts(count, noise):
+        a, b = rng.normal([3, 1], [0.3, 0.2], (count, 2)).T
+        y = rng.normal(a[:, None] + b[:, None] * t, np.sqrt(0.1**2 - law.var())) + noise(count)
+        index = pd.Index(np.arange(count).repeat(10), name="part")
+        return pd.DataFrame({"t": np.tile(t, count), "y": y.ravel()}, index), b
+
+    old = parts(200, lambda count: rng.normal(0, law.std(), (count, 10)))[0]
+    new, b = parts(1000, lambda count: law.rvs((count, 10), rng))
+    found = uq.population_prior(MODEL, old).infer_fleet(new, {"y": law})
+    assert 0.87 < ((found["b_low"] < b) & (b < found["b_high"])).mean() < 0.93

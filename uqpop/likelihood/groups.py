@@ -15,7 +15,7 @@ from uqpop.likelihood.noise import Embedded, KennedyOHagan, Noise, Normal, Place
 from uqpop.likelihood.noise.base import same
 from uqpop.likelihood.noise.entries import positions_in
 from uqpop.likelihood.noise.independent import Scaled
-from uqpop.likelihood.noise.widened import widened
+from uqpop.likelihood.noise.widened import widened, worth
 from uqpop.likelihood.ranges import log_between, moments_between
 from uqpop.models import Model
 
@@ -78,6 +78,12 @@ class Group:
         return (
             self.sd**2 if isinstance(self.kind, Normal) else self.kind.variance_stated(self.values)
         )
+
+    @property
+    def widths(self) -> FloatArray:
+        """The sds of normal readings that say about as much as these, with their `excess`."""
+        own = self.sd**2 if isinstance(self.kind, Normal) else worth(self.kind, self.values)
+        return np.sqrt(own + self.excess)
 
     def _each(self, array: np.ndarray) -> np.ndarray:
         return array if array.ndim == 1 else array[:, None]

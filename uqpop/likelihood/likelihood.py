@@ -233,15 +233,16 @@ class Likelihood:
         return np.nan_to_num(total + np.asarray(self.scatter)[..., None], nan=np.inf)
 
     def own_misses(self, samples: Samples, extra: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """At each site whose own error is not sampled, the scaled misses, and their width."""
+        """At each site whose own error is not sampled, the misses over their sd, and that sd."""
         truth = self.truth(outputs := self.outputs(samples, extra), extra)
         misses, widths = self.normal.scaled(truth), self.normal.widths.copy()
         for group, own, unknowns in self.seen_by_others(outputs, truth, extra):
             # The places that fill a row repeat a site, and must not overwrite it.
             *who, _ = mine = np.nonzero(group.taken & (group.excess > 0))
             where = *who, group.site[mine]
-            misses.mT[where] = group.residuals(own, unknowns).mT[mine]
             widths[where] = np.sqrt(group.variance_stated + group.excess)[mine]
+            scales = group.widths[mine] / widths[where]
+            misses.mT[where] = group.residuals(own, unknowns).mT[mine] * scales[:, None]
         return misses, widths
 
     def as_normal(self, truth: FloatArray, extra: FloatArray) -> NormalReadings:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from uqpop.arrays import FloatArray
+from uqpop.arrays import FloatArray, generator, square_root
 from uqpop.files import ARCHIVE_VERSION, PathLike, Record, write_archive
 from uqpop.inference.density import PriorDensity
 from uqpop.inference.engine import Answer
@@ -79,10 +79,17 @@ def restore(record: Record, model: Model | None) -> dict[str, Any]:
 
 
 def _for(likelihood: Likelihood, solution: Solution, loadings: FloatArray) -> Solution:
-    """The same sampled error in the likelihood's own patterns, which are not unique."""
+    """The sampled error in the likelihood's own patterns, which are not unique.
+
+    A file may also have sampled what the noise now stands for. The patterns' share is then drawn.
+    """
     if np.array_equal(likelihood.loadings, loadings):
         return solution
     scores = solution.weighted.scores
     kept, amounts = np.split(scores, [scores.shape[1] - loadings.shape[1]], axis=1)
-    amounts = amounts @ (np.linalg.pinv(likelihood.loadings) @ loadings).T
+    shares = np.linalg.pinv(loadings) @ likelihood.loadings
+    rest = square_root(np.eye(shares.shape[1]) - shares.T @ shares)
+    amounts = (
+        amounts @ shares + generator(None).standard_normal((len(kept), rest.shape[1])) @ rest.T
+    )
     return replace(solution, weighted=replace(solution.weighted, scores=np.hstack([kept, amounts])))

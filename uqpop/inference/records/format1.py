@@ -16,6 +16,8 @@ from uqpop.likelihood.groups import continued
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.model_error import ModelError
 from uqpop.likelihood.noise import Normal
+from uqpop.likelihood.noise.base import Wrapping
+from uqpop.likelihood.noise.independent import Independent
 from uqpop.likelihood.samples import Samples
 from uqpop.likelihood.tabulated_error import TabulatedError
 from uqpop.population.inversion.ratio import MixtureRatio, Ratio
@@ -97,8 +99,22 @@ def _loadings(measurements: Measurements, error: ModelError, solution: Solution)
     if not (count := solution.extra.shape[1] - len(likelihood.unknowns)):
         return np.zeros((len(sites), 0))
     order = np.lexsort((*sites.settings.T[::-1], sites.columns))
-    whole = error.at(sites, likelihood.stated)
+    whole = error.at(sites, _stated(likelihood))
     covariance = whole.loadings @ whole.loadings.T + np.diag(whole.variance)
     scale = np.sqrt(np.diag(covariance))[order].clip(1e-300)
     sizes, axes = np.linalg.eigh(covariance[np.ix_(order, order)] / np.outer(scale, scale))
     return (scale[:, None] * axes * np.sqrt(sizes.clip(0)))[np.argsort(order), -count:]
+
+
+def _stated(likelihood: Likelihood) -> FloatArray:
+    """By site, how much of a table's scatter format 1 took the readings' noise to account for."""
+    stated = likelihood.stated.copy()
+    for group in likelihood.others:
+        noise = group.kind
+        while isinstance(noise, Wrapping):
+            noise = noise.noise
+        if not isinstance(noise, Independent):
+            stated[group.site] = 0
+        elif not (noise.unknowns("") or isinstance(noise, Normal)):
+            stated[group.site] = noise.resolution(group.values, np.zeros((1, 0))) ** 2
+    return stated

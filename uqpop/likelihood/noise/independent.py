@@ -358,8 +358,7 @@ class Additive(Independent):
         return self.law.log_density((values - truth).reshape(-1, 1)).reshape(truth.shape)
 
     def residuals(self, values: FloatArray, truth: FloatArray, unknowns: FloatArray) -> FloatArray:
-        low, middle, high = self.law.from_scores(np.array([[-1.0], [0.0], [1.0]]))[:, 0]
-        return (values - truth - middle) / ((high - low) / 2)
+        return (values - truth - self.centre) / self.width
 
     def draw(self, truth: FloatArray, unknowns: FloatArray, scores: FloatArray) -> FloatArray:
         return truth + self.law.from_scores(scores.reshape(-1, 1)).reshape(truth.shape)
@@ -381,6 +380,16 @@ class Additive(Independent):
 
     def variance_stated(self, values: FloatArray) -> FloatArray | float:
         return self._variance
+
+    @cached_property
+    def centre(self) -> float:
+        """The median."""
+        return float(self.law.from_scores(np.zeros((1, 1)))[0, 0])
+
+    @cached_property
+    def width(self) -> float:
+        """Half of the range that holds as much as a normal's two middle standard deviations."""
+        return float(np.ptp(self.law.from_scores(np.array([[-1.0], [1.0]]))) / 2)
 
     @cached_property
     def _variance(self) -> float:

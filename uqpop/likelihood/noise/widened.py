@@ -33,13 +33,25 @@ def widened(noise: Noise, excess: FloatArray) -> Noise:
     if isinstance(noise, Biased | Censored):
         settle(own := copy(noise), noise=widened(noise.noise, excess))
         return own
-    centre = noise.law.from_scores(np.zeros((1, 1)))[0, 0] if isinstance(noise, Additive) else 0.0
-    return _Widened(noise, excess, centre)
+    return _Widened(noise, excess, noise.centre if isinstance(noise, Additive) else 0.0)
+
+
+def worth(noise: Noise, truth: FloatArray) -> Any:
+    """About the variance of a normal noise that says as much: one over Fisher's information."""
+    if isinstance(noise, Wrapping):
+        return worth(noise.noise, truth)
+    if isinstance(noise, Student):
+        own = noise.freedom
+        return (noise.sd**2 + (noise.share * truth) ** 2) * (own + 3) / (own + 1)
+    return noise.width**2 if isinstance(noise, Additive) else noise.variance_stated(truth)
 
 
 @dataclass(frozen=True)
 class _Widened(Noise):
-    """The `noise`, stretched about its `centre`. That is exact for independent normal noise."""
+    """The `noise`, stretched about its `centre` until it says as little as it would with the error.
+
+    That is exact for independent normal noise.
+    """
 
     noise: Noise
     excess: FloatArray
@@ -53,7 +65,7 @@ class _Widened(Noise):
         return self.noise.unknowns(name)
 
     def _factor(self, truth: FloatArray) -> Any:
-        return np.sqrt(1 + self.excess / self.noise.variance_stated(truth))
+        return np.sqrt(1 + self.excess / worth(self.noise, truth))
 
     def _shrunk(self, values: FloatArray, truth: FloatArray) -> FloatArray:
         middle = truth + self.centre
