@@ -6,13 +6,13 @@ integrated out. The variances are found by average information (Gilmour, Thompso
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
-from uqpop.arrays import FloatArray
+from uqpop.arrays import FloatArray, IntArray
 from uqpop.population.fitting.fixed_effects import FixedEffects
 
 # Correlations have the prior of Lewandowski, Kurowicka and Joe (2009), with this shape. Real
@@ -23,6 +23,17 @@ SIZE_POWER = 0.5
 # Steps in θ: for differences, and the longest. A search ends when it would gain less than this.
 STEP, LONGEST_STEP, LEAST_GAIN = 1e-4, 1.5, 0.02
 LEAST_CURVATURE = 0.3
+
+
+@cache
+def _below(size: int) -> IntArray:
+    """The flat places below a square's diagonal."""
+    return np.flatnonzero(np.tri(size, k=-1))
+
+
+def _summed(left: FloatArray, right: FloatArray) -> FloatArray:
+    """The products of the last axes' entries, summed over the two before."""
+    return left.reshape(-1, left.shape[2]).T @ right.reshape(-1, right.shape[2])
 
 
 @dataclass(frozen=True)
@@ -56,14 +67,14 @@ class Variances:
 
     def _free(self, theta: FloatArray) -> FloatArray:
         rank = self.axes.shape[1]
-        rows = np.zeros((*theta.shape[:-1], rank, rank))
-        rows[..., np.tri(rank, k=-1, dtype=bool)] = theta[..., rank : self.spread_size]
-        return rows + np.eye(rank)
+        rows = np.zeros((*theta.shape[:-1], rank**2))
+        rows[..., _below(rank)], rows[..., :: rank + 1] = theta[..., rank : self.spread_size], 1
+        return rows.reshape(*theta.shape[:-1], rank, rank)
 
     def spread(self, theta: FloatArray) -> FloatArray:
         """The covariance along the axes."""
         rows = self._free(theta)
-        sds = np.exp(theta[..., : rows.shape[-1]]) / np.linalg.norm(rows, axis=-1)
+        sds = np.exp(theta[..., : rows.shape[-1]]) / np.sqrt(np.vecdot(rows, rows))
         root = self.basis @ (rows * sds[..., None])
         return root @ root.mT
 
@@ -80,7 +91,9 @@ class Variances:
     def error(self, theta: FloatArray) -> FloatArray:
         """The covariance of the error's coefficients."""
         sizes = theta[..., self.spread_size : self.spread_size + len(self.kernels)]
-        return np.tensordot(np.exp(2 * sizes), self.kernels, 1)
+        count, size = self.kernels.shape[:2]
+        flat = np.exp(2 * sizes) @ self.kernels.reshape(count, size**2)
+        return flat.reshape(*theta.shape[:-1], size, size)
 
     def covariance(self, theta: FloatArray) -> FloatArray:
         """The whole latent covariance."""
@@ -110,9 +123,7 @@ class Variances:
         rank, sizes = self.axes.shape[1], theta[..., self.spread_size :]
         variances = np.exp(2 * theta[..., :rank])
         spreads = -np.log1p(self.doubts / variances) / 2 - 2 * variances / (1 + 1 / self.doubts)
-        rows = -(rank - 1 + 2 * CORRELATION_SHAPE) * np.log(
-            np.linalg.norm(self._free(theta), axis=-1)
-        )
+        rows = (0.5 - rank / 2 - CORRELATION_SHAPE) * np.log(np.vecdot(*[self._free(theta)] * 2))
         total = (spreads + rows).sum(axis=-1)
         if self.excess is not None:
             total -= np.linalg.solve(self.spread(theta), self.excess).trace(0, -2, -1) / 2
@@ -150,17 +161,23 @@ class Mixed:
         misses = self.linear.values - design @ self.effects.offset
         return weighted @ design, np.vecdot(weighted, misses[:, None])
 
+    @cached_property
+    def _sides(self) -> FloatArray:
+        information, slope = self.sums
+        sides = np.empty((*slope.shape, 1 + 2 * (size := slope.shape[1])))
+        sides[..., :size], sides[..., size:-1], sides[..., -1] = information, np.eye(size), slope
+        return sides
+
     def through(self, covariance: FloatArray) -> tuple[FloatArray, ...]:
         """The `sums` about the mean of a latent vector with this covariance.
 
         Last come the factor that takes the one to the other, and its log determinant.
         """
-        (information, slope), size = self.sums, covariance.shape[-1]
+        information, size = self.sums[0], covariance.shape[-1]
         spread = information @ covariance[..., None, :, :] + np.eye(size)
-        unit = np.broadcast_to(np.eye(size), information.shape)
         # Multiplying by an inverse would lose exact readings to rounding. So would making the
         # result symmetric, since a row that is huge would lend its rounding to one that is not.
-        solved = np.linalg.solve(spread, np.dstack([information, unit, slope]))
+        solved = np.linalg.solve(spread, self._sides)
         marginal, factor = solved[..., :size], solved[..., size:-1]
         return marginal, solved[..., -1], factor, np.linalg.slogdet(spread)[1]
 
@@ -174,8 +191,8 @@ class Mixed:
         """The effects' mean and a root of their covariance, in prior units."""
         information, slope = self.effects.pooled(*self.through_own[:2])
         root = np.linalg.cholesky(information + np.eye(slope.shape[-1])).mT
-        for draw in np.ndindex(root.shape[:-2] if root.size else 0):
-            root[draw] = lapack.dtrtri(root[draw])[0]
+        for own in (root if root.ndim > 2 else [root]) if root.size else ():
+            own[:] = lapack.dtrtri(own)[0]
         return np.vecdot(root, slope[..., None, :] @ root), root
 
     @cached_property
@@ -270,22 +287,21 @@ class Mixed:
         steps, count = STEP * np.eye(len(theta)), len(theta) - self.linear.parts.shape[2]
         around = theta + np.multiply.outer([1, 0, -1], steps)
         changes = np.subtract(*variances.covariance(around[::2, :count])) / (2 * STEP)
-        moves = np.moveaxis(self._slopes @ changes, 0, 2)
-        gradient = [np.tensordot(changes, self.covariance_slope, 2)]
+        moves = (self._slopes @ changes).transpose(1, 2, 0)
+        gradient = [np.vecdot(changes, self.covariance_slope).sum(axis=1)]
         flat = moves.reshape(self._slopes.size, count)
         information = flat.T @ (self.through_own[0] @ moves).reshape(flat.shape)
         if count < len(theta):
             rises, pulls = 2 * self.linear.parts * variances.noise(theta), weights * self.residuals
-            gradient.append(
-                np.tensordot(pulls**2 - weights + weights**2 * self.fitted_variances, rises, 2)
-            )
+            gaps = pulls**2 - weights + weights**2 * self.fitted_variances
+            gradient.append(_summed(gaps[..., None], rises)[0])
             variates = rises * pulls[..., None]
-            seen = self.linear.design.mT @ (weights[..., None] * variates)
+            seen = self.linear.design.mT @ (weighted := weights[..., None] * variates)
             kept = self.through_own[2] @ seen
             cross = flat.T @ kept.reshape(len(flat), -1)
-            own = np.tensordot(variates * weights[..., None], variates, ([0, 1], [0, 1]))
-            own -= np.tensordot(seen, self.covariance @ kept, ([0, 1], [0, 1]))
-            information = np.block([[information, cross], [cross.T, own]])
+            own = _summed(weighted, variates) - _summed(seen, self.covariance @ kept)
+            halves = np.concatenate([information, cross.T]), np.concatenate([cross, own])
+            information = np.concatenate(halves, axis=1)
         ahead, here, behind = variances.log_prior(around)
         bend = (2 * here - ahead - behind) / STEP**2
         # A size that the readings cannot show has a nearly level prior, which must not give a leap.

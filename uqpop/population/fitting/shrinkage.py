@@ -5,6 +5,8 @@ Each group has a spike-and-slab prior. It is replaced by the normal prior that s
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -32,10 +34,16 @@ class Term:
     least: float = 1e-4  # its variance stays above this, so that its evidence can still be read
     cost: float = 0.0  # the nats of evidence that do not count
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The number of effects: the directions for one feature, and then for the next."""
         return self.directions.shape[1] * self.features.shape[1]
+
+    @cached_property
+    def by_effect(self) -> tuple[FloatArray, FloatArray]:
+        """Each effect's direction, and its feature."""
+        features, directions = np.divmod(np.arange(self.size), max(self.directions.shape[1], 1))
+        return self.directions[:, directions], self.features[:, features]
 
 
 @dataclass(frozen=True)
@@ -48,9 +56,12 @@ class Terms:
 
     def span(self, key: Hashable) -> slice:
         """Where a term's effects lie among all."""
-        sizes = {name: term.size for name, term in self.terms.items()}
-        start = sum(list(sizes.values())[: list(sizes).index(key)])
-        return slice(start, start + sizes[key])
+        return self._spans[key]
+
+    @cached_property
+    def _spans(self) -> dict[Hashable, slice]:
+        ends = accumulate((term.size for term in self.terms.values()), initial=0)
+        return dict(zip(self.terms, starmap(slice, pairwise(ends)), strict=True))
 
     def variance(self, key: Hashable) -> float:
         """A term's prior variance; wide, until it has been learned."""
@@ -62,8 +73,7 @@ class Terms:
         terms = self.terms.values()
         return FixedEffects(
             self.offset,
-            np.hstack([np.tile(term.directions, term.features.shape[1]) for term in terms]),
-            np.hstack([term.features.repeat(term.directions.shape[1], axis=1) for term in terms]),
+            *map(np.hstack, zip(*(term.by_effect for term in terms), strict=True)),
             np.repeat([self.variance(key) for key in self.terms], [term.size for term in terms]),
         )
 
