@@ -99,6 +99,25 @@ def test_a_costly_model_whose_posterior_meets_its_bounds_takes_few_runs(law, tru
     assert_moments(found, moments(log_density, axis, axis, axis), 0.04)
 
 
+def test_a_costly_model_keeps_the_tail_that_runs_to_a_bound():
+    f = np.linspace(10, 220, 30)
+
+    def resonance(height, peak, damping):
+        return {"y": height / np.hypot(1 - (f / peak) ** 2, 2 * damping * f / peak)}
+
+    y = resonance(1.88, 68.56, 0.0023)["y"] * np.random.default_rng(0).lognormal(0, 0.03, 30)
+    initial = {"height": stats.loguniform(0.1, 10), "peak": stats.uniform(20, 180)}
+    prior = uq.standard_prior(
+        uq.Model(resonance, initial | {"damping": stats.loguniform(0.002, 0.1)})
+    )
+    found = prior.infer({"y": y}, {"y": uq.noise.Lognormal(0.03)})
+    dampings, peaks = np.geomspace(0.002, 0.1, 600), np.linspace(67, 70, 500)
+    misses = np.log(y / resonance(1, peaks[:, None], dampings[:, None, None])["y"])
+    weights = np.exp(-15 * misses.var(axis=-1) / 0.03**2).sum(axis=1)
+    lowest = np.average(dampings < 0.0024, weights=weights)
+    assert found.probability("damping", below=0.0024) == pytest.approx(lowest, rel=0.2)
+
+
 def test_a_long_history_follows_its_bent_ridge_by_a_polynomial():
     runs, loads = [], np.random.default_rng(0).uniform(0.2, 2, 400)
 

@@ -35,3 +35,24 @@ def test_a_ragged_fleet_is_answered_and_checked(noise, slope):
     one = prior.infer({"y": y[3]}, {"y": noise}, conditions={"t": t[3]})
     assert found["a_mean"][3] == pytest.approx(one.mean["a"], abs=0.1 * one.sd["a"])
     assert found.attrs["check"]["passed"] is (slope == 2)
+
+
+@pytest.mark.parametrize("digits", [3, 6])
+def test_rows_that_a_table_holds_twice_are_refused_and_true_repeats_are_not(digits):
+    rng, t = np.random.default_rng(0), np.tile([1.0, 1, 3, 3], 60)
+    y = rng.normal(rng.normal(2, 0.2, 60).repeat(4) * t, 0.1).round(digits).clip(max=6)
+    table = pd.DataFrame({"t": t, "y": y}, pd.Index(np.arange(60).repeat(4), name="part"))
+    prior, noise = uq.standard_prior(MODEL, samples=4096), {"y": uq.noise.Censored(0.1, high=6)}
+    assert prior.infer_fleet(table, noise).attrs["counts"]["refused"] == 0
+    status = prior.infer_fleet(pd.concat([table, table.loc[:29]]), noise)["status"]
+    assert status[:30].str.contains('of "y" is there twice').mean() > 0.95
+    assert (status[30:] == "ok").all() or digits < 6
+
+
+@pytest.mark.parametrize("form", ["{:.2g}", "{:.3g}", "{:.2f}"])
+def test_repeats_that_tie_by_their_few_digits_are_kept(form):
+    rng, t = np.random.default_rng(0), np.geomspace(0.01, 9, 600).repeat(2)
+    y = [float(form.format(value)) for value in 2 * t * rng.normal(1, 0.02, 1200)]
+    table = pd.DataFrame({"t": t, "y": y}, pd.Index(np.arange(1200) // 2 % 50, name="part"))
+    found = uq.standard_prior(MODEL).infer_fleet(table, {"y": uq.noise.Relative(0.025, 0.003)})
+    assert found.attrs["counts"]["refused"] == 0

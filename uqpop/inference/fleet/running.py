@@ -14,6 +14,7 @@ import pandas as pd
 from uqpop.data.measurements import Measurements
 from uqpop.errors import UqpopError, quoted
 from uqpop.inference.density import PriorDensity
+from uqpop.inference.fleet.copies import checked_copies
 from uqpop.likelihood.arguments import no_noise
 from uqpop.likelihood.clock import checked_order
 from uqpop.likelihood.noise.entries import with_defaults
@@ -52,7 +53,7 @@ def read_fleet(
     )
     if len(bare := np.unique(measurements.column[measurements.group < 0])):
         raise no_noise(np.array(list(model.layout.columns))[bare])
-    return checked_order(model, measurements, findings.clocks), labels
+    return checked_copies(model, checked_order(model, measurements, findings.clocks)), labels
 
 
 def requiring_readings(density: PriorDensity, measurements: Measurements) -> Measurements:

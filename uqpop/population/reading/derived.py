@@ -11,6 +11,7 @@ from scipy.interpolate import PchipInterpolator
 
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.likelihood.samples import Samples
+from uqpop.population.reading.gaps import last_digit
 from uqpop.population.reading.table import ERRORS, ROUNDING, TRIED, Table
 
 # Two gauges with noise of their own seldom put so many different readings in the same order.
@@ -60,7 +61,7 @@ def _as_in_model(table: Table, pairs: IntArray, initial: Samples) -> bool:
     if len(knots) < LEAST_ALIKE or not _follows(both, ROUNDING * spread + error):
         return False
     tie, (first, second) = PchipInterpolator(knots, other[places]), measurements.values[pairs]
-    slack = _last_digit(second) + np.abs(tie(first, 1)) * _last_digit(first)
+    slack = last_digit(second) + np.abs(tie(first, 1)) * last_digit(first)
     return bool(np.mean(np.abs(tie(first) - second) < slack + INTERPOLATED * spread + error) > 0.7)
 
 
@@ -69,9 +70,3 @@ def _follows(pairs: FloatArray, slack: float = 0.0) -> bool:
     one, other = pairs
     ordered = (own[np.lexsort((own, one))] for own in (other, -other))
     return any((np.diff(own) >= -slack).all() for own in ordered)
-
-
-def _last_digit(values: FloatArray) -> FloatArray:
-    """The worth of each number's last digit that is not zero."""
-    parts = (np.format_float_scientific(abs(value), trim="-").split("e") for value in values)
-    return np.array([10.0 ** (int(power) - len(digits[2:])) for digits, power in parts])

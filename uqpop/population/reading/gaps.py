@@ -53,3 +53,9 @@ def gauge_step(values: FloatArray) -> float:
 def on_grid(places: FloatArray) -> BoolArray:
     """Whether nearly all along the last axis are whole numbers."""
     return np.quantile(np.abs(places - places.round()), 0.9, axis=-1) < ON_GRID
+
+
+def last_digit(values: FloatArray) -> FloatArray:
+    """The worth of each number's last digit that is not zero."""
+    parts = (np.format_float_scientific(abs(value), trim="-").split("e") for value in values)
+    return np.array([10.0 ** (int(power) - len(digits[2:])) for digits, power in parts])
