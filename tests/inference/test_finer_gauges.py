@@ -63,8 +63,17 @@ def test_a_coarser_gauge_is_not_given_the_tables_noise_as_well(prior, kind):
     np.testing.assert_allclose(moments(prior, noise[kind])[2], moments(prior, 0.12)[2], rtol=0.04)
 
 
-@pytest.mark.parametrize("law", [stats.t(4, 0, 0.05), stats.laplace(0, 0.04), stats.t(3, 0, 0.01)])
-def test_heavy_tails_beside_a_normal_scatter_give_intervals_that_hold(law):
+@pytest.mark.parametrize(
+    "law",
+    [
+        stats.t(4, 0, 0.05),
+        stats.laplace(0, 0.04),
+        stats.t(3, 0, 0.01),
+        stats.uniform(-0.1, 0.2),
+        stats.expon(0, 0.05),
+    ],
+)
+def test_any_law_beside_a_normal_scatter_gives_intervals_that_hold(law):
     rng, t = np.random.default_rng(0), np.arange(10.0)
 
     def parts(count, noise):

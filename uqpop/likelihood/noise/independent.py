@@ -379,7 +379,7 @@ class Additive(Independent):
         return self.law.to_scores((values - truth).reshape(-1, 1)).reshape(truth.shape)
 
     def variance_stated(self, values: FloatArray) -> FloatArray | float:
-        return self._variance
+        return float(self.quantiles.var())
 
     @cached_property
     def centre(self) -> float:
@@ -392,9 +392,9 @@ class Additive(Independent):
         return float(np.ptp(self.law.from_scores(np.array([[-1.0], [1.0]]))) / 2)
 
     @cached_property
-    def _variance(self) -> float:
-        """That of some hundred quantiles, since the law's own may be infinite."""
-        return float(self.law.from_scores(special.ndtri(np.arange(0.5, 512)[:, None] / 512)).var())
+    def quantiles(self) -> FloatArray:
+        """Some hundred even ones, which have moments even where the law has none."""
+        return self.law.from_scores(special.ndtri(np.arange(0.5, 512)[:, None] / 512))
 
 
 def standard_deviations(given: Any, label: str, width: int | None) -> FloatArray:

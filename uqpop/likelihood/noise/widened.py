@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 from uqpop.arrays import FloatArray
 from uqpop.distributions import Law
@@ -18,14 +19,14 @@ from uqpop.likelihood.noise.sensors import Biased, Censored
 
 
 def can_widen(noise: Noise) -> bool:
-    """Whether a noise has a known variance, and no edge that the error would soften."""
+    """Whether a noise has a known variance."""
     if isinstance(noise, Wrapping):
         return isinstance(noise, Biased | Censored) and can_widen(noise.noise)
-    if isinstance(noise, Additive):
-        return bool(np.isinf([noise.law.low, noise.law.high]).all())
     if isinstance(noise, Autocorrelated):
         return not isinstance(noise.sd, Law)
-    return isinstance(noise, Scaled | Student | Lognormal | Correlated) and not noise.unknowns("")
+    return isinstance(
+        noise, Scaled | Student | Lognormal | Additive | Correlated
+    ) and not noise.unknowns("")
 
 
 def widened(noise: Noise, excess: FloatArray) -> Noise:
@@ -33,6 +34,7 @@ def widened(noise: Noise, excess: FloatArray) -> Noise:
     if isinstance(noise, Biased | Censored):
         settle(own := copy(noise), noise=widened(noise.noise, excess))
         return own
+    noise = _without_edges(noise)
     return _Widened(noise, excess, noise.centre if isinstance(noise, Additive) else 0.0)
 
 
@@ -43,7 +45,15 @@ def worth(noise: Noise, truth: FloatArray) -> Any:
     if isinstance(noise, Student):
         own = noise.freedom
         return (noise.sd**2 + (noise.share * truth) ** 2) * (own + 3) / (own + 1)
+    noise = _without_edges(noise)
     return noise.width**2 if isinstance(noise, Additive) else noise.variance_stated(truth)
+
+
+def _without_edges(noise: Noise) -> Noise:
+    """The error would blur a law's edge, on which a stretched law would lean. A normal has none."""
+    if isinstance(noise, Additive) and np.isfinite([noise.law.low, noise.law.high]).any():
+        return Additive(stats.norm(noise.quantiles.mean(), noise.quantiles.std()))
+    return noise
 
 
 @dataclass(frozen=True)
