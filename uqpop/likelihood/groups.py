@@ -59,7 +59,7 @@ class Group:
     def noise(self) -> Noise:
         """The noise of these readings."""
         noise = _Stated(self._each(self.sd)) if isinstance(self.kind, Normal) else self.kind
-        excess = self._each(self.excess) if self.places is None else self.excess.ravel()
+        excess = self._each(self.excess) if self.places is None else np.atleast_2d(self.excess)[0]
         return widened(noise, excess) if excess.any() else noise
 
     @cached_property
