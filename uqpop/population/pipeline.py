@@ -133,7 +133,9 @@ def _needs_no_fits(description: Description, table: Table, initial: Samples) -> 
     if width > min(len(table.model.initial), MOST_DIRECTIONS) + MOST_REDUNDANT:
         return False
     with suppress(*[UqpopError] * (width > MOST_DIRECTIONS)):
-        if (spare := width - len(independent_outputs(description, initial))) > MOST_REDUNDANT:
+        if (
+            spare := width - len(independent_outputs(description.located(initial), initial))
+        ) > MOST_REDUNDANT:
             return False
         if not spare:
             small = len(table) <= MOST_SMALL and np.diag(description.noise).all()

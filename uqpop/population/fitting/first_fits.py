@@ -29,6 +29,8 @@ AS_GOOD = 5.0
 FREEDOM = 4.0
 # Everyone is also fitted from the fits of so many others.
 NEIGHBOURS = 3
+# A surrogate's error is averaged over the fits of so many.
+PLACES = 8
 # The integers are moved so many times in turn.
 INTEGER_SWEEPS = 3
 # So many nats show that the noise grows with the output, or that it does not.
@@ -234,6 +236,13 @@ def first_fits(table: Table, growing: bool = True) -> FirstFits:
         scores[[typical, *better[:: -(-len(better) // NEIGHBOURS)]]], (len(table), 1, 1)
     )
     scores = np.where(lost[:, None], scores[typical], scores)
+    if table.model.has_local_error:  # which can be a hundredth of its average over all the range
+        located = replace(table, places=scores[table.spaced(PLACES)])
+        shares = located.error_sd / table.error_sd.clip(1e-300)
+        counts = np.maximum(table.error_sd, located.error_sd) > FIRST_GUESS * table.spread
+        if table.places is None and (counts & (np.abs(np.log2(shares.clip(1e-9))) > 1)).any():
+            return first_fits(located, growing)
+        table, noise = located, WorkingNoise.of(located, False)
     steady = np.zeros(len(table.model.layout.shapes))
     fits = FirstFits(table, scores, peaks.step, noise.values, steady)
     robust = _robust(fits := fits.with_growths() if growing else fits)

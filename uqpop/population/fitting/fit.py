@@ -151,7 +151,7 @@ class Fit:
     def model_error(self) -> ModelError:
         """The error of the table's own individuals."""
         codes = np.stack([self.table.codes, 0 * self.table.codes], axis=1)
-        return ModelError(self.table.model, self.learned, codes)
+        return ModelError(self.table.model, self.learned, codes, self.table.places)
 
     def priors(self, centres: FloatArray, covariance: FloatArray) -> Priors:
         """Normals about these scores, with the unseen directions as they were initially."""

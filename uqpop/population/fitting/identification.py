@@ -127,12 +127,12 @@ def spare_between(fits: FirstFits) -> FloatArray:
 
 def _seen(table: Table, place: FloatArray, step: float, chosen: np.ndarray) -> FloatArray:
     """The directions among the `chosen` parameters that would show, if all had these scores."""
-    model, (index, own) = table.model, table.rows
+    index, own = table.rows
     slopes = slopes_of(table, np.tile(place, (len(table), 1)), step)[1]
     slopes = (slopes / table.spread[index][..., None])[own] * chosen / np.sqrt(own.sum())
     _, sizes, axes = np.linalg.svd(slopes, full_matrices=False)
     # A surrogate's error does not average out along a curve, and can mimic a direction.
-    error = np.sqrt(np.mean((model.error_sd(table.measurements.column) / table.spread) ** 2))
+    error = np.sqrt(np.mean((table.error_sd / table.spread) ** 2))
     floor = max(RESOLUTION * sizes[0], min(ERROR_MARGIN * error, sizes[0] / 2))
     return axes[sizes > floor].T
 

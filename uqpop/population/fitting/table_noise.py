@@ -90,7 +90,7 @@ class WorkingNoise:
                     entry, measurements.values[mine], truth[mine], table.spread[mine]
                 )
                 values[mine] = np.where(measurements.ranged[mine], values[mine], shifted)
-        known += table.model.error_sd(measurements.column) ** 2 + self.resting
+        known += table.error_sd**2 + self.resting
         # Rounding is a function of the truth, so a fit could explain it away.
         known += self.rounding**2
         return replace(

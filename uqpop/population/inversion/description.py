@@ -10,7 +10,8 @@ from scipy import stats
 from uqpop.arrays import FloatArray, IntArray, sobol_normal
 from uqpop.distributions import as_law
 from uqpop.errors import UqpopError, quoted
-from uqpop.likelihood.samples import one_setting
+from uqpop.likelihood.model_error import ModelError
+from uqpop.likelihood.samples import Samples, one_setting
 from uqpop.models import Model
 from uqpop.population.inversion.marginal import Marginal, stratified_scores
 from uqpop.population.inversion.probe import Probe
@@ -18,6 +19,8 @@ from uqpop.population.inversion.probe import Probe
 DRAWS = 16384
 # With fewer, the spread of the next individual has no finite variance worth reporting.
 LEAST_ROWS = 5
+# A surrogate's error is averaged over so many rows, unless it is under this share of their spread.
+PLACES, FAINT = 128, 1e-3
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,23 @@ class Description:
     groups: IntArray  # outputs with different numbers here were stated to be independent
     marginals: dict[int, Marginal] = field(default_factory=dict)  # of continuous outputs alone
     centres: FloatArray | None = None  # the data behind a kernel density estimate
+    places: FloatArray | None = None  # scores that give outputs like the rows
+
+    @property
+    def error_sd(self) -> FloatArray:
+        """A surrogate's error in each output, where the population lies."""
+        return ModelError(self.probe.model, around=self.places).surrogate_sd(self.probe.sites)
+
+    def located(self, initial: Samples) -> "Description":
+        """With the `places`, if a surrogate's error may count and varies over its range."""
+        spreads = np.nanstd(self.rows[:DRAWS], axis=0)
+        if not (self.probe.model.has_local_error and (self.error_sd > FAINT * spreads).any()):
+            return self
+        rows = self.rows[np.linspace(0, len(self.rows) - 1, PLACES).astype(np.intp)]
+        outputs = np.nan_to_num(self.probe.at(initial)[:DRAWS], nan=np.inf).T.copy()
+        with np.errstate(all="ignore"):
+            gaps = (np.nansum(((outputs.T - row) / spreads) ** 2, axis=1) for row in rows)
+            return replace(self, places=initial.scores[[own.argmin() for own in gaps]])
 
     def subset(self, kept: list[int]) -> "Description":
         """The description of some of the outputs."""

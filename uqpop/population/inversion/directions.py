@@ -37,7 +37,7 @@ def independent_outputs(description: Description, initial: Samples) -> list[int]
     if len(varying) == 1:
         return [0]
     slopes = slopes_at(probe, initial.scores[defined[:POINTS]])
-    floor = np.maximum(ERROR_MARGIN * model.error_sd(probe.columns), RESOLUTION * _size(slopes))
+    floor = np.maximum(ERROR_MARGIN * description.error_sd, RESOLUTION * _size(slopes))
     floor = np.maximum(floor, np.sqrt(np.diag(description.noise)) / 3) + np.finfo(float).tiny
     kept: list[int] = []
     while len(kept) < len(model.initial):

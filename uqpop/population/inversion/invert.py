@@ -34,7 +34,7 @@ def invert(
     description: Description, initial: Samples, estimator: str, rng: np.random.Generator
 ) -> tuple[Updated, Check]:
     """The updated density, with its ratio normalised, and its check."""
-    inside = within_range(description, initial)
+    inside = within_range(description := description.located(initial), initial)
     if description.is_table:
         description = replace(description, rows=description.rows[inside])
     kept = independent_outputs(description, initial)
@@ -105,7 +105,7 @@ def _against_rows(description: Description, updated: Updated, rng: np.random.Gen
     """The mass misplaced between a noisy table's rows and the prior's outputs plus that noise."""
     rows, probe = description.rows, description.probe
     # Complete rows need not be like those with gaps, and a surrogate's error would pass for misfit.
-    error = probe.model.error_sd(probe.columns) ** 2 > SLIGHT * np.nanvar(rows, axis=0)
+    error = description.error_sd**2 > SLIGHT * np.nanvar(rows, axis=0)
     if not description.noise.any() or np.isnan(rows).any() or error.any():
         return 0.0
     outputs = probe.at(updated.samples)
@@ -123,7 +123,7 @@ def _require_agreement(description: Description, kept: list[int], updated: Updat
         seen = np.sort(seen[np.isfinite(seen)])
         given = description.probe.subset([position]).at(updated.samples)[:, 0]
         blur = np.sqrt(description.noise[position, position])
-        blur += description.probe.model.error_sd(description.probe.columns[[position]])[0]
+        blur += description.error_sd[position]
         levels = np.linspace(0.05, 0.95, 19)
         cuts = quantiles(given, updated.weighted.weights, levels)
         blur += 1e-9 * np.abs(cuts).max()

@@ -54,6 +54,8 @@ def observe(
     """
     rows, width = description.rows, description.rows.shape[1]
     error = description.probe.model.error_covariance(description.probe.columns)
+    scales = description.error_sd / np.sqrt(np.diag(error)).clip(1e-300)
+    error = error * np.outer(scales, scales)
     blurred = bool((np.diag(error) > SLIGHT * np.nanvar(rows, axis=0)).any())
     if not (description.is_table or blurred) and (description.marginals or width > 1):
         terms = _stated_terms(description, flattening)

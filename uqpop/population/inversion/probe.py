@@ -6,6 +6,7 @@ import numpy as np
 
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.likelihood.samples import Samples
+from uqpop.likelihood.sites import Sites
 from uqpop.models import Model
 
 
@@ -22,6 +23,11 @@ class Probe:
         """The columns' names."""
         names = list(self.model.layout.columns)
         return [names[column] for column in self.columns]
+
+    @property
+    def sites(self) -> Sites:
+        """Where the model is read."""
+        return Sites.grid(self.columns, self.setting[None])
 
     def at(self, samples: Samples) -> FloatArray:
         """The outputs at these samples, shape (samples, columns)."""
@@ -46,6 +52,10 @@ class SiteProbe(Probe):
         names = self.model.conditions.names
         places = (", ".join(map("{} = {:.4g}".format, names, row)) for row in self.settings)
         return [f"{label} at {place}" for label, place in zip(super().labels, places, strict=True)]
+
+    @property
+    def sites(self) -> Sites:
+        return Sites.of(self.columns, self.settings)
 
     def at(self, samples: Samples) -> FloatArray:
         sites = zip(self.columns[:, None], self.settings, strict=True)

@@ -47,8 +47,7 @@ def _heights(probe: Probe, scores: FloatArray, sign: int) -> FloatArray:
 
 def witnesses(description: Description) -> tuple[FloatArray, FloatArray]:
     """The points that the model must reach, and how far short it may fall in each output."""
-    model, columns = description.probe.model, description.probe.columns
-    slack = NOISE_SLACK * np.sqrt(np.diag(description.noise) + model.error_sd(columns) ** 2)
+    slack = NOISE_SLACK * np.sqrt(np.diag(description.noise) + description.error_sd**2)
     if description.centres is None and not description.is_table:
         return description.rows, slack
     rows = description.rows if description.centres is None else description.centres

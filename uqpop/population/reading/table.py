@@ -11,6 +11,7 @@ from uqpop.arrays import BoolArray, FloatArray, IntArray
 from uqpop.data.measurements import Measurements, padded
 from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.likelihood.clock import checked_order, clocks
+from uqpop.likelihood.model_error import ModelError
 from uqpop.likelihood.noise import Embedded, Normal
 from uqpop.likelihood.samples import Samples
 from uqpop.likelihood.sites import Sites
@@ -43,6 +44,7 @@ class Table:
     coding: Coding
     shared: BoolArray
     findings: Findings
+    places: FloatArray | None = None  # some scores among the population's, once those are known
 
     def __len__(self) -> int:
         return len(self.measurements)
@@ -76,13 +78,15 @@ class Table:
         measurements, (index, own) = self.measurements, self.rows
         unknown = [bool(entry.noise.unknowns("")) for entry in measurements.noises] + [True]
         constant = own & (np.array(unknown)[measurements.group] & ~measurements.ranged)[index]
-        slack = ROUNDING * self.spread + ERRORS * self.model.error_sd(measurements.column)
         for some in initial.scores[:2], initial.scores[:TRIED]:
             if not len(rows := np.flatnonzero(constant.any(axis=1))):
                 return self
             samples = Samples(self.model, np.broadcast_to(some, (len(rows), *some.shape)))
             outputs, values = self.sites[rows].at(samples), measurements.low[index[rows], None].mT
-            same = np.abs(outputs - values) <= slack[index[rows], None].mT
+            slack = ERRORS * ModelError(self.model, around=some).surrogate_sd(self.sites[rows])
+            same = (
+                np.abs(outputs - values) <= (slack + ROUNDING * self.spread[index[rows]])[:, None]
+            )
             constant[rows] &= (same | np.isnan(outputs)).all(axis=1) & same.any(axis=1)
         table = replace(self, measurements=measurements.only(~constant[own]))
         kept = np.flatnonzero(np.diff(table.measurements.offsets))
@@ -124,6 +128,11 @@ class Table:
                 or 1.0
             )
         return spread
+
+    @cached_property
+    def error_sd(self) -> FloatArray:
+        """A surrogate's error at each reading, where the population lies."""
+        return ModelError(self.model, around=self.places).surrogate_sd(self.sites)[self.rows[1]]
 
     @cached_property
     def codes(self) -> FloatArray:
