@@ -401,3 +401,21 @@ def test_a_costly_model_with_many_false_peaks_is_tempered_if_the_search_finds_no
     prior = uq.standard_prior(uq.Model(tones, dict.fromkeys("uv", stats.uniform(1, 60))))
     with pytest.raises(TimeoutError):
         prior.infer({"y": rng.normal(tones(*truth)["y"], 0.1)}, {"y": 0.1})
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_an_unknown_noise_with_no_readings_to_spare_needs_no_tempering(count):
+    t, y = np.array([1.0, 2, 4])[:count], np.array([1.1, 1.5, 2.9])[:count]
+    ages, levels = {"t": stats.uniform(0, 5)}, np.geomspace(0.005, 0.5, 2001)
+    model = uq.Model(lambda a, b, t: {"y": a + b * t}, dict.fromkeys("ab", NORMAL), True, ages)
+    noise = {"y": uq.Unknown(stats.loguniform(0.005, 0.5))}
+    found = uq.standard_prior(model).infer({"y": y}, noise, conditions={"t": t})
+    design = np.column_stack([np.ones(count), t])
+    spreads = design @ design.T + levels[:, None, None] ** 2 * np.eye(count)
+    weights = np.array([stats.multivariate_normal.pdf(y, cov=own) for own in spreads])
+    gains = np.linalg.solve(spreads, design)
+    means = np.average(y @ gains, axis=0, weights=weights)
+    squares = (y @ gains - means) ** 2 + 1 - (gains * design).sum(axis=1)
+    sds = np.sqrt(np.average(squares, axis=0, weights=weights))
+    assert found.method == "importance"
+    assert_moments(found, (means, sds, np.log(weights.mean())))

@@ -181,7 +181,7 @@ def _are_likely(problem: Problem) -> BoolArray:
     if problem.is_smooth:
         searched = (found < RUGGED) | (peaks.hits >= HITS)
     likely &= peaks.resolved & searched & (found <= MOST_PEAKS)
-    return likely & (likelihood.count > peaks.points.shape[2]) if len(likelihood.levels) else likely
+    return likely
 
 
 def _by_importance(problem: Problem, request: Request) -> tuple[IntArray, Solution | None]:
