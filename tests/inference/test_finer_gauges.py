@@ -86,3 +86,27 @@ def test_any_law_beside_a_normal_scatter_gives_intervals_that_hold(law):
     new, b = parts(1000, lambda count: law.rvs((count, 10), rng))
     found = uq.population_prior(MODEL, old).infer_fleet(new, {"y": law})
     assert 0.87 < ((found["b_low"] < b) & (b < found["b_high"])).mean() < 0.93
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [
+        uq.Unknown(stats.loguniform(0.01, 1)),
+        uq.noise.Biased(0.1, stats.norm(0, 0.2), stats.norm(1, 0.03)),
+        uq.noise.Autocorrelated(0.1, 0.3),
+        uq.noise.Autocorrelated(stats.loguniform(0.01, 1), 0.3),
+        uq.noise.Student(0.1, 4),
+    ],
+    ids=lambda noise: type(noise).__name__,
+)
+@pytest.mark.parametrize("every", [1, 12])
+def test_a_sampled_error_follows_the_noise_without_tempering(prior, noise, every):
+    given = {"data": {"y": Y[::every]}, "noise": {"y": noise}, "conditions": {"t": T[::every]}}
+    found, wanted = prior.infer(**given), prior.infer(**given, method="smc")
+    assert found.method == "importance"
+    assert found.log_evidence == pytest.approx(wanted.log_evidence, abs=0.15)
+    later = [own.predict(conditions={"t": 8}) for own in (found, wanted)]
+    for one, other in (found, wanted), later:
+        for name in one.names:
+            assert one.mean[name] == pytest.approx(other.mean[name], abs=0.07 * other.sd[name])
+            assert one.sd[name] == pytest.approx(other.sd[name], rel=0.07)

@@ -70,7 +70,7 @@ def p_values(problem: Problem) -> FloatArray:
     if problem.shares_samples and len(likelihood.sites) == 1 and not likelihood.others:
         return _of_one_site(problem)
     ranged = any(group.ranged for group in likelihood.others)
-    simulated = problem.shares_samples and likelihood.others and not ranged
+    simulated = problem.shares_samples and len(likelihood.sites) == 1 and not ranged
     if problem.can_climb and problem.is_smooth and not simulated:
         return _linearised(problem)
     return np.array([_simulated(*problem.alone(row)) for row in range(len(problem))])

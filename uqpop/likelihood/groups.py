@@ -19,8 +19,9 @@ from uqpop.likelihood.noise.widened import widened, worth
 from uqpop.likelihood.ranges import log_between, moments_between
 from uqpop.models import Model
 
-# Normal scores are differenced over this many widths of the noise, so that heavy tails count.
-SLOPE_STEP = 3.0
+# Normal scores are differenced over up to this many widths of the noise, so that tails count;
+# and log densities over the second number, which rounds off a kink.
+SLOPE_STEP, PULL_STEP = 3.0, 0.25
 
 
 @dataclass(frozen=True)
@@ -116,11 +117,14 @@ class Group:
         """The log density of the exact readings and probability of the ranges, (..., samples)."""
         if not self.noise.independent:
             return self._call("log_likelihood", self.values, truth, unknowns)
+        return self._own(self._log_terms(truth, unknowns)).sum(axis=-1)
+
+    def _log_terms(self, truth: FloatArray, unknowns: FloatArray) -> FloatArray:
         terms = self._call("log_densities", self.values, truth, unknowns)
         if self.ranged:
             ranged = np.broadcast_to(self._each(self.low != self.high), terms.shape)
             terms[ranged] = log_between(*(end[ranged] for end in self._ends(truth, unknowns)))
-        return self._own(terms).sum(axis=-1)
+        return terms
 
     def residuals(self, truth: FloatArray, unknowns: FloatArray) -> FloatArray:
         """The readings' smooth departures, in units of their noise."""
@@ -144,9 +148,16 @@ class Group:
         values = self.values if self.places is None else self.values.ravel()
         return np.broadcast_to(self.kind.resolution(values, unknowns), self.values.shape)
 
-    def as_normal(self, truth: FloatArray, unknowns: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Values and precisions of normal readings that act as these do near one `truth`."""
-        step = SLOPE_STEP * self.resolution(unknowns[(0,) * (unknowns.ndim - 2)])
+    def as_normal(
+        self, truth: FloatArray, unknowns: FloatArray, patterns: int
+    ) -> tuple[FloatArray, FloatArray]:
+        """Values and precisions of normal readings that act as these do near one `truth`.
+
+        The fewer `patterns` they have to fix, the nearer it will stay.
+        """
+        width = self.resolution(unknowns[(0,) * (unknowns.ndim - 2)])
+        loose = np.sqrt((patterns / self.taken.sum(axis=-1, keepdims=True)).clip(max=1))
+        near, step = PULL_STEP * width, SLOPE_STEP * loose * width
         with np.errstate(all="ignore"):
             mean, behind, ahead = (
                 self._call("to_scores", self.values, truth + side * self._each(step), unknowns)
@@ -160,6 +171,10 @@ class Group:
             shown = 1 - variance[..., 0, :]
             values = truth[..., 0, :] + mean[..., 0, :] / shown / slope
             precisions = shown * slope**2
+            # They must pull as hard too, or the peak of many amounts would lie beside the true one.
+            less, more = (self._log_terms(truth + self._each(s), unknowns) for s in (-near, near))
+            pulls = (more - less)[..., 0, :] / (2 * near)
+            values = np.where(np.isfinite(pulls), truth[..., 0, :] + pulls / precisions, values)
         sound = self.taken & np.isfinite(values) & np.isfinite(precisions)
         return np.where(sound, values, self.values), np.where(sound, precisions, 0.0)
 

@@ -126,8 +126,6 @@ class Likelihood:
     @property
     def has_slopes(self) -> bool:
         """Whether the density has residuals whose slopes lead to its peak."""
-        if self.loadings.size and not self.independent:
-            return False
         return all(group.kind.has_slopes for group in self.others)
 
     @property
@@ -252,7 +250,7 @@ class Likelihood:
         precisions = self.normal.widths**-2.0
         totals = precisions * (self.normal.means - truth[..., 0, :])
         for group, own, unknowns in self.seen_by_others(truth, truth, extra):
-            values, weights = group.as_normal(own, unknowns)
+            values, weights = group.as_normal(own, unknowns, self.loadings.shape[-1])
             where = np.arange(len(totals))[:, None], group.site
             np.add.at(precisions, where, weights)
             np.add.at(totals, where, np.nan_to_num(weights * (values - own[..., 0, :])))

@@ -16,8 +16,8 @@ from uqpop.data.measurements import padded
 from uqpop.distributions import SCORE_LIMIT
 from uqpop.likelihood.condensed import Condensed
 from uqpop.likelihood.likelihood import Likelihood
-from uqpop.likelihood.normal import NormalReadings
 from uqpop.likelihood.samples import Samples
+from uqpop.likelihood.working import Working
 from uqpop.sampling.gauss_newton import LEAST_GAIN, Peaks, Surface, climb, smooth_step
 from uqpop.sampling.mixture import Mixture, log_standard_normal
 from uqpop.sampling.weights import pieces
@@ -88,7 +88,7 @@ class Posteriors:
 
     priors: Priors
     likelihood: Likelihood
-    working: NormalReadings | None = None
+    working: Working | None = None
     stand_in: Condensed | None = None  # stands for the likelihood in searches and draws
 
     def __len__(self) -> int:
@@ -120,33 +120,33 @@ class Posteriors:
     def at(self, points: FloatArray) -> tuple[Samples, FloatArray, FloatArray]:
         """The samples, outputs and extra scores at `points` of shape (individuals, some, ...)."""
         samples = self._samples(points)
-        return samples, *replace(self, stand_in=None)._at(samples, points)
+        return samples, *replace(self, stand_in=None)._at(samples, points)[:2]
 
     def _samples(self, points: FloatArray) -> Samples:
         return Samples(self.likelihood.error.model, points.clip(-SCORE_LIMIT, SCORE_LIMIT))
 
     def _at(
         self, samples: Samples, points: FloatArray, spare: Any = None
-    ) -> tuple[FloatArray, FloatArray]:
+    ) -> tuple[FloatArray, FloatArray, Any]:
+        """The outputs, the extra scores, and the log of the volume that a sampled error has."""
         outputs, extra = self.quickest.expected(samples), points[..., self.size :]
-        if self.working:
-            amounts = self.working.amounts(self.working.scaled(outputs))
-            amounts += 0 if spare is None else self.working.scatter(spare)
-            extra = np.concatenate([extra, amounts], axis=-1)
-        return outputs, extra
+        if not self.working:
+            return outputs, extra, 0.0
+        amounts, log_volume = self.working.drawn(outputs, extra, spare)
+        return outputs, np.concatenate([extra, amounts], axis=-1), log_volume
 
     def _levels(self, points: FloatArray, spare: Any = None) -> tuple[Any, ...]:
         """The log of ratio × likelihood, and of the whole density; then what `at` gives."""
         with np.errstate(all="ignore"):
             # The ratio comes first, since any runs of the model that it makes serve both.
             log_ratio = self.priors.log_ratio(samples := self._samples(points))
-            outputs, extra = self._at(samples, points, spare)
+            outputs, extra, log_volume = self._at(samples, points, spare)
             log_tilt = self.quickest.log_density(outputs, extra) + log_ratio
             if max(points.max(), -points.min()) > SCORE_LIMIT:
                 log_tilt[(np.abs(points) > SCORE_LIMIT).any(axis=-1)] = -np.inf
             log_tilt[np.isnan(log_tilt)] = -np.inf
             level = log_tilt + log_standard_normal(samples.scores)
-            level += log_standard_normal(extra) if extra.size else 0
+            level += log_standard_normal(extra) + log_volume if extra.size else 0
         return log_tilt, level, samples, outputs, extra
 
     def _misses(self, samples: Samples, outputs: FloatArray, extra: FloatArray) -> FloatArray:
@@ -159,7 +159,7 @@ class Posteriors:
         """The whitened misses of the readings and the prior, for these `rows`."""
         own, laid, kept = self._laid(points, rows)
         samples = self._samples(laid)
-        misses = own._misses(samples, *own._at(samples, laid))
+        misses = own._misses(samples, *own._at(samples, laid)[:2])
         return misses.reshape(-1, points.shape[1], misses.shape[2])[kept]
 
     def reading_residuals(self, points: FloatArray, rows: IntArray) -> FloatArray:
@@ -199,7 +199,7 @@ class Posteriors:
             own = self._some(rows[part])
             log_tilt, level, samples, _, extra = own._levels(points[part], spare)
             if own.working:
-                level -= log_standard_normal(spare) + own.working.log_shrinkage[:, None]
+                level -= log_standard_normal(spare)
             scores = np.concatenate([samples.scores, extra], -1) if extra.size else samples.scores
             found.append((scores, log_tilt, level))
         return tuple(map(np.concatenate, zip(*found, strict=True))) if found[1:] else found[0]
@@ -250,7 +250,7 @@ class Posteriors:
         else:
             _, outputs, extra = self.at(points)
             truth = likelihood.truth(outputs, extra)
-        return replace(self, working=likelihood.as_normal(truth, extra))
+        return replace(self, working=Working.of(likelihood, truth, extra))
 
     def climbed(
         self,
