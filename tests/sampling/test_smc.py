@@ -129,6 +129,8 @@ def own_sum(law):
         (2, 2, 1e-4, own_normal, "auto"),
         (2, 3, 1e-5, own_sum, "auto"),
         (2, 3, 1e-5, uq.Unknown, "auto"),  # a far tail holds most of the variance
+        (2, 4, 1e-5, uq.Unknown, "auto"),
+        (3, 4, 1e-5, uq.Unknown, "auto"),
         (3, 60, 1e-5, uq.Unknown, "auto"),  # no sample of the prior counts at all
         (2, 20, 1e-5, uq.Unknown, "auto"),  # the level falls faster than tempering can follow
     ],

@@ -153,8 +153,10 @@ def _by_patches(one: Problem, request: Request, rng: np.random.Generator) -> Sol
     (posteriors, peaks), model = one.climbed, one.density.model
     if peaks.points.shape[2] > MOST_DIMENSIONS:
         return None
-    # A sampled error is drawn as it lies at the peak, which is near enough only for a KL.
-    if one.likelihood.loadings.size and not request.rough:
+    # A sampled error is drawn as it lies at the peak, and patches are slow to find the mouth of a
+    # funnel that no spare readings close. That is near enough only for a KL.
+    gaping = len(one.likelihood.levels) and one.likelihood.count[0] <= peaks.points.shape[2]
+    if (one.likelihood.loadings.size or gaping) and not request.rough:
         return None
     wanted = min(ENOUGH, request.count(one.likelihood.width) // 2)
     for drawn in patched(posteriors, peaks, wanted, rng, request.rough):

@@ -66,6 +66,9 @@ class Triangular:
         reach = np.ones(axes.shape[:2])
         reach[:, :count] = 2
         reach[:, count : count + cuts[1]] = 1 / widths[:, : cuts[1]].clip(max=1)
+        if count and apart:  # a funnel's mouth can hold most of a variance, and widens by itself
+            reach = reach.clip(max=2)
+            reach[:, :count] = (1 / first[:, :, levels].diagonal(0, 1, 2)).clip(2)
         stages = tuple(sorted({0, *(cut + count for cut in cuts[not apart :])}))
         return cls(residuals, peaks.means, axes, stages, reach, step)
 

@@ -71,9 +71,11 @@ class Terms:
     def effects(self) -> FixedEffects:
         """All of them side by side."""
         terms = self.terms.values()
+        directions, features = map(np.hstack, zip(*(term.by_effect for term in terms), strict=True))
         return FixedEffects(
             self.offset,
-            *map(np.hstack, zip(*(term.by_effect for term in terms), strict=True)),
+            directions,
+            features,
             np.repeat([self.variance(key) for key in self.terms], [term.size for term in terms]),
         )
 

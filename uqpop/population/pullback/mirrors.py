@@ -11,6 +11,7 @@ from uqpop.arrays import FloatArray, IntArray
 from uqpop.likelihood.samples import Samples
 from uqpop.population.deconvolution.law import PopulationLaw
 from uqpop.population.deconvolution.reference import ReferenceSites
+from uqpop.population.inversion.directions import RESOLUTION
 from uqpop.sampling.mixture import Mixture, log_standard_normal, shares
 from uqpop.sampling.mixture_fit import fit_mixture
 from uqpop.sampling.newton import jacobian, least_squares
@@ -88,7 +89,8 @@ def with_mirrors(
     goals, branches, levels, maps = outputs(members), [], [], []
     for number, image in enumerate(images):
         there = jacobian(outputs, image[None], outputs(image[None]))[0]
-        maps.append(np.linalg.lstsq(there, here)[0] if number else np.eye(len(middle)))
+        # What the outputs do not see moves as it does here, and not as rounding would have it.
+        maps.append(np.eye(len(middle)) + np.linalg.lstsq(there, here - there, RESOLUTION)[0])
         points, alike = (
             solved(image + 0.5 * (members - middle) @ maps[-1].T, goals)
             if number
