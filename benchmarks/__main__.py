@@ -17,6 +17,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks import (
+    combinations,
     commands,
     fleets,
     growth,
@@ -83,6 +84,7 @@ def main() -> int:
         "turbofans": lambda: turbofans.measure(options.data) if options.data else (),
         "nist": lambda: nist.measure(options.data) if options.data else (),
         "hard": hard_models.measure,
+        "combinations": combinations.measure,
         "expansion": surrogates.measure_expansions,
         "sobol": sensitivity.measure,
         "fit": surrogates.measure_fit,

@@ -288,7 +288,7 @@ class Posteriors:
                 own = self[rows := left[part]]
                 starts = np.hstack([peaks.points[rows], own.starts(cells)])
                 peaks = peaks.replaced(rows, climb(own.surface(peaks.step), starts))
-            doubtful = peaks.count >= SEVERAL
+            doubtful = self._are_several(peaks)
         for place, humps in self.likelihood.error.model.initial.humps.items():
             peaks = peaks.as_in([self._on_hump(peaks, place, *own) for own in humps.T])
         return peaks
@@ -323,7 +323,13 @@ class Posteriors:
         if not doubted.any():
             return doubted
         poor = self.misfit_at(peaks) > POOR * likelihood.count
-        return (peaks.count >= SEVERAL) | (doubted & poor)
+        return self._are_several(peaks) | (doubted & poor)
+
+    def _are_several(self, peaks: Peaks) -> BoolArray:
+        """Who has several peaks at the highest one's integers. Every other score has one too."""
+        held = peaks.points[..., np.flatnonzero(self.likelihood.error.model.initial.discrete)]
+        alike = (held == held[:, :1]).all(axis=2)
+        return replace(peaks, levels=np.where(alike, peaks.levels, -np.inf)).count >= SEVERAL
 
     def surface(self, step: float) -> Surface:
         """The log densities, with this step for their slopes."""

@@ -5,7 +5,7 @@ The adaptation is population Monte Carlo (Cappé and others, 2008).
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -28,7 +28,7 @@ AMPLE, WIDER = 4096, 6.0
 ROUNDS, TRIAL_DRAWS, FITTING_STEPS, MOST_COMPONENTS = 3, (512, 2048), 4, 4
 FLATTENING = 0.5
 # The stretch from a normal to Student's t is smooth, so these knots give it to five digits.
-KNOTS = 512
+KNOTS = 1024
 EVERY = slice(None)
 
 
@@ -157,10 +157,15 @@ def _base(count: int, size: int, spare: int, seed: int) -> tuple[FloatArray, ...
 
 def _stretched(normals: FloatArray) -> FloatArray:
     """As Student's t, each by its own length. A further random number would make them less even."""
-    size, lengths = normals.shape[1], np.linalg.norm(normals, axis=1)
-    knots, freedom = np.linspace(lengths.min(), lengths.max(), KNOTS), _freedom(size)
-    beta = special.betaincinv(freedom / 2, size / 2, special.chdtrc(size, knots**2))
-    return normals * np.interp(lengths, knots, np.sqrt(freedom * (1 / beta - 1)) / knots)[:, None]
+    lengths = np.linalg.norm(normals, axis=1)
+    return normals * np.interp(lengths, *_stretches(normals.shape[1]))[:, None]
+
+
+@cache
+def _stretches(size: int) -> tuple[FloatArray, FloatArray]:
+    knots = np.linspace(*np.sqrt(special.chdtri(size, [1 - 1e-9, 1e-12])), KNOTS)
+    beta = special.betaincinv(_freedom(size) / 2, size / 2, special.chdtrc(size, knots**2))
+    return knots, np.sqrt(_freedom(size) * (1 / beta - 1)) / knots
 
 
 def _log_density(mixture: Mixture, points: FloatArray) -> FloatArray:
