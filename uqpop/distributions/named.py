@@ -1,7 +1,7 @@
 """SciPy's own families of one quantity, which are saved by name."""
 
 import warnings
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,10 @@ class ScipyLaw(Law):
     def _table(self) -> Law | None:
         if self._family in _CLOSED_FORM:
             return None
-        return tabulate_frozen(self.frozen, self._label, trusted=True)
+        if self.discrete:
+            return tabulate_frozen(self.frozen, self._label, trusted=True)
+        shapes = tuple(np.ravel(self._shapes).tolist())
+        return _shared_table(self._family, shapes, self._shift, self._scale, self._label)
 
     def from_scores(self, scores: FloatArray) -> FloatArray:
         if self.uniform:
@@ -91,6 +94,13 @@ class ScipyLaw(Law):
             "kwds": {"loc": self._shift} | ({} if self.discrete else {"scale": self._scale}),
             "table": None if self._table is None else self._table.to_record(),
         }
+
+
+@lru_cache(maxsize=64)
+def _shared_table(family: str, shapes: tuple, shift: float, scale: float, label: str) -> Law | None:
+    """The table of a continuous law, which a loop may state anew at every turn."""
+    frozen = getattr(stats, family)(*shapes, loc=shift, scale=scale)
+    return tabulate_frozen(frozen, label, trusted=True)
 
 
 def is_named(frozen: Any) -> bool:

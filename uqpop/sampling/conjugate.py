@@ -14,6 +14,9 @@ from uqpop.arrays import FloatArray, generator, sobol_normal, upper_triangle
 from uqpop.sampling.approximation import mirrored
 from uqpop.sampling.mixture import LOG_ROOT_2PI
 
+# A gamma's log is nearly straight in its normal score, and so many knots give it to four digits.
+KNOTS = 256
+
 
 class Regression:
     """The posterior of z, for a `design` of shape (readings, dimension)."""
@@ -55,7 +58,9 @@ class Regression:
         spare, normal, lengths = _standard(count, len(self.mean), int(rng.integers(2**63)))
         variance = np.ones(1)
         if np.isfinite(self.freedom):
-            gamma = special.gammaincinv((self.freedom + self.count) / 2, special.ndtr(spare))
+            knots = np.linspace(spare.min(), spare.max(), KNOTS)
+            logs = np.log(special.gammaincinv((self.freedom + self.count) / 2, special.ndtr(knots)))
+            gamma = np.exp(np.interp(spare, knots, logs))
             variance = np.tile((self.freedom + self.misfit) / (2 * gamma), 2)
         scores = self.root @ normal * np.sqrt(variance) + self.mean[:, None]
         squares = lengths + (self.misfit - np.einsum("ij,ij->j", scores, scores)) / variance
