@@ -110,3 +110,46 @@ def test_a_sampled_error_follows_the_noise_without_tempering(prior, noise, every
         for name in one.names:
             assert one.mean[name] == pytest.approx(other.mean[name], abs=0.07 * other.sd[name])
             assert one.sd[name] == pytest.approx(other.sd[name], rel=0.07)
+
+
+def by_linear_algebra(prior, covariance, y=Y, t=T):
+    """The slope's mean and sd, and the output's at the 21st time, for this noise and the excess."""
+    design, samples = np.column_stack([np.ones(len(t)), t]), prior.sample(50_000).to_numpy()
+    mean, spread = samples.mean(axis=0), np.cov(samples.T)
+    excess = np.diag((prior.noise["y"] ** 2 - covariance.diagonal()).clip(0))
+    truth = design @ spread @ design.T + excess
+    cross = np.array([spread[1] @ design.T, truth[20]])
+    gains = np.linalg.solve(truth + covariance, cross.T).T
+    means = np.r_[mean[1], design[20] @ mean] + gains @ (y - design @ mean)
+    return means, np.sqrt(np.r_[spread[1, 1], truth[20, 20]] - np.vecdot(gains, cross))
+
+
+@pytest.mark.parametrize("prior", [0], indirect=True)
+@pytest.mark.parametrize("length", [0.2, 5, 30])
+def test_the_excess_beside_correlated_noise_is_independent(prior, length):
+    means, sds = by_linear_algebra(prior, FINE**2 * np.exp(-np.abs(T - T[:, None]) / length))
+    found = np.array(moments(prior, uq.noise.Autocorrelated(FINE, length))[1:])[:, 1:3]
+    np.testing.assert_allclose(found / sds, np.array([means, sds]) / sds, atol=0.06)
+
+
+@pytest.mark.parametrize("prior", [0], indirect=True)
+@pytest.mark.parametrize("gain", [0.5, 2])
+def test_the_excess_passes_through_a_gauges_gain(prior, gain):
+    noise = uq.noise.Biased(1e-3, 0, gain)
+    means, sds = by_linear_algebra(prior, np.eye(30) * (1e-3 / gain) ** 2, Y[:30], T[:30])
+    found = moments(prior, noise, T[:30], gain * Y[:30])
+    assert (found[1][1], found[2][1]) == pytest.approx((means[0], sds[0]), abs=0.06 * sds[0])
+
+
+@pytest.mark.parametrize("noise", [uq.noise.Relative(0.01), uq.noise.Lognormal(0.01)])
+def test_a_share_of_an_output_of_zero_leaves_the_excess(noise):
+    rng, t = np.random.default_rng(0), np.arange(1.0, 9)
+    model = uq.Model(lambda b, t: {"y": b * t}, {"b": INITIAL["b"]}, True, AGES)
+    y = rng.normal(rng.normal(1, 0.2, (40, 1)) * t, 0.1).ravel()
+    table = pd.DataFrame({"t": np.tile(t, 40), "y": y}, pd.Index(np.arange(320) // 8, name="part"))
+    prior, given = uq.population_prior(model, table), {"t": [0, 1, 2]}
+    found, wanted = (
+        prior.infer({"y": [0.08, 1.1, 2.2]}, {"y": n}, conditions=given) for n in (noise, 0.01)
+    )
+    assert found.mean["b"] == pytest.approx(wanted.mean["b"], abs=0.05 * wanted.sd["b"])
+    assert found.predict(conditions={"t": 0}).mean["y"] == pytest.approx(0.08, abs=0.002)

@@ -246,9 +246,9 @@ def _require_later(held: pd.DataFrame, new: pd.DataFrame, conditions: list, outp
     first = first.reindex(last.index, columns=last.columns)
     late = last[outputs].isna().all(axis=1) & first[outputs].notna().any(axis=1)
     late &= (last[conditions] == first[conditions]).all(axis=1)
-    # Steady use without a time repeats its rows all along.
-    late &= ~held[conditions].reset_index().duplicated().any()
-    if late.any() and len(last) < len(held):
+    # Without a time among the conditions, the next row may well be like the last.
+    steps = held[conditions].select_dtypes("number").groupby(level=held.index.names).diff()
+    if late.any() and ((steps.min() >= 0) & (steps.max() > 0)).any():
         raise UqpopError(
             f"A new row of {late.idxmax()!r} has the conditions of its last one, which would count "
             "twice. Fill the reading in in fleet.readings, and make a new Fleet from those."

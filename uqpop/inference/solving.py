@@ -182,8 +182,7 @@ def _are_likely(problem: Problem) -> BoolArray:
     searched = peaks.ends < RUGGED
     if problem.is_smooth:
         searched = (found < RUGGED) | (peaks.hits >= HITS)
-    likely &= peaks.resolved & searched & (found <= MOST_PEAKS)
-    return likely
+    return likely & peaks.resolved & searched & (found <= MOST_PEAKS)
 
 
 def _by_importance(problem: Problem, request: Request) -> tuple[IntArray, Solution | None]:

@@ -11,11 +11,11 @@ from uqpop.arrays import BoolArray, FloatArray, IntArray
 from uqpop.data.measurements import Measurements, middles, offsets_of, padded
 from uqpop.distributions import Initial, Law
 from uqpop.errors import UqpopError
-from uqpop.likelihood.noise import Embedded, KennedyOHagan, Noise, Normal, Places
+from uqpop.likelihood.noise import Correlated, Embedded, KennedyOHagan, Noise, Normal, Places
 from uqpop.likelihood.noise.base import same
 from uqpop.likelihood.noise.entries import positions_in
 from uqpop.likelihood.noise.independent import Scaled
-from uqpop.likelihood.noise.widened import widened, worth
+from uqpop.likelihood.noise.widened import equivalent_variance, widened
 from uqpop.likelihood.ranges import log_between, moments_between
 from uqpop.models import Model
 
@@ -80,12 +80,6 @@ class Group:
             self.sd**2 if isinstance(self.kind, Normal) else self.kind.variance_stated(self.values)
         )
 
-    @property
-    def widths(self) -> FloatArray:
-        """The sds of normal readings that say about as much as these, with their `excess`."""
-        own = self.sd**2 if isinstance(self.kind, Normal) else worth(self.kind, self.values)
-        return np.sqrt(own + self.excess)
-
     def _each(self, array: np.ndarray) -> np.ndarray:
         return array if array.ndim == 1 else array[:, None]
 
@@ -140,6 +134,18 @@ class Group:
         if self.ranged:
             return self._own(np.clip(0, *self._ends(truth, unknowns)))
         return self._own(self._call("to_scores", self.values, truth, unknowns))
+
+    def misses(self, truth: FloatArray, unknowns: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """How far each reading lies from what the others foretell, over its sd; and that sd."""
+        if isinstance(self.noise, Correlated):
+            precision = np.linalg.inv(self.noise.covariance)
+            sds = np.broadcast_to(precision.diagonal() ** -0.5, self.values.shape)
+            return (self._each(self.values) - truth) @ precision * self._each(sds), sds
+        sds = np.sqrt(self.variance_stated + self.excess)
+        if isinstance(self.kind, Normal):
+            return self.residuals(truth, unknowns), sds
+        widths = np.sqrt(equivalent_variance(self.kind, self.values) + self.excess)
+        return self.residuals(truth, unknowns) * self._each(widths / sds), sds
 
     def resolution(self, unknowns: FloatArray) -> FloatArray:
         """About one standard deviation of each reading, for one row of `unknowns`."""

@@ -70,15 +70,19 @@ class Likelihood:
         unknowns = unknowns_of(others, model.inputs.names)
         means, sds, stated, repeats, scatter, constant = _merged(measurements, site, len(sites))
         resolution, cautious = sds.copy(), np.full((1, len(unknowns)), -2.0)
-        sharers = 1 * np.isfinite(sds)  # of a site's own error
+        # A site's own error is sampled if several readings share it, or one cannot carry it.
+        readers, sampled = 1 * np.isfinite(sds), np.zeros(sds.shape, bool)
         for group in others:
             where = np.arange(count)[:, None], group.site
             width = group.resolution(_named(unknowns, group.kind.unknowns(group.name), cautious))
             np.minimum.at(resolution, where, width / np.sqrt(group.taken.shape[1]))
             if error.learned:
                 np.fmin.at(stated, where, group.variance_stated)
-            np.add.at(sharers, where, group.taken * (2 - can_widen(group.kind)))
-        at_sites = _resolved(error.at(sites, stated, resolution), resolution, sharers > 1)
+            np.add.at(readers, where, group.taken)
+            sampled[where] |= not can_widen(group.kind)
+        at_sites = _resolved(
+            error.at(sites, stated, resolution), resolution, sampled | (readers > 1)
+        )
         if at_sites.variance.any():
             others = tuple(
                 replace(group, excess=np.take_along_axis(at_sites.variance, group.site, 1))
@@ -237,10 +241,11 @@ class Likelihood:
         for group, own, unknowns in self.seen_by_others(outputs, truth, extra):
             # The places that fill a row repeat a site, and must not overwrite it.
             *who, _ = mine = np.nonzero(group.taken & (group.excess > 0))
-            where = *who, group.site[mine]
-            widths[where] = np.sqrt(group.variance_stated + group.excess)[mine]
-            scales = group.widths[mine] / widths[where]
-            misses.mT[where] = group.residuals(own, unknowns).mT[mine] * scales[:, None]
+            if len(mine[0]):
+                with np.errstate(all="ignore"):
+                    found, sds = group.misses(own, unknowns)
+                where = *who, group.site[mine]
+                misses.mT[where], widths[where] = found.mT[mine], sds[mine]
         return misses, widths
 
     def as_normal(self, truth: FloatArray, extra: FloatArray) -> NormalReadings:
@@ -329,15 +334,15 @@ def _merged(measurements: Measurements, site: IntArray, width: int) -> tuple[np.
     return means, sds, stated, repeats, scatter, constant - scatter / 2 - repeats * LOG_ROOT_2PI
 
 
-def _resolved(error: SiteError, resolution: FloatArray, shared: BoolArray) -> SiteError:
-    """The error without what no reading could show. A `shared` site's own becomes a loading."""
+def _resolved(error: SiteError, resolution: FloatArray, sampled: BoolArray) -> SiteError:
+    """The error without what no reading could show. A `sampled` site's own becomes a loading."""
     counts = np.sqrt(error.variance) > NEGLIGIBLE * resolution
     loadings, variance = error.loadings, error.variance * counts
-    if len(some := np.flatnonzero((shared & counts).any(axis=0))):
-        alone = np.sqrt(variance * shared)[..., None] * (
-            np.arange(shared.shape[1])[:, None] == some
+    if len(some := np.flatnonzero((sampled & counts).any(axis=0))):
+        alone = np.sqrt(variance * sampled)[..., None] * (
+            np.arange(sampled.shape[1])[:, None] == some
         )
-        loadings, variance = np.concatenate([loadings, alone], axis=-1), variance * ~shared
+        loadings, variance = np.concatenate([loadings, alone], axis=-1), variance * ~sampled
     with np.errstate(all="ignore"):
         reach = np.linalg.norm(np.nan_to_num(loadings / resolution[..., None]), axis=-2)
     loadings = loadings[..., (reach > 0).any(axis=0) & (reach > NEGLIGIBLE).any()]

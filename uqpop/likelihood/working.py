@@ -46,8 +46,8 @@ class Working:
         return cls(readings, mix, unknowns, centres, *sound)
 
     def __getitem__(self, individuals: Any) -> "Working":
-        each = "readings", "centres", "shifts", "growths", *["mix"] * (self.mix is not None)
-        return replace(self, **{name: getattr(self, name)[individuals] for name in each})
+        each = {name: own for name, own in vars(self).items() if name != "unknowns"}
+        return replace(self, **{k: v[individuals] for k, v in each.items() if v is not None})
 
     def drawn(self, outputs: FloatArray, extra: FloatArray, spare: Any) -> tuple[FloatArray, Any]:
         """The amounts at these `spare` scores, or else their mean; and the log of their volume."""

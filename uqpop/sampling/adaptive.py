@@ -163,7 +163,8 @@ def _stretched(normals: FloatArray) -> FloatArray:
 
 @cache
 def _stretches(size: int) -> tuple[FloatArray, FloatArray]:
-    knots = np.linspace(*np.sqrt(special.chdtri(size, [1 - 1e-9, 1e-12])), KNOTS)
+    low, high = np.sqrt(special.chdtri(size, [1 - 1e-9, 1e-12]))
+    knots = np.linspace(low, high, KNOTS)
     beta = special.betaincinv(_freedom(size) / 2, size / 2, special.chdtrc(size, knots**2))
     return knots, np.sqrt(_freedom(size) * (1 / beta - 1)) / knots
 

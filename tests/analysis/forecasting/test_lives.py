@@ -337,3 +337,16 @@ def test_an_idle_spare_does_not_hide_the_trend():
     table, law = pd.DataFrame({"t": [1.0, 5], "load": [0, 1], "x": np.nan}), stats.norm(0.05, 0.01)
     found = forecast_of(lambda rate, t, load: {"x": rate * t * load}, {"rate": law}, table)
     assert found.probability(15).to_list() == pytest.approx([0, 0.5], abs=0.01)
+
+
+def test_the_past_is_not_run_again_under_a_new_load():
+    def seasonal(height, t, load):
+        return {"x": load * height * (1 + np.sin(np.pi * t / 6))}
+
+    table = pd.DataFrame(
+        {"t": [3.0, 9], "load": [1, 2], "x": [0.6, 0]}, pd.Index([0, 0], name="id")
+    )
+    options = {"direction": "rising", "conditions": {"load": 1}}
+    found = forecast_of(seasonal, {"height": stats.norm(0.3, 0.05)}, table, **options)
+    assert found.lives["status"].item() == "ok"
+    assert found.probability(12).item() < 1e-6

@@ -49,6 +49,17 @@ def test_rows_that_a_table_holds_twice_are_refused_and_true_repeats_are_not(digi
     assert (status[30:] == "ok").all() or digits < 6
 
 
+@pytest.mark.parametrize("operation", [np.subtract, np.divide])
+def test_repeats_that_tied_before_some_arithmetic_are_kept(operation):
+    rng, t = np.random.default_rng(0), np.tile([1.0, 1, 3, 3], 100)
+    own = rng.uniform(0.9, 1.1, 100).repeat(4)
+    y = operation(
+        rng.normal(2 * t * own if operation is np.divide else 2 * t + own, 0.01).round(2), own
+    )
+    table = pd.DataFrame({"t": t, "y": y}, pd.Index(np.arange(400) // 4, name="part"))
+    assert uq.standard_prior(MODEL).infer_fleet(table, {"y": 0.01}).attrs["counts"]["refused"] == 0
+
+
 @pytest.mark.parametrize("form", ["{:.2g}", "{:.3g}", "{:.2f}"])
 def test_repeats_that_tie_by_their_few_digits_are_kept(form):
     rng, t = np.random.default_rng(0), np.geomspace(0.01, 9, 600).repeat(2)

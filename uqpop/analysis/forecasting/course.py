@@ -138,6 +138,20 @@ class Course:
         blame(now >= self.grid[-1], f"It is past the last time, {self.grid[-1]:g}. Extend times.")
         return replace(measurements, faults=faults)
 
+    def known_past(self, measurements: Measurements) -> Sites | None:
+        """As `so_far`, with the present alone for a part whose conditions have changed.
+
+        A history has none, since its part may have been repaired.
+        """
+        if self.model.has_history:
+            return None
+        settings, owner = measurements.settings, measurements.owner
+        changes = settings != settings[self.present(measurements)[owner]]
+        changes &= np.arange(settings.shape[1]) != self.clock
+        changed = np.bincount(owner, changes.any(axis=1), len(measurements)) > 0
+        sites = self.so_far(measurements)
+        return sites.picked(np.where(changed[:, None], len(sites) - 1, np.arange(len(sites))))
+
     def so_far(self, measurements: Measurements) -> Sites:
         """Parts' sites from the first of the times until now; or those of one part's history."""
         if self.model.has_history:

@@ -37,7 +37,7 @@ class Criterion:
             self.limit.of_rows(measurements.origin[course.present(measurements)]),
             *(self.limit.law, self.sign),
             len(measurements.owner) if course.model.has_history else 1,
-            None if course.model.has_history else course.so_far(measurements),  # it may be repaired
+            course.known_past(measurements),
         )
         return (track[0] if alone else track).thinned(samples)
 
@@ -58,12 +58,12 @@ def criteria_of(
         try:
             sign = DIRECTIONS[ways[course.output]] or _trend(density, course, limit, measurements)
         except UqpopError as refusal:
-            more = f' For this output alone, write direction={{"{course.output}": ...}}.'
-            more *= len(limits) > 1
-            more += (
-                " Parts with limits on different sides need a forecast each." * limit.values.ndim
-            )
-            raise UqpopError(f"{refusal}{more}") from None
+            words = [str(refusal)]
+            if len(limits) > 1:
+                words.append(f'For this output alone, write direction={{"{course.output}": ...}}.')
+            if limit.values.ndim:
+                words.append("Parts with limits on different sides need a forecast each.")
+            raise UqpopError(" ".join(words)) from None
         found.append(Criterion(course, limit, sign))
     return tuple(found)
 

@@ -98,7 +98,8 @@ class Job:
         if alone:
             yield self._sampled(measurements, found, track)
             return
-        step = max(1, ROOM // (self.bulk * sum(own.knots.shape[-1] for own in tracks)))
+        width = sum(own.knots.shape[-1] + len(own.earlier or ()) for own in tracks)
+        step = max(1, ROOM // (self.bulk * width))
         for rows in np.array_split(np.arange(len(measurements)), -(-len(measurements) // step)):
             each: Any = found.who, found.likelihood, found.solution, found.p_value, found.atypical
             own = Answer(*(part[rows] for part in each))

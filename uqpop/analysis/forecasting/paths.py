@@ -70,14 +70,16 @@ class Track:
         ends = np.concatenate([scores.argmin(axis=-2), scores.argmax(axis=-2)], axis=-1)
         pilots = scores[..., :PILOTS, :], np.take_along_axis(scores, ends[..., None], -2)
 
-        def turns_back(sites: Sites) -> bool:
-            steps = self.sign * np.diff(
-                sites.at(Samples(samples.model, np.concatenate(pilots, -2)))
-            )
-            return bool((np.logical_or.accumulate(steps > 0, axis=-1) & (steps < 0)).any())
+        def turned(sites: Sites) -> tuple[FloatArray, BoolArray]:
+            """The pilots' outputs but the last, less that; and where they fall after a rise."""
+            outputs = self.sign * sites.at(Samples(samples.model, np.concatenate(pilots, -2)))
+            steps = np.diff(outputs)
+            falls = np.logical_or.accumulate(steps > 0, axis=-1) & (steps < 0)
+            return outputs[..., :-1] - outputs[..., -1:], falls
 
-        own = self if self.earlier and turns_back(self.earlier) else replace(self, earlier=None)
-        if not self.course.is_pointwise or count <= 2 * KNOTS or turns_back(self.sites):
+        heights, falls = turned(self.earlier) if self.earlier else (0, np.False_)
+        own = self if (falls & (heights > 0)).any() else replace(self, earlier=None)
+        if not self.course.is_pointwise or count <= 2 * KNOTS or turned(self.sites)[1].any():
             return own
         # The near future matters most, so the knots are densest there.
         first = (self.times == 0).sum(axis=-1, keepdims=True) - 1

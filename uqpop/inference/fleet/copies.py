@@ -20,17 +20,20 @@ def checked_copies(model: Model, measurements: Measurements) -> Measurements:
     if len(measurements.owner) == len(measurements):
         return measurements
     keys = measurements.column, *measurements.settings[measurements.row].T, measurements.individual
-    if np.diff(np.sort(np.cos(np.arange(len(keys))) @ keys)).all():  # then no site is read twice
+    # One sort of a blend of the keys shows that no site is read twice, as is usual.
+    if np.diff(np.sort(np.cos(np.arange(len(keys))) @ keys)).all():
         return measurements
     own = measurements.only(order := np.lexsort((measurements.low, *keys)))
     again = np.r_[False, ~np.diff(np.array(keys)[:, order]).any(axis=0)] & ~own.ranged
-    tied = again & (np.diff(own.values, prepend=np.nan) == 0)
+    tied = again & ((gaps := np.diff(own.values, prepend=np.nan)) == 0)
     faults, names = measurements.faults.copy(), list(model.layout.columns)
     for column in np.unique(own.column[tied]):
         values = np.unique(own.values[own.column == column])
         # Readings do tie at the end of a scale.
         mine = again & (own.column == column) & (values[0] < own.low) & (own.low < values[-1])
-        steps = np.maximum(last_digit(own.low[mine]), np.diff(values).min(initial=np.inf))
+        # Arithmetic hides a gauge's step in the digits, but not in the gaps between repeats.
+        apart = gaps[mine & ~tied] if (mine & ~tied).any() else np.diff(values)
+        steps = np.maximum(last_digit(own.low[mine]), apart.min(initial=np.inf))
         chances = REPEATABILITY * steps / (2 * np.sqrt(np.pi) * _widths(own.only(mine)))
         ties = np.flatnonzero(mine)[tied[mine] & (chances < 1)]
         if len(ties) and special.pdtrc(len(ties) - 1, chances[chances < 1].sum()) < CHANCE:

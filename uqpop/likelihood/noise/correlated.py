@@ -1,5 +1,6 @@
 """Normal noise that is correlated between readings."""
 
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -69,6 +70,12 @@ class Correlated(Noise):
             for points, readings in patterns.items()
         ]
         settle(noise, _blocks=tuple(blocks))
+        return noise
+
+    def as_one_curve(self) -> "Correlated":
+        """The noise of one reading of each point, in their order."""
+        noise, readings = copy(self), np.arange(len(self.covariance))[None]
+        settle(noise, _blocks=((readings, np.linalg.cholesky(self.covariance)),))
         return noise
 
     def variance_stated(self, values: FloatArray) -> FloatArray:

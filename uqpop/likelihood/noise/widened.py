@@ -11,37 +11,41 @@ import numpy as np
 from scipy import stats
 
 from uqpop.arrays import FloatArray
-from uqpop.distributions import Law
 from uqpop.likelihood.noise.base import Noise, Wrapping, settle
 from uqpop.likelihood.noise.correlated import Autocorrelated, Correlated
-from uqpop.likelihood.noise.independent import Additive, Lognormal, Scaled, Student
+from uqpop.likelihood.noise.independent import Additive, Independent, Lognormal, Scaled, Student
 from uqpop.likelihood.noise.sensors import Biased, Censored
+
+NONE = np.zeros((1, 0))  # of the noise's own unknowns
+# Below this share of the error's sd, an output has no lognormal noise to speak of.
+SLIGHT = 1e-6
 
 
 def can_widen(noise: Noise) -> bool:
-    """Whether a noise has a known variance."""
+    """Whether a noise has a known size, and meets the error in the output's own units."""
     if isinstance(noise, Wrapping):
-        return isinstance(noise, Biased | Censored) and can_widen(noise.noise)
-    if isinstance(noise, Autocorrelated):
-        return not isinstance(noise.sd, Law)
-    return isinstance(
-        noise, Scaled | Student | Lognormal | Additive | Correlated
-    ) and not noise.unknowns("")
+        plain = isinstance(noise, Censored) or (isinstance(noise, Biased) and noise.gain == 1)
+        return plain and noise.independent and can_widen(noise.noise)
+    return isinstance(noise, Independent | Correlated | Autocorrelated) and not noise.unknowns("")
 
 
 def widened(noise: Noise, excess: FloatArray) -> Noise:
     """The noise with so much more variance in each reading, whose bias and scale's ends stay."""
-    if isinstance(noise, Biased | Censored):
+    if isinstance(noise, Wrapping):
         settle(own := copy(noise), noise=widened(noise.noise, excess))
         return own
-    noise = _without_edges(noise)
-    return _Widened(noise, excess, noise.centre if isinstance(noise, Additive) else 0.0)
+    if isinstance(noise, Scaled):
+        return _Wider(noise, excess)
+    if noise.independent:
+        return _Stretched(_without_edges(noise), excess)
+    root = noise.draw(np.zeros(2 * excess.shape), NONE, np.eye(len(excess)))
+    return Correlated(root.T @ root + np.diag(excess)).as_one_curve()
 
 
-def worth(noise: Noise, truth: FloatArray) -> Any:
-    """About the variance of a normal noise that says as much: one over Fisher's information."""
+def equivalent_variance(noise: Noise, truth: FloatArray) -> Any:
+    """About that of a normal noise that says as much: one over Fisher's information."""
     if isinstance(noise, Wrapping):
-        return worth(noise.noise, truth)
+        return equivalent_variance(noise.noise, truth)
     if isinstance(noise, Student):
         own = noise.freedom
         return (noise.sd**2 + (noise.share * truth) ** 2) * (own + 3) / (own + 1)
@@ -57,48 +61,45 @@ def _without_edges(noise: Noise) -> Noise:
 
 
 @dataclass(frozen=True)
-class _Widened(Noise):
-    """The `noise`, stretched about its `centre` until it says as little as it would with the error.
+class _Wider(Scaled):
+    noise: Scaled
+    excess: FloatArray
 
-    That is exact for independent normal noise.
-    """
+    def scale(self, truth: FloatArray, unknowns: FloatArray) -> FloatArray:
+        return np.sqrt(self.noise.scale(truth, unknowns) ** 2 + self.excess)
+
+
+@dataclass(frozen=True)
+class _Stretched(Independent):
+    """The `noise`, stretched about its median until it says as little as with the error."""
 
     noise: Noise
     excess: FloatArray
-    centre: float
 
-    @property
-    def independent(self) -> bool:
-        return self.noise.independent
+    def _parts(self, truth: FloatArray) -> tuple[FloatArray, Any, Any]:
+        """The truth as the noise can take it, the noise's median, and the factor."""
+        if isinstance(self.noise, Lognormal):
+            truth = np.maximum(truth, SLIGHT * np.sqrt(self.excess))
+        centre = self.noise.centre if isinstance(self.noise, Additive) else 0.0
+        return truth, centre, np.sqrt(1 + self.excess / equivalent_variance(self.noise, truth))
 
-    def unknowns(self, name: str) -> dict[str, Law]:
-        return self.noise.unknowns(name)
-
-    def _factor(self, truth: FloatArray) -> Any:
-        return np.sqrt(1 + self.excess / worth(self.noise, truth))
-
-    def _shrunk(self, values: FloatArray, truth: FloatArray) -> FloatArray:
-        middle = truth + self.centre
-        return middle + (values - middle) / self._factor(truth)
+    def _shrunk(self, values: FloatArray, truth: FloatArray) -> tuple[FloatArray, FloatArray, Any]:
+        """The values and the truth for the `noise`, and the factor."""
+        own, centre, factor = self._parts(truth)
+        return own + centre + (values - truth - centre) / factor, own, factor
 
     def log_densities(
         self, values: FloatArray, truth: FloatArray, unknowns: FloatArray
     ) -> FloatArray:
-        own = self.noise.log_densities(self._shrunk(values, truth), truth, unknowns)
-        return own - np.log(self._factor(truth))
-
-    def log_likelihood(
-        self, values: FloatArray, truth: FloatArray, unknowns: FloatArray
-    ) -> FloatArray:
-        own = self.noise.log_likelihood(self._shrunk(values, truth), truth, unknowns)
-        return own - np.log(self._factor(truth)).sum(axis=-1)
+        values, truth, factor = self._shrunk(values, truth)
+        return self.noise.log_densities(values, truth, unknowns) - np.log(factor)
 
     def residuals(self, values: FloatArray, truth: FloatArray, unknowns: FloatArray) -> FloatArray:
-        return self.noise.residuals(self._shrunk(values, truth), truth, unknowns)
+        return self.noise.residuals(*self._shrunk(values, truth)[:2], unknowns)
 
     def to_scores(self, values: FloatArray, truth: FloatArray, unknowns: FloatArray) -> FloatArray:
-        return self.noise.to_scores(self._shrunk(values, truth), truth, unknowns)
+        return self.noise.to_scores(*self._shrunk(values, truth)[:2], unknowns)
 
     def draw(self, truth: FloatArray, unknowns: FloatArray, scores: FloatArray) -> FloatArray:
-        middle = truth + self.centre
-        return middle + (self.noise.draw(truth, unknowns, scores) - middle) * self._factor(truth)
+        own, centre, factor = self._parts(truth)
+        return truth + centre + (self.noise.draw(own, unknowns, scores) - own - centre) * factor
