@@ -33,7 +33,7 @@ def test_a_table_gets_about_the_prior_that_an_exact_surrogate_gives(surrogate, n
     wanted, found = (uq.population_prior(own, table, noise) for own in (exact, surrogate))
     for name in INITIAL:
         assert found.mean[name] == pytest.approx(wanted.mean[name], abs=0.4 * wanted.sd[name])
-        assert found.sd[name] == pytest.approx(wanted.sd[name], rel=0.25)
+        assert 0.9 < found.sd[name] / wanted.sd[name] < 1.5  # the error's own doubt is added
     assert found.noise == pytest.approx(wanted.noise, rel=0.1)
 
 
@@ -55,3 +55,22 @@ def test_every_output_of_a_plain_table_counts():
     truth = np.random.default_rng(0).normal([1, 0, 1.2], [0.1, 0.2, 0.08], (200, 3))
     found = uq.population_prior(rough, pd.DataFrame(three(*truth.T)))
     assert [found.sd[name] for name in INITIAL] == pytest.approx(truth.std(axis=0), rel=0.1)
+
+
+def test_one_error_for_all_neither_narrows_the_spread_nor_averages_out():
+    def aged(rate, energy, t, heat):
+        return {"y": 0.05 + np.exp(rate + 11605 * energy * (1 / 333 - 1 / heat)) * t**0.7}
+
+    initial = {"rate": stats.norm(-7.5, 0.6), "energy": stats.uniform(0.1, 0.6)}
+    conditions = {"t": stats.uniform(500, 15_000), "heat": stats.uniform(308, 50)}
+    model, rng = uq.Model(aged, initial, True, conditions), np.random.default_rng(0)
+    index = pd.Index(np.arange(900) // 6, name="part")
+    table = {"t": rng.uniform(500, 15_000, 900), "heat": rng.uniform(313, 353, 150)[index]}
+    table["y"] = rng.normal(aged(rng.normal(-7.5, 0.03, 150)[index], 0.4, **table)["y"], 0.005)
+    misses = []
+    for seed in range(6):
+        rough = uq.train(model, runs=40, seed=seed)
+        found = uq.population_prior(rough, pd.DataFrame(table, index), shared=["energy"])
+        assert found.sd["rate"] > 0.027
+        misses.append((found.mean["energy"] - 0.4) / found.sd["energy"])
+    assert 0.3 < np.sqrt(np.mean(np.square(misses))) < 1.6

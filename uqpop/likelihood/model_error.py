@@ -24,6 +24,12 @@ NEGLIGIBLE = 0.03
 MOST_CORRELATED = 5000
 
 
+def correlation_root(model: Model, columns: IntArray) -> FloatArray:
+    """A root of the correlation of a surrogate's error between these columns."""
+    root = square_root(model.error_covariance(columns))
+    return root / np.linalg.norm(root, axis=1, keepdims=True).clip(1e-300)
+
+
 @dataclass(frozen=True)
 class SiteError:
     """A normal error at some sites, with covariance `loadings` loadingsᵀ + diag(`variance`)."""
@@ -141,10 +147,8 @@ class ModelError:
 
     def _pattern(self, sites: Sites) -> FloatArray:
         """A root of the correlation of the surrogate's error, shape (..., sites, rank)."""
-        columns = np.unique(sites.columns)
-        root = square_root(self.model.error_covariance(columns))
-        root /= np.linalg.norm(root, axis=1, keepdims=True).clip(1e-300)
-        root = root[np.searchsorted(columns, sites.columns)]
+        columns, places = np.unique(sites.columns, return_inverse=True)
+        root = correlation_root(self.model, columns)[places.reshape(sites.columns.shape)]
         if sites.table.shape[-2] == 1 or not sites.table.shape[-1]:
             return root
         flat = sites.table.reshape(-1, sites.table.shape[-1])

@@ -20,6 +20,7 @@ from uqpop.population.deconvolution.individuals import log_evidences
 from uqpop.population.deconvolution.law import PopulationLaw
 from uqpop.population.deconvolution.reference import ReferenceSites
 from uqpop.population.deconvolution.ridge import along_ridge
+from uqpop.population.deconvolution.surrogate_doubt import with_surrogate_doubt
 from uqpop.population.fitting.contradictions import (
     contradiction,
     require_distinct,
@@ -246,7 +247,7 @@ def _along(
     sites, count = ReferenceSites(fit), -(-SHOWN_DRAWS // len(table))
     drawn, ratio = None, None
     if fit.directions.pinned is None:
-        law = with_mirrors(law, sites, initial, rng)
+        law = with_mirrors(with_surrogate_doubt(law, fit, rng), sites, initial, rng)
         ratio, size = MixtureRatio(law.at({}, 1)[0][0], table.typical_setting), float(len(initial))
         scores = law.at(table.measurements.covariates, len(table))[0].draw_apart(count, rng)
     else:

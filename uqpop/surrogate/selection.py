@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -101,26 +102,31 @@ class Selector:
         if automatic:
             for transform in transforms if equations < FEW_RUNS else []:
                 validation.consider(replace(validation.best, method="omp", transform=transform))
-            self._try_methods(validation, runs, equations, hopeless)
+            self._try_methods(validation, runs, equations, hopeless, {})
+            # A greedy polynomial's stray terms blow up in the exponent, and may have hidden a log.
+            if "log" in transforms and validation.best.transform != "log":
+                self._try_methods(validation, runs, equations, hopeless, {"transform": "log"})
         # Derivatives that are wrong or noisy do harm.
         validation.consider(replace(validation.best, gradients=False))
         return validation
 
     def _try_methods(
-        self, validation: CrossValidation, runs: int, equations: int, hopeless: float
+        self, validation: CrossValidation, runs: int, equations: int, hopeless: float, changes: dict
     ) -> None:
-        validation.consider(replace(validation.best, method="least_squares"))
+        def best(**more: Any) -> Recipe:
+            return replace(validation.best, **changes, **more)
+
+        validation.consider(best(method="least_squares"))
         if equations in RIDGE_RUNS:
-            validation.consider(replace(validation.best, method="ridge"), RIDGE_ABOVE)
+            validation.consider(best(method="ridge"), RIDGE_ABOVE)
         hopeful = not validation.exceeds(hopeless)
         if hopeful:
-            validation.consider(replace(validation.best, method="bcs"), BCS_ABOVE)
-            validation.consider(replace(validation.best, method="lars"), LARS_ABOVE)
+            validation.consider(best(method="bcs"), BCS_ABOVE)
+            validation.consider(best(method="lars"), LARS_ABOVE)
         if runs in PROCESS_RUNS and len(self.inputs) <= PROCESS_INPUTS:
             # Even far from the tolerance, the rougher kernel shows best where the next runs belong.
             for smoothness in FORMS if hopeful else [min(FORMS)]:
-                process = replace(
-                    validation.best,
+                process = best(
                     method="gaussian_process",
                     smoothness=smoothness,
                     gradients=False,

@@ -149,9 +149,9 @@ class Fit:
 
     @property
     def model_error(self) -> ModelError:
-        """The error of the table's own individuals."""
+        """The error of the table's own individuals. What shows of a surrogate's is part of it."""
         codes = np.stack([self.table.codes, 0 * self.table.codes], axis=1)
-        return ModelError(self.table.model, self.learned, codes, self.table.places)
+        return ModelError(self.table.model, self.learned, codes, surrogate=False)
 
     def priors(self, centres: FloatArray, covariance: FloatArray) -> Priors:
         """Normals about these scores, with the unseen directions as they were initially."""

@@ -11,7 +11,7 @@ from scipy import special
 from uqpop.arrays import BoolArray, FloatArray
 from uqpop.likelihood.noise import Lognormal, Noise, Normal, Relative
 from uqpop.population.fitting.first_fits import LEAST_SPARE, FirstFits, first_fits
-from uqpop.population.fitting.table_noise import CHANCE, FLOOR, LEAST, WorkingNoise
+from uqpop.population.fitting.table_noise import CHANCE, FLOOR, WorkingNoise
 
 # Fits under noise that is cut to less than this share are made again.
 STALE = 0.5
@@ -40,9 +40,7 @@ def _allowed(fits: FirstFits, stated: BoolArray) -> FloatArray:
     """For each reading, the share of its noise that chance could make scatter so little."""
     table = fits.table
     used = stated & ~(table.measurements.ranged | fits.resting)
-    # A surrogate's error is smooth, so it need not show in the scatter.
-    known = WorkingNoise.of(table, False).at(fits.truth).known
-    sds = np.sqrt((known - table.error_sd**2).clip(LEAST * known))
+    sds = np.sqrt(replace(WorkingNoise.of(table, False), lenient=False).at(fits.truth).known)
     spare, misses = fits.left_over(used / sds)
     squares = np.bincount(table.output, misses**2 + spare * (FLOOR * table.spread / sds) ** 2)
     freedom = np.bincount(table.output, spare)

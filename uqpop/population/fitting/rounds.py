@@ -83,7 +83,7 @@ def with_shared_at(fit: Fit, shared: FloatArray) -> Fit:
 def best_scores(fit: Fit, search: bool, priors: Priors | None = None) -> FloatArray:
     """Each individual's peak under the population or other `priors`; sought widely, if asked."""
     mixed, size = fit.mixed, fit.size
-    error = replace(fit.model_error, surrogate=False)
+    error = fit.model_error
     if learned := fit.learned:  # the scatter is in the readings' own sds
         error = replace(
             error,

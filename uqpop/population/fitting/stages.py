@@ -44,7 +44,7 @@ def fit_population(first: FirstFits, directions: Directions, shown: BoolArray) -
     noise = WorkingNoise.of(table, shown).beside(first.resting, scales, first.rounding)
     # A bound that started as a reading at its end would take many rounds to let go of the fits.
     bounds = np.isinf(table.measurements.high - table.measurements.low)
-    noise = replace(noise, slack=noise.slack * np.where(bounds, LOOSE**2, 1))
+    noise = replace(noise, slack=noise.slack * np.where(bounds, LOOSE**2, 1), lenient=False)
     # An excess over the stated noise keeps a wrong model from forcing its fits. Noise that is
     # correlated along a curve already stands for the model's error.
     noise = noise.with_sizes(scales, shown & table.has_plain_noise, first.may_grow())

@@ -54,6 +54,9 @@ class WorkingNoise:
     grows: BoolArray  # whether the size is a share of the true output
     units: FloatArray  # of each size
     tails: FloatArray  # by output: Student's degrees of freedom, and its scale over the sd
+    # Whether a surrogate's error counts as noise. It is smooth and common to all individuals, so as
+    # noise it would be taken out of their spread.
+    lenient: bool = True
 
     @classmethod
     def of(cls, table: Table, shown: BoolArray | bool) -> "WorkingNoise":
@@ -90,7 +93,7 @@ class WorkingNoise:
                     entry, measurements.values[mine], truth[mine], table.spread[mine]
                 )
                 values[mine] = np.where(measurements.ranged[mine], values[mine], shifted)
-        known += table.error_sd**2 + self.resting
+        known += self.lenient * table.error_sd**2 + self.resting
         # Rounding is a function of the truth, so a fit could explain it away.
         known += self.rounding**2
         return replace(
