@@ -305,6 +305,22 @@ def test_a_passing_hump_that_few_parts_have_is_not_stepped_over(side):
     assert found.to_list() == pytest.approx([stats.norm(-4, 3).sf(0.8)] * 3, rel=0.1)
 
 
+def test_rounding_that_differs_between_runs_is_not_taken_for_a_turn():
+    def runs_with(rounding):
+        counts, rng = [], np.random.default_rng(0)
+
+        def line(rate, t):
+            x = np.exp(rate) * t / 60
+            counts.append(x.size)
+            return {"x": x + rounding * rng.normal(size=x.shape)}
+
+        table = pd.DataFrame({"t": [6.0, 15, 30], "x": [0.1, 0.25, 0.5]})
+        forecast_of(line, {"rate": stats.norm(0, 0.3)}, table)
+        return sum(counts)
+
+    assert runs_with(1e-14) == pytest.approx(runs_with(0), rel=0.1)
+
+
 def test_survival_counts_from_the_start_where_the_output_comes_back():
     def seasonal(rate, t):
         return {"x": rate * t + 0.3 * np.sin(np.pi * t / 6) + 2 * np.exp(-t)}  # and runs in

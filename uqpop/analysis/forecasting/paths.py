@@ -73,7 +73,9 @@ class Track:
         def turned(sites: Sites) -> tuple[FloatArray, BoolArray]:
             """The pilots' outputs but the last, less that; and where they fall after a rise."""
             outputs = self.sign * sites.at(Samples(samples.model, np.concatenate(pilots, -2)))
-            steps = np.diff(outputs)
+            # A site that is repeated may get another rounding, which is no turn.
+            moves = np.diff(sites.settings, axis=-2).any(axis=-1) | (np.diff(sites.columns) != 0)
+            steps = np.diff(outputs) * moves[..., None, :]
             falls = np.logical_or.accumulate(steps > 0, axis=-1) & (steps < 0)
             return outputs[..., :-1] - outputs[..., -1:], falls
 
