@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
@@ -126,6 +127,24 @@ def test_a_coarse_model_lets_a_few_fine_runs_do(cheap):
     surrogate = uq.train(fine, 6, coarse=model_of(cheap, {"x": UNIT}))
     assert true_error(surrogate, fine) < 1e-4
     assert true_error(uq.train(fine, 6), fine) > 0.3
+
+
+@pytest.mark.parametrize("digits", [None, 6])
+@pytest.mark.parametrize("link", [lambda y, x: 2 * y + x, lambda y, x: y * (2 + x)])
+def test_fine_runs_at_the_coarse_runs_do_not_hide_the_coarse_error(link, digits):
+    def cheap(x, z):
+        return 3 + np.abs(z - 0.4) + np.sin(5 * x * z)
+
+    initial = {"x": UNIT, "z": UNIT}
+    fine = model_of(lambda x, z: link(cheap(x, z), x), initial)
+    coarse = uq.train(model_of(cheap, initial), 80)
+    if digits:
+        table = pd.DataFrame(coarse.history.points[:20].round(digits), columns=["x", "z"])
+        table["y"] = link(cheap(table["x"], table["z"]), table["x"])
+        surrogate = uq.fit(table, initial, coarse=coarse)
+    else:
+        surrogate = uq.train(fine, 20, coarse=coarse)
+    assert 0.5 < surrogate.error["y"] / true_error(surrogate, fine) < 3
 
 
 def test_a_useless_coarse_model_does_no_harm_and_a_mismatched_one_is_refused():

@@ -7,6 +7,7 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+from scipy.spatial import KDTree
 from threadpoolctl import threadpool_limits
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray, Seed, generator
@@ -54,6 +55,8 @@ FRESH_POINTS = 1024
 LOCAL_RUNS = 2048
 # Below the first relative error a fit's own tails can be believed; above the second, not at all.
 FAITHFUL, UNTAMED = 1e-4, 0.25
+# Runs whose quantiles are this close are at one point, which a table may have rounded.
+SAME_POINT = 1e-4
 
 
 def read_settings(
@@ -171,15 +174,18 @@ class Builder:
         fresh, weights = self._fresh_points(domain, points)
         emphasis = np.ones(len(good)) if sampling.emphasis is None else sampling.emphasis[good]
         responses, local, levels = {}, {}, _grid_levels(points, self.inputs)
+        nested = self._share_at_coarse_runs(points)
         for name, span in runs.layout.spans.items():
             output, coarse = values[:, span], self._coarse_response(name, runs.layout)
             if self.settings.transform == "log" and not one_sign(output):
                 raise UqpopError(f'"{name}" reaches or crosses zero, so it has no logarithm.')
             slopes = gradients[name][good] if name in gradients else None
-            data = Data(points, output, coarse, fresh, weights, emphasis, slopes)
+            hidden = self.coarse and self.coarse.error_sd(self.coarse.layout.locate([name]))
+            hidden = None if hidden is None else np.sqrt(nested) * hidden
+            data = Data(points, output, coarse, fresh, weights, emphasis, slopes, hidden)
             choice = self.selector.select(data, folds, hopeless)
             responses[name], predicted[:, span] = choice.response, choice.predicted
-            unseen = np.zeros(output.shape[1])
+            unseen = data.inherited(choice.response)
             for grid in levels:
                 misses = data.held_out(choice.recipe, grid) - output[np.concatenate(grid)]
                 unseen = np.maximum(unseen, root_mean_square(misses))
@@ -267,6 +273,13 @@ class Builder:
                 f"the fine one. It has {self.coarse.layout.shapes}."
             )
         return self.coarse.responses[name]
+
+    def _share_at_coarse_runs(self, points: FloatArray) -> float:
+        if self.coarse is None:
+            return 0.0
+        tree = KDTree(quantiles(self.inputs, self.coarse.history.points))
+        gaps = tree.query(quantiles(self.inputs, points), distance_upper_bound=SAME_POINT)[0]
+        return float(np.isfinite(gaps).mean())
 
     def domain(self, runs: Runs, ignored: Sequence[int] = ()) -> Domain:
         """Where a surrogate of these runs may be believed. `ignored` rows say nothing of that."""

@@ -48,12 +48,24 @@ class Data:
     weights: FloatArray  # of the fresh points, summing to 1
     emphasis: FloatArray  # how much each run's squared error counts
     gradients: FloatArray | None = None  # shape (runs, columns, inputs)
+    # By column, the coarse response's error that the runs cannot show, as it was fitted at them.
+    hidden: FloatArray | None = None
 
     def restricted(self, columns: IntArray) -> "Data":
         """The data of these columns alone."""
         coarse = self.coarse and self.coarse.restricted(columns)
         gradients = None if self.gradients is None else self.gradients[:, columns]
-        return replace(self, values=self.values[:, columns], coarse=coarse, gradients=gradients)
+        hidden = None if self.hidden is None else self.hidden[columns]
+        values = self.values[:, columns]
+        return replace(self, values=values, coarse=coarse, gradients=gradients, hidden=hidden)
+
+    def inherited(self, response: Response) -> FloatArray:
+        """By column, the hidden error that this fit takes over from the coarse response."""
+        if self.hidden is None or response.coarse is None:
+            return np.zeros(self.values.shape[1])
+        if response.transform == "ratio":
+            return self.hidden * root_mean_square(response.transformed(self.points, self.values))
+        return self.hidden * np.abs(response.factor)
 
     def fit(self, recipe: Recipe) -> Response:
         """The fit to every run."""
@@ -144,12 +156,11 @@ class CrossValidation:
         return np.median(entry.moves, axis=0)
 
     def _risk(self, recipe: Recipe, count: int) -> float:
-        """The loss over the first `count` folds, or what instability implies if that is more."""
+        """The loss over the first `count` folds, or any greater error that they cannot show."""
         loss = self.losses(recipe, count).sum()
+        least = np.maximum(self.instability(recipe), self.data.inherited(self.whole(recipe)))
         with np.errstate(over="ignore"):
-            return max(
-                loss, self.seen[count] * np.mean((self.instability(recipe) / self.scales) ** 2)
-            )
+            return max(loss, self.seen[count] * np.mean((least / self.scales) ** 2))
 
     def exceeds(self, error: float) -> bool:
         """Whether the best recipe's relative error is above this. The first folds may show it."""
