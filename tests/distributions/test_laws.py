@@ -329,9 +329,6 @@ def unsavable():
         (stats.Uniform(a=2, b=1), "reversed"),
         (TwiceTooHeavy(), "integrates to 2"),
         (cp.Uniform(2, 1), "lower bound"),
-        (cp.Normal(0, -1), "spread"),
-        (cp.Normal(0, np.nan), "spread"),
-        (cp.Gamma(2, -1), "invalid"),
         (cp.Normal(cp.Uniform(), 1), "chaospy.J"),
         (NORMAL, "describes 2"),
         (stats.dirichlet([1, 2]), "beta"),
@@ -344,6 +341,15 @@ def unsavable():
 def test_a_wrong_distribution_is_refused_by_name(distribution, reason):
     with pytest.raises(UqpopError, match=f'"stiffness".*{reason}'):
         Initial({"stiffness": distribution})
+
+
+@pytest.mark.parametrize(
+    ("family", "scale", "reason"),
+    [(cp.Normal, -1, "spread"), (cp.Normal, np.nan, "spread"), (cp.Gamma, -1, "invalid")],
+)
+def test_a_wrong_scale_is_refused_unless_chaospy_does_so_first(family, scale, reason):
+    with pytest.raises((UqpopError, AssertionError), match=f'"stiffness".*{reason}|`scale > 0`'):
+        Initial({"stiffness": family(2, scale)})
 
 
 @pytest.mark.parametrize("names", [("a", "a"), ("a", 1), ("a", " ")])
