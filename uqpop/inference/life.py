@@ -176,9 +176,8 @@ def remaining_life(
             "distribution. Start the times earlier."
         )
     if not (sign := DIRECTIONS[direction]):
-        require_approach(
-            paths[:, :1], weights, limit, sign := trend(paths, weights, output), output
-        )
+        sign = trend(paths, weights, output)
+        require_approach(paths[:, :1], weights, limit, sign, output)
     lives, lost = _crossings(sign * (limit - paths), grid)
     notes, title, start = [], f'Time at which "{output}" reaches {limit:g}', 0.0
     survival = None

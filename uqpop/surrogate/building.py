@@ -174,15 +174,13 @@ class Builder:
         fresh, weights = self._fresh_points(domain, points)
         emphasis = np.ones(len(good)) if sampling.emphasis is None else sampling.emphasis[good]
         responses, local, levels = {}, {}, _grid_levels(points, self.inputs)
-        nested = self._share_at_coarse_runs(points)
+        hidden = self._hidden_errors(points)
         for name, span in runs.layout.spans.items():
             output, coarse = values[:, span], self._coarse_response(name, runs.layout)
             if self.settings.transform == "log" and not one_sign(output):
                 raise UqpopError(f'"{name}" reaches or crosses zero, so it has no logarithm.')
             slopes = gradients[name][good] if name in gradients else None
-            hidden = self.coarse and self.coarse.error_sd(self.coarse.layout.locate([name]))
-            hidden = None if hidden is None else np.sqrt(nested) * hidden
-            data = Data(points, output, coarse, fresh, weights, emphasis, slopes, hidden)
+            data = Data(points, output, coarse, fresh, weights, emphasis, slopes, hidden.get(name))
             choice = self.selector.select(data, folds, hopeless)
             responses[name], predicted[:, span] = choice.response, choice.predicted
             unseen = data.inherited(choice.response)
@@ -274,12 +272,15 @@ class Builder:
             )
         return self.coarse.responses[name]
 
-    def _share_at_coarse_runs(self, points: FloatArray) -> float:
+    def _hidden_errors(self, points: FloatArray) -> dict[str, FloatArray]:
+        """By output, the coarse surrogate's error, for the share of runs that lie at its own."""
         if self.coarse is None:
-            return 0.0
+            return {}
         tree = KDTree(quantiles(self.inputs, self.coarse.history.points))
         gaps = tree.query(quantiles(self.inputs, points), distance_upper_bound=SAME_POINT)[0]
-        return float(np.isfinite(gaps).mean())
+        layout, share = self.coarse.layout, np.isfinite(gaps).mean()
+        errors = np.sqrt(share) * self.coarse.error_sd(np.arange(layout.width))
+        return {name: errors[span] for name, span in layout.spans.items()}
 
     def domain(self, runs: Runs, ignored: Sequence[int] = ()) -> Domain:
         """Where a surrogate of these runs may be believed. `ignored` rows say nothing of that."""

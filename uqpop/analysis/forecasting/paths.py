@@ -68,11 +68,12 @@ class Track:
         """With few knots and no earlier sites, as far as that cannot hide a first crossing."""
         count, scores = self.times.shape[-1], samples.scores
         ends = np.concatenate([scores.argmin(axis=-2), scores.argmax(axis=-2)], axis=-1)
-        pilots = scores[..., :PILOTS, :], np.take_along_axis(scores, ends[..., None], -2)
+        outermost = np.take_along_axis(scores, ends[..., None], -2)
+        pilots = Samples(samples.model, np.concatenate([scores[..., :PILOTS, :], outermost], -2))
 
         def turned(sites: Sites) -> tuple[FloatArray, BoolArray]:
             """The pilots' outputs but the last, less that; and where they fall after a rise."""
-            outputs = self.sign * sites.at(Samples(samples.model, np.concatenate(pilots, -2)))
+            outputs = self.sign * sites.at(pilots)
             # A site that is repeated may get another rounding, which is no turn.
             moves = np.diff(sites.settings, axis=-2).any(axis=-1) | (np.diff(sites.columns) != 0)
             steps = np.diff(outputs) * moves[..., None, :]
