@@ -11,7 +11,7 @@ from uqpop.arrays import generator
 from uqpop.errors import UqpopError, quoted
 from uqpop.files import PathLike, Record, write_archive
 from uqpop.inference.fleet.answering import header
-from uqpop.inference.fleet.calibration import MOST_READINGS, Calibration
+from uqpop.inference.fleet.calibration import MOST_READINGS
 from uqpop.inference.fleet.question import Options, Question
 from uqpop.inference.fleet.results import FleetResult, Run, require_room, status_counts
 from uqpop.inference.fleet.running import Spread, read_fleet
@@ -80,25 +80,19 @@ class Fleet:
         self._options["conditions"] = conditions
         self.results = self._answered(readings, workers)
 
-    def _answered(self, readings: pd.DataFrame, workers: int | None) -> pd.DataFrame:
+    def _answered(
+        self, readings: pd.DataFrame, workers: int | None, sample: pd.DataFrame | None = None
+    ) -> pd.DataFrame:
+        """The results for these `readings`. The prior is checked on them, or else on a `sample`."""
         density, options = self.prior.density, dict[str, Any](self._options)
         noise, conditions = options.pop("noise"), options.pop("conditions")
-        run = Run(Question.of(density, None, Options(**options)), Spread(workers=workers))
-        require_room(readings, len(header(run.question)))
+        question = Question.of(density, None, Options(**options))
+        require_room(readings, len(header(question)))
         measurements, labels = read_fleet(density, readings, noise, conditions)
         if len(faulty := np.flatnonzero(measurements.faults != "")):  # which would stay for good
             raise UqpopError(f"{labels[faulty[0]]!r}: {measurements.faults[faulty[0]]}")
-        return run.result(measurements, labels)
-
-    def _check(self) -> dict[str, Any]:
-        """The check of the prior, on as many of all the individuals as it can use."""
-        density, labels, rng = self.prior.density, self.results.index, generator(None)
-        some = self.readings[
-            self.readings.index.isin(labels[rng.permutation(len(labels))[:MOST_READINGS]])
-        ]
-        calibration, options = Calibration(density, rng), dict[str, Any](self._options)
-        calibration.add(read_fleet(density, some, options["noise"], options["conditions"])[0])
-        return calibration.result()
+        checked = None if sample is None else read_fleet(density, sample, noise, conditions)[0]
+        return Run(question, Spread(workers=workers), checked).result(measurements, labels)
 
     def update(self, readings: pd.DataFrame, *, workers: int | None = 1) -> "Fleet":
         """The fleet with more rows. Only the individuals who have any are answered again.
@@ -130,13 +124,14 @@ class Fleet:
         fleet.readings = whole = pd.concat([self.readings, readings])
         if not len(rows := np.flatnonzero(whole.index.isin(readings.index))):
             return self
-        new = self._answered(whole.iloc[rows], workers)
-        results = pd.concat([old[~old.index.isin(new.index)], new]).loc[whole.index.unique()]
+        labels = whole.index.unique()
+        sample = labels[generator(None).permutation(len(labels))[:MOST_READINGS]]
+        new = self._answered(whole.iloc[rows], workers, whole[whole.index.isin(sample)])
+        results = pd.concat([old[~old.index.isin(new.index)], new]).loc[labels]
         outliers = [own for own in old.attrs["outliers"] if own[0] not in new.index]
         outliers += [(*own[:2], int(rows[own[2]]), own[3]) for own in new.attrs["outliers"]]
         fleet.results = FleetResult(results)
         fleet.results.attrs = new.attrs | {"counts": status_counts(results), "outliers": outliers}
-        fleet.results.attrs["check"] = fleet._check()
         return fleet
 
     def save(self, path: PathLike) -> None:

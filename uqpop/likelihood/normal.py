@@ -53,17 +53,23 @@ class NormalReadings:
         """`scaled` misses as independent standard normal ones."""
         return self._shrunk(scaled, self.left.mT)
 
-    def amounts(self, scaled: FloatArray) -> FloatArray:
+    def kept(self, squares: Any = 1.0) -> FloatArray:
+        """The share of the amounts' variance that stays, shape (..., samples or 1, rank).
+
+        Here and below, each sample may multiply the noise's variances by its own `squares`.
+        """
+        return squares / (squares + self.sizes[..., None, :] ** 2)
+
+    def amounts(self, scaled: FloatArray, squares: Any = 1.0) -> FloatArray:
         """The amounts' mean given these `scaled` misses, shape (..., samples, patterns)."""
-        gains = (self.sizes / (1 + self.sizes**2))[..., None, :]
-        return product(finite(scaled), self.left * gains @ self.right)
+        gains = self.sizes[..., None, :] / squares * self.kept(squares)
+        return product(product(finite(scaled), self.left) * gains, self.right)
 
-    def scatter(self, scores: FloatArray) -> FloatArray:
+    def scatter(self, scores: FloatArray, squares: Any = 1.0) -> FloatArray:
         """Normal scores, as deviations of the amounts from that mean."""
-        return self._shrunk(scores, self.right)
+        return self._shrunk(scores, self.right, squares)
 
-    def _shrunk(self, values: FloatArray, axes: FloatArray) -> FloatArray:
+    def _shrunk(self, values: FloatArray, axes: FloatArray, squares: Any = 1.0) -> FloatArray:
         if not self.sizes.size:
             return values
-        taken = 1 - 1 / np.sqrt(1 + self.sizes**2)
-        return values - product(product(values, axes.mT), taken[..., None] * axes)
+        return values - product(product(values, axes.mT) * (1 - np.sqrt(self.kept(squares))), axes)

@@ -57,14 +57,9 @@ class Working:
             moves = _places(self.unknowns, extra) - self.centres
             outputs = outputs - product(moves, self.shifts)
             squares = np.exp((2 * moves @ self.growths).clip(-200, 200))
-        sizes = readings.sizes[:, None]
-        totals = squares + sizes**2
-        along = product(finite(readings.scaled(outputs)), readings.left) * (sizes / totals)
-        if spare is not None:
-            along -= product(spare, readings.right.mT) * (1 - np.sqrt(squares / totals))
-        amounts = product(along, readings.right)
-        amounts += 0 if spare is None else spare
-        return amounts, np.log(squares / totals).sum(axis=2) / 2
+        amounts = readings.amounts(readings.scaled(outputs), squares)
+        amounts += 0 if spare is None else readings.scatter(spare, squares)
+        return amounts, np.log(readings.kept(squares)).sum(axis=2) / 2
 
 
 def _as_normal(

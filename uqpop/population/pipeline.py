@@ -27,10 +27,11 @@ from uqpop.population.fitting.contradictions import (
     share_outside,
 )
 from uqpop.population.fitting.error_fitting import freed
-from uqpop.population.fitting.first_fits import EDGE, FirstFits, first_fits
+from uqpop.population.fitting.first_fits import EDGE, FirstFits
 from uqpop.population.fitting.fit import Fit
 from uqpop.population.fitting.identification import Directions, identify
 from uqpop.population.fitting.overstated import with_believable_noise
+from uqpop.population.fitting.searching import first_fits
 from uqpop.population.fitting.stages import fit_population, quieter, shown_noise
 from uqpop.population.inversion.check import Check
 from uqpop.population.inversion.description import Description
@@ -85,7 +86,7 @@ def automatic(
     description = described(table)
     if description and (np.nanmax(description.rows, 0) == np.nanmin(description.rows, 0)).any():
         description = described(table := table.without_constants(initial))
-    if description and _needs_no_fits(description, table, initial):
+    if description and _needs_no_fits(description := description.located(initial), table, initial):
         with suppress(SpillError):
             return _inverted(table, description, initial, "auto", rng)
     return _fitted(table, initial, model_error, False, rng)
@@ -134,9 +135,7 @@ def _needs_no_fits(description: Description, table: Table, initial: Samples) -> 
     if width > min(len(table.model.initial), MOST_DIRECTIONS) + MOST_REDUNDANT:
         return False
     with suppress(*[UqpopError] * (width > MOST_DIRECTIONS)):
-        if (
-            spare := width - len(independent_outputs(description.located(initial), initial))
-        ) > MOST_REDUNDANT:
+        if (spare := width - len(independent_outputs(description, initial))) > MOST_REDUNDANT:
             return False
         if not spare:
             small = len(table) <= MOST_SMALL and np.diag(description.noise).all()
@@ -215,10 +214,10 @@ def _fitted(
     require_distinct(table := table.thinned(rng))
     table = without_derived(table.without_constants(initial), initial)
     first = with_believable_noise(first_fits(table))
-    if first.growths.any() and contradiction(first, initial):
+    if (fault := contradiction(first, initial)) and first.growths.any():
         # A wrong law's misses grow with the output too, and fits that allow for that miss by more.
-        first = first_fits(first.table, growing=False)
-    if model_error != "always" and (fault := contradiction(first, initial)):
+        fault = contradiction(first := first_fits(first.table, growing=False), initial)
+    if fault and model_error != "always":
         raise UqpopError(fault)
     unreachable, first = share_outside(first), _for_covariates(first)
     along = partial(_along, first, initial, unreachable, normal, rng)
@@ -244,10 +243,11 @@ def _along(
     fit, (law, name, each) = draws.fit, deconvolve(draws, population, normal, rng)
     law = law if ridge is None else law.doubted_along(ridge, rng)
     require_within_reach(law)
+    law = with_surrogate_doubt(law, fit, rng)
     sites, count = ReferenceSites(fit), -(-SHOWN_DRAWS // len(table))
     drawn, ratio = None, None
     if fit.directions.pinned is None:
-        law = with_mirrors(with_surrogate_doubt(law, fit, rng), sites, initial, rng)
+        law = with_mirrors(law, sites, initial, rng)
         ratio, size = MixtureRatio(law.at({}, 1)[0][0], table.typical_setting), float(len(initial))
         scores = law.at(table.measurements.covariates, len(table))[0].draw_apart(count, rng)
     else:

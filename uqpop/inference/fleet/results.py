@@ -62,11 +62,18 @@ class FleetResult(pd.DataFrame):
 
 
 class Run:
-    """Answers a fleet's parts in turn, and keeps what its `attrs` need."""
+    """Answers a fleet's parts in turn, and keeps what its `attrs` need.
 
-    def __init__(self, question: Question, spread: Spread) -> None:
-        self.question, self.spread = question, spread
+    The prior is checked on those parts, unless there is a `sample` of a larger fleet.
+    """
+
+    def __init__(
+        self, question: Question, spread: Spread, sample: Measurements | None = None
+    ) -> None:
+        self.question, self.spread, self.sampled = question, spread, sample is not None
         self.calibration = Calibration(question.density, generator(question.request.seed))
+        if sample is not None:
+            self.calibration.add(sample)
         self.counts = dict.fromkeys(("ok", "atypical", "refused"), 0)
         self.outliers: list[Outlier] = []
 
@@ -90,7 +97,7 @@ class Run:
         def prepared() -> Iterator[Part]:
             for measurements, labels in parts:
                 measurements = requiring_readings(density, measurements)
-                if not question.earlier:
+                if not (question.earlier or self.sampled):
                     self.calibration.add(measurements)
                 yield _continued(question, measurements), labels
 

@@ -18,20 +18,15 @@ def with_surrogate_doubt(law: PopulationLaw, fit: Fit, rng: np.random.Generator)
     if not (table.error_sd**2 * fit.flat(mixed.weights)).sum() > NEGLIGIBLE**2:
         return law
     columns, places = np.unique(table.measurements.column, return_inverse=True)
-    root, scores = (
-        correlation_root(table.model, columns),
-        table.model.conditions.to_scores(table.settings),
-    )
-    linear, moves = mixed.linear, []
+    root, moves = correlation_root(table.model, columns), []
+    scores = table.model.conditions.to_scores(table.settings)
     for normals in sobol_normal(DRAWS, scores.shape[1] + root.shape[1], rng):
         # Waves of normal frequency have the correlation that the error has over the conditions.
         frequencies, amounts = np.split(normals, [scores.shape[1]])
         waves = np.exp(1j * (scores @ frequencies) / CORRELATION_LENGTH)
         for wave in waves.real, waves.imag:
             errors = (table.error_sd * (root @ amounts)[places] * wave)[index] * own
-            values = np.pad(errors, ((0, 0), (0, linear.values.shape[1] - own.shape[1])))
-            moved = replace(mixed, linear=replace(linear, values=linear.values + values))
-            moves.append((moved.centres - mixed.centres)[:, : fit.size].mean(axis=0))
+            moves.append(mixed.moved_by(errors)[:, : fit.size].mean(axis=0))
     doubt, draws = np.transpose(moves) @ moves / DRAWS, law.mean_draws.copy()
     factor = square_root(doubt)
     draws[..., 0] += rng.standard_normal((len(draws), factor.shape[1])) @ factor.T

@@ -70,17 +70,22 @@ class FixedEffects:
         under = np.arange(features.shape[1])[:, None] == which
         return features @ (under @ (effects[..., None] * directions.T))
 
-    def pooled(self, information: FloatArray, slope: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """The effects' information and slope, from each individual's about its latent mean."""
-        (features, which, directions), pairs = self._distinct, self._pairs
-        (*draws, count, size), side = slope.shape, len(self.offset) + len(which) + 1
+    def pooled_slope(self, slope: FloatArray) -> FloatArray:
+        """The log likelihood's slope in the effects, from each individual's in its latent mean."""
+        features, which, directions = self._distinct
+        return np.vecdot((features.T @ slope)[..., which, :], directions.T)
+
+    def pooled(self, information: FloatArray) -> FloatArray:
+        """The information about the effects, from each individual's about its latent mean."""
+        (*draws, count, size, _), pairs = information.shape, self._pairs
+        side = size + len(self.variances) + 1
         sums = pairs.products.T @ information.reshape(*draws, count, -1)
         half = np.zeros((*draws, side**2))
         half[..., pairs.places] = pairs.left.mT @ sums.reshape(*draws, -1, size, size) @ pairs.right
         half = half.reshape(*draws, side, side)
         own, top = half[..., size:-1, size:-1], half[..., :size, :-1]
         own += pairs.usual.T @ (top[..., size:] + top[..., :size] @ pairs.usual)
-        return own + own.mT, np.vecdot((features.T @ slope)[..., which, :], directions.T)
+        return own + own.mT
 
     def doubts(self, root: FloatArray) -> FloatArray:
         """The covariance of each individual's latent move, from a root of that of the effects."""

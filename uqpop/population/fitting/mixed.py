@@ -189,7 +189,8 @@ class Mixed:
     @cached_property
     def _fixed(self) -> tuple[FloatArray, FloatArray]:
         """The effects' mean and a root of their covariance, in prior units."""
-        information, slope = self.effects.pooled(*self.through_own[:2])
+        information, slope = self.through_own[:2]
+        information, slope = self.effects.pooled(information), self.effects.pooled_slope(slope)
         root = np.linalg.cholesky(information + np.eye(slope.shape[-1])).mT
         for own in (root if root.ndim > 2 else [root]) if root.size else ():
             own[:] = lapack.dtrtri(own)[0]
@@ -217,6 +218,13 @@ class Mixed:
     def centres(self) -> FloatArray:
         """Each individual's latent mean before its own readings."""
         return self.effects.offset + self._moves
+
+    def moved_by(self, changes: FloatArray) -> FloatArray:
+        """How far the `centres` would move if these `changes` were added to the first readings."""
+        own, root = slice(changes.shape[-1]), self._fixed[1]
+        slopes = np.vecdot(self.linear.design[:, own].mT, (self.weights[:, own] * changes)[:, None])
+        slope = self.effects.pooled_slope(np.vecdot(self.through_own[2], slopes[:, None]))
+        return self.effects.moves(root @ (slope @ root))
 
     @cached_property
     def latent(self) -> FloatArray:

@@ -10,7 +10,8 @@ from scipy import special
 
 from uqpop.arrays import BoolArray, FloatArray
 from uqpop.likelihood.noise import Lognormal, Noise, Normal, Relative
-from uqpop.population.fitting.first_fits import LEAST_SPARE, FirstFits, first_fits
+from uqpop.population.fitting.first_fits import LEAST_SPARE, FirstFits
+from uqpop.population.fitting.searching import first_fits
 from uqpop.population.fitting.table_noise import CHANCE, FLOOR, WorkingNoise
 
 # Fits under noise that is cut to less than this share are made again.

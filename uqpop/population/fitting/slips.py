@@ -6,8 +6,9 @@ import numpy as np
 from scipy import special
 
 from uqpop.arrays import BoolArray, FloatArray
-from uqpop.population.fitting.first_fits import FirstFits, among_others
+from uqpop.population.fitting.first_fits import FirstFits
 from uqpop.population.fitting.fit import Fit
+from uqpop.population.fitting.searching import among_others
 from uqpop.population.fitting.table_noise import CHANCE, MOST_GROSS, WorkingNoise
 
 # The first fits may set aside so many readings of one individual.

@@ -15,6 +15,7 @@ from uqpop.population.fitting.error_fitting import (
 )
 from uqpop.population.fitting.first_fits import LEAST_SPARE, FirstFits
 from uqpop.population.fitting.fit import Fit
+from uqpop.population.fitting.growing_scatter import may_grow
 from uqpop.population.fitting.identification import Directions, spare_between
 from uqpop.population.fitting.mixed import Mixed, Variances
 from uqpop.population.fitting.rounds import STEPS_EACH, linearised, refitted, settled
@@ -47,7 +48,7 @@ def fit_population(first: FirstFits, directions: Directions, shown: BoolArray) -
     noise = replace(noise, slack=noise.slack * np.where(bounds, LOOSE**2, 1), lenient=False)
     # An excess over the stated noise keeps a wrong model from forcing its fits. Noise that is
     # correlated along a curve already stands for the model's error.
-    noise = noise.with_sizes(scales, shown & table.has_plain_noise, first.may_grow())
+    noise = noise.with_sizes(scales, shown & table.has_plain_noise, may_grow(first))
     noise = noise.at(first.truth)
     may_err = first.exact_spare.sum() >= LEAST_SPARE and table.has_plain_noise
     noise, first = with_first_slips(noise, first)

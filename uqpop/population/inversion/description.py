@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -36,15 +37,16 @@ class Description:
     centres: FloatArray | None = None  # the data behind a kernel density estimate
     places: FloatArray | None = None  # scores that give outputs like the rows
 
-    @property
+    @cached_property
     def error_sd(self) -> FloatArray:
         """A surrogate's error in each output, where the population lies."""
         return ModelError(self.probe.model, around=self.places).surrogate_sd(self.probe.sites)
 
     def located(self, initial: Samples) -> "Description":
         """With the `places`, if a surrogate's error may count and varies over its range."""
-        spreads = np.nanstd(self.rows[:DRAWS], axis=0)
-        if not (self.probe.model.has_local_error and (self.error_sd > FAINT * spreads).any()):
+        if self.places is not None or not self.probe.model.has_local_error:
+            return self
+        if not (self.error_sd > FAINT * (spreads := np.nanstd(self.rows[:DRAWS], axis=0))).any():
             return self
         rows = self.rows[np.linspace(0, len(self.rows) - 1, PLACES).astype(np.intp)]
         outputs = np.nan_to_num(self.probe.at(initial)[:DRAWS], nan=np.inf).T.copy()
