@@ -45,10 +45,26 @@ class Problem:
     def of(cls, density: PriorDensity, measurements: Measurements, who: IntArray) -> "Problem":
         """The problem, with a surrogate's error taken where each individual lies."""
         priors, error = density.of_many(measurements)
-        problem = cls(density, Likelihood.of(measurements, error), who, priors)
-        for _ in range(LOCAL_ROUNDS * problem.has_local_error):
-            problem = problem.with_error(replace(error, around=problem._around()))
+        return cls(density, Likelihood.of(measurements, error), who, priors)._located()
+
+    def _located(self) -> "Problem":
+        problem = last = self
+        for _ in range(LOCAL_ROUNDS * self.has_local_error):
+            last = problem._near(last)
+            problem = last.with_error(replace(last.likelihood.error, around=last._around()))
         return problem
+
+    def _near(self, other: "Problem") -> "Problem":
+        """With rough peaks that are sought only from the `other`'s, if those are known."""
+        if self._climbed or not (other._climbed and self.is_smooth):
+            return self
+        posteriors, peaks = other.climbed
+        posteriors = posteriors if self.likelihood is other.likelihood else self._posteriors()
+        found = replace(posteriors, priors=self.priors).climbed(peaks.points, peaks.step, ROUGH)
+        return replace(self, _climbed=[found])
+
+    def _posteriors(self) -> Posteriors:
+        return Posteriors(self.priors, self.likelihood, None, Condensed.of(self.likelihood))
 
     def __len__(self) -> int:
         return len(self.who)
@@ -81,14 +97,7 @@ class Problem:
 
     def standard_nearby(self) -> "Problem":
         """The `standard` problem, with any peaks sought only from those that are known here."""
-        standard = self.standard
-        if self.has_local_error:  # which must be taken where the other posterior lies
-            standard = Problem.of(standard.density, self.likelihood.measurements, self.who)
-        if not (self._climbed and self.is_smooth) or self.has_local_error:
-            return standard
-        posteriors, peaks = self.climbed
-        found = replace(posteriors, priors=standard.priors).climbed(peaks.points, peaks.step, ROUGH)
-        return replace(standard, _climbed=[found])
+        return self.standard._near(self)._located()._near(self)
 
     def roughly_from(self, starts: FloatArray) -> "Problem":
         """The same with peaks that are good enough for a p-value, from starts that are near."""
@@ -137,8 +146,7 @@ class Problem:
     def climbed(self) -> tuple[Posteriors, Peaks]:
         """The posterior densities and their peaks."""
         if not self._climbed:
-            stand_in = Condensed.of(self.likelihood)
-            posteriors = Posteriors(self.priors, self.likelihood, None, stand_in)
+            posteriors = self._posteriors()
             found = posteriors.climbed(self.starts) if self.is_smooth else over_integers(posteriors)
             self._climbed.append(found)
         return self._climbed[0]
