@@ -22,7 +22,8 @@ TUNING_STEPS = 40
 # the longest. The jitter keeps the smoothest kernel positive definite in spite of rounding.
 VARIANCES, LENGTHS, NOISES, JITTER = (1e-2, 1e4), (1e-2, 1e3), (1e-9, 1.0), 1e-10
 SQRT_2PI = np.sqrt(2 * np.pi)
-KERNEL_BLOCK = 2**17
+# So many of the kernel's values at a time stay in a core's cache.
+KERNEL_BLOCK = 2**14
 FORMS = {1.5: "matern32", 2.5: "matern52"}
 
 
@@ -41,7 +42,7 @@ class GaussianProcess:
         """The values at `points`, shape (points, modes)."""
         scaled = self.coordinates(points) / self.lengths
         values = np.empty((len(points), self.coefficients.shape[1]))
-        block = KERNEL_BLOCK // len(self.centres)
+        block = max(8, KERNEL_BLOCK // len(self.centres))
         for start in range(0, len(points), block):
             rows = slice(start, start + block)
             values[rows] = self.correlation(scaled[rows], self.centres) @ self.coefficients
@@ -136,8 +137,13 @@ def _misfit(
 
 
 def _matern(distances: FloatArray, smoothness: float) -> FloatArray:
-    r = np.sqrt(2 * smoothness) * distances
-    return (1 + r + r * r / 3 if smoothness > 2 else 1 + r) * np.exp(-r)
+    """(1 + r) exp(−r), or (1 + r + r² / 3) exp(−r). Fleets spend most of their time here."""
+    minus = -np.sqrt(2 * smoothness) * distances
+    factor = minus * (1 / 3) if smoothness > 2 else 0 * minus
+    factor -= 1
+    factor *= minus
+    factor += 1
+    return np.multiply(factor, np.exp(minus, out=minus), out=factor)
 
 
 def _radial(distances: FloatArray, smoothness: float) -> FloatArray:
