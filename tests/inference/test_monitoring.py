@@ -132,3 +132,22 @@ def test_a_late_reading_does_not_count_its_day_of_a_history_twice():
         fleet.update(log[2:].assign(y=3.0))
     found = fleet.update(log[2:].assign(y=3.0, load=0)).results
     assert found["b_mean"].item() == pytest.approx(1, abs=0.003)
+
+
+@pytest.mark.parametrize("again", ["2025-01-07", "2025-01-07 00:00:00.000000", date(2025, 1, 7)])
+def test_a_row_is_known_again_however_its_file_writes_dates(again):
+    table = rows(["A"], [1])
+    fleet = uq.Fleet(PRIOR, table.assign(read=pd.Timestamp("2025-01-07"), cold=True), NOISE)
+    with pytest.raises(uq.UqpopError, match="already held"):
+        fleet.update(table.assign(read=again, cold="TRUE"))
+    assert len(fleet.update(table.assign(read="2025-01-08", cold="TRUE")).readings) == 2
+
+
+def test_a_curves_next_points_are_new_but_not_beside_one_that_is_held():
+    model = uq.Model(lambda a: {"u": np.outer(a, [1, 2, 3])}, {"a": stats.norm()}, True)
+    table = pd.DataFrame([[1.0, 2.1, 2.9]], pd.Index(["A"], name="id"), ["u[0]", "u[1]", "u[2]"])
+    fleet = uq.Fleet(uq.standard_prior(model), table[["u[0]"]], {"u": 0.5})
+    found = fleet.update(table[["u[1]", "u[2]"]]).results.loc["A", ["a_mean", "a_sd"]]
+    assert found.tolist() == pytest.approx([13.9 / 14.25, 57**-0.5], rel=0.01)
+    with pytest.raises(uq.UqpopError, match="already held"):
+        fleet.update(table)

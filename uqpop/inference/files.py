@@ -84,12 +84,12 @@ def infer_file(
     if noise is not None and hasattr(noise, "items"):
         noise = {name: _for_any_rows(entry) for name, entry in noise.items()}
     covariates = density.law.coding.covariates if density.law else ()
-    named = [*model.conditions.categories, *(each.name for each in covariates if each.levels)]
+    named = [each.name for each in covariates if each.levels or each.dated]
     chunks = read_chunks(
         source,
         list(dict.fromkeys(noise_columns(noise))),
         optional=[*model.layout.shapes, *model.conditions.names, *density.covariate_names],
-        text=named,
+        text=[*model.conditions.categories, *named],
         identifier=identifier,
         repeats=True,
         units=model.units,

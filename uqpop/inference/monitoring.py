@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from uqpop.arrays import generator
+from uqpop.data.labels import label
 from uqpop.errors import UqpopError, quoted
 from uqpop.files import PathLike, Record, write_archive
 from uqpop.inference.fleet.answering import header
@@ -200,7 +201,7 @@ def _aligned(held: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
 
 def _spelling(name: Any) -> str:
     """The same for "007", 7 and 7.0, and for any case."""
-    return str(name).strip().casefold().lstrip("0").removesuffix(".0")
+    return label(name).casefold().lstrip("0")
 
 
 def _require_continuation(held: pd.DataFrame, new: pd.DataFrame, model: Model) -> None:
@@ -217,22 +218,32 @@ def _require_continuation(held: pd.DataFrame, new: pd.DataFrame, model: Model) -
                 raise UqpopError(
                     f"The {kind} {name!r} is {other!r} in earlier rows. Write it alike."
                 )
-    outputs = [name for name in held if name in model.layout.columns or name in model.layout.shapes]
+    every = [*model.layout.columns, *model.layout.shapes]
+    outputs = [name for name in held if name in every]
     lacking = [name for name in model.conditions.names if name in held and name not in new]
-    if lacking := lacking or outputs * (not (new.columns.isin(outputs).any() or model.has_history)):
+    if lacking := lacking or outputs * (not (new.columns.isin(every).any() or model.has_history)):
         raise UqpopError(f"The new rows have no column {quoted(lacking)}.")
     earlier = held[held.index.isin(new.index)]
     if model.has_history and (own := [name for name in model.conditions.names if name in held]):
         _require_later(earlier, new, own, outputs)
-    both = pd.concat([earlier, new], join="inner")
-    both = both.astype(dict.fromkeys(both.select_dtypes("number"), np.float32))
-    codes = pd.util.hash_pandas_object(both.astype(str).mask(both.isna(), "")).to_numpy()
-    if (again := np.isin(codes[len(earlier) :], codes[: len(earlier)])).any():
+    both = pd.concat([earlier, new], join="inner").apply(_comparable)
+    codes = pd.util.hash_pandas_object(both).to_numpy()
+    read = new.loc[:, new.columns.isin(every)].notna()
+    first_of_kind = read.any(axis=1) & ~read.filter(outputs).any(axis=1)
+    again = np.isin(codes[len(earlier) :], codes[: len(earlier)]) & ~first_of_kind.to_numpy()
+    if again.any():
         raise UqpopError(
             f"{again.sum():,} of the new rows are already held, the first for "
             f"{new.index[again.argmax()]!r}. Pass only new ones; a column of dates tells true "
             "repeats apart."
         )
+
+
+def _comparable(column: pd.Series) -> pd.Series:
+    """Numbers in single precision, which a file may have cut them to; and all else as labels."""
+    if pd.api.types.is_any_real_numeric_dtype(column):
+        return column.astype(np.float32).astype(str)
+    return column.astype(object).map(label)
 
 
 def _require_later(held: pd.DataFrame, new: pd.DataFrame, conditions: list, outputs: list) -> None:

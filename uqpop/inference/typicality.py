@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from uqpop.arrays import BoolArray, FloatArray, generator
+from uqpop.arrays import BoolArray, FloatArray, generator, monomials
 from uqpop.distributions.base import normal_scores
 from uqpop.inference.density import PriorDensity
 from uqpop.inference.linear import Linear, conjugate_noise
@@ -15,7 +15,7 @@ from uqpop.inference.problem import Problem
 from uqpop.inference.refusals import fit_probability
 from uqpop.likelihood.likelihood import BATCH, Likelihood
 from uqpop.likelihood.model_error import TAIL_WIDENING
-from uqpop.sampling.mixture import Mixture, shares
+from uqpop.sampling.mixture import Mixture, log_standard_normal, shares
 from uqpop.sampling.mixture_fit import fit_mixture
 from uqpop.sampling.weights import resample
 
@@ -27,6 +27,8 @@ WIDENINGS = {USUAL: 1.0, 1e-4: TAIL_WIDENING, 1e-9: 3.0}
 # A direction counts if the initial distribution moves it by this share of its noise's variance.
 FAINT = 0.1
 REPLICATES, FITTED, MOST_COMPONENTS = 16384, 4096, 8
+# A tangent is fitted to this many samples for each of its terms.
+NEAR = 32
 # Values that differ by less than this share are tied.
 ROUNDING = 1e-11
 
@@ -71,7 +73,7 @@ def p_values(problem: Problem) -> FloatArray:
         return _of_one_site(problem)
     ranged = any(group.ranged for group in likelihood.others)
     simulated = problem.shares_samples and len(likelihood.sites) == 1 and not ranged
-    if problem.can_climb and problem.is_smooth and not simulated:
+    if likelihood.has_slopes and problem.is_smooth and not simulated:
         return _linearised(problem)
     return np.array([_simulated(*problem.alone(row)) for row in range(len(problem))])
 
@@ -98,14 +100,8 @@ def _of_one_site(problem: Problem) -> FloatArray:
 
 def _linearised(problem: Problem) -> FloatArray:
     """With the readings' normal scores taken as linear about each peak, as in FORM."""
-    (posteriors, peaks), likelihood = problem.climbed, problem.likelihood
-    size, points = posteriors.size, peaks.points[:, :1]
-    steps = peaks.step * np.eye(points.shape[2] + 1, points.shape[2], -1)
-    _, outputs, extra = posteriors.at(points + steps)
-    scores = likelihood.residuals(outputs, extra, scores=True)
-    scores = np.concatenate([scores, extra[..., len(likelihood.unknowns) :]], axis=-1)
-    scores = np.nan_to_num(scores).clip(-1e100, 1e100)
-    slopes = (scores[:, :1] - scores[:, 1:]).mT / peaks.step
+    size = len(problem.density.model.initial)
+    points, scores, slopes, found = (_tangents if problem.can_climb else _regressions)(problem)
     left, sizes, right = np.linalg.svd(slopes[..., :size], full_matrices=False)
     counted = (sizes**2 > FAINT) | (np.arange(sizes.shape[1]) == 0)
     # Along each direction, the readings are the parameters' image plus noise of about unit size.
@@ -114,13 +110,43 @@ def _linearised(problem: Problem) -> FloatArray:
     image, others = sizes[..., None] * right / scale, left.mT @ slopes[..., size:] / scale
     others *= counted[..., None]
     seen = np.vecdot(image, points[..., :size]) + np.vecdot(others, points[..., size:])
-    seen += counted * np.vecdot(left.mT, scores[:, :1]) / scale[..., 0]
+    seen += counted * np.vecdot(left.mT, scores) / scale[..., 0]
     noise = others @ others.mT + np.eye(sizes.shape[1]) * (scale**-2 + 1e-14)
     prior = problem.priors.mixture
     covariances = image[:, None] @ prior.covariances @ image.mT[:, None] + noise[:, None]
     weights = np.broadcast_to(prior.weights, covariances.shape[:2])
     p = outside(Mixture(weights, prior.means @ image.mT, covariances), seen, counted)
-    return np.where(np.isfinite(peaks.levels[:, 0]), p, 0.0)
+    return np.where(found, p, 0.0)
+
+
+def _tangents(problem: Problem) -> tuple[np.ndarray, ...]:
+    """The peaks, the readings' scores there, how fast those fall, and who has a peak."""
+    (posteriors, peaks), likelihood = problem.climbed, problem.likelihood
+    points = peaks.points[:, :1]
+    steps = peaks.step * np.eye(points.shape[2] + 1, points.shape[2], -1)
+    _, outputs, extra = posteriors.at(points + steps)
+    scores = likelihood.residuals(outputs, extra, scores=True)
+    scores = np.concatenate([scores, extra[..., len(likelihood.unknowns) :]], axis=-1)
+    scores = np.nan_to_num(scores).clip(-1e100, 1e100)
+    slopes = (scores[:, :1] - scores[:, 1:]).mT / peaks.step
+    return points, scores[:, :1], slopes, np.isfinite(peaks.levels[:, 0])
+
+
+def _regressions(problem: Problem) -> tuple[np.ndarray, ...]:
+    """The same from the likeliest of the prior's samples, for a model that cannot be run."""
+    each = []
+    for density, likelihood in map(problem.alone, range(len(problem))):
+        samples, extra = density.samples, density.extra_scores(likelihood.extra_count)
+        points = np.hstack([samples.scores, extra])
+        levels = likelihood.over(likelihood.log_density, samples, extra)
+        levels += density.weighted.log_tilt + log_standard_normal(points)
+        count = min(NEAR * (points.shape[1] + 1), len(points) - 1)
+        rows = np.argpartition(-levels, count)[:count]
+        outputs, centre = likelihood.outputs(samples[rows], extra[rows]), points[rows].mean(axis=0)
+        scores = np.nan_to_num(likelihood.residuals(outputs, extra[rows], True)).clip(-1e100, 1e100)
+        fit = np.linalg.lstsq(monomials(points[rows] - centre, 1), scores)[0]
+        each.append((centre[None], fit[:1], -fit[1:].T, np.isfinite(levels.max())))
+    return tuple(map(np.array, zip(*each, strict=True)))
 
 
 def outside(mixture: Mixture, points: FloatArray, counted: BoolArray) -> FloatArray:

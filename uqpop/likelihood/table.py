@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray
+from uqpop.data.labels import label
 from uqpop.data.measurements import Measurements
 from uqpop.errors import UqpopError, quoted
 from uqpop.likelihood.cells import Cells
@@ -163,9 +164,10 @@ def _covariate(cells: Cells, name: str, who: IntArray, count: int) -> np.ndarray
     rows = np.flatnonzero(given)
     own[who[rows[::-1]]] = values[rows[::-1]]
     for row in rows[own[who[rows]] != values[rows]].tolist():
-        cells.blame(
-            [row],
-            f'The covariate "{name}" changes within this individual, from "{own[who[row]]}" to '
-            f'"{values[row]}". Give it one value, or make it a condition of the model.',
-        )
+        if (first := label(own[who[row]])) != (other := label(values[row])):
+            cells.blame(
+                [row],
+                f'The covariate "{name}" changes within this individual, from "{first}" to '
+                f'"{other}". Give it one value, or make it a condition of the model.',
+            )
     return own

@@ -203,10 +203,11 @@ def _from_table(
     }
     absent = {name: value for name, value in section.conditions.items() if name not in table}
     conditions = table.assign(**absent)[list(vocabulary.conditions)].fillna(section.conditions)
+    time = study.spec.forecast.time if study.spec.forecast else None
     return Fleet(
         data,
         pd.DataFrame(levels, table.index),
-        conditions if history else _spread(conditions),
+        conditions if history else _spread(conditions, time),
         pd.concat([table[list(covariates)], _spread(table[extra])], axis=1),
         table[FAULT],
         _laws(stated, data),
@@ -214,14 +215,13 @@ def _from_table(
     )
 
 
-def _spread(conditions: pd.DataFrame) -> pd.DataFrame:
-    """A column that has one value for an individual may stand in just one of its rows."""
-    if conditions.index.is_unique or conditions.notna().all(axis=None):
-        return conditions
-    own = conditions.groupby(level=0)
-    return conditions.mask(
-        own.transform("nunique").to_numpy() == 1, own.transform("first").to_numpy()
-    )
+def _spread(table: pd.DataFrame, time: str | None = None) -> pd.DataFrame:
+    """A column that is steady within every individual may stand in just one of its rows."""
+    if table.index.is_unique or table.notna().all(axis=None):
+        return table
+    own = table.groupby(level=0)
+    steady = table.columns[(own.nunique().max() <= 1) & (table.columns != time)]
+    return table.assign(**{name: own[name].transform("first").to_numpy() for name in steady})
 
 
 def _per_row(column: str, stated: Any, table: pd.DataFrame) -> Any:

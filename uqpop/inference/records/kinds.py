@@ -61,7 +61,7 @@ KINDS: dict[str, tuple[type, str]] = {
     "Coding": (Coding, "covariates departures"),
     "Bend": (Bend, "code knots shapes variances"),
     "Interaction": (Interaction, "one other seen shapes variances"),
-    "Covariate": (Covariate, "name levels centre scale ends"),
+    "Covariate": (Covariate, "name levels centre scale ends dated"),
     "ModelError": (ModelError, "model learned covariates around"),
     "LearnedError": (
         LearnedError,

@@ -5,14 +5,14 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC
 from itertools import combinations
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from uqpop.arrays import BoolArray, FloatArray
+from uqpop.data.labels import label, moment
 from uqpop.errors import UqpopError
 from uqpop.population.reading.departures import Bend, Departure, Interaction, explains
 
@@ -28,16 +28,7 @@ def is_empty(values: np.ndarray) -> BoolArray:
     """Which of a covariate's values are missing."""
     if values.dtype == float:
         return np.isnan(values)
-    return np.array([_key(value) == "" for value in values], bool)
-
-
-def _key(value: Any) -> str:
-    """A category's name, which is the same for 2, 2.0, "2" and "2.0"."""
-    if isinstance(value, Real) and not isinstance(value, bool):
-        return "" if np.isnan(number := float(value)) else f"{number:.15g}"
-    text = "" if value is None else str(value).strip()
-    text = text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdigit() else text
-    return "" if text in ("<NA>", "NaT") else text.removesuffix(" 00:00:00")
+    return np.array([label(value) == "" for value in values], bool)
 
 
 def _are_alike(one: str, other: str) -> bool:
@@ -67,20 +58,25 @@ class Covariate:
     centre: FloatArray  # the number's mean, or each level's share
     scale: float = 1.0
     ends: tuple[float, float] = (0.0, 0.0)  # of the number in the table, as codes
+    dated: bool = False  # whether the number is a date, in days
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "levels", tuple(map(label, self.levels)))  # also a saved file's
 
     @classmethod
     def of(cls, name: str, values: np.ndarray, labels: Any) -> "Covariate":
         """The coding of a table's values. A category with two spellings is refused."""
         if (empty := is_empty(values)).all():
             raise UqpopError(f'The covariate "{name}" is empty for every individual.')
-        if values.dtype != float and _are_days(set(map(_key, values[~empty])), (~empty).sum()):
+        dated = values.dtype != float and _are_days({*map(label, values[~empty])}, (~empty).sum())
+        if dated:
             values = np.array([_number(value) for value in values], float)
         if values.dtype == float:
             known = values[~empty]
             centre, scale = known.mean(), known.std() if np.ptp(known) else abs(known[0]) or 1.0
             ends = (np.array([known.min(), known.max()]) - centre) / scale
-            return cls(name, (), np.array([centre]), float(scale), tuple(ends.tolist()))
-        keys = list(map(_key, values))
+            return cls(name, (), np.array([centre]), float(scale), tuple(ends.tolist()), dated)
+        keys = list(map(label, values))
         counts = Counter(filter(None, keys))
         levels = sorted(counts, key=lambda level: (-counts[level], level))
         numbers = [level for level in levels if _number(level) is not None]
@@ -111,7 +107,7 @@ class Covariate:
                 values if values.dtype == float else np.array([_number(v) for v in values], float)
             )
             return (numbers[:, None] - self.centre) / self.scale
-        keys = np.array(list(map(_key, values)))
+        keys = np.array(list(map(label, values)))
         marks = keys[:, None] == np.array(self.levels)
         return np.where(
             keys[:, None] == "", np.nan, (marks - self.centre) * marks.any(axis=1)[:, None]
@@ -119,7 +115,7 @@ class Covariate:
 
     def fault(self, value: Any) -> str:
         """What is wrong with a new individual's value, if anything."""
-        if (key := _key(value)) == "" or key in self.levels:
+        if (key := label(value)) == "" or key in self.levels:
             return ""
         if not self.levels:
             sound = (number := _number(key)) is not None and np.isfinite(number)
@@ -132,16 +128,14 @@ class Covariate:
 
 def _number(value: Any) -> float | None:
     with suppress(ValueError):
-        return float(_key(value))
-    return _days(_key(value))
+        return float(label(value))
+    return _days(label(value))
 
 
 def _days(key: str) -> float | None:
-    """A date as days since 1970. A lot's label, such as 20240105-01, is no date."""
-    with suppress(ValueError):
-        date = datetime.fromisoformat(key if re.match(r"\d{4}-\d\d-\d\d($|[ T])", key) else "")
-        return date.replace(tzinfo=date.tzinfo or UTC).timestamp() / 86400
-    return None
+    """A date as days since 1970."""
+    date = moment(key)
+    return date.replace(tzinfo=date.tzinfo or UTC).timestamp() / 86400 if date else None
 
 
 def _are_days(levels: set[str], count: int) -> bool:
@@ -256,9 +250,9 @@ class Coding:
             if (own := values.get(covariate.name)) is not None and (
                 covariate.levels or own.dtype != float
             ):
-                found = {key: covariate.fault(key) for key in set(map(_key, own))}
+                found = {key: covariate.fault(key) for key in set(map(label, own))}
                 if any(found.values()):
-                    faults = np.where(faults == "", [found[_key(value)] for value in own], faults)
+                    faults = np.where(faults == "", [found[label(value)] for value in own], faults)
         return faults
 
     def known(self, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -271,6 +265,6 @@ class Coding:
                 )
             if fault := covariate.fault(value):
                 raise UqpopError(fault)
-            if key := _key(value):
+            if key := label(value):
                 known[covariate.name] = key if covariate.levels else _number(key)
         return known
