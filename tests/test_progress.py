@@ -28,5 +28,23 @@ def test_long_work_shows_its_outermost_label_on_a_terminal_also_after_an_interru
         assert "Inner" not in text
 
 
+def test_what_is_counted_within_other_work_gets_its_own_line_while_it_lasts(monkeypatch):
+    monkeypatch.setattr("sys.stderr", stream := Terminal())
+    monkeypatch.setattr(progress, "PATIENCE", 0)
+    monkeypatch.setenv("TERM", "xterm")
+    with progress.showing("Outer"), progress.showing("Runs", None, 0, 1200) as job:
+        job.advance(7)
+        deadline = time.monotonic() + 20
+        while "7/1200" not in stream.getvalue() and time.monotonic() < deadline:
+            time.sleep(0.02)
+    assert "Outer" in stream.getvalue()
+    assert "7/1200" in stream.getvalue()
+
+
+def test_work_that_is_not_to_be_shown_hides_what_it_calls(monkeypatch):
+    with progress.showing("Quiet", False):
+        assert written(monkeypatch, Terminal(), 0) == ""
+
+
 def test_short_work_and_work_in_a_pipe_show_nothing(monkeypatch):
     assert written(monkeypatch, Terminal(), 60) == written(monkeypatch, io.StringIO(), 0) == ""

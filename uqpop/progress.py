@@ -1,41 +1,94 @@
-"""A sign of life on a terminal, for work whose length is not known."""
+"""One display on a terminal for all long work: the outermost job, and a bar for what is counted."""
 
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from uqpop.threads import one_thread
 
-PATIENCE = 1.5  # seconds
+PATIENCE, REFRESH = 1.5, 0.1  # seconds
+
+
+@dataclass
+class Job:
+    """What one line shows. Whoever does the job keeps `done` and `note` up to date."""
+
+    label: str
+    done: int | None = None
+    total: int | None = None
+    note: str = ""
+    ended: bool = False
+
+    def advance(self, count: int) -> None:
+        """Count so many more as done."""
+        self.done = (self.done or 0) + count
+
+
+_jobs: list[Job] = []
 _shown = threading.Lock()
 
 
 @contextmanager
-def working(label: str) -> Iterator[None]:
-    """A block on one BLAS thread. If it lasts, the outermost one shows its label and its time."""
-    with one_thread():
-        if not (sys.stderr is not None and sys.stderr.isatty() and _shown.acquire(blocking=False)):
-            yield
-            return
-        done = threading.Event()
-        (display := threading.Thread(target=_show, args=(label, done), daemon=True)).start()
-        try:
-            yield
-        finally:
-            done.set()
+def showing(
+    label: str, wanted: bool | None = None, done: int | None = None, total: int | None = None
+) -> Iterator[Job]:
+    """A block that shows its label if it lasts; by default, only on a terminal.
+
+    The outermost one decides for those within it, of which only the counted get a line.
+    """
+    job, over = Job(label, done, total), threading.Event()
+    if wanted is None and not (_shown.locked() or (sys.stderr and sys.stderr.isatty())):
+        yield job
+        return
+    display = threading.Thread(target=_show, args=(over, bool(wanted)), daemon=True)
+    if outermost := _shown.acquire(blocking=False):
+        _jobs[:] = [job]
+    elif done is not None and wanted is not False:
+        _jobs.append(job)
+    try:
+        if outermost and wanted is not False:
+            display.start()
+        yield job
+    finally:
+        job.ended = True
+        over.set()
+        if outermost:
             _shown.release()
+        if display.is_alive():
             display.join()
 
 
-def _show(label: str, done: threading.Event) -> None:
-    if done.wait(PATIENCE):
+@contextmanager
+def working(label: str) -> Iterator[None]:
+    """The same for uqpop's own sums, which are quickest on one BLAS thread."""
+    with one_thread(), showing(label):
+        yield
+
+
+def _show(over: threading.Event, lasting: bool) -> None:
+    if not lasting and over.wait(PATIENCE):
         return
     from rich import progress
     from rich.console import Console
 
-    columns = (progress.SpinnerColumn(), label, progress.TimeElapsedColumn())
-    console = Console(stderr=True)
-    with progress.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
-        bar.add_task("")
-        done.wait()
+    bar = progress.BarColumn(), "{task.fields[count]}", progress.TimeElapsedColumn()
+    with progress.Progress(
+        *("{task.description}", *bar, progress.TimeRemainingColumn(), "{task.fields[note]}"),
+        console=Console(stderr=True),
+        auto_refresh=False,
+        transient=not lasting,
+        redirect_stdout=False,
+        speed_estimate_period=float("inf"),
+    ) as lines:
+        last = False
+        while not last:
+            last = over.wait(REFRESH)
+            for place, job in enumerate(_jobs.copy()):
+                if place == len(lines.tasks):
+                    lines.add_task(job.label, True, job.total, job.done or 0, visible=False)
+                counts = "" if job.done is None else f"{job.done}/{job.total or '?'}"
+                task, visible = lines.task_ids[place], lasting or not (place and job.ended)
+                lines.update(task, completed=job.done, visible=visible, count=counts, note=job.note)
+            lines.refresh()

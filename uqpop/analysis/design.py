@@ -19,6 +19,7 @@ from uqpop.likelihood.noise.base import as_number
 from uqpop.likelihood.noise.entries import by_instrument, noise_by_name
 from uqpop.likelihood.samples import settings_of
 from uqpop.likelihood.sites import Sites
+from uqpop.progress import working
 
 MOST_CANDIDATES, MOST_TOGETHER, MOST_TARGETS = 1000, 8, 4
 SAMPLES = 2**16
@@ -26,6 +27,7 @@ SAMPLES = 2**16
 SETS_PER_ROUND = 60
 
 
+@working("Ranking the measurements")
 def rank_measurements(
     prior: Prior,
     noise: Mapping[str, Any],

@@ -20,6 +20,7 @@ from uqpop.inference.refusals import trusted
 from uqpop.inference.summary import Summary, limits_of, require_probability
 from uqpop.likelihood.samples import Samples
 from uqpop.models import Model
+from uqpop.progress import showing
 from uqpop.sampling.rare_events import Estimate, Event
 from uqpop.sampling.weights import resample
 
@@ -78,6 +79,7 @@ class Reliability(Printable):
         return title, rows, self.notes
 
 
+@showing("Finding the probability")
 def reliability(
     result: Summary,
     name: str,

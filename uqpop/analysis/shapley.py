@@ -19,6 +19,7 @@ from uqpop.arrays import FloatArray, IntArray, Seed, generator, sobol_normal
 from uqpop.distributions import Initial
 from uqpop.errors import UqpopError, require_count
 from uqpop.models import Model
+from uqpop.progress import showing
 from uqpop.surrogate import Surrogate
 from uqpop.surrogate.estimates import NINETY, Shares, share_error
 from uqpop.surrogate.sensitivity import fixed_values
@@ -36,6 +37,7 @@ POOLED_COLUMNS = 64
 MOST_UNDEFINED = 1e-3
 
 
+@showing("Sharing out the variance")
 def shapley(
     source: Any,
     output: str,

@@ -16,6 +16,7 @@ from uqpop.data.ranges import holds_ranges
 from uqpop.data.summaries import find_summaries
 from uqpop.errors import UqpopError
 from uqpop.files import PathLike
+from uqpop.progress import showing
 
 # `read_chunks` keeps up to this many numbers, 32 MB, against which to test the table's last rows.
 MOST_NUMBERS_KEPT = 2**22
@@ -27,6 +28,7 @@ REPEATED = (
 APART = "Sort the file by this column, so that each individual's rows follow one another."
 
 
+@showing("Reading the table")
 def read_table(
     path: PathLike,
     columns: Collection[str] | None = None,

@@ -17,12 +17,14 @@ from uqpop.data.numbers import is_number
 from uqpop.data.ranges import holds_ranges, spelled
 from uqpop.errors import UqpopError
 from uqpop.files import PathLike, atomic_path
+from uqpop.progress import showing
 
 EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_CHARACTERS = 1_048_576, 16_384, 32_767
 # Marks a column of text that spells numbers and ranges.
 _READINGS = {b"uqpop": b"readings"}
 
 
+@showing("Writing the table")
 def write_table(table: pd.DataFrame, path: PathLike) -> None:
     """Save a table, replacing any file at `path` only once the new one is complete.
 

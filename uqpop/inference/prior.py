@@ -35,6 +35,7 @@ from uqpop.models import Layout, Model
 from uqpop.population.effects import effects
 from uqpop.population.inversion.check import Check
 from uqpop.population.reading.findings import Outlier, outlier_notes, outlier_table, outliers_of
+from uqpop.progress import working
 from uqpop.sampling.weights import expectation
 
 if TYPE_CHECKING:
@@ -407,6 +408,7 @@ class Prior(Summary):
             self.density, self.measurements, table, noise, conditions, options, spread
         )
 
+    @working("Predicting")
     def predict(
         self,
         noise: Mapping[str, Any] | None = None,
@@ -441,6 +443,7 @@ class Prior(Summary):
         """
         return predict(self._origin, outputs, noise, conditions, generator(seed))
 
+    @working("Predicting")
     def remaining_life(
         self,
         output: str,

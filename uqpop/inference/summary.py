@@ -12,6 +12,7 @@ from uqpop.display import MOST_ROWS_SHOWN, ByName, Printable, number
 from uqpop.errors import UqpopError, require_count
 from uqpop.likelihood.noise.base import as_number
 from uqpop.models import Layout
+from uqpop.progress import working
 from uqpop.sampling.weights import quantiles, resample
 from uqpop.surrogate.tails import lacks_variance
 
@@ -160,6 +161,7 @@ class Summary(Printable):
         )
         return found
 
+    @working("Finding the probability")
     def probability(
         self, name: str, *, above: float | None = None, below: float | None = None
     ) -> Any:

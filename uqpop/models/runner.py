@@ -1,9 +1,8 @@
 """Run a model at many points, keeping every result and every failure."""
 
-import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from collections.abc import Mapping
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any
@@ -26,6 +25,7 @@ from uqpop.models.outputs import (
 from uqpop.models.parallel import worker_count
 from uqpop.models.schedule import Schedule
 from uqpop.models.store import Store
+from uqpop.progress import showing
 
 # If this many runs from all over the design fail before one works, the model is broken. While
 # failures are quick, more are tried, in case it works in only a small part of its range.
@@ -137,12 +137,13 @@ def run_points(
         with ExitStack() as stack:
             schedule = Schedule(model, points, kept, workers, scheduler)
             stack.enter_context(kept.writing() if kept else nullcontext())
-            show = stack.enter_context(_progress_bar(progress, len(points), reused))
+            job = stack.enter_context(showing("Runs", progress, reused, len(points)))
             for row, result, lasting in stack.enter_context(closing(schedule.run(waiting))):
                 if kept and lasting:
                     kept.put(points[row], result)
                 ledger.add(row, result)
-                show(len(ledger.results) - ledger.worked, len(ledger.results))
+                job.done, failed = len(ledger.results), len(ledger.results) - ledger.worked
+                job.note = f"{failed} failed" if failed else ""
                 ledger.refuse_if_hopeless()
     return ledger.finish(reused)
 
@@ -223,28 +224,3 @@ class _Ledger:
             else:
                 values[row] = layout.join(result)
         return Runs(self._points, values, errors, layout, reused)
-
-
-@contextmanager
-def _progress_bar(wanted: bool | None, total: int, done: int) -> Iterator[Callable[..., None]]:
-    """A function of the failed and the finished counts, which draws them on standard error."""
-    if not (sys.stderr is not None and sys.stderr.isatty() if wanted is None else wanted):
-        yield lambda failed, finished: None
-        return
-    from rich import progress
-    from rich.console import Console
-
-    columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
-    with progress.Progress(
-        "Runs",
-        *columns,
-        "{task.description}",
-        console=Console(stderr=True),
-        transient=wanted is None,
-        redirect_stdout=False,
-        speed_estimate_period=float("inf"),
-    ) as bar:
-        task = bar.add_task("", total=total, completed=done)
-        yield lambda failed, finished: bar.update(
-            task, completed=finished, description=f"{failed} failed" if failed else ""
-        )

@@ -14,6 +14,7 @@ from uqpop.inference.methods import METHODS
 from uqpop.likelihood.samples import completed
 from uqpop.models import Model, count_stored, run_points
 from uqpop.population.pipeline import ESTIMATORS
+from uqpop.progress import showing
 from uqpop.study import models, offline, online
 from uqpop.study.answers import require_room
 from uqpop.study.faults import Origin, faults, require_sound_population
@@ -29,6 +30,7 @@ from uqpop.surrogate import building, training
 MOST_FAULTS_SHOWN = 5
 
 
+@showing("Checking the study")
 def check(study: Study, trial: bool = False) -> Outcome:
     """What `run` would do, or a refusal that lists every mistake found.
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from uqpop.errors import UqpopError, quoted, require_known
+from uqpop.progress import showing
 from uqpop.study import forecasting, offline, online, report
 from uqpop.study.file import Study
 from uqpop.study.models import model_files, needs_training, read_surrogate, training_digest
@@ -136,7 +137,8 @@ def run_stage(study: Study, name: str, force: bool = False) -> Outcome:
         if STAGES[earlier].wanted(study) or name != "report":
             run_stage(study, earlier)
     State(study.results).claim(stage.files(study))
-    digest, outcome = stage.digest(study), stage.make(study)
+    with showing(f"Stage {name}"):
+        digest, outcome = stage.digest(study), stage.make(study)
     State(study.results).record(name, digest, outcome, stage.files(study))
     return outcome
 

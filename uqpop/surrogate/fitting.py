@@ -12,6 +12,7 @@ from uqpop.arrays import FloatArray, Seed
 from uqpop.distributions import Initial
 from uqpop.errors import UqpopError, quoted, unknown_name
 from uqpop.models import Layout, Model, Runs
+from uqpop.progress import showing
 from uqpop.surrogate.building import (
     LEAST_RUNS,
     Builder,
@@ -33,6 +34,7 @@ _NUMERIC = re.compile(r"\s*(?!\d{4}-\d\d-\d\d)[-+−<>.,]*\d")
 _ELEMENT = re.compile(r"(.+)\[(\d+(?:, ?\d+)*)\]")
 
 
+@showing("Fitting")
 def fit(
     table: pd.DataFrame,
     initial: Mapping[Any, Any] | Initial,

@@ -15,6 +15,7 @@ from uqpop.distributions import Initial
 from uqpop.errors import UqpopError, quoted, require_count
 from uqpop.files import PathLike, Record, write_archive
 from uqpop.models import Layout, Model
+from uqpop.progress import working
 from uqpop.surrogate import export, moments, polynomials, sensitivity
 from uqpop.surrogate.accuracy import Accuracy, root_mean_square
 from uqpop.surrogate.design import widened_sobol
@@ -345,6 +346,7 @@ class Surrogate(Printable, Model):
         table |= {f"{name}_error": errors(shares) for name, shares in table.items()}
         return {name: values.T.ravel() for name, values in table.items()}
 
+    @working("Sharing out the variance")
     def sobol(
         self,
         output: str,

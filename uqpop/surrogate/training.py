@@ -14,6 +14,7 @@ from uqpop.errors import UqpopError, quoted, require_count
 from uqpop.files import PathLike
 from uqpop.models import Model, Runs, run_points
 from uqpop.models.parallel import worker_count
+from uqpop.progress import showing
 from uqpop.surrogate.batches import GrowingDesign
 from uqpop.surrogate.building import (
     LEAST_RUNS,
@@ -147,19 +148,24 @@ def train(
         coarse = train(coarse, None, beside, tolerance=tolerance, seed=design.seed + 1, **options)
     builder = Builder(model, settings, coarse, rng)
     runner = _Runner(model, store, options)
-    if method == "projection":
-        is_good = partial(_is_good, tolerance=tolerance) if runs is None and order is None else None
-        surrogate = project(builder, runner, design, most, is_good)
-    elif runs is None or aim.wanted:
-        growing = GrowingDesign(model.inputs, design, aim)
-        surrogate = _in_batches(builder, runner, growing, most, unit, None if runs else tolerance)
-        if aim.wanted and not growing.focused.any():
-            warnings.warn(f"No run went to the focus or limit. {aim.obstacle}", stacklevel=2)
-    else:
-        points, sampling = design.first(most)
-        made = runner(points)
-        require_size(most, made.layout.width, settings)
-        surrogate = builder.build(made, sampling)
+    with showing("Training", progress):
+        if method == "projection":
+            is_good = (
+                partial(_is_good, tolerance=tolerance) if runs is None and order is None else None
+            )
+            surrogate = project(builder, runner, design, most, is_good)
+        elif runs is None or aim.wanted:
+            growing = GrowingDesign(model.inputs, design, aim)
+            surrogate = _in_batches(
+                builder, runner, growing, most, unit, None if runs else tolerance
+            )
+            if aim.wanted and not growing.focused.any():
+                warnings.warn(f"No run went to the focus or limit. {aim.obstacle}", stacklevel=2)
+        else:
+            points, sampling = design.first(most)
+            made = runner(points)
+            require_size(most, made.layout.width, settings)
+            surrogate = builder.build(made, sampling)
     errors = surrogate.focus_error or surrogate.error
     missed = [name for name, error in errors.items() if error > tolerance]
     if missed and runs is None:

@@ -22,6 +22,7 @@ from uqpop.inference.summary import require_probability
 from uqpop.likelihood.noise.base import as_number
 from uqpop.likelihood.table import individuals
 from uqpop.models import Model
+from uqpop.progress import working
 
 # The shares of life at which α-λ accuracy is given.
 LAMBDAS = (0.25, 0.5, 0.75, 0.9)
@@ -147,6 +148,7 @@ class Backtest(Printable):
         return "Back-test", rows, [self.verdict]
 
 
+@working("Back-testing")
 def backtest(
     prior: Prior | Model | Callable[[pd.DataFrame], Prior],
     table: pd.DataFrame,

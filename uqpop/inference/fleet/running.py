@@ -1,9 +1,8 @@
 """One pass over a fleet, piece by piece: its workers, its progress, and what it finds."""
 
-import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -21,6 +20,7 @@ from uqpop.likelihood.noise.entries import with_defaults
 from uqpop.likelihood.table import from_table
 from uqpop.models import parallel_map
 from uqpop.models.parallel import worker_count
+from uqpop.progress import showing
 from uqpop.threads import one_thread
 
 # A piece has at most this many individuals, and this many numbers in its readings and results.
@@ -101,14 +101,14 @@ class Spread:
                     sent.append((piece, labels[start : start + size]))
                     yield piece
 
-        with _progress_bar(self.progress, total) as (advance, reach):
+        with showing("Individuals", self.progress, 0, total) as job:
             here = workers == 1 and self.scheduler is None
-            task = partial(_work, work, advance if here else _ignore)
+            task = partial(_work, work, job.advance if here else _ignore)
             with closing(
                 parallel_map(task, pieces(), workers=workers, scheduler=self.scheduler)
             ) as results:
                 for result in results:
-                    reach(done := done + len(sent[0][1]))
+                    job.done = done = done + len(sent[0][1])
                     yield sent.popleft(), result
 
 
@@ -119,23 +119,3 @@ def _work(work: Work[Result], advance: Callable[[int], None], piece: Measurement
 
 def _ignore(count: int) -> None:
     pass
-
-
-@contextmanager
-def _progress_bar(
-    wanted: bool | None, total: int | None
-) -> Iterator[tuple[Callable[[int], None], ...]]:
-    """Functions that add to a bar on standard error, and that set it; by default, on a terminal."""
-    if wanted is None:
-        wanted = sys.stderr is not None and sys.stderr.isatty() and total != 1
-    if not wanted:
-        yield _ignore, _ignore
-        return
-    from rich import progress
-    from rich.console import Console
-
-    columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()
-    console = Console(stderr=True)
-    with progress.Progress("Individuals", *columns, console=console, redirect_stdout=False) as bar:
-        task = bar.add_task("", total=total)
-        yield partial(bar.advance, task), lambda done: bar.update(task, completed=done)
