@@ -10,7 +10,6 @@ import numpy as np
 from uqpop.arrays import BoolArray, FloatArray, IntArray, generator
 from uqpop.data.measurements import Measurements
 from uqpop.inference.density import PriorDensity
-from uqpop.likelihood.condensed import Condensed
 from uqpop.likelihood.integers import are_few, over_integers
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.model_error import NEGLIGIBLE, ModelError
@@ -64,7 +63,8 @@ class Problem:
         return replace(self, _climbed=[found])
 
     def _posteriors(self) -> Posteriors:
-        return Posteriors(self.priors, self.likelihood, None, Condensed.of(self.likelihood))
+        posteriors = Posteriors(self.priors, self.likelihood)
+        return posteriors.condensed(posteriors.whole(self.priors.normal))
 
     def __len__(self) -> int:
         return len(self.who)

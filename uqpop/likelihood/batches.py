@@ -34,7 +34,7 @@ def batches(
     special = np.isnan(measurements.sd) | measurements.ranged
     keys = [counts > 0, counts >= LEAST_READINGS]
     alone = np.zeros(len(measurements), bool)
-    condensing &= not (special.any() or np.diff(measurements.column).any())
+    condensing &= not special.any()
     for number in np.unique(measurements.group[special]):
         mine = measurements.individual[special & (measurements.group == number)]
         keys.append(np.bincount(mine, minlength=len(measurements)) > 0)

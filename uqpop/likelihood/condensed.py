@@ -1,23 +1,25 @@
 """A long curve's likelihood from the model at a few of its sites.
 
-A smooth curve is a polynomial through those, so the misfit of any number of normal readings is a
-quadratic form in a few outputs. Whoever uses it checks it against the whole likelihood.
+The curves that a model gives lie close to the span of a few of them, and so follow from their
+values at as many sites (Barrault and others, 2004). The misfit of any number of normal readings is
+then a quadratic form in those. Whoever uses it checks it against the whole likelihood.
 """
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import chebyshev
+from scipy import linalg
 
-from uqpop.arrays import BoolArray, FloatArray, IntArray, upper_triangle
+from uqpop.arrays import BoolArray, FloatArray, upper_triangle
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.link import linked
 from uqpop.likelihood.samples import Samples
 from uqpop.likelihood.sites import Sites
 from uqpop.likelihood.trend import Trend
+from uqpop.models import Model
 
-# Fewer sites than the second would not repay the work, nor always have one near each node.
+# Fewer sites than the second would not repay the work.
 NODES, LEAST_SITES = 14, 42
 # Every individual of the batch must have this many readings.
 LEAST_READINGS = 2 * NODES
@@ -34,37 +36,29 @@ class Condensed:
     aims: FloatArray  # (individuals, 1, residuals)
     slopes: FloatArray  # (individuals, outputs and terms, residuals)
     constant: FloatArray
-    link: FloatArray | None  # (individuals, 1, 1, 3, 2)
+    link: FloatArray | None  # (individuals, 1, nodes, 3, 2)
 
     @classmethod
-    def of(cls, likelihood: Likelihood) -> "Condensed | None":
-        """For many individuals' normal readings of one output along one condition; else None."""
+    def of(cls, likelihood: Likelihood, scores: FloatArray) -> "Condensed":
+        """For many individuals' normal readings, near the curves at their `NODES` `scores`."""
         sites, normal, error = likelihood.sites, likelihood.normal, likelihood.at_sites
-        if len(sites) < LEAST_SITES or likelihood.others or likelihood.error.model.has_history:
-            return None
-        varying = np.ptp(sites.settings, axis=1).any(axis=0)
-        counts = np.isfinite(normal.widths).sum(1)
-        if (
-            varying.sum() != 1
-            or np.ptp(sites.columns, axis=1).any()
-            or counts.min() < LEAST_READINGS
-        ):
-            return None
-        places = sites.settings[..., varying.argmax()]
-        places = 2 * (places - places[:, :1]) / np.ptp(places, axis=1, keepdims=True) - 1
-        chosen = _nearest(places, counts)
-        powers = chebyshev.chebvander(places, NODES - 1)
-        through = np.linalg.inv(np.take_along_axis(powers, chosen[..., None], axis=1))
-        parts = [powers @ through, error.slopes, (normal.means - error.mean)[..., None]]
-        parts = parts if error.trend else parts[::2]
-        white = normal.whitened(np.concatenate(parts, axis=2).mT / normal.widths[:, None])
-        upper = upper_triangle(white.mT)
-        table = np.take_along_axis(sites.settings, chosen[..., None], axis=1)
-        nodes = Sites(
-            sites.columns[:, :NODES], 0 * chosen + np.arange(NODES), table, 0 * counts + NODES
+        with np.errstate(all="ignore"):
+            curves = sites.at(Samples(likelihood.error.model, scores))
+            curves = curves if error.link is None else linked(error.link[:, None], curves)
+            curves = curves.mT / normal.widths[..., None]
+        # Gaussian elimination picks the sites, and its lower factor spans the same curves.
+        places, lower, _ = linalg.lu(np.where(np.isfinite(curves), curves, 0), p_indices=True)
+        chosen, own = places.argsort(axis=1)[:, :NODES], np.arange(len(places))[:, None]
+        through = lower[own, places] @ (
+            np.linalg.inv(lower[:, :NODES]) / normal.widths[own, chosen][:, None]
         )
+        others = [error.slopes, (normal.means - error.mean)[..., None]][not error.trend :]
+        parts = [through, *(part / normal.widths[..., None] for part in others)]
+        upper = upper_triangle(normal.whitened(np.concatenate(parts, axis=2).mT).mT)
+        rows, table = 0 * chosen + np.arange(NODES), sites.settings[own, chosen]
+        nodes = Sites(sites.columns[own, chosen], rows, table, np.full(len(rows), NODES))
         slopes = np.ascontiguousarray(upper[..., :-1].mT)
-        link = None if error.link is None else error.link[:, None, :1]
+        link = None if error.link is None else error.link[own, chosen][:, None]
         return cls(nodes, error.trend, upper[:, None, :, -1], slopes, likelihood.constant, link)
 
     def __getitem__(self, individuals: Any) -> "Condensed":
@@ -108,9 +102,13 @@ class Condensed:
             return ((np.abs(own - exact) <= TOLERANCE * (1 + depths)) | (own == exact)).all(axis=1)
 
 
-def _nearest(places: FloatArray, counts: IntArray) -> IntArray:
-    """Distinct positions among each row's first `counts` rising places, near Chebyshev's points."""
-    steps = np.arange(NODES)
-    above = (places[:, None] < chebyshev.chebpts2(NODES)[:, None]).sum(axis=2)
-    spare = np.maximum.accumulate(above - steps, axis=1)
-    return np.minimum(spare, counts[:, None] - NODES) + steps
+def runs_by_site(model: Model) -> bool:
+    """Whether the model takes less time at a few of an individual's sites than at all."""
+    return bool(len(model.conditions)) and not model.has_history
+
+
+def can_condense(likelihood: Likelihood) -> bool:
+    """Whether the readings are many and normal, and the model runs by site."""
+    counts = np.isfinite(likelihood.normal.widths).sum(axis=1)
+    many = len(likelihood.sites) >= LEAST_SITES and counts.min() >= LEAST_READINGS
+    return many and runs_by_site(likelihood.error.model) and not likelihood.others

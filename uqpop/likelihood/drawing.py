@@ -72,10 +72,8 @@ class Drawing:
         wary = (good <= shares) & (shares < AS_IF_NORMAL) & self.probing & (own.size <= MANY)
         if model.vectorized and len(rows := np.flatnonzero(wary & _are_long(own, peaks))):
             shares[rows[_turns_off(own[rows], peaks[rows], prior[rows])]] = 0
-        # A long curve that can be condensed is smooth.
-        kinked = self.probing and own.size <= MANY and not own.stand_in
         costly = model.has_history and own.likelihood.sites.table.shape[1] > 2 * MOST_TERMS
-        shouldered = kinked and _have_shoulders(own, peaks)
+        shouldered = self.probing and own.size <= MANY and _have_shoulders(own, peaks)
         if len(poor := np.flatnonzero((shares < good) & ((shares > 0) | model.vectorized))):
             # Straight draws that find only the middle of a bent ridge overstate their worth, so
             # they are not kept even if these seem worse.

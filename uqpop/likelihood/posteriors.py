@@ -14,7 +14,7 @@ from scipy import special
 from uqpop.arrays import BoolArray, FloatArray, IntArray, generator, product, sobol_normal
 from uqpop.data.measurements import padded
 from uqpop.distributions import SCORE_LIMIT
-from uqpop.likelihood.condensed import Condensed
+from uqpop.likelihood.condensed import NODES, Condensed, can_condense
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.samples import Samples
 from uqpop.likelihood.working import Working
@@ -273,12 +273,14 @@ class Posteriors:
         for _ in range(2 * bool(own.working)):
             own = own.near(peaks.points[:, :1])
             peaks = climb(own.surface(peaks.step), peaks.points, gain)
-        if own.stand_in and len(rows := own.misled(peaks.laplace.draw_each(CHECKED))):
-            exact = replace(own, stand_in=None)
-            again = exact[rows].climbed(None if searching else starts[rows], peaks.step)[1]
-            # Draws check the stand-in again, so it can stay for the others if they are most.
-            return exact if 2 * len(rows) > len(own) else own, peaks.replaced(rows, again)
-        return own, peaks
+        if not (own.stand_in and len(rows := own.misled(peaks.laplace.draw_each(CHECKED)))):
+            return own, peaks
+        exact = replace(own, stand_in=None)
+        again = exact[rows].climbed(None if searching else starts[rows], peaks.step)[1]
+        own = own.condensed((peaks := peaks.replaced(rows, again)).laplace)
+        # Draws check the stand-in again, so it can stay if it serves most.
+        serves = 2 * len(own.misled(peaks.laplace.draw_each(CHECKED))) <= len(own)
+        return own if serves else exact, peaks
 
     def _sought_further(self, peaks: Peaks, hits: int) -> Peaks:
         doubtful = self._may_have_missed(peaks)
@@ -303,6 +305,13 @@ class Posteriors:
 
         starts = np.where(np.arange(peaks.points.shape[2]) == place, middle, peaks.points)
         return climb(replace(self.surface(peaks.step), evaluate=evaluate), starts)
+
+    def condensed(self, around: Mixture) -> "Posteriors":
+        """With a stand-in that suits scores from this mixture, if the readings allow one."""
+        if not can_condense(self.likelihood):
+            return self
+        scores = around.draw_each(NODES, 1).clip(-SCORE_LIMIT, SCORE_LIMIT)
+        return replace(self, stand_in=Condensed.of(self.likelihood, scores))
 
     def misled(self, scores: FloatArray) -> IntArray:
         """Those whose stand-in differs from their likelihood at these scores."""
