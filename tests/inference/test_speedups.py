@@ -33,12 +33,13 @@ CURVES = {
     "smooth": lambda a, b, t: a * np.exp(-b * t),
     "kinked": lambda a, b, t: a + np.abs(t - b),
     "wavy": lambda a, b, t: a * t + 0.3 * b * np.sin(40 * t),
+    "steep": lambda a, b, t: a * t**b,
 }
 
 
 @pytest.mark.parametrize("shape", CURVES)
 @pytest.mark.parametrize("gap", [0, 0.5])
-def test_a_long_history_is_right_whether_or_not_a_polynomial_follows_it(shape, gap):
+def test_a_long_history_is_right_whether_or_not_a_few_curves_span_it(shape, gap):
     curve, rng = CURVES[shape], np.random.default_rng(0)
     t = rng.uniform(0, 1 - gap, 200)
     t += gap * (t > 0.2)
@@ -55,6 +56,40 @@ def test_a_long_history_is_right_whether_or_not_a_polynomial_follows_it(shape, g
     assert_moments(prior.infer({"y": y}, {"y": 0.02}, conditions={"t": t}), wanted)
     earlier = prior.infer({"y": y[:-2]}, {"y": 0.02}, conditions={"t": t[:-2]})
     assert_moments(earlier.infer({"y": y[-2:]}, {"y": 0.02}, conditions={"t": t[-2:]}), wanted)
+
+
+def test_ragged_histories_of_two_outputs_under_changing_loads_take_few_runs_of_the_model():
+    rng, counts, points = np.random.default_rng(0), [3, 30, 400, 1000], []
+
+    def curves(a, b, t, load):
+        return {"y": a * load * t**b, "z": np.exp(-a * t)}
+
+    def counted(a, b, t, load):
+        points.append(np.broadcast(a, t).size)
+        return curves(a, b, t, load)
+
+    index = pd.Index(np.arange(4).repeat(counts), name="part")
+    table = pd.DataFrame(rng.uniform(size=(len(index), 2)), index, ["t", "load"])
+    table = table.assign(**{k: rng.normal(v, 0.1) for k, v in curves(1, 0.5, **table).items()})
+    initial = {"a": stats.norm(1, 0.2), "b": stats.norm(0.6, 0.1)}
+    model = uq.Model(counted, initial, True, dict.fromkeys(["t", "load"], stats.uniform()))
+    found = uq.standard_prior(model).infer_fleet(table, {"y": 0.1, "z": 0.1})
+    assert sum(points) < 300 * len(table)  # at all their rows, the draws alone would take 1,280
+    for part, rows in table.groupby("part"):
+
+        def log_density(a, b, rows=rows):
+            outputs = curves(a[..., None], b[..., None], *rows[["t", "load"]].to_numpy().T)
+            misfit = sum(
+                stats.norm.logpdf(rows[k], v, 0.1).sum(axis=-1) for k, v in outputs.items()
+            )
+            return misfit + initial["a"].logpdf(a) + initial["b"].logpdf(b)
+
+        own = found.loc[part]
+        spans = (own[f"{n}_mean"] + own[f"{n}_sd"] * np.linspace(-6, 6, 41) for n in "ab")
+        means, sds, log_evidence = moments(log_density, *spans)
+        assert (np.abs(own[["a_mean", "b_mean"]] - means) < 0.03 * sds).all()
+        assert own[["a_sd", "b_sd"]].tolist() == pytest.approx(sds, rel=0.03)
+        assert own["log_evidence"] == pytest.approx(log_evidence, abs=0.05)
 
 
 def test_a_costly_model_follows_a_bent_ridge_in_few_runs():

@@ -108,3 +108,13 @@ def test_an_answer_moves_without_a_jump_from_usual_to_atypical():
     assert means[usual] == pytest.approx(readings[usual] / 2, abs=0.01)
     assert means[-1] == pytest.approx(readings[-1], abs=0.01)
     assert 0 < np.diff(means).min() < np.diff(means).max() < 0.12
+
+
+@pytest.mark.parametrize("data", [(0.5, 0.0), (1.5, 0.5), (1.5, -1.0)])
+def test_a_prior_without_its_model_has_the_same_chi_squared_tail(prior, data, tmp_path):
+    prior.save(tmp_path / "prior.npz")
+    distance = data @ np.linalg.solve(np.array([[1, 1], [1, 2]]) + np.eye(2), data)
+    given = {"x": data[0], "sum": data[1]}, {"x": 1.0, "sum": 1.0}
+    found = uq.load(tmp_path / "prior.npz").infer(*given).p_value
+    assert found == pytest.approx(stats.chi2.sf(distance, 2), rel=0.1)
+    assert found == pytest.approx(prior.infer(*given).p_value, rel=0.05)

@@ -186,3 +186,39 @@ def test_lots_that_are_named_by_their_dates_keep_their_own_effects(label):
     prior = prior_of(LINE, table, covariates=["lot"])
     means = [prior.given(lot=label.format(lot)).mean["a"] for lot in (2, 3)]
     assert means == pytest.approx([3, 1], abs=0.3)
+
+
+KINDS = {
+    "days": lambda part: pd.Timestamp("2020-01-01") + pd.to_timedelta(part * 15, "D"),
+    "lots": lambda part: pd.Timestamp("2020-01-01") + pd.to_timedelta(part // 20 * 30, "D"),
+    "flags": lambda part: part >= 20,
+    "grades": lambda part: np.where(part >= 20, "8.8", "10.9"),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_covariate_means_the_same_from_any_kind_of_file(kind, tmp_path):
+    table = lines(60)[0][["t", "y"]]
+    table = table.assign(c=KINDS[kind](table.index), y=table["y"] + table.index // 20)
+    table = table.rename(index="P{}".format)
+    prior_of(LINE, table, covariates=["c"]).save(tmp_path / "prior.npz")
+    prior, new = uq.load(tmp_path / "prior.npz", LINE), table.loc[["P3", "P50"]]
+    first = ~new.index.duplicated()
+    new[first].to_csv(tmp_path / "new.csv")
+    new[first].to_excel(tmp_path / "new.xlsx")
+    new[first].to_parquet(tmp_path / "new.parquet")
+    wanted, whole = prior.infer_fleet(new[first]), prior.infer_fleet(new)
+    for path in tmp_path.glob("new.*"):
+        uq.infer_file(prior, path, tmp_path / "found.csv", identifier="part")
+        found = pd.read_csv(tmp_path / "found.csv")
+        assert found["a_mean"].tolist() == pytest.approx(wanted["a_mean"].tolist(), abs=1e-3)
+        fleet = uq.Fleet(prior, new[~first]).update(uq.read_table(path, identifier="part"))
+        assert fleet.results["a_mean"].tolist() == pytest.approx(whole["a_mean"].tolist(), abs=1e-3)
+
+
+@pytest.mark.parametrize(("kind", "other"), [("lots", "31.01.2020"), ("flags", "yes")])
+def test_a_date_or_a_flag_in_another_spelling_is_no_new_category(kind, other):
+    table = lines(60)[0]
+    prior = prior_of(LINE, table.assign(c=KINDS[kind](table.index)), covariates=["c"])
+    with pytest.raises(uq.UqpopError, match="Spell them alike"):
+        prior.given(c=other)

@@ -32,9 +32,23 @@ def test_a_table_gets_about_the_prior_that_an_exact_surrogate_gives(surrogate, n
     exact = uq.Model(lambda **inputs: surrogate(**inputs), INITIAL, True, MODEL.conditions)
     wanted, found = (uq.population_prior(own, table, noise) for own in (exact, surrogate))
     for name in INITIAL:
-        assert found.mean[name] == pytest.approx(wanted.mean[name], abs=0.4 * wanted.sd[name])
+        assert found.mean[name] == pytest.approx(wanted.mean[name], abs=0.05 * wanted.sd[name])
         assert 0.9 < found.sd[name] / wanted.sd[name] < 1.5  # the error's own doubt is added
     assert found.noise == pytest.approx(wanted.noise, rel=0.1)
+
+
+def test_rows_that_hold_by_definition_change_nothing_under_a_surrogate():
+    def grown(rate, power, t):
+        return wear(0, rate, power, t)
+
+    initial = {name: INITIAL[name] for name in ("rate", "power")}
+    rough = uq.train(uq.Model(grown, initial, True, MODEL.conditions), runs=100)
+    rng, index = np.random.default_rng(0), pd.Index(np.arange(40).repeat(6), name="part")
+    t = rng.uniform(5, 30, (40, 6)) * (np.arange(6) > 0)
+    y = rng.normal(grown(*rng.normal([0, 1.2], 0.1, (40, 2)).T[..., None], t)["y"], 0.1) * (t > 0)
+    table = pd.DataFrame({"t": t.ravel(), "y": y.ravel()}, index)
+    wanted, found = (uq.population_prior(rough, own) for own in (table[table["t"] > 0], table))
+    assert found.noise == pytest.approx(wanted.noise, rel=0.01)
 
 
 @pytest.mark.parametrize("population", [stats.norm(2, 0.23), stats.norm(2, 0.23).rvs(200, 0)])

@@ -73,6 +73,15 @@ def test_each_reading_may_have_its_own_conditions(folder):
     assert '"t" is empty' in table.status["B"]
 
 
+@pytest.mark.parametrize(("later", "status"), [(1, "ok"), (3, '"t" is empty')])
+def test_an_empty_condition_is_filled_in_only_if_it_is_steady_for_everyone(folder, later, status):
+    folder.edit("a, b)", "a, b, t)", "model.py").edit("2 * a", "t * a", "model.py")
+    folder.edit("[population]", "[conditions]\nt = { low = 0, high = 5 }\n[population]")
+    folder.edit("observed.p", "conditions = { t = 1 }\nobserved.p")
+    rows = f"id,t,y\nA,1,0.3\nA,{later},0.9\nB,2,0.2\nB,,0.4\n"
+    assert status in folder.with_table(rows, "repeats = true").results().status["B"]
+
+
 @pytest.mark.parametrize(
     ("text", "options", "cause"),
     [

@@ -38,7 +38,6 @@ from uqpop.inference.refusals import (
 from uqpop.inference.solving import Request, solutions
 from uqpop.inference.typicality import ATYPICAL, USUAL, judged, ordinary_share, p_values
 from uqpop.likelihood.batches import batches
-from uqpop.likelihood.condensed import runs_by_site
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.samples import Samples
 from uqpop.population.reading.covariates import is_empty
@@ -96,8 +95,8 @@ def answer(density: PriorDensity, measurements: Measurements, request: Request) 
         yield Batch(faulty, [], refusals, measurements[faulty].only(faulty[:0]))
     # The prior of one who lacks a covariate has more components, which would slow the others.
     lacking = np.any([is_empty(own) for own in measurements.covariates.values()], axis=0)
-    sound, condensing = np.flatnonzero(faults == ""), runs_by_site(density.model)
-    pending = list(batches(measurements, sound, lacking, condensing))[::-1]
+    sound = np.flatnonzero(faults == "")
+    pending = list(batches(measurements, sound, lacking, density.model))[::-1]
     while pending:
         who = pending.pop()
         part = measurements[who] if len(measurements) > 1 else measurements

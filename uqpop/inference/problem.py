@@ -63,8 +63,7 @@ class Problem:
         return replace(self, _climbed=[found])
 
     def _posteriors(self) -> Posteriors:
-        posteriors = Posteriors(self.priors, self.likelihood)
-        return posteriors.condensed(posteriors.whole(self.priors.normal))
+        return Posteriors(self.priors, self.likelihood).condensed()
 
     def __len__(self) -> int:
         return len(self.who)

@@ -21,8 +21,6 @@ from uqpop.models import Model
 
 # Fewer sites than the second would not repay the work.
 NODES, LEAST_SITES = 14, 42
-# Every individual of the batch must have this many readings.
-LEAST_READINGS = 2 * NODES
 # The log likelihood may be off by this much, which moves no mean by 0.01 standard deviations.
 TOLERANCE = 0.02
 
@@ -55,8 +53,9 @@ class Condensed:
         others = [error.slopes, (normal.means - error.mean)[..., None]][not error.trend :]
         parts = [through, *(part / normal.widths[..., None] for part in others)]
         upper = upper_triangle(normal.whitened(np.concatenate(parts, axis=2).mT).mT)
-        rows, table = 0 * chosen + np.arange(NODES), sites.settings[own, chosen]
-        nodes = Sites(sites.columns[own, chosen], rows, table, np.full(len(rows), NODES))
+        if (nodes := sites.picked(chosen)).table.shape[1] > NODES:
+            rows = 0 * chosen + np.arange(NODES)
+            nodes = Sites(nodes.columns, rows, nodes.settings, np.full(len(rows), NODES))
         slopes = np.ascontiguousarray(upper[..., :-1].mT)
         link = None if error.link is None else error.link[own, chosen][:, None]
         return cls(nodes, error.trend, upper[:, None, :, -1], slopes, likelihood.constant, link)
@@ -102,13 +101,7 @@ class Condensed:
             return ((np.abs(own - exact) <= TOLERANCE * (1 + depths)) | (own == exact)).all(axis=1)
 
 
-def runs_by_site(model: Model) -> bool:
-    """Whether the model takes less time at a few of an individual's sites than at all."""
-    return bool(len(model.conditions)) and not model.has_history
-
-
-def can_condense(likelihood: Likelihood) -> bool:
-    """Whether the readings are many and normal, and the model runs by site."""
-    counts = np.isfinite(likelihood.normal.widths).sum(axis=1)
-    many = len(likelihood.sites) >= LEAST_SITES and counts.min() >= LEAST_READINGS
-    return many and runs_by_site(likelihood.error.model) and not likelihood.others
+def repays(model: Model, sites: int) -> bool:
+    """Whether so many sites are worth condensing. Some models take as long for a few as for all."""
+    spared = model.vectorized or len(model.conditions)
+    return sites >= LEAST_SITES and bool(spared) and not model.has_history

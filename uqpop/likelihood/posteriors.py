@@ -14,7 +14,7 @@ from scipy import special
 from uqpop.arrays import BoolArray, FloatArray, IntArray, generator, product, sobol_normal
 from uqpop.data.measurements import padded
 from uqpop.distributions import SCORE_LIMIT
-from uqpop.likelihood.condensed import NODES, Condensed, can_condense
+from uqpop.likelihood.condensed import NODES, Condensed, repays
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.samples import Samples
 from uqpop.likelihood.working import Working
@@ -306,12 +306,14 @@ class Posteriors:
         starts = np.where(np.arange(peaks.points.shape[2]) == place, middle, peaks.points)
         return climb(replace(self.surface(peaks.step), evaluate=evaluate), starts)
 
-    def condensed(self, around: Mixture) -> "Posteriors":
-        """With a stand-in that suits scores from this mixture, if the readings allow one."""
-        if not can_condense(self.likelihood):
+    def condensed(self, around: Mixture | None = None) -> "Posteriors":
+        """With a stand-in that suits this mixture, or else the priors, if that would repay."""
+        likelihood = self.likelihood
+        if likelihood.others or not repays(likelihood.error.model, len(likelihood.sites)):
             return self
+        around = around or self.whole(self.priors.normal)
         scores = around.draw_each(NODES, 1).clip(-SCORE_LIMIT, SCORE_LIMIT)
-        return replace(self, stand_in=Condensed.of(self.likelihood, scores))
+        return replace(self, stand_in=Condensed.of(likelihood, scores))
 
     def misled(self, scores: FloatArray) -> IntArray:
         """Those whose stand-in differs from their likelihood at these scores."""

@@ -3,6 +3,7 @@
 import dis
 import hashlib
 import importlib.util
+import inspect
 import io
 import json
 import logging
@@ -167,6 +168,8 @@ class Digests:
             yield from self._object_parts(value)
 
     def _function_parts(self, function: types.FunctionType) -> Iterator[Any]:
+        if str(function.__module__).startswith("uqpop."):  # whose wrappers only show progress
+            function = inspect.unwrap(function)
         code, space = function.__code__, function.__globals__
         codes = list(_nested(code))
         used = {name for inner in codes for name in inner.co_names}

@@ -117,8 +117,8 @@ def _climbed(
     table: Table, readings: Measurements, starts: FloatArray | None, prior: Mixture | None = None
 ) -> Peaks:
     likelihood = Likelihood.of(readings, ModelError(table.model, surrogate=False))
-    priors = Priors(prior or Mixture.standard(len(table.model.initial)))
-    return Posteriors(priors, likelihood).climbed(starts, hits=0)[1]  # any twin will do
+    own = Posteriors(Priors(prior or Mixture.standard(len(table.model.initial))), likelihood)
+    return own.condensed().climbed(starts, hits=0)[1]  # any twin will do
 
 
 def _over_integers(table: Table, measurements: Measurements, peaks: Peaks) -> Peaks:

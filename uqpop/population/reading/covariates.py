@@ -123,6 +123,10 @@ class Covariate:
                 "" if sound else f'The covariate "{self.name}" must be a number, not "{key:.60}".'
             )
         usual = next((level for level in self.levels if _are_alike(key, level)), None)
+        # Among dates or flags, anything else is one of them in another spelling.
+        dates = all(map(moment, self.levels))
+        if (dates and not moment(key)) or self.levels == ("False", "True"):
+            usual = self.levels[-1]
         return _respell(self.name, key, usual) if usual else ""
 
 

@@ -14,7 +14,7 @@ from uqpop.likelihood.clock import checked_order, clocks
 from uqpop.likelihood.model_error import ModelError
 from uqpop.likelihood.noise import Embedded, Normal
 from uqpop.likelihood.samples import Samples
-from uqpop.likelihood.sites import Sites
+from uqpop.likelihood.sites import Sites, ranks
 from uqpop.models import Model
 from uqpop.population.inversion.description import LEAST_ROWS
 from uqpop.population.reading.copies import copies
@@ -32,6 +32,8 @@ ROOM, FEWEST_KEPT, MOST_KEPT = 250_000, 200, 4000
 # A reading holds by definition if so many initial samples all give it, to within this share of its
 # output's spread and so many times a surrogate's error.
 TRIED, ROUNDING, ERRORS = 64, 1e-6, 5
+# A value that holds by definition is shared by over this share of the individuals.
+TIED = 0.25
 
 
 @dataclass(frozen=True)
@@ -78,15 +80,17 @@ class Table:
         measurements, (index, own) = self.measurements, self.rows
         unknown = [bool(entry.noise.unknowns("")) for entry in measurements.noises] + [True]
         constant = own & (np.array(unknown)[measurements.group] & ~measurements.ranged)[index]
+        # A rough surrogate may pass for constant at any faint reading, so the table must agree.
+        value = ranks(measurements.column, measurements.low)[0]
+        tied = (np.bincount(value)[value] > TIED * len(self))[index]
         for some in initial.scores[:2], initial.scores[:TRIED]:
             if not len(rows := np.flatnonzero(constant.any(axis=1))):
                 return self
             samples = Samples(self.model, np.broadcast_to(some, (len(rows), *some.shape)))
             outputs, values = self.sites[rows].at(samples), measurements.low[index[rows], None].mT
-            slack = ERRORS * ModelError(self.model, around=some).surrogate_sd(self.sites[rows])
-            same = (
-                np.abs(outputs - values) <= (slack + ROUNDING * self.spread[index[rows]])[:, None]
-            )
+            error = ModelError(self.model, around=some).surrogate_sd(self.sites[rows])
+            slack = ERRORS * error * tied[rows] + ROUNDING * self.spread[index[rows]]
+            same = np.abs(outputs - values) <= slack[:, None]
             constant[rows] &= (same | np.isnan(outputs)).all(axis=1) & same.any(axis=1)
         table = replace(self, measurements=measurements.only(~constant[own]))
         kept = np.flatnonzero(np.diff(table.measurements.offsets))
