@@ -30,10 +30,8 @@ MOST_ROWS, MOST_READINGS_EACH = 20_000_000, 20_000
 # the most, a mean is known to 0.016 standard deviations.
 ROOM, FEWEST_KEPT, MOST_KEPT = 250_000, 200, 4000
 # A reading holds by definition if so many initial samples all give it, to within this share of its
-# output's spread and so many times a surrogate's error.
+# output's spread. A surrogate is allowed so many times its error.
 TRIED, ROUNDING, ERRORS = 64, 1e-6, 5
-# A value that holds by definition is shared by over this share of the individuals.
-TIED = 0.25
 
 
 @dataclass(frozen=True)
@@ -75,26 +73,37 @@ class Table:
     def without_constants(self, initial: Samples) -> "Table":
         """Without readings that the model gives whatever its parameters, as 0 wear at 0 hours.
 
-        Those hold by definition, and would pass for readings that show no noise.
+        Those hold by definition, and would pass for readings that show no noise. A surrogate
+        cannot tell: they lie at the edge of its range, where it may miss by a whole spread, and a
+        rough one passes for constant at any faint reading. It need only not refute the table.
         """
         measurements, (index, own) = self.measurements, self.rows
         unknown = [bool(entry.noise.unknowns("")) for entry in measurements.noises] + [True]
         constant = own & (np.array(unknown)[measurements.group] & ~measurements.ranged)[index]
-        # A rough surrogate may pass for constant at any faint reading, so the table must agree.
-        value = ranks(measurements.column, measurements.low)[0]
-        tied = (np.bincount(value)[value] > TIED * len(self))[index]
         for some in initial.scores[:2], initial.scores[:TRIED]:
             if not len(rows := np.flatnonzero(constant.any(axis=1))):
                 return self
             samples = Samples(self.model, np.broadcast_to(some, (len(rows), *some.shape)))
             outputs, values = self.sites[rows].at(samples), measurements.low[index[rows], None].mT
             error = ModelError(self.model, around=some).surrogate_sd(self.sites[rows])
-            slack = ERRORS * error * tied[rows] + ROUNDING * self.spread[index[rows]]
+            slack = ROUNDING * (spread := self.spread[index[rows]])
+            if error.any():
+                slack += (ERRORS * error + spread) * self._unanimous[index[rows]]
             same = np.abs(outputs - values) <= slack[:, None]
             constant[rows] &= (same | np.isnan(outputs)).all(axis=1) & same.any(axis=1)
         table = replace(self, measurements=measurements.only(~constant[own]))
         kept = np.flatnonzero(np.diff(table.measurements.offsets))
         return table[kept] if len(kept) >= LEAST_ROWS else self
+
+    @cached_property
+    def _unanimous(self) -> BoolArray:
+        """The readings that are all equal at one value of some condition, and are not few."""
+        column, found = self.measurements.column, np.zeros(len(self.output), bool)
+        for condition in column, *self.settings.T:
+            place = ranks(column, condition)[0]
+            value = ranks(place, self.measurements.low)[0]
+            found |= np.bincount(value)[value] == np.bincount(place)[place].clip(LEAST_ROWS)
+        return found
 
     @cached_property
     def output(self) -> IntArray:
