@@ -92,6 +92,30 @@ def test_ragged_histories_of_two_outputs_under_changing_loads_take_few_runs_of_t
         assert own["log_evidence"] == pytest.approx(log_evidence, abs=0.05)
 
 
+@pytest.mark.parametrize("other", [0.2, uq.Unknown(stats.loguniform(0.01, 1))])
+def test_a_long_history_with_unknown_noise_has_students_posterior(other):
+    rng, level = np.random.default_rng(0), stats.loguniform(0.01, 1)
+    t = rng.uniform(0, 1, 120).repeat(rng.integers(1, 3, 120))  # some are read twice
+    data = {"y": rng.normal(t**0.5, 0.05), "z": rng.normal(t, 0.2)}
+    initial = {"a": stats.norm(1, 0.2), "b": stats.norm(0.6, 0.1)}
+    model = uq.Model(
+        lambda a, b, t: {"y": a * t**b, "z": a * t}, initial, True, {"t": stats.uniform()}
+    )
+
+    def unknown(misses):  # with the level integrated out
+        half, squares = len(t) / 2, (misses**2).sum(axis=-1)
+        return special.gammaln(half) - half * np.log(np.pi * squares) - np.log(2 * np.log(100))
+
+    def log_density(a, b):
+        y, z = data["y"] - a[..., None] * t ** b[..., None], data["z"] - a[..., None] * t
+        second = stats.norm.logpdf(z, 0, 0.2).sum(axis=-1) if other == 0.2 else unknown(z)
+        return unknown(y) + second + initial["a"].logpdf(a) + initial["b"].logpdf(b)
+
+    noise = {"y": uq.Unknown(level), "z": other}
+    found = uq.standard_prior(model).infer(data, noise, conditions={"t": t})
+    assert_moments(found, moments(log_density, *np.linspace([0.95, 0.43], [1.05, 0.57], 81).T))
+
+
 def test_a_costly_model_follows_a_bent_ridge_in_few_runs():
     runs = []
 

@@ -20,7 +20,7 @@ def test_a_climb_whose_steps_overshoot_twofold_does_not_zigzag(bend):
         return -(misses(points) ** 2).sum(axis=-1) / 2, misses(points)
 
     none = np.zeros(0, int)
-    peaks = climb(Surface(evaluate, none, none, 1e-6), np.array([[[0.4]]]))
+    peaks = climb(Surface(evaluate, none, none, 1e-6, np.ones(1)), np.array([[[0.4]]]))
     best = optimize.minimize(lambda x: (misses(x) ** 2).sum(), [0.0], tol=1e-10).x[0]
     assert peaks.points[0, 0, 0] == pytest.approx(best, abs=0.005)
     assert len(calls) <= 12

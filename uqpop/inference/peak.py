@@ -55,7 +55,7 @@ def most_probable(density: PriorDensity, likelihood: Likelihood, solution: Solut
         starts[None],
         len(density.model.initial),
     )
-    surface = Surface(evaluate, held, levels, step)
+    surface = Surface(evaluate, held, levels, step, np.full(len(starts), likelihood.count))
     best, height, rough = starts[0], -np.inf, climb(surface, starts[None])
     starts = rough.points[0, rough.levels[0] >= rough.levels.max() - CLOSE]
     # A climb leaves a discrete parameter as it is, so whole numbers are tried in turn.

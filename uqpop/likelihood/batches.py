@@ -7,7 +7,7 @@ import numpy as np
 
 from uqpop.arrays import IntArray
 from uqpop.data.measurements import Measurements
-from uqpop.likelihood.condensed import repays
+from uqpop.likelihood.condensed import node_count
 from uqpop.likelihood.sites import ranks
 from uqpop.models import Model
 
@@ -46,7 +46,7 @@ def batches(
     for rows in np.split(chosen[order], 1 + np.flatnonzero(np.diff(kinds[order]))):
         while len(rows):
             longest = counts[rows[: -MOST_INDIVIDUALS - 1 : -1]]
-            cheap = model is not None and plain and repays(model, longest[0])
+            cheap = model is not None and plain and node_count(model, longest[0]) > 0
             filled = longest[0] * np.arange(1, len(longest) + 1) / (CHEAPER if cheap else 1)
             fits = filled <= np.minimum(FILLING * np.cumsum(longest) + SPARE, MOST_READINGS)
             size = max(1, int(np.logical_and.accumulate(fits).sum()))

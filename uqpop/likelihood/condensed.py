@@ -11,59 +11,73 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from uqpop.arrays import BoolArray, FloatArray, upper_triangle
+from uqpop.arrays import BoolArray, FloatArray, IntArray, upper_triangle
+from uqpop.distributions import Initial
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.link import linked
 from uqpop.likelihood.samples import Samples
 from uqpop.likelihood.sites import Sites
 from uqpop.likelihood.trend import Trend
 from uqpop.models import Model
+from uqpop.sampling.mixture import LOG_ROOT_2PI
 
-# Fewer sites than the second would not repay the work.
-NODES, LEAST_SITES = 14, 42
+# The curves that are spanned number the first, plus the second for each parameter. That repays the
+# work if there are so many times as many sites.
+NODES, NODES_EACH, SITES_EACH = 8, 2, 3
 # The log likelihood may be off by this much, which moves no mean by 0.01 standard deviations.
 TOLERANCE = 0.02
 
 
 @dataclass(frozen=True)
 class Condensed:
-    """The residuals are `aims` − (outputs at the `nodes`, and the trend's terms) @ `slopes`."""
+    """The misses are `aims` − (outputs at the `nodes`, and the trend's terms) @ `slopes`.
+
+    Each is in units of its noise, or else is divided by one of the `unknowns`.
+    """
 
     nodes: Sites
     trend: Trend | None
-    aims: FloatArray  # (individuals, 1, residuals)
-    slopes: FloatArray  # (individuals, outputs and terms, residuals)
+    unknowns: Initial
+    levels: IntArray  # for each miss, which unknown that is; −1 for none
+    aims: FloatArray  # (individuals, 1, misses)
+    slopes: FloatArray  # (individuals, outputs and terms, misses)
     constant: FloatArray
+    counts: FloatArray  # (individuals, 1, unknowns): the readings that have each as their sd
     link: FloatArray | None  # (individuals, 1, nodes, 3, 2)
 
     @classmethod
     def of(cls, likelihood: Likelihood, scores: FloatArray) -> "Condensed":
-        """For many individuals' normal readings, near the curves at their `NODES` `scores`."""
-        sites, normal, error = likelihood.sites, likelihood.normal, likelihood.at_sites
-        with np.errstate(all="ignore"):
-            curves = sites.at(Samples(likelihood.error.model, scores))
-            curves = curves if error.link is None else linked(error.link[:, None], curves)
-            curves = curves.mT / normal.widths[..., None]
-        # Gaussian elimination picks the sites, and its lower factor spans the same curves.
-        places, lower, _ = linalg.lu(np.where(np.isfinite(curves), curves, 0), p_indices=True)
-        chosen, own = places.argsort(axis=1)[:, :NODES], np.arange(len(places))[:, None]
-        through = lower[own, places] @ (
-            np.linalg.inv(lower[:, :NODES]) / normal.widths[own, chosen][:, None]
+        """For many individuals' normal readings, near the curves at their own `scores`."""
+        normal, error, unknowns = likelihood.normal, likelihood.at_sites, likelihood.unknowns
+        (chosen, through), own = _interpolation(likelihood, scores), np.arange(len(scores))[:, None]
+        design = np.concatenate([through, error.slopes], axis=2) if error.trend else through
+        counts, uppers, levels = np.zeros((len(own), 1, len(unknowns))), [], []
+        if likelihood.has_normal:
+            rows = np.dstack([design, normal.means - error.mean]).mT / normal.widths[:, None]
+            uppers.append(upper_triangle(normal.whitened(rows).mT))
+            levels += [-1] * uppers[-1].shape[1]
+        for group in likelihood.others:
+            (name,), where = group.kind.unknowns(group.name), (own, group.site)
+            place = unknowns.names.index(name)
+            rows = np.dstack([design[where], group.values - error.mean[where]])
+            uppers.append(upper_triangle(rows * group.taken[..., None]))
+            levels += [place] * uppers[-1].shape[1]
+            counts[:, 0, place] += group.taken.sum(axis=1)
+        if (nodes := likelihood.sites.picked(chosen)).table.shape[1] > (count := len(nodes)):
+            each = 0 * chosen + np.arange(count)
+            nodes = Sites(nodes.columns, each, nodes.settings, np.full(len(own), count))
+        upper = np.concatenate(uppers, axis=1).mT
+        return cls(
+            *(nodes, error.trend, unknowns, np.array(levels), upper[:, -1:], upper[:, :-1].copy()),
+            *(likelihood.constant - LOG_ROOT_2PI * counts.sum(axis=(1, 2)), counts),
+            None if error.link is None else error.link[own, chosen][:, None],
         )
-        others = [error.slopes, (normal.means - error.mean)[..., None]][not error.trend :]
-        parts = [through, *(part / normal.widths[..., None] for part in others)]
-        upper = upper_triangle(normal.whitened(np.concatenate(parts, axis=2).mT).mT)
-        if (nodes := sites.picked(chosen)).table.shape[1] > NODES:
-            rows = 0 * chosen + np.arange(NODES)
-            nodes = Sites(nodes.columns, rows, nodes.settings, np.full(len(rows), NODES))
-        slopes = np.ascontiguousarray(upper[..., :-1].mT)
-        link = None if error.link is None else error.link[own, chosen][:, None]
-        return cls(nodes, error.trend, upper[:, None, :, -1], slopes, likelihood.constant, link)
 
     def __getitem__(self, individuals: Any) -> "Condensed":
-        parts = self.aims[individuals], self.slopes[individuals], self.constant[individuals]
+        parts = (own[individuals] for own in (self.aims, self.slopes, self.constant, self.counts))
+        common = self.trend, self.unknowns, self.levels
         link = None if self.link is None else self.link[individuals]
-        return Condensed(self.nodes[individuals], self.trend, *parts, link)
+        return Condensed(self.nodes[individuals], *common, *parts, link)  # type: ignore[call-arg]
 
     @property
     def width(self) -> int:
@@ -78,21 +92,31 @@ class Condensed:
             return outputs
         return np.concatenate([outputs, self.trend.terms(samples.scores)], axis=2)
 
+    def _misses(self, outputs: FloatArray, extra: FloatArray) -> tuple[FloatArray, Any]:
+        """In units of their noise; and the sum of the logs of all the unknown sds."""
+        with np.errstate(all="ignore"):
+            misses = outputs @ self.slopes
+            np.subtract(self.aims, misses, out=misses)
+            if not len(self.unknowns):
+                return misses, 0.0
+            sds = self.unknowns.from_scores(extra.reshape(-1, extra.shape[2])).reshape(extra.shape)
+            misses *= np.dstack([1 / sds, np.ones(sds.shape[:2])])[..., self.levels]
+            return misses, np.vecdot(np.log(sds), self.counts)
+
     def residuals(self, outputs: FloatArray, extra: FloatArray) -> FloatArray:
         """As `Likelihood.residuals`, turned so that all but a few vanish."""
-        with np.errstate(all="ignore"):
-            residuals = outputs @ self.slopes
-            return np.subtract(self.aims, residuals, out=residuals)
+        return self._misses(outputs, extra)[0]
 
     def log_density(self, outputs: FloatArray, extra: FloatArray) -> FloatArray:
         """As `Likelihood.log_density`."""
-        white = self.residuals(outputs, extra)
-        total = self.constant[:, None] - np.einsum("...j,...j", white, white) / 2
+        white, logs = self._misses(outputs, extra)
+        total = self.constant[:, None] - logs - np.einsum("...j,...j", white, white) / 2
         return np.where(np.isfinite(total), total, -np.inf)
 
     def agrees(self, likelihood: Likelihood, scores: FloatArray) -> BoolArray:
         """Whose likelihood it gives at these scores, as far as they could count."""
-        samples, extra = Samples(likelihood.error.model, scores), scores[..., :0]
+        model = likelihood.error.model
+        samples, extra = Samples(model, scores), scores[..., len(model.initial) :]
         own, exact = (
             each.log_density(each.expected(samples), extra) for each in (self, likelihood)
         )
@@ -101,7 +125,28 @@ class Condensed:
             return ((np.abs(own - exact) <= TOLERANCE * (1 + depths)) | (own == exact)).all(axis=1)
 
 
-def repays(model: Model, sites: int) -> bool:
-    """Whether so many sites are worth condensing. Some models take as long for a few as for all."""
+def _interpolation(likelihood: Likelihood, scores: FloatArray) -> tuple[IntArray, FloatArray]:
+    """A site for each curve; and what gives all sites from those, (individuals, sites, curves)."""
+    link, widths, count = likelihood.at_sites.link, likelihood.resolution, scores.shape[1]
+    with np.errstate(all="ignore"):
+        curves = likelihood.sites.at(Samples(likelihood.error.model, scores))
+        curves = (curves if link is None else linked(link[:, None], curves)).mT / widths[..., None]
+    # Gaussian elimination picks the sites, and its lower factor spans the same curves.
+    places, lower, _ = linalg.lu(np.where(np.isfinite(curves), curves, 0), p_indices=True)
+    chosen, own = places.argsort(axis=1)[:, :count], np.arange(len(places))[:, None]
+    inverse = np.linalg.inv(lower[:, :count]) / widths[own, chosen][:, None]
+    return chosen, np.where(np.isinf(widths), 0, widths)[..., None] * (lower[own, places] @ inverse)
+
+
+def node_count(model: Model, sites: int) -> int:
+    """How many would stand for so many sites; 0 if the model takes as long for a few as for all."""
+    count = NODES + NODES_EACH * len(model.initial)
     spared = model.vectorized or len(model.conditions)
-    return sites >= LEAST_SITES and bool(spared) and not model.has_history
+    return count * bool(sites >= SITES_EACH * count and spared and not model.has_history)
+
+
+def is_quadratic(likelihood: Likelihood) -> bool:
+    """Whether its log is that in the outputs, with no more than a noise's level left unknown."""
+    return not likelihood.loadings.size and all(
+        group.noise.only_level and not group.ranged for group in likelihood.others
+    )

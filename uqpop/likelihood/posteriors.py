@@ -14,7 +14,7 @@ from scipy import special
 from uqpop.arrays import BoolArray, FloatArray, IntArray, generator, product, sobol_normal
 from uqpop.data.measurements import padded
 from uqpop.distributions import SCORE_LIMIT
-from uqpop.likelihood.condensed import NODES, Condensed, repays
+from uqpop.likelihood.condensed import Condensed, is_quadratic, node_count
 from uqpop.likelihood.likelihood import Likelihood
 from uqpop.likelihood.samples import Samples
 from uqpop.likelihood.working import Working
@@ -309,10 +309,11 @@ class Posteriors:
     def condensed(self, around: Mixture | None = None) -> "Posteriors":
         """With a stand-in that suits this mixture, or else the priors, if that would repay."""
         likelihood = self.likelihood
-        if likelihood.others or not repays(likelihood.error.model, len(likelihood.sites)):
+        count = node_count(likelihood.error.model, len(likelihood.sites))
+        if not (count and is_quadratic(likelihood)):
             return self
         around = around or self.whole(self.priors.normal)
-        scores = around.draw_each(NODES, 1).clip(-SCORE_LIMIT, SCORE_LIMIT)
+        scores = around.draw_each(count, 1).clip(-SCORE_LIMIT, SCORE_LIMIT)
         return replace(self, stand_in=Condensed.of(likelihood, scores))
 
     def misled(self, scores: FloatArray) -> IntArray:
@@ -345,7 +346,8 @@ class Posteriors:
     def surface(self, step: float) -> Surface:
         """The log densities, with this step for their slopes."""
         held = np.flatnonzero(self.likelihood.error.model.initial.discrete)
-        return Surface(self._evaluate, held, self.size + self.likelihood.levels, step)
+        levels = self.size + self.likelihood.levels
+        return Surface(self._evaluate, held, levels, step, self.likelihood.count)
 
 
 @cache

@@ -106,13 +106,14 @@ class Surface:
     """Log densities, and how their slopes are taken.
 
     The coordinates that are `held`, such as those of integers, keep the values that they start
-    with. Those at `levels` set the size of the noise.
+    with. Those at `levels` set the size of the noise, of which each target has so many `readings`.
     """
 
     evaluate: Evaluate
     held: IntArray
     levels: IntArray
     step: float
+    readings: IntArray
 
     def at(self, points: FloatArray, owners: IntArray) -> list[FloatArray]:
         """The points, and the log density, its gradient and its curvature at each."""
@@ -129,7 +130,7 @@ class Surface:
             slopes = rise - np.vecdot(jacobian, residuals[:, :1])
             curvatures = jacobian @ jacobian.mT
             # The residuals show half of Fisher's information about a noise level.
-            readings = max(residuals.shape[2] - size, 1)
+            readings = self.readings[owners, None]
             curvatures[:, self.levels, self.levels] += rise[:, self.levels] ** 2 / readings
             sound = np.isfinite(levels[:, 0] + slopes.sum(axis=1) + curvatures.sum(axis=(1, 2)))
         curvatures[~sound], slopes[~sound] = np.eye(size), 0

@@ -48,6 +48,11 @@ class Noise(ABC):
         return self.independent and not self.listed
 
     @property
+    def only_level(self) -> bool:
+        """Whether it is plain normal noise, whose one unknown is its standard deviation."""
+        return False
+
+    @property
     def listed(self) -> bool:
         """Whether it holds a list of standard deviations."""
         return False

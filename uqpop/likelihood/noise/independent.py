@@ -125,6 +125,10 @@ class Unknown(Scaled):
         label = "an unknown noise level"
         settle(self, distribution=as_quantity(as_law(self.distribution, label), label))
 
+    @property
+    def only_level(self) -> bool:
+        return self.independent
+
     def unknowns(self, name: str) -> dict[str, Law]:
         return priors(name, noise=self.distribution)
 
