@@ -74,7 +74,8 @@ class Drawing:
             shares[rows[_turns_off(own[rows], peaks[rows], prior[rows])]] = 0
         costly = model.has_history and own.likelihood.sites.table.shape[1] > 2 * MOST_TERMS
         shouldered = self.probing and own.size <= MANY and _have_shoulders(own, peaks)
-        if len(poor := np.flatnonzero((shares < good) & ((shares > 0) | model.vectorized))):
+        hopeful = ((shares > 0) | model.vectorized) & np.logical_not(shouldered)
+        if len(poor := np.flatnonzero((shares < good) & hopeful)):
             # Straight draws that find only the middle of a bent ridge overstate their worth, so
             # they are not kept even if these seem worse.
             found, shares[poor] = self._bent(own[poor], peaks[poor], prior[poor], costly)

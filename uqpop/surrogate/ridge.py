@@ -85,7 +85,8 @@ def _posterior(
         noise + LEAST_NOISE * len(targets) * covariance.diagonal()
     )
     root = linalg.lapack.dtrtri(np.linalg.cholesky(covariance), lower=1)[0]
-    whitened, white = scaled @ root.T, root @ targets
+    whitened = linalg.blas.dtrmm(1.0, root, scaled.T, lower=1, overwrite_b=1).T
+    white = root @ targets
     means = np.sqrt(variances)[:, None] * (whitened @ white)
     determined = np.einsum("tr,tr->t", whitened, whitened)
     return means, determined, root.T @ white, (root**2).sum(axis=0)

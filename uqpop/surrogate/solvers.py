@@ -192,29 +192,29 @@ def compressive_sensing(matrix: FloatArray, targets: FloatArray, costs: FloatArr
     variances[start.terms] += (start.coefficients**2).mean(axis=1)
     variances[0] = 1e3
     rates = np.exp(costs / 2) / (1e3 * (targets**2).mean() + noise)
+    gram = (rows := matrix[terms]) @ rows.T
     for sweep in range(BCS_SWEEPS):
-        rows, root = matrix[terms], np.sqrt(variances[terms] / noise)
-        scaled = rows * root[:, None]
-        inverse = _ridge_inverse(scaled @ scaled.T)
-        means = root[:, None] * (inverse @ (scaled @ targets))
-        determined = np.clip(1 - inverse.diagonal(), 1e-12, 1)
+        root = np.sqrt(variances[terms] / noise + 1e-300)
+        factor = _inverse_root(gram, root)
+        means = factor.T @ (factor @ (rows @ targets))
+        determined = np.clip(1 - np.einsum("it,it->t", factor, factor) / root**2, 1e-12, 1)
         residual = targets - rows.T @ means
         if sweep == BCS_SWEEPS - 1:
             break
         noise = max(noise / 1.2, (residual**2).sum() / modes / max(1, runs - determined.sum()))
         pull = determined * (1 + costs[terms] / 8) + 2 * rates[terms] * variances[terms]
         variances[terms[1:]] = ((means**2).mean(axis=1) / pull)[1:]
-        terms = terms[(determined > 1e-2) | (terms == 0)]
-    slack = np.maximum(1 - np.einsum("tr,tr->r", scaled, inverse @ scaled), 1e-9)
+        if not (kept := (determined > 1e-2) | (terms == 0)).all():
+            terms, rows, gram = terms[kept], rows[kept], gram[kept][:, kept]
+    slack = np.maximum(1 - ((factor @ rows) ** 2).sum(axis=0), 1e-9)
     error = ((residual / slack[:, None]) ** 2).sum() / runs
     spent = costs[terms] @ determined / max(1, runs - determined.sum() / 2)
     return Solution(terms, means, float(np.log(max(error, EXACT)) + spent))
 
 
-def _ridge_inverse(gram: FloatArray) -> FloatArray:
-    """(I + gram)⁻¹, scaled first because the diagonal spans many powers of ten."""
-    size = np.sqrt(1 + gram.diagonal())
-    balanced = gram / size / size[:, None]
+def _inverse_root(gram: FloatArray, root: FloatArray) -> FloatArray:
+    """F with FᵀF = (gram + diag(root⁻²))⁻¹, scaled since the diagonal spans many powers of ten."""
+    scales = root / np.sqrt(1 + root**2 * gram.diagonal())
+    balanced = gram * scales * scales[:, None]
     np.fill_diagonal(balanced, 1 + 1e-13)
-    factor = linalg.lapack.dtrtri(np.linalg.cholesky(balanced), lower=1)[0] / size
-    return factor.T @ factor
+    return linalg.lapack.dtrtri(np.linalg.cholesky(balanced), lower=1)[0] * scales
