@@ -22,6 +22,19 @@ class Rough(uq.Model):
 PRIOR = uq.standard_prior(Rough(lambda a: {"x": a, "y": -a}, {"a": stats.norm(0, 1)}, True))
 
 
+@pytest.mark.parametrize("count", [5, 400])
+def test_the_error_stays_alike_over_half_a_score_of_the_conditions(count):
+    conditions = dict.fromkeys("tu", stats.norm())
+    model = Rough(lambda a, t, u: {"x": a * t}, {"a": stats.norm()}, True, conditions)
+    rng = np.random.default_rng(0)
+    t, u = places = rng.normal(size=(2, count)) * [[1], [0.2]]
+    error = 0.25 * np.exp(-2 * ((places[..., None] - places[:, None]) ** 2).sum(axis=0))
+    law = stats.multivariate_normal(cov=np.outer(t, t) + error + 0.01 * np.eye(count))
+    x = law.rvs(random_state=rng)
+    found = uq.standard_prior(model).infer({"x": x}, {"x": 0.1}, conditions={"t": t, "u": u})
+    assert found.log_evidence == pytest.approx(law.logpdf(x), abs=0.02)
+
+
 @pytest.mark.parametrize("noise", [0.3, stats.t(1e6, 0, 0.3)], ids=["integrated out", "sampled"])
 def test_repeats_share_the_error_and_predictions_learn_it(noise):
     data = np.random.default_rng(0).normal(1, 0.3, 20)

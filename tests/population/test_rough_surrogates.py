@@ -37,16 +37,17 @@ def test_a_table_gets_about_the_prior_that_an_exact_surrogate_gives(surrogate, n
     assert found.noise == pytest.approx(wanted.noise, rel=0.1)
 
 
-def test_rows_that_hold_by_definition_change_nothing_under_a_surrogate():
-    def grown(rate, power, t):
-        return wear(0, rate, power, t)
-
+@pytest.mark.parametrize("notch", [np.zeros(40), np.linspace(0, 1, 40)])
+def test_rows_that_hold_by_definition_change_nothing_under_a_surrogate(notch):
     initial = {name: INITIAL[name] for name in ("rate", "power")}
-    rough = uq.train(uq.Model(grown, initial, True, MODEL.conditions), runs=100)
+    rough = uq.train(
+        uq.Model(wear, initial, True, {"t": stats.uniform(0, 40), "a": stats.uniform()}), 100
+    )
     rng, index = np.random.default_rng(0), pd.Index(np.arange(40).repeat(6), name="part")
-    t = rng.uniform(5, 30, (40, 6)) * (np.arange(6) > 0)
-    y = rng.normal(grown(*rng.normal([0, 1.2], 0.1, (40, 2)).T[..., None], t)["y"], 0.1) * (t > 0)
-    table = pd.DataFrame({"t": t.ravel(), "y": y.ravel()}, index)
+    t, truth = rng.uniform(5, 30, (40, 6)) * (np.arange(6) > 0), rng.normal([0, 1.2], 0.1, (40, 2))
+    y = wear(notch[:, None], *truth.T[..., None], t)["y"] + rng.normal(0, 0.1, t.shape) * (t > 0)
+    y[0, 0] += 1e-15
+    table = pd.DataFrame({"t": t.ravel(), "a": notch[index], "y": y.ravel()}, index)
     wanted, found = (uq.population_prior(rough, own) for own in (table[table["t"] > 0], table))
     assert found.noise == pytest.approx(wanted.noise, rel=0.01)
 

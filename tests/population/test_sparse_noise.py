@@ -100,6 +100,16 @@ def test_rows_that_hold_by_definition_change_nothing(start):
     assert dict(longer.sd) == pytest.approx(dict(plain.sd), rel=0.01)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_first_reading_that_is_set_to_its_nominal_value_does_not_pass_for_a_perfect_gauge(seed):
+    rng, laws = np.random.default_rng(seed), {"a": stats.norm(2, 0.3), "p": stats.norm(0.7, 0.07)}
+    table = simulated(power, laws, np.tile([0.002, 2, 5, 10], (40, 1)), 0.3, rng)
+    table.loc[table["t"] < 1, "y"] = 0  # where the model gives a tenth of the noise
+    prior = prior_of(power, POWER, table, None)
+    assert prior.noise["y"] == pytest.approx(0.3, rel=0.25)
+    assert prior.mean["p"] == pytest.approx(0.7, abs=0.05)
+
+
 def test_two_slips_of_one_individual_do_not_hide_the_others():
     rng, laws = np.random.default_rng(0), {"a": stats.norm(1, 0.5), "b": stats.norm(1, 0.2)}
     table = simulated(line, laws, rng.uniform(1, 10, (45, 6)), 0.2, rng)

@@ -119,6 +119,22 @@ def test_a_column_that_restates_another_changes_nothing(restated):
     assert "counted once: 120" in repr(twice)
 
 
+@pytest.mark.parametrize("digits", [1, 4])
+@pytest.mark.parametrize("second_gauge", [False, True])
+def test_a_share_of_a_condition_is_a_copy_unless_another_gauge_read_it(digits, second_gauge):
+    def loss(a, b, t, wall):
+        return {"y": a + b * t, "percent": 100 * (a + b * t) / wall}
+
+    rng, table = np.random.default_rng(0), lines(40, noise=0)[0][["t", "y"]]
+    table["wall"] = rng.uniform(8, 12, 40)[table.index]
+    first, second = (rng.normal(table["y"], 0.1).round(digits) for _ in range(2))
+    table = table.assign(y=first, percent=100 * (second if second_gauge else first) / table["wall"])
+    conditions = {"t": stats.uniform(0, 10), "wall": stats.uniform(8, 4)}
+    prior = prior_of(uq.Model(loss, dict.fromkeys("ab", stats.norm(1, 1)), True, conditions), table)
+    assert ("percent" in prior.noise) == second_gauge
+    assert prior.noise["y"] == pytest.approx(0.1, rel=0.15)
+
+
 def test_two_gauges_on_one_quantity_each_have_their_noise():
     def both(a, k, t):
         return dict.fromkeys(["y", "again"], a * np.exp(-k * t))

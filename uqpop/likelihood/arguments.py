@@ -91,7 +91,7 @@ def no_noise(names: Any) -> UqpopError:
     """The refusal of readings whose noise is neither stated nor known from a table."""
     return UqpopError(
         f"No noise is given for {quoted(names)}, and no population table showed it. Add its "
-        "standard deviation to noise=."
+        "standard deviation to noise=; or leave it out, if it only restates another output."
     )
 
 

@@ -22,12 +22,28 @@ TAIL_WIDENING = 1.85
 NEGLIGIBLE = 0.03
 # Past this many sites a surrogate's error is taken site by site, which is right for each alone.
 MOST_CORRELATED = 5000
+# Its patterns leave out no more than this share of its variance.
+UNRESOLVED = 1e-10
 
 
 def correlation_root(model: Model, columns: IntArray) -> FloatArray:
     """A root of the correlation of a surrogate's error between these columns."""
     root = square_root(model.error_covariance(columns))
     return root / np.linalg.norm(root, axis=1, keepdims=True).clip(1e-300)
+
+
+def _kernel_root(points: FloatArray) -> FloatArray:
+    """A root of exp(−distance² / 2), by pivoted Cholesky, whose cost follows the rank."""
+    left, rank = np.ones(points.shape[:-1]), 0
+    root = np.empty((points.shape[-2], *left.shape))  # only the first rows are ever touched
+    while rank < len(root) and left.max() > UNRESOLVED:
+        pivot, earlier = left.argmax(axis=-1)[..., None, None], np.moveaxis(root[:rank], 0, -2)
+        gaps = points - np.take_along_axis(points, pivot, -2)
+        row = np.exp(-np.vecdot(gaps, gaps) / 2)[..., None, :]
+        row -= np.take_along_axis(earlier, pivot, -1).mT @ earlier
+        root[rank] = (row / np.sqrt(np.take_along_axis(row, pivot, -1).clip(UNRESOLVED)))[..., 0, :]
+        left, rank = left - root[rank] ** 2, rank + 1
+    return np.moveaxis(root[:rank], 0, -1)
 
 
 @dataclass(frozen=True)
@@ -153,8 +169,7 @@ class ModelError:
             return root
         flat = sites.table.reshape(-1, sites.table.shape[-1])
         scores = self.model.conditions.to_scores(flat).reshape(sites.table.shape)
-        gaps = (scores[..., None, :] - scores[..., None, :, :]) / CORRELATION_LENGTH
-        along = square_root(np.exp(-0.5 * np.vecdot(gaps, gaps)))
+        along = _kernel_root(scores / CORRELATION_LENGTH)
         along = np.take_along_axis(along, sites.rows[..., None], axis=-2)
         root = (root[..., None] * along[..., None, :]).reshape(*sites.columns.shape, -1)
         return square_root(root @ root.mT) if root.shape[-1] > len(sites) else root

@@ -42,6 +42,7 @@ from uqpop.population.inversion.smoothing import SpillError
 from uqpop.population.plain import described, slips
 from uqpop.population.pullback.mirrors import with_mirrors
 from uqpop.population.pullback.projection import can_project, projected
+from uqpop.population.reading.constants import without_constants
 from uqpop.population.reading.derived import without_derived
 from uqpop.population.reading.findings import Findings, outliers_of
 from uqpop.population.reading.table import Table
@@ -85,7 +86,7 @@ def automatic(
     """The table inverted as it stands if its rows need no fitting; else its fits, deconvolved."""
     description = described(table)
     if description and (np.nanmax(description.rows, 0) == np.nanmin(description.rows, 0)).any():
-        description = described(table := table.without_constants(initial))
+        description = described(table := without_constants(table, initial))
     if description and _needs_no_fits(description := description.located(initial), table, initial):
         with suppress(SpillError):
             return _inverted(table, description, initial, "auto", rng)
@@ -212,7 +213,7 @@ def _fitted(
     table: Table, initial: Samples, model_error: str, normal: bool, rng: np.random.Generator
 ) -> Estimate:
     require_distinct(table := table.thinned(rng))
-    table = without_derived(table.without_constants(initial), initial)
+    table = without_derived(without_constants(table, initial), initial)
     first = with_believable_noise(first_fits(table))
     if (fault := contradiction(first, initial)) and first.growths.any():
         # A wrong law's misses grow with the output too, and fits that allow for that miss by more.

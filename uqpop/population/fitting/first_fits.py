@@ -12,6 +12,7 @@ from uqpop.likelihood.samples import Samples
 from uqpop.population.fitting.integers import neighbours
 from uqpop.population.fitting.table_noise import FIRST_GUESS, FLOOR
 from uqpop.population.inversion.directions import RESOLUTION
+from uqpop.population.reading.constants import HEAP, heaped
 from uqpop.population.reading.gaps import gauge_step, on_grid
 from uqpop.population.reading.table import Table
 
@@ -19,8 +20,6 @@ from uqpop.population.reading.table import Table
 FREEDOM = 4.0
 # This score lies 0.02% of a uniform range from its end.
 EDGE = 3.5
-# Noise that a gauge resolves leaves fewer than this share of its readings with one value.
-HEAP = 0.25
 # An output's noise can be learned from this many readings that the parameters do not take up.
 LEAST_SPARE = 4
 
@@ -74,9 +73,10 @@ class FirstFits:
 
     @cached_property
     def resting(self) -> BoolArray:
-        """The readings on a plateau of the model, if many of those are one and the same value.
+        """The readings that were set and not measured, and so show no noise.
 
-        Like a 0 before a crack starts, that records that nothing was found, and shows no noise.
+        Those are a heaped minority, as 100% at the first test; and all on a plateau of the model
+        where many are one value, as 0 before a crack starts.
         """
         table = self.table
         level = ~(self.linear[1][table.rows[1]].any(axis=1) | table.measurements.ranged)
@@ -84,7 +84,8 @@ class FirstFits:
             mine = level & (table.output == output)
             ties = np.unique(self.values[mine], return_counts=True)[1].max()
             level[mine] = ties > max(2, HEAP * mine.sum())
-        return level
+        heaps = heaped(table)
+        return level | (heaps & (np.bincount(table.output, 2 * heaps - 1) <= 0)[table.output])
 
     @property
     def rounding(self) -> FloatArray:

@@ -13,8 +13,7 @@ from uqpop.errors import UqpopError, quoted, require_known
 from uqpop.likelihood.clock import checked_order, clocks
 from uqpop.likelihood.model_error import ModelError
 from uqpop.likelihood.noise import Embedded, Normal
-from uqpop.likelihood.samples import Samples
-from uqpop.likelihood.sites import Sites, ranks
+from uqpop.likelihood.sites import Sites
 from uqpop.models import Model
 from uqpop.population.inversion.description import LEAST_ROWS
 from uqpop.population.reading.copies import copies
@@ -29,9 +28,6 @@ MOST_ROWS, MOST_READINGS_EACH = 20_000_000, 20_000
 # A long table is thinned to about this many readings, within these numbers of individuals. With
 # the most, a mean is known to 0.016 standard deviations.
 ROOM, FEWEST_KEPT, MOST_KEPT = 250_000, 200, 4000
-# A reading holds by definition if so many initial samples all give it, to within this share of its
-# output's spread. A surrogate is allowed so many times its error.
-TRIED, ROUNDING, ERRORS = 64, 1e-6, 5
 
 
 @dataclass(frozen=True)
@@ -69,41 +65,6 @@ class Table:
     def spaced(self, count: int) -> IntArray:
         """The positions of up to so many individuals, evenly spread over the table."""
         return np.unique(np.linspace(0, len(self) - 1, count).astype(np.intp))
-
-    def without_constants(self, initial: Samples) -> "Table":
-        """Without readings that the model gives whatever its parameters, as 0 wear at 0 hours.
-
-        Those hold by definition, and would pass for readings that show no noise. A surrogate
-        cannot tell: they lie at the edge of its range, where it may miss by a whole spread, and a
-        rough one passes for constant at any faint reading. It need only not refute the table.
-        """
-        measurements, (index, own) = self.measurements, self.rows
-        unknown = [bool(entry.noise.unknowns("")) for entry in measurements.noises] + [True]
-        constant = own & (np.array(unknown)[measurements.group] & ~measurements.ranged)[index]
-        for some in initial.scores[:2], initial.scores[:TRIED]:
-            if not len(rows := np.flatnonzero(constant.any(axis=1))):
-                return self
-            samples = Samples(self.model, np.broadcast_to(some, (len(rows), *some.shape)))
-            outputs, values = self.sites[rows].at(samples), measurements.low[index[rows], None].mT
-            error = ModelError(self.model, around=some).surrogate_sd(self.sites[rows])
-            slack = ROUNDING * (spread := self.spread[index[rows]])
-            if error.any():
-                slack += (ERRORS * error + spread) * self._unanimous[index[rows]]
-            same = np.abs(outputs - values) <= slack[:, None]
-            constant[rows] &= (same | np.isnan(outputs)).all(axis=1) & same.any(axis=1)
-        table = replace(self, measurements=measurements.only(~constant[own]))
-        kept = np.flatnonzero(np.diff(table.measurements.offsets))
-        return table[kept] if len(kept) >= LEAST_ROWS else self
-
-    @cached_property
-    def _unanimous(self) -> BoolArray:
-        """The readings that are all equal at one value of some condition, and are not few."""
-        column, found = self.measurements.column, np.zeros(len(self.output), bool)
-        for condition in column, *self.settings.T:
-            place = ranks(column, condition)[0]
-            value = ranks(place, self.measurements.low)[0]
-            found |= np.bincount(value)[value] == np.bincount(place)[place].clip(LEAST_ROWS)
-        return found
 
     @cached_property
     def output(self) -> IntArray:
