@@ -89,3 +89,16 @@ def test_a_model_of_integers_alone_is_learned_exactly_with_one_run_for_each():
     assert surrogate.mean["y"] == pytest.approx(np.sin(np.arange(1, 6)).mean())
     with pytest.raises(uq.UqpopError, match='"k" must be a whole number'):
         surrogate(k=2.5)
+
+
+@pytest.mark.parametrize("low", [0, 1])
+def test_a_power_of_time_is_followed_to_its_start_with_its_moments_and_slopes(low, tmp_path):
+    time = stats.uniform(low, 100 - low)
+    model = uq.Model(lambda a, t: {"y": a * (t**0.5 - 3)}, {"a": UNIT}, True, {"t": time})
+    uq.train(model, 30).save(tmp_path / "root.npz")
+    surrogate, points = uq.load(tmp_path / "root.npz"), np.array([[0.5, low], [0.5, 4]])
+    assert surrogate.evaluate(points)[:, 0] == pytest.approx([low / 2 - 1.5, -0.5], abs=1e-6)
+    assert surrogate.gradient(points)[1, 0] == pytest.approx([-1, 0.125], rel=1e-5)
+    assert np.isfinite(surrogate.gradient(points)).all()
+    mean, square = time.expect(lambda t: t**0.5 - 3), time.expect(lambda t: (t**0.5 - 3) ** 2)
+    assert surrogate.sd["y"] == pytest.approx(np.sqrt(square / 3 - mean**2 / 4), rel=1e-5)

@@ -38,6 +38,9 @@ SURROGATES = {
         16,
         method="omp",
     ),
+    "root": lambda: uq.train(
+        uq.Model(lambda a, t: {"y": a * t**0.5}, {"a": UNIT}, True, {"t": UNIT}), 16
+    ),
     "joint normal": lambda: uq.train(model_of(lambda a, b: a * b, {("a", "b"): JOINT}), 16),
     "copula": lambda: uq.train(
         model_of(

@@ -20,14 +20,17 @@ QUADRATURE_NODES = 801
 TAIL_SHARE = 1e-5
 # Without a variance, only low powers of the value stay tame between the runs.
 HEAVY_TAIL_DEGREE = 3
+# A range that starts below this share of its end counts as starting from zero.
+FROM_ZERO = 0.05
+SCORED = ("score", "quantile")
 
 
 @dataclass(frozen=True, eq=False)
 class Axis:
     """Polynomials in t = (s − centre) / scale, with b[k+1] p[k+1] = (t − a[k]) p[k] − b[k] p[k−1].
 
-    By `kind`, s is the input's "value", its normal "score" or its "quantile". `orthonormal` says
-    that products of such axes are orthonormal under the initial distribution.
+    By `kind`, s is the input's "value", its normal "score", its "quantile" or its square "root".
+    `orthonormal` says that products of such axes are orthonormal under the initial distribution.
     """
 
     kind: str
@@ -87,13 +90,16 @@ class Coordinates:
         self.centre = np.array([axis.centre for axis in axes])
         self.scale = np.array([axis.scale for axis in axes])
         self.orthonormal = all(axis.orthonormal for axis in axes)
-        self.mapped = [b for b in inputs.blocks if axes[b.columns.start].kind != "value"]
+        self.mapped = [b for b in inputs.blocks if axes[b.columns.start].kind in SCORED]
+        self.rooted = [place for place, axis in enumerate(axes) if axis.kind == "root"]
 
     def unscaled(self, points: FloatArray) -> FloatArray:
-        """The value, score or quantile of each input, as its axis asks."""
-        if not self.mapped:
+        """The value, score, quantile or root of each input, as its axis asks."""
+        if not (self.mapped or self.rooted):
             return points
         result = np.array(points, float)
+        for place in self.rooted:
+            result[:, place] = np.sqrt(result[:, place].clip(0))
         for block in self.mapped:
             scores = block.law.to_scores(points[:, block.columns]).clip(-SCORE_LIMIT, SCORE_LIMIT)
             result[:, block.columns] = (
@@ -108,6 +114,7 @@ class Coordinates:
     def points(self, t: FloatArray) -> FloatArray:
         """The inputs, in the user's units, at these coordinates."""
         result = self.centre + self.scale * t
+        result[:, self.rooted] **= 2
         for block in self.mapped:
             part = result[:, block.columns]
             part[:] = block.law.from_scores(
@@ -118,6 +125,9 @@ class Coordinates:
     def chain(self, points: FloatArray, slopes: FloatArray) -> FloatArray:
         """Derivatives by t, shape (points, columns, inputs), as derivatives by the inputs."""
         slopes = slopes / self.scale
+        for place in self.rooted:  # the slope at 0 itself would be infinite
+            roots = np.sqrt(points[:, place].clip(0)).clip(1e-6 * self.scale[place])
+            slopes[:, :, place] /= 2 * roots[:, None]
         for block in self.mapped:
             scores = block.law.to_scores(points[:, block.columns]).clip(-SCORE_LIMIT, SCORE_LIMIT)
             part = slopes[:, :, block.columns]
@@ -180,6 +190,18 @@ def axis_choices(law: Law) -> list[tuple[Axis, ...]]:
     value = _integrable_axis(nodes, values) or value_axes(law)[0]
     order = [value, quantile, score] if bounded else [score, value, quantile]
     return [(axis,) for axis in order]
+
+
+def root_choices(law: Law) -> list[tuple[Axis, ...]]:
+    """The square root, for a condition whose range starts from zero.
+
+    Such a time or distance often enters by a power or a quick decay, which is steepest there.
+    """
+    if not (law.uniform and 0 <= law.low[0] <= FROM_ZERO * law.high[0]):
+        return []
+    (nodes, weights), low = special.roots_legendre(2 * MOST_DEGREE), np.sqrt(law.low)
+    roots = low + (np.sqrt(law.high) - low) * (1 + nodes) / 2
+    return [(replace(_stieltjes(roots, weights * roots / (weights @ roots)), kind="root"),)]
 
 
 def value_axes(law: Law) -> tuple[Axis, ...]:

@@ -105,7 +105,7 @@ class Builder:
         self.model, self.inputs = model, model.inputs
         self.settings, self.coarse = settings, coarse
         self.seed = int(generator(seed).integers(2**62))
-        self.selector = Selector(self.inputs, settings)
+        self.selector = Selector(model, settings)
         self.trained = trained or (self.inputs.low, self.inputs.high)
         if coarse is not None:
             _require_same_inputs(coarse, self.inputs)
@@ -153,7 +153,7 @@ class Builder:
         fresh = points[kept[:FRESH_POINTS]]
         weights = np.full(len(fresh), 1 / len(fresh))
         data = Data(points[kept], values[kept], None, fresh, weights, np.ones(len(kept)))
-        selector = Selector(self.inputs, Settings("auto", "auto", MOST_DEGREE))
+        selector = Selector(self.model, Settings("auto", "auto", MOST_DEGREE))
         choice = selector.select(data, folds, 0.0)
         return choice.own - data.values[np.concatenate(folds)], choice.response(points[rest])
 

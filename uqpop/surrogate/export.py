@@ -22,7 +22,7 @@ from uqpop.errors import UqpopError, quoted
 from uqpop.files import PathLike, atomic_path
 from uqpop.models import Layout
 from uqpop.surrogate.accuracy import root_mean_square
-from uqpop.surrogate.axes import MOST_DEGREE, Coordinates
+from uqpop.surrogate.axes import MOST_DEGREE, SCORED, Coordinates
 from uqpop.surrogate.domain import Domain
 from uqpop.surrogate.expansion import Expansion
 from uqpop.surrogate.response import LARGEST_LOG, Response
@@ -30,7 +30,7 @@ from uqpop.surrogate.score_tables import TERMS, score_table
 from uqpop.version import __version__
 
 # The codes by which the templates know them.
-TRANSFORMS, KINDS = ("none", "log", "difference", "ratio"), ("value", "score", "quantile")
+TRANSFORMS, KINDS = ("none", "log", "difference", "ratio"), ("value", *SCORED, "root")
 
 
 @dataclass(frozen=True)
@@ -159,8 +159,8 @@ def _response(response: Response) -> list[float]:
 def _coordinates(coordinates: Coordinates) -> list[float]:
     numbers: list[float] = []
     for block in coordinates.inputs.blocks:
-        kind = KINDS.index(coordinates.axes[block.columns.start].kind)
-        numbers += [kind, *(_scores(block) if kind else [len(block.names)])]
+        kind = coordinates.axes[block.columns.start].kind
+        numbers += [KINDS.index(kind), *(_scores(block) if kind in SCORED else [len(block.names)])]
     return [*numbers, *np.column_stack([coordinates.centre, coordinates.scale]).ravel()]
 
 

@@ -68,7 +68,8 @@ def _by_input(
 def _in_values(response: Response, inputs: Initial, points: FloatArray) -> Expansion:
     """The response's own expansion if it is a polynomial in the inputs, or one fitted to it."""
     core = response.core
-    if response.transform != "none" or not isinstance(core, Expansion) or core.coordinates.mapped:
+    direct = all(axis.kind == "value" for axis in core.coordinates.axes)
+    if response.transform != "none" or not (isinstance(core, Expansion) and direct):
         axes = [axis for block in inputs.blocks for axis in value_axes(block.law)]
         recipe = Recipe("omp", "none", Coordinates(inputs, axes), MOST_DEGREE)
         response = learn(recipe, points, response(points))

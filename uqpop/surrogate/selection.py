@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from uqpop.arrays import FloatArray, IntArray, generator
-from uqpop.distributions import Initial
+from uqpop.models import Model
 from uqpop.surrogate.accuracy import root_mean_square
-from uqpop.surrogate.axes import Axis, Coordinates, axis_choices
+from uqpop.surrogate.axes import SCORED, Axis, Coordinates, axis_choices, root_choices
 from uqpop.surrogate.cross_validation import CrossValidation, Data
 from uqpop.surrogate.gaussian_process import FORMS
 from uqpop.surrogate.response import Recipe, Response
@@ -55,9 +55,10 @@ class Choice:
 class Selector:
     """Finds the recipe for each output of one set of runs."""
 
-    def __init__(self, inputs: Initial, settings: Settings) -> None:
-        self.inputs, self.settings = inputs, settings
-        self.choices = [axis_choices(block.law) for block in inputs.blocks]
+    def __init__(self, model: Model, settings: Settings) -> None:
+        self.inputs, self.settings = model.inputs, settings
+        self.choices = [axis_choices(block.law) for block in model.initial.blocks]
+        self.choices += [axis_choices(b.law) + root_choices(b.law) for b in model.conditions.blocks]
         self.first = self._coordinates([choices[0] for choices in self.choices])
 
     def _coordinates(self, blocks: Sequence[tuple[Axis, ...]]) -> Coordinates:
@@ -106,6 +107,9 @@ class Selector:
             # A greedy polynomial's stray terms blow up in the exponent, and may have hidden a log.
             if "log" in transforms and validation.best.transform != "log":
                 self._try_methods(validation, runs, equations, hopeless, {"transform": "log"})
+            # A greedy polynomial is also a poor judge of what a root does for the other methods.
+            rooted = [block for block, own in enumerate(self.choices) if own[-1][0].kind == "root"]
+            self._switch(validation, rooted[:MOST_SWITCHED_SINGLY])
         # Derivatives that are wrong or noisy do harm.
         validation.consider(replace(validation.best, gradients=False))
         return validation
@@ -155,7 +159,10 @@ class Selector:
                 validation.consider(
                     replace(validation.best, coordinates=coordinates, transform=transform)
                 )
-        for block in flexible if 1 < len(flexible) <= MOST_SWITCHED_SINGLY else []:
+        self._switch(validation, flexible if 1 < len(flexible) <= MOST_SWITCHED_SINGLY else [])
+
+    def _switch(self, validation: CrossValidation, blocks: list[int]) -> None:
+        for block in blocks:
             span = self.inputs.blocks[block].columns
             for choice in self.choices[block]:
                 axes = list(validation.best.coordinates.axes)
@@ -165,7 +172,7 @@ class Selector:
                     validation.consider(replace(validation.best, coordinates=switched))
 
     def _all_of_a_kind(self) -> Iterator[Coordinates]:
-        for kind in ("value", "score", "quantile"):
+        for kind in ("value", *SCORED, "root"):
             blocks = [
                 next((choice for choice in choices if choice[0].kind == kind), choices[0])
                 for choices in self.choices
