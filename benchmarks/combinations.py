@@ -73,6 +73,17 @@ def measure() -> Iterator[Ratio]:
             seconds, check = answered(prior, table, truth, noise)
             work = f"{PARTS} parts with {label}: {name}"
             yield Ratio(work, "normal noise", seconds, plain, 1 / MOST, check)
+    finished = fleet(ages(60, 10, 20), 1)[0]
+    fleets = [fleet(ages(PARTS, readings, 12), 2) for readings in (100, 1000)]
+    for name, model, noise in (
+        ("normal noise", MODEL, NOISE),
+        ("unknown noise", MODEL, NOISES["unknown noise"]),
+        ("a surrogate", uq.train(MODEL, 200), NOISE),
+    ):
+        prior = uq.population_prior(model, finished[["t", "y"]])
+        (short, _), (seconds, check) = (answered(prior, *own, noise) for own in fleets)
+        work = f"{PARTS} parts with 1,000 readings: {name}"
+        yield Ratio(work, "100 readings", seconds, short, 1 / MOST, check)
     times = []
     for lots in 20, 200:
         table = fleet(ages(1000, 6, 20), 1, lots=lots)[0]
