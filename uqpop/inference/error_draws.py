@@ -146,6 +146,13 @@ def error_at(
     stated = np.concatenate([np.broadcast_to(stated, sites.columns.shape), likelihood.stated], -1)
     joint = error.at(both, stated)
     new, old = joint.subset(slice(count)), joint.subset(slice(count, None))
+    same = np.zeros((), bool)
+    if old.variance.any():  # at a site that was read, the readings show that site's own part too
+        same = sites.columns[..., None] == seen.columns[..., None, :]
+        same &= np.isfinite(likelihood.resolution[..., None, :])
+        same &= (sites.settings[..., None, :] == seen.settings[..., None, :, :]).all(axis=-1)
+    if not (old.loadings.size or same.any()):
+        return new, 0.0, draw.normal(new.loadings, new.variance)
     if likelihood.others:
         widths = sampled_widths(likelihood, old)
         scaled = likelihood.sampled_error(solution.extra) / widths[..., None, :]
@@ -155,13 +162,9 @@ def error_at(
     readings = NormalReadings.of(0 * old.mean, widths, old.loadings)
     loadings, variance, mean = new.loadings, new.variance, 0.0
     amounts = readings.amounts(scaled)
-    if old.variance.any():
-        # At a site that was read, the readings also show the part that is that site's own.
-        same = sites.columns[..., None] == seen.columns[..., None, :]
-        same &= np.isfinite(widths[..., None, :])
-        same &= (sites.settings[..., None, :] == seen.settings[..., None, :, :]).all(axis=-1)
+    if same.any():
         place, patterns = same.argmax(axis=-1), old.loadings / widths[..., None]
-        if likelihood.others and same.any() and (alone := likelihood.at_sites.variance > 0).any():
+        if likelihood.others and (alone := likelihood.at_sites.variance > 0).any():
             misses, wider = likelihood.own_misses(solution.samples, solution.extra)
             scaled = np.where(alone[..., None, :], misses, scaled)
             widths, patterns = np.where(alone, wider, widths), patterns * ~alone[..., None]

@@ -1,8 +1,8 @@
 """A long curve's likelihood from the model at a few of its sites.
 
 The curves that a model gives lie close to the span of a few of them, and so follow from their
-values at as many sites (Barrault and others, 2004). The misfit of any number of normal readings is
-then a quadratic form in those. Whoever uses it checks it against the whole likelihood.
+values at as many sites: the empirical interpolation method. The misfit of any number of normal
+readings is then a quadratic form in those. Whoever uses it checks it against the whole likelihood.
 """
 
 from dataclasses import dataclass
