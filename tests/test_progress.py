@@ -41,9 +41,13 @@ def test_what_is_counted_within_other_work_gets_its_own_line_while_it_lasts(monk
     assert "7/1200" in stream.getvalue()
 
 
-def test_work_that_is_not_to_be_shown_hides_what_it_calls(monkeypatch):
-    with progress.showing("Quiet", False):
-        assert written(monkeypatch, Terminal(), 0) == ""
+def test_work_goes_on_where_standard_error_is_closed_or_no_file(monkeypatch):
+    (closed := io.StringIO()).close()
+    for stream in closed, object(), None:
+        monkeypatch.setattr("sys.stderr", stream)
+        with progress.showing("Runs", None, 0) as job:
+            job.advance(2)
+        assert job.done == 2
 
 
 def test_short_work_and_work_in_a_pipe_show_nothing(monkeypatch):

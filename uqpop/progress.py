@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from uqpop.threads import one_thread
@@ -36,19 +36,19 @@ def showing(
 ) -> Iterator[Job]:
     """A block that shows its label if it lasts; by default, only on a terminal.
 
-    The outermost one decides for those within it, of which only the counted get a line.
+    Of those within it, only the counted get a line.
     """
     job, over = Job(label, done, total), threading.Event()
-    if wanted is None and not (_shown.locked() or (sys.stderr and sys.stderr.isatty())):
+    if not (_shown.locked() or _is_terminal() if wanted is None else wanted):
         yield job
         return
     display = threading.Thread(target=_show, args=(over, bool(wanted)), daemon=True)
     if outermost := _shown.acquire(blocking=False):
         _jobs[:] = [job]
-    elif done is not None and wanted is not False:
+    elif done is not None:
         _jobs.append(job)
     try:
-        if outermost and wanted is not False:
+        if outermost:
             display.start()
         yield job
     finally:
@@ -65,6 +65,12 @@ def working(label: str) -> Iterator[None]:
     """The same for uqpop's own sums, which are quickest on one BLAS thread."""
     with one_thread(), showing(label):
         yield
+
+
+def _is_terminal() -> bool:
+    with suppress(AttributeError, ValueError):  # standard error may be a logger, absent or closed
+        return sys.stderr.isatty()
+    return False
 
 
 def _show(over: threading.Event, lasting: bool) -> None:

@@ -116,6 +116,26 @@ def test_a_long_history_with_unknown_noise_has_students_posterior(other):
     assert_moments(found, moments(log_density, *np.linspace([0.95, 0.43], [1.05, 0.57], 81).T))
 
 
+def test_condensing_hides_no_narrow_feature_behind_an_unknown_noise(monkeypatch):
+    def spike(a, c, t):
+        return {"y": a + 0.4 * np.maximum(0, 1 - np.abs(t - c) / 0.05)}
+
+    rng, t = np.random.default_rng(0), np.linspace(0, 1, 300)
+    places, index = rng.uniform(0.1, 0.9, (20, 1)), pd.Index(np.arange(20).repeat(300), name="part")
+    cells = {"t": np.tile(t, 20), "y": rng.normal(spike(0.1, places, t)["y"], 0.05).ravel()}
+    model = uq.Model(spike, {"a": NORMAL, "c": stats.uniform(0, 20)}, True, {"t": stats.uniform()})
+    noise = {"y": uq.Unknown(stats.loguniform(0.005, 1))}
+
+    def found():
+        results = uq.standard_prior(model).infer_fleet(pd.DataFrame(cells, index), noise)
+        return np.abs(results["c_mean"].to_numpy() - places.ravel()) < 0.01
+
+    condensed = found()
+    monkeypatch.setattr("uqpop.likelihood.posteriors.node_count", lambda *_: 0)
+    assert (whole := found()).mean() > 0.5
+    assert condensed[whole].all()
+
+
 def test_a_costly_model_follows_a_bent_ridge_in_few_runs():
     runs = []
 

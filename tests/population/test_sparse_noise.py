@@ -110,6 +110,13 @@ def test_a_first_reading_that_is_set_to_its_nominal_value_does_not_pass_for_a_pe
     assert prior.mean["p"] == pytest.approx(0.7, abs=0.05)
 
 
+def test_whole_numbers_near_their_setpoint_are_not_taken_for_set_ones():
+    rng, laws = np.random.default_rng(0), {"a": stats.norm(0, 0.4), "b": 1.0}
+    table = simulated(line, laws, rng.integers(1, 25, (60, 6)) * 1.0, 0.8, rng).round()
+    prior = prior_of(line, {"a": stats.norm(0, 2), "b": stats.norm(1, 0.1)}, table, None)
+    assert prior.noise["y"] == pytest.approx(np.hypot(0.8, 12**-0.5), rel=0.1)
+
+
 def test_two_slips_of_one_individual_do_not_hide_the_others():
     rng, laws = np.random.default_rng(0), {"a": stats.norm(1, 0.5), "b": stats.norm(1, 0.2)}
     table = simulated(line, laws, rng.uniform(1, 10, (45, 6)), 0.2, rng)

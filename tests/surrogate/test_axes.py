@@ -91,6 +91,14 @@ def test_a_model_of_integers_alone_is_learned_exactly_with_one_run_for_each():
         surrogate(k=2.5)
 
 
+def test_a_root_leaves_the_slope_of_a_smooth_start_about_right():
+    initial, time = dict.fromkeys("ab", stats.uniform(0.5)), {"t": stats.uniform(0, 10)}
+    model = uq.Model(lambda a, b, t: {"y": a * (1 - np.exp(-b * t))}, initial, True, time)
+    assert uq.train(model, 80).gradient(np.array([[1, 1, 0.0]]))[0, 0, 2] == pytest.approx(
+        1, abs=0.3
+    )
+
+
 @pytest.mark.parametrize("low", [0, 1])
 def test_a_power_of_time_is_followed_to_its_start_with_its_moments_and_slopes(low, tmp_path):
     time = stats.uniform(low, 100 - low)

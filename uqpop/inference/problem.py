@@ -96,6 +96,7 @@ class Problem:
 
     def standard_nearby(self) -> "Problem":
         """The `standard` problem, with any peaks sought only from those that are known here."""
+        # A surrogate's error is taken anew where that posterior lies, which moves its peaks again.
         return self.standard._near(self)._located()._near(self)
 
     def roughly_from(self, starts: FloatArray) -> "Problem":

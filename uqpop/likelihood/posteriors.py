@@ -266,6 +266,9 @@ class Posteriors:
         """
         own = self if self.working else self.near()
         searching = starts is None
+        if searching and own.stand_in and len(own.likelihood.unknowns):
+            # Under unknown noise every peak fits, so one that the stand-in hid would not be missed.
+            return own._refitted(replace(own, stand_in=None).climbed(None, step, gain, hits)[1])
         starts = np.hstack([own.starts(), own._outposts()]) if starts is None else starts
         step = step or smooth_step(own.reading_residuals, starts, own.size)
         peaks = climb(own.surface(step), starts, gain)
@@ -277,10 +280,13 @@ class Posteriors:
             return own, peaks
         exact = replace(own, stand_in=None)
         again = exact[rows].climbed(None if searching else starts[rows], peaks.step)[1]
-        own = own.condensed((peaks := peaks.replaced(rows, again)).laplace)
-        # Draws check the stand-in again, so it can stay if it serves most.
+        return own._refitted(peaks.replaced(rows, again))
+
+    def _refitted(self, peaks: Peaks) -> tuple["Posteriors", Peaks]:
+        """With a stand-in for these peaks. Draws check it again, so it need only serve most."""
+        own = self.condensed(peaks.laplace)
         serves = 2 * len(own.misled(peaks.laplace.draw_each(CHECKED))) <= len(own)
-        return own if serves else exact, peaks
+        return own if serves else replace(own, stand_in=None), peaks
 
     def _sought_further(self, peaks: Peaks, hits: int) -> Peaks:
         doubtful = self._may_have_missed(peaks)

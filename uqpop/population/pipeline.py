@@ -42,7 +42,7 @@ from uqpop.population.inversion.smoothing import SpillError
 from uqpop.population.plain import described, slips
 from uqpop.population.pullback.mirrors import with_mirrors
 from uqpop.population.pullback.projection import can_project, projected
-from uqpop.population.reading.constants import without_constants
+from uqpop.population.reading.baselines import without_constants
 from uqpop.population.reading.derived import without_derived
 from uqpop.population.reading.findings import Findings, outliers_of
 from uqpop.population.reading.table import Table

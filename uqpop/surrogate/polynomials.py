@@ -40,7 +40,8 @@ def to_chaospy(
     if not (gap := distance(expansion(fresh))) <= allowed:
         raise UqpopError(
             f"No polynomial in the inputs follows this surrogate: the best differs by {gap:.2g} of "
-            f"the output's spread, and the surrogate's own error is {error:.2g}."
+            f"the output's spread, and the surrogate's own error is {error:.2g}. Train it with "
+            'transform="none".'
         )
     with np.errstate(all="ignore"):
         powers, coefficients = _monomials(expansion, centre, scale)

@@ -28,6 +28,9 @@ QUIET_COLUMN = 1e-3
 ROUNDING = 8 * np.finfo(float).eps
 # A polynomial far in a tail may be huge; its exponential must stay finite when squared.
 LARGEST_LOG = 300.0
+# A square root magnifies a fit's error of slope without limit towards zero. So below this share of
+# its range, the slope by such an input is the one that it has there.
+ROOT_SLOPE_FROM = 0.01
 
 Columns = IntArray | slice
 ALL = slice(None)
@@ -94,6 +97,15 @@ class Response:
 
     def gradient(self, points: FloatArray, columns: Columns = ALL) -> FloatArray:
         """These columns' derivatives by the inputs, shape (points, columns, inputs)."""
+        slopes = self._gradient(points, columns)
+        for place in self.core.coordinates.rooted:
+            least = ROOT_SLOPE_FROM * self.core.coordinates.inputs.high[place]
+            if len(near := points[rows := points[:, place] < least]):
+                near[:, place] = least
+                slopes[rows, :, place] = self._gradient(near, columns)[..., place]
+        return slopes
+
+    def _gradient(self, points: FloatArray, columns: Columns) -> FloatArray:
         slopes = self.modes[:, columns].T @ self.core.gradient(points)
         if self.transform == "log":
             return slopes * self(points, columns)[..., None]

@@ -58,7 +58,9 @@ class Selector:
     def __init__(self, model: Model, settings: Settings) -> None:
         self.inputs, self.settings = model.inputs, settings
         self.choices = [axis_choices(block.law) for block in model.initial.blocks]
-        self.choices += [axis_choices(b.law) + root_choices(b.law) for b in model.conditions.blocks]
+        for block in model.conditions.blocks:
+            roots = [] if settings.transform == "none" else root_choices(block.law)
+            self.choices.append(axis_choices(block.law) + roots)
         self.first = self._coordinates([choices[0] for choices in self.choices])
 
     def _coordinates(self, blocks: Sequence[tuple[Axis, ...]]) -> Coordinates:

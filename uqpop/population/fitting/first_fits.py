@@ -12,7 +12,7 @@ from uqpop.likelihood.samples import Samples
 from uqpop.population.fitting.integers import neighbours
 from uqpop.population.fitting.table_noise import FIRST_GUESS, FLOOR
 from uqpop.population.inversion.directions import RESOLUTION
-from uqpop.population.reading.constants import HEAP, heaped
+from uqpop.population.reading.baselines import HEAP, heaped
 from uqpop.population.reading.gaps import gauge_step, on_grid
 from uqpop.population.reading.table import Table
 

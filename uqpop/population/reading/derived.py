@@ -11,19 +11,19 @@ import numpy as np
 from uqpop.arrays import FloatArray, IntArray
 from uqpop.likelihood.samples import Samples
 from uqpop.likelihood.sites import Sites
-from uqpop.population.reading.constants import ERRORS, ROUNDING, TRIED
+from uqpop.population.reading.baselines import ERRORS, ROUNDING, TRIED
 from uqpop.population.reading.gaps import last_digit
 from uqpop.population.reading.table import Table
 
 # So many pairs of readings are compared after a first few, and over this share must agree.
-COMPARED, FIRST, AGREEING = 32, 3, 0.8
+COMPARED, FIRST, AGREEING = 128, 3, 0.94
 # Two gauges with noise of their own seldom put so many different readings in the same order.
 LEAST_ALIKE = 12
 # One output is interpolated from another between so many samples, or fewer for a plain function, to
 # this share of its spread.
 KNOTS, COSTLY_KNOTS, INTERPOLATED = 2048, 256, 1e-4
 # Rounding moves a reading by up to half of its last digit. At a half, neighbours would agree too.
-ROUNDED = 0.48
+HALF_DIGIT = 0.49
 
 
 def without_derived(table: Table, initial: Samples) -> Table:
@@ -49,7 +49,7 @@ def without_derived(table: Table, initial: Samples) -> Table:
         # Within a surrogate's error two gauges would agree too, so there the order must show it.
         if ordered or not ties.error(pairs[1, 0]):
             # The finer column is kept, unless the other gives it exactly.
-            digits = np.array([distinct[0] >= distinct[1], 1]) * (1 if ordered else ROUNDED)
+            digits = np.array([distinct[0] >= distinct[1], 1]) * (1 if ordered else HALF_DIGIT)
             agree = ties.agreeing(pairs, COMPARED, digits)
             if len(agree) >= LEAST_ALIKE and np.mean(agree) > AGREEING:
                 kept[copy] = np.setdiff1d(kept[copy], pairs[1])

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from uqpop.arrays import BoolArray
+from uqpop.arrays import BoolArray, FloatArray
 from uqpop.likelihood.model_error import ModelError
 from uqpop.likelihood.samples import Samples
 from uqpop.likelihood.sites import ranks
@@ -23,15 +23,22 @@ DIGITS = 12
 
 def heaped(table: Table) -> BoolArray:
     """The readings that share one value, or equal a condition, as noise would not allow."""
-    measurements, dust = table.measurements, 10.0**-DIGITS * table.spread
-    digits, powers = np.frexp(measurements.values * (np.abs(measurements.values) > dust))
-    values = np.ldexp(digits.round(DIGITS), powers)
-    values[(np.abs(measurements.values - table.settings.T) <= dust).any(axis=0)] = np.inf
-    value, first = ranks(measurements.column, values)
-    counts, adjacent = np.bincount(value), np.diff(measurements.column[first]) == 0
+    values = table.measurements.values
+    found = _recurring(table, values)
+    for condition in table.settings.T:
+        equal = np.abs(values - condition) <= 10.0**-DIGITS * table.spread
+        if equal.sum() > HEAP * len(table):
+            found |= equal & _recurring(table, values - condition)
+    return found & ~table.measurements.ranged
+
+
+def _recurring(table: Table, values: FloatArray) -> BoolArray:
+    digits, powers = np.frexp(values * (np.abs(values) > 10.0**-DIGITS * table.spread))
+    column = table.measurements.column
+    value, first = ranks(column, np.ldexp(digits.round(DIGITS), powers))
+    counts, adjacent = np.bincount(value), np.diff(column[first]) == 0
     beside = np.maximum(np.r_[1, counts[:-1] * adjacent], np.r_[counts[1:] * adjacent, 1])
-    heaps = (counts >= STEEP * beside.clip(1)) & (counts > HEAP * len(table))
-    return heaps[value] & ~measurements.ranged
+    return ((counts >= STEEP * beside.clip(1)) & (counts > HEAP * len(table)))[value]
 
 
 def without_constants(table: Table, initial: Samples) -> Table:
