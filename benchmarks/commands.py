@@ -45,10 +45,10 @@ class Usage(NamedTuple):
 
 
 def run(folder: Path, *arguments: str) -> Usage:
-    """Run Python on one thread."""
-    threads = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    """Run Python on one thread, and with its bytecode kept, as an installed package has it."""
+    settings = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": ""}
     command = [sys.executable, "-c", WATCH, *arguments]
-    printed = subprocess.check_output(command, cwd=folder, env=os.environ | threads)
+    printed = subprocess.check_output(command, cwd=folder, env=os.environ | settings)
     user, system, peak = map(float, printed.split())
     return Usage(user + system, peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024))
 
