@@ -101,6 +101,9 @@ class Initial:
     def from_scores(self, scores: FloatArray) -> FloatArray:
         """The inputs, in the user's units, at these scores."""
         values = np.empty(scores.shape, order="F")
+        if self.uniform.all():  # as ranges are; a climb's few points cost only the calls
+            special.ndtr(scores.T, out=values.T)
+            return np.add(np.multiply(values, self.high - self.low, values), self.low, values)
         for block in self.blocks:
             values[:, block.columns] = block.law.from_scores(scores[:, block.columns])
         return values

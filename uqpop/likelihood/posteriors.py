@@ -177,6 +177,8 @@ class Posteriors:
 
         Runs are filled to one length where that costs less than a likelihood for each row.
         """
+        if len(self) == 1:
+            return self, points.reshape(1, -1, points.shape[2]), slice(None)
         ends, kept = np.flatnonzero(np.append(rows[1:] != rows[:-1], True)) + 1, slice(None)
         each = np.gcd.reduce(ends)
         if len(ends) * each < len(rows) and self.likelihood.error.model.vectorized:
