@@ -200,12 +200,13 @@ def require_fit(likelihood: Likelihood, solution: Solution) -> None:
         rows = np.flatnonzero(solution.weighted.weights)
         misfit = _least_misfit(likelihood, solution.subset(rows[:: 1 + len(rows) // SEARCHED]))
         if fit_probability(likelihood, misfit) < IMPOSSIBLE:
+            remedy = "Check the units, raise the noise, or widen the initial ranges."
+            if likelihood.error.model.has_local_error:
+                remedy += " Or train the surrogate on more runs near this individual, with focus=."
             raise UqpopError(
                 f"The model cannot produce these data for {_names(likelihood)}: the best fit "
                 f"misses them by {np.sqrt(misfit / likelihood.count):.3g} times their noise. "
-                "Check the units, raise the noise, or widen the initial ranges."
-                + " Or train the surrogate on more runs near this individual, with focus=."
-                * likelihood.error.model.has_local_error
+                f"{remedy}"
             )
     if (shares := at_limit(solution.weighted)).max() > MOST_AT_LIMIT:
         names = (*solution.samples.model.initial.names, *likelihood.unknowns.names)

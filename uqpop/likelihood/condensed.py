@@ -5,7 +5,7 @@ values at as many sites: the empirical interpolation method. The misfit of any n
 readings is then a quadratic form in those. Whoever uses it checks it against the whole likelihood.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from scipy import linalg
 
 from uqpop.arrays import BoolArray, FloatArray, IntArray, upper_triangle
 from uqpop.distributions import Initial
-from uqpop.likelihood.likelihood import Likelihood
+from uqpop.likelihood.likelihood import Likelihood, values_of
 from uqpop.likelihood.link import linked
 from uqpop.likelihood.samples import Samples
 from uqpop.likelihood.sites import Sites
@@ -68,16 +68,27 @@ class Condensed:
             nodes = Sites(nodes.columns, each, nodes.settings, np.full(len(own), count))
         upper = np.concatenate(uppers, axis=1).mT
         return cls(
-            *(nodes, error.trend, unknowns, np.array(levels), upper[:, -1:], upper[:, :-1].copy()),
-            *(likelihood.constant - LOG_ROOT_2PI * counts.sum(axis=(1, 2)), counts),
-            None if error.link is None else error.link[own, chosen][:, None],
+            nodes=nodes,
+            trend=error.trend,
+            unknowns=unknowns,
+            levels=np.array(levels),
+            aims=upper[:, -1:],
+            slopes=upper[:, :-1].copy(),
+            constant=likelihood.constant - LOG_ROOT_2PI * counts.sum(axis=(1, 2)),
+            counts=counts,
+            link=None if error.link is None else error.link[own, chosen][:, None],
         )
 
     def __getitem__(self, individuals: Any) -> "Condensed":
-        parts = (own[individuals] for own in (self.aims, self.slopes, self.constant, self.counts))
-        common = self.trend, self.unknowns, self.levels
-        link = None if self.link is None else self.link[individuals]
-        return Condensed(self.nodes[individuals], *common, *parts, link)  # type: ignore[call-arg]
+        return replace(
+            self,
+            nodes=self.nodes[individuals],
+            aims=self.aims[individuals],
+            slopes=self.slopes[individuals],
+            constant=self.constant[individuals],
+            counts=self.counts[individuals],
+            link=None if self.link is None else self.link[individuals],
+        )
 
     @property
     def width(self) -> int:
@@ -99,7 +110,7 @@ class Condensed:
             np.subtract(self.aims, misses, out=misses)
             if not len(self.unknowns):
                 return misses, 0.0
-            sds = self.unknowns.from_scores(extra.reshape(-1, extra.shape[2])).reshape(extra.shape)
+            sds = values_of(self.unknowns, extra)
             misses *= np.dstack([1 / sds, np.ones(sds.shape[:2])])[..., self.levels]
             return misses, np.vecdot(np.log(sds), self.counts)
 

@@ -169,7 +169,7 @@ class Likelihood:
         """The parameters and then the noise's unknowns, in their units."""
         if not len(self.unknowns):
             return samples.values
-        unknowns = _named(self.unknowns, self.unknowns.names, extra)
+        unknowns = values_of(self.unknowns, extra)
         return np.concatenate([samples.values, unknowns], axis=-1)
 
     def expected(self, samples: Samples) -> FloatArray:
@@ -301,13 +301,19 @@ class Likelihood:
         return np.concatenate([self.over(function, samples[rows], extra[rows]) for rows in pieces])
 
 
+def values_of(unknowns: Initial, extra: FloatArray) -> FloatArray:
+    """The values of the noise's unknowns, from their scores at the front of `extra`."""
+    scores = extra[..., : len(unknowns)]
+    if not len(unknowns):
+        return scores
+    return unknowns.from_scores(scores.reshape(-1, len(unknowns))).reshape(scores.shape)
+
+
 def _named(unknowns: Initial, names: Iterable[str], extra: FloatArray) -> FloatArray:
-    """The values of these unknowns, from their scores in `extra`."""
+    """The same for these unknowns alone."""
     if not (positions := [unknowns.names.index(name) for name in names]):
         return extra[..., :0]
-    scores = extra[..., : len(unknowns)]
-    values = unknowns.from_scores(scores.reshape(-1, len(unknowns))).reshape(scores.shape)
-    return values[..., positions]
+    return values_of(unknowns, extra)[..., positions]
 
 
 def _merged(measurements: Measurements, site: IntArray, width: int) -> tuple[np.ndarray, ...]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from uqpop.arrays import FloatArray, finite, product
 from uqpop.distributions import Initial
-from uqpop.likelihood.likelihood import Likelihood
+from uqpop.likelihood.likelihood import Likelihood, values_of
 from uqpop.likelihood.normal import NormalReadings
 
 # In the scores of the noise's unknowns.
@@ -79,8 +79,5 @@ def _as_normal(
 
 def _places(unknowns: Initial, extra: FloatArray) -> FloatArray:
     """The unknowns' values, or the logs of those that are positive."""
-    scores = extra[..., : len(unknowns)]
-    if not len(unknowns):
-        return scores
-    values = unknowns.from_scores(scores.reshape(-1, len(unknowns))).reshape(scores.shape)
+    values = values_of(unknowns, extra)
     return np.where(unknowns.low >= 0, np.log(values.clip(1e-300)), values)

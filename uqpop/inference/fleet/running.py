@@ -108,7 +108,8 @@ class Spread:
                 parallel_map(task, pieces(), workers=workers, scheduler=self.scheduler)
             ) as results:
                 for result in results:
-                    job.done = done = done + len(sent[0][1])
+                    done += len(sent[0][1])
+                    job.done = done
                     yield sent.popleft(), result
 
 

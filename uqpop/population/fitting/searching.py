@@ -39,7 +39,9 @@ def first_fits(table: Table, growing: bool = True) -> FirstFits:
         # Its average over all the range can be a hundred times that where the population lies.
         table = _roughly(table)[0].table
     fits, starts, typical = _roughly(table)
-    table, robust = fits.table, _robust(fits := with_growths(fits) if growing else fits)
+    table = fits.table
+    fits = with_growths(fits) if growing else fits
+    robust = _robust(fits)
     # Everyone is fitted twice in one batch: from all these starts, and from the typical one alone.
     starts, twice = np.vstack([starts, typical + 0 * starts]), np.tile(np.arange(len(table)), 2)
     both = _climbed(table, robust[twice], starts)
